@@ -1,0 +1,21 @@
+"""The errors that srcad raises."""
+
+
+class SrcadError(Exception):
+    """A derivative was refused: the message gives the place, the cause and a way out."""
+
+
+class RuleError(SrcadError):
+    """A gradient rule returned the wrong number of gradients, or a wrong shape."""
+
+
+class NotStatic(Exception):
+    """Inside the compiler: this code cannot be typed ahead of time, so its general form runs."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.place: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.reason}" if self.place else self.reason

@@ -1,0 +1,1 @@
+"""From a function object to its general form, and to typed IR."""

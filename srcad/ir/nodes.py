@@ -1,0 +1,223 @@
+"""The nodes of the IR.
+
+Each `Value` is assigned once. Branches and loops hand values on through `yields` and `results`.
+Arrays are references to memory, as in NumPy: a view shares it, and a write changes it for all.
+
+An *operand* is a `Value`, a Python constant, or a tuple, list, dict or slice of operands.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from srcad.kinds import Kind, is_integer, kind_of
+from srcad.rules.entry import Entry
+
+Operand = Any
+
+
+class Undefined(enum.Enum):
+    """Yielded for a variable that has no value on this path, and is not read after it."""
+
+    UNDEFINED = "undefined"
+
+
+UNDEFINED = Undefined.UNDEFINED
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """The user's statement that an operation, or the operation it is the adjoint of, came from."""
+
+    filename: str
+    line: int
+    text: str
+    # The keywords of the `np.errstate` blocks around it.
+    errstate: tuple[tuple[str, str], ...] = ()
+
+
+@dataclass(eq=False, slots=True)
+class Value:
+    """One result. It has the user's `name`, or is the `role` (as "d", "saved") `of` another."""
+
+    kind: Kind
+    name: str | None = None
+    role: str | None = None
+    of: Value | None = None
+
+    def __repr__(self) -> str:
+        return f"<{self.name or self.role or 'value'}: {self.kind}>"
+
+
+@dataclass(eq=False, slots=True)
+class Block:
+    body: list[Statement] = field(default_factory=list)
+    yields: list[Operand] = field(default_factory=list)
+    params: list[Value] = field(default_factory=list)
+
+
+@dataclass(eq=False, slots=True)
+class Call:
+    """`results = function(*args, **kwargs)`. `entry.function` is the callable's main spelling."""
+
+    function: Any
+    entry: Entry
+    args: tuple[Operand, ...]
+    kwargs: dict[str, Operand]
+    results: list[Value]
+    origin: Origin | None = None
+    # The function returns a sequence, with one item per result.
+    unpack: bool = False
+    # Made by differentiation: it is dropped if unused, and may give NaN where Python would raise.
+    derived: bool = False
+
+
+@dataclass(eq=False, slots=True)
+class If:
+    """`results` are the yields of the block that ran. `condition` is a scalar."""
+
+    condition: Operand
+    then: Block
+    orelse: Block
+    results: list[Value]
+    origin: Origin | None = None
+    derived: bool = False
+    # In a backward sweep under construction, the forward statement that this one undoes.
+    mirror: If | None = None
+
+
+@dataclass(eq=False, slots=True)
+class Loop:
+    """Runs `body` for `index` in `range(*bounds)`, or without end if there are no bounds.
+
+    `body.params` start as `inits` and become `body.yields` after each pass; `results` are their
+    last values. If `condition` is set, the loop also ends as soon as that parameter is false.
+    """
+
+    bounds: tuple[Operand, Operand, Operand] | None
+    index: Value | None
+    inits: list[Operand]
+    body: Block
+    results: list[Value]
+    condition: int | None = None
+    reverse: bool = False  # over `reversed(range(*bounds))`
+    origin: Origin | None = None
+    derived: bool = False
+    mirror: Loop | None = None
+
+
+Statement = Call | If | Loop
+
+
+@dataclass(eq=False, slots=True)
+class Function:
+    """Takes `body.params` by position and returns the one operand in `body.yields`."""
+
+    name: str
+    body: Block
+    doc: str = ""
+
+    @property
+    def params(self) -> list[Value]:
+        return self.body.params
+
+
+def operand_kind(operand: Operand) -> Kind | None:
+    """The kind of a value or a numeric constant; None for any other operand."""
+    return operand.kind if type(operand) is Value else kind_of(operand)
+
+
+def values_in(operand: Operand) -> list[Value]:
+    found: list[Value] = []
+    _collect(operand, found)
+    return found
+
+
+def _collect(operand: Operand, found: list[Value]) -> None:
+    cls = type(operand)
+    if cls is Value:
+        found.append(operand)
+    elif cls is tuple or cls is list:
+        for item in operand:
+            _collect(item, found)
+    elif cls is slice:
+        _collect((operand.start, operand.stop, operand.step), found)
+    elif cls is dict:
+        for item in operand.values():
+            _collect(item, found)
+
+
+def map_values(operand: Operand, replace: Callable[[Value], Any]) -> Any:
+    cls = type(operand)
+    if cls is Value:
+        return replace(operand)
+    if cls is tuple or cls is list:
+        return cls([map_values(item, replace) for item in operand])
+    if cls is slice:
+        return slice(*map_values((operand.start, operand.stop, operand.step), replace))
+    if cls is dict:
+        return {key: map_values(item, replace) for key, item in operand.items()}
+    return operand
+
+
+def blocks_of(statement: Statement) -> tuple[Block, ...]:
+    if isinstance(statement, Call):
+        return ()
+    if isinstance(statement, If):
+        return statement.then, statement.orelse
+    return (statement.body,)
+
+
+def inputs_of(statement: Statement) -> list[Value]:
+    """The values that a statement reads itself, not counting its blocks."""
+    if isinstance(statement, Call):
+        return values_in((statement.args, statement.kwargs))
+    if isinstance(statement, If):
+        return values_in(statement.condition)
+    return values_in((statement.bounds, statement.inits))
+
+
+def replace_inputs(statement: Statement, replace: Callable[[Value], Any]) -> None:
+    if isinstance(statement, Call):
+        statement.args = map_values(statement.args, replace)
+        if statement.kwargs:
+            statement.kwargs = map_values(statement.kwargs, replace)
+    elif isinstance(statement, If):
+        statement.condition = map_values(statement.condition, replace)
+    else:
+        statement.bounds = map_values(statement.bounds, replace)
+        statement.inits = map_values(statement.inits, replace)
+
+
+def walk(block: Block) -> Iterator[Statement]:
+    """Every statement in program order, each before those nested in it."""
+    for statement in block.body:
+        yield statement
+        for inner in blocks_of(statement):
+            yield from walk(inner)
+
+
+def free_values(statement: Statement) -> list[Value]:
+    """The values from outside that a statement or its blocks read, in order of first use."""
+    used: dict[Value, None] = {}
+    defined: set[Value] = set()
+    for inner in walk(Block([statement])):
+        used.update(dict.fromkeys(inputs_of(inner)))
+        defined.update(inner.results)
+        if isinstance(inner, Loop) and inner.index is not None:
+            defined.add(inner.index)
+        for block in blocks_of(inner):
+            defined.update(block.params)
+            used.update(dict.fromkeys(values_in(block.yields)))
+    return [value for value in used if value not in defined]
+
+
+def is_basic_index(index: Operand) -> bool:
+    """Whether indexing with this gives a view or one element, and so names no entry twice."""
+    return all(
+        item is None or item is ... or type(item) is slice or is_integer(operand_kind(item))
+        for item in (index if type(index) is tuple else (index,))
+    )

@@ -1,0 +1,127 @@
+"""Kinds: what the compiler knows of a value without knowing the value.
+
+A kind holds no lengths, so a new array length never needs new Python code.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True, slots=True)
+class Scalar:
+    """A number. `python` is True for a builtin, False for a NumPy scalar, None for either."""
+
+    dtype: np.dtype[Any]
+    python: bool | None = False
+
+    @property
+    def ndim(self) -> int:
+        return 0
+
+    def __str__(self) -> str:
+        return _BUILTINS[self.dtype.kind].__name__ if self.python else str(self.dtype)
+
+
+@dataclass(frozen=True, slots=True)
+class Array:
+    """An exact `np.ndarray`. `contiguous` is True only where C order is certain."""
+
+    dtype: np.dtype[Any]
+    ndim: int
+    contiguous: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.dtype}[{', '.join(':' * self.ndim) or '()'}]"
+
+
+@dataclass(frozen=True, slots=True)
+class Stack:
+    """A private Python list whose items have one kind: a tape, or a list the user appends to."""
+
+    item: Kind
+
+    def __str__(self) -> str:
+        return f"list[{self.item}]"
+
+
+@dataclass(frozen=True, slots=True)
+class Opaque:
+    """An object that holds no derivative, such as a string or a random generator."""
+
+    type: type
+
+    def __str__(self) -> str:
+        return self.type.__name__
+
+
+Numeric = Scalar | Array
+Kind = Scalar | Array | Stack | Opaque
+
+BOOL = Scalar(np.dtype(bool), True)
+INT = Scalar(np.dtype(np.int64), True)
+FLOAT = Scalar(np.dtype(np.float64), True)
+COMPLEX = Scalar(np.dtype(np.complex128), True)
+
+_BUILTINS: dict[str, type] = {"b": bool, "i": int, "f": float, "c": complex}
+_BUILTIN_KINDS: dict[type, Scalar] = {bool: BOOL, int: INT, float: FLOAT, complex: COMPLEX}
+
+
+def kind_of(value: object) -> Numeric | None:
+    """The kind of a plain number or array; None for anything else, subclasses included."""
+    if type(value) is np.ndarray:
+        if value.dtype.kind in "biufc" and value.dtype.isnative:
+            return Array(value.dtype, value.ndim, value.flags.c_contiguous)
+        return None
+    if isinstance(value, np.generic) and type(value) is value.dtype.type:
+        return Scalar(value.dtype) if value.dtype.kind in "biufc" else None
+    return _BUILTIN_KINDS.get(type(value))
+
+
+def is_inexact(kind: Kind | None) -> bool:
+    """Whether values of this kind can carry a derivative."""
+    if isinstance(kind, Stack):
+        return is_inexact(kind.item)
+    return isinstance(kind, Scalar | Array) and kind.dtype.kind in "fc"
+
+
+def is_complex(kind: Kind | None) -> bool:
+    return isinstance(kind, Scalar | Array) and kind.dtype.kind == "c"
+
+
+def is_integer(kind: Kind | None) -> bool:
+    """Whether this is an integer scalar, fit to be an index."""
+    return isinstance(kind, Scalar) and kind.dtype.kind in "iu"
+
+
+def sample(kind: Numeric, length: int = 2) -> Any:
+    """A small harmless value of this kind; square matrices are positive definite."""
+    if isinstance(kind, Scalar):
+        number = kind.dtype.type(0.5 if kind.dtype.kind in "fc" else 1)
+        return number.item() if kind.python else number
+    array = np.full((length,) * kind.ndim, 0.25 if kind.dtype.kind in "fc" else 1, kind.dtype)
+    if kind.ndim >= 2 and kind.dtype.kind in "fc":
+        array += np.eye(length, dtype=kind.dtype) / 2
+    return array
+
+
+def join(a: Kind, b: Kind) -> Kind | None:
+    """The kind of a variable that holds either; None if no one kind serves both.
+
+    A builtin number gives way to the other scalar, so `total = 0` may go on to hold floats.
+    """
+    if a == b:
+        return a
+    if isinstance(a, Array) and isinstance(b, Array):
+        return Array(a.dtype, a.ndim) if (a.dtype, a.ndim) == (b.dtype, b.ndim) else None
+    if isinstance(a, Scalar) and isinstance(b, Scalar):
+        if a.dtype == b.dtype:
+            return Scalar(a.dtype, None)
+        for weak, strong in ((a, b), (b, a)):
+            widens = weak.dtype.kind in "if" and strong.dtype.kind in "fc"
+            if widens and (weak.python or (weak.python is None and weak.dtype.kind == "i")):
+                return Scalar(strong.dtype, None)
+    return None

@@ -1,0 +1,1 @@
+"""The gradient registry, and the built-in rules."""

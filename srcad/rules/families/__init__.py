@@ -1,0 +1,1 @@
+"""Rules for Python and NumPy, one module per family."""

@@ -1,0 +1,35 @@
+"""The little that generated code imports. Everything here needs only NumPy."""
+
+from srcad.runtime.control import Unspecialized, leave, throw
+from srcad.runtime.cotangents import cast, chain, chain_matmul, conform, unbroadcast
+from srcad.runtime.memory import (
+    add_to,
+    dim,
+    last_writes,
+    new_stack,
+    pop,
+    push,
+    scatter_add,
+    snapshot,
+    subtract_from,
+)
+
+__all__ = [
+    "Unspecialized",
+    "add_to",
+    "cast",
+    "chain",
+    "chain_matmul",
+    "conform",
+    "dim",
+    "last_writes",
+    "leave",
+    "new_stack",
+    "pop",
+    "push",
+    "scatter_add",
+    "snapshot",
+    "subtract_from",
+    "throw",
+    "unbroadcast",
+]

@@ -1,0 +1,18 @@
+"""Ways out of generated code."""
+
+from typing import NoReturn
+
+
+class Unspecialized(Exception):
+    """The call reached a path that this code was not compiled for.
+
+    Nothing visible has happened by then, so the caller runs the general form from the start.
+    """
+
+
+def leave(reason: str) -> NoReturn:
+    raise Unspecialized(reason)
+
+
+def throw(error: BaseException) -> NoReturn:
+    raise error
