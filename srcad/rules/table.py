@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import importlib
+import importlib.util
 import pkgutil
 import sys
 import threading
-from collections.abc import Hashable
+from collections.abc import Container, Hashable
 from typing import Any
 
 from srcad.rules.entry import Entry
 
-# Each package holds one module per family, and is read once its library has been imported.
-_FAMILIES = {"srcad.rules.families": "numpy", "srcad.rules.scipy_families": "scipy"}
+# The rules for a library are read once the program has imported it: all the modules of a package
+# here whose names start with the prefix.
+_FAMILIES = {"numpy": ("srcad.rules.families", "")} | {
+    f"scipy.{part}": ("srcad.rules.scipy_families", part)
+    for part in ("fft", "linalg", "optimize", "sparse", "spatial", "special", "stats")
+}
 
 _builtin: dict[Hashable, Entry] = {}
 _registered: dict[Hashable, Entry] = {}
@@ -32,14 +37,14 @@ def key_of(function: Any) -> Hashable:
     return key
 
 
-def _load_families() -> None:
-    for package, library in list(_pending.items()):
-        if library in sys.modules:
-            with _lock:
-                if package in _pending:
-                    for module in pkgutil.iter_modules(importlib.import_module(package).__path__):
+def _load_families(libraries: Container[str]) -> None:
+    with _lock:
+        for library, (package, prefix) in list(_pending.items()):
+            if library in libraries:
+                for module in pkgutil.iter_modules(importlib.import_module(package).__path__):
+                    if module.name.startswith(prefix):
                         importlib.import_module(f"{package}.{module.name}")
-                    del _pending[package]
+                _pending.pop(library, None)
 
 
 def add_builtin(function: Any, entry: Entry) -> None:
@@ -59,8 +64,8 @@ def add_registered(entry: Entry) -> None:
 
 def builtin(function: Any) -> Entry | None:
     key = key_of(function)
-    if key not in _builtin and _pending:
-        _load_families()
+    if key not in _builtin and not sys.modules.keys().isdisjoint(_pending):
+        _load_families(sys.modules)
     return _builtin.get(key)
 
 
@@ -80,6 +85,7 @@ def lookup(function: Any, overrides: dict[Hashable, Entry] | None = None) -> Ent
 
 
 def entries() -> list[Entry]:
-    _load_families()
+    """Every entry, for all the libraries that are installed."""
+    _load_families(_FAMILIES if importlib.util.find_spec("scipy") else ("numpy",))
     found = {key_of(entry.function): entry for entry in _builtin.values()} | _registered
     return sorted(found.values(), key=lambda entry: entry.name)

@@ -1,1 +1,1 @@
-"""Rules for SciPy, one module per family; read only once SciPy is in use."""
+"""Rules for SciPy. A module's name starts with that of the subpackage whose import loads it."""

@@ -1,0 +1,272 @@
+"""Eigenvalues, singular values and their vectors.
+
+Where values repeat they keep a finite derivative, but their vectors have none: reverse mode
+refuses if those vectors are used, and forward mode gives them NaN. Complex vectors follow the
+phase that LAPACK gives them, which makes one entry of each, its anchor, real.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from srcad.rules.declare import explicit
+from srcad.rules.entry import Complex
+from srcad.rules.families.linalg_parts import (
+    adjoint,
+    complete_tangent,
+    conjugate,
+    diagonal,
+    diagonal_matrix,
+    hermitian_from,
+    leading_cotangent,
+    onto_triangle,
+    real_part,
+    reciprocal_or_zero,
+    refuse_if,
+    unknown_kind,
+)
+
+_REPEATED = (
+    "cannot differentiate the vectors of a repeated eigenvalue or singular value: the matrix does "
+    "not determine them. Use only the values, or a matrix function such as scipy.linalg.sqrtm."
+)
+_NULL = (
+    "cannot differentiate the vector of a zero singular value of a rectangular matrix: the matrix "
+    "does not determine it. Use only the vectors of the other singular values."
+)
+
+
+def _inverse_gaps(values: Any) -> Any:
+    """1 / (values[j] - values[i]), or 0 where they agree to rounding; and those pairs i != j."""
+    gaps = values[..., None, :] - values[..., None]
+    close = np.abs(gaps) <= 16 * np.finfo(values.dtype).eps * np.abs(values[..., None])
+    repeated = close & ~np.eye(values.shape[-1], dtype=bool)
+    return reciprocal_or_zero(np.where(close, 0, gaps)), repeated
+
+
+def _undetermined(d_vectors: Any, columns: Any) -> Any:
+    return np.where(columns[..., None, :], np.nan, d_vectors)
+
+
+def _column_products(a: Any, b: Any) -> Any:
+    return np.sum(conjugate(a) * b, axis=-2, keepdims=True)
+
+
+def _row(vectors: Any, index: int) -> Any:
+    return (np.arange(vectors.shape[-2]) == index)[:, None]
+
+
+def _phase_weights(vectors: Any, anchors: Any) -> Any:
+    """The weights w for which column k turns by -sum(w[:, k] * tangent[:, k].imag)."""
+    entries = np.real(vectors)
+    # An anchor that is zero up to rounding fixes no phase.
+    usable = anchors & (np.abs(entries) > np.finfo(entries.dtype).eps ** 0.5)
+    return reciprocal_or_zero(np.where(usable, entries, 0))
+
+
+def _phase_change(vectors: Any, d_vectors: Any, anchors: Any) -> Any:
+    return -1j * _column_products(_phase_weights(vectors, anchors), np.imag(d_vectors))
+
+
+def _phase_cotangent(vectors: Any, overlaps: Any, anchors: Any) -> Any:
+    return -1j * _phase_weights(vectors, anchors) * np.imag(overlaps)
+
+
+def hermitian_tangent(d_a: Any, values: Any, vectors: Any, lower: bool) -> Any:
+    turned = adjoint(vectors) @ hermitian_from(d_a, lower) @ vectors
+    inverse_gaps, repeated = _inverse_gaps(values)
+    d_vectors = vectors @ (turned * inverse_gaps)
+    if np.iscomplexobj(vectors):
+        anchors = _row(vectors, 0 if lower else vectors.shape[-2] - 1)
+        d_vectors = d_vectors + vectors * _phase_change(vectors, d_vectors, anchors)
+    return real_part(diagonal(turned)), _undetermined(d_vectors, np.any(repeated, axis=-2))
+
+
+def hermitian_gradient(g: Any, values: Any, vectors: Any, lower: bool) -> Any:
+    g_values, g_vectors = g
+    if np.iscomplexobj(vectors):
+        anchors = _row(vectors, 0 if lower else vectors.shape[-2] - 1)
+        overlaps = _column_products(vectors, g_vectors)
+        g_vectors = g_vectors + _phase_cotangent(vectors, overlaps, anchors)
+    inverse_gaps, repeated = _inverse_gaps(values)
+    g_vectors = refuse_if(g_vectors, _uses(g_vectors, repeated), _REPEATED)
+    turned = adjoint(vectors) @ g_vectors * inverse_gaps + diagonal_matrix(g_values)
+    return onto_triangle(vectors @ turned @ adjoint(vectors), lower)
+
+
+def _uses(g_vectors: Any, repeated: Any) -> Any:
+    return np.any(repeated, axis=-2, keepdims=True) & (g_vectors != 0)
+
+
+def eigh_tangent(tangents: Any, out: Any, a: Any, UPLO: str = "L") -> Any:
+    return hermitian_tangent(tangents[0], out[0], out[1], UPLO in ("L", "l"))
+
+
+@explicit(np.linalg.eigh, jvp=eigh_tangent, complex=Complex.HANDLED)
+def eigh_gradient(g: Any, out: Any, a: Any, UPLO: str = "L") -> Any:
+    return hermitian_gradient(g, out[0], out[1], UPLO in ("L", "l"))
+
+
+def eigvalsh_tangent(tangents: Any, out: Any, a: Any, UPLO: str = "L") -> Any:
+    vectors = np.linalg.eigh(a, UPLO)[1]
+    moved = hermitian_from(tangents[0], UPLO in ("L", "l")) @ vectors
+    return real_part(np.sum(conjugate(vectors) * moved, axis=-2))
+
+
+@explicit(np.linalg.eigvalsh, jvp=eigvalsh_tangent, complex=Complex.HANDLED)
+def eigvalsh_gradient(g: Any, out: Any, a: Any, UPLO: str = "L") -> Any:
+    vectors = np.linalg.eigh(a, UPLO)[1]
+    return onto_triangle(vectors * g[..., None, :] @ adjoint(vectors), UPLO in ("L", "l"))
+
+
+def _largest_real(vectors: Any) -> Any:
+    sizes = np.where(np.imag(vectors) == 0, np.abs(vectors), 0)
+    return np.arange(vectors.shape[-2])[:, None] == np.argmax(sizes, axis=-2)[..., None, :]
+
+
+def eig_tangent(tangents: Any, out: Any, a: Any) -> Any:
+    values, vectors = out
+    turned = np.linalg.solve(vectors, tangents[0] @ vectors)
+    inverse_gaps, repeated = _inverse_gaps(values)
+    d_vectors = vectors @ (turned * inverse_gaps)
+    d_vectors = d_vectors - vectors * real_part(_column_products(vectors, d_vectors))
+    if np.iscomplexobj(vectors):
+        d_vectors = d_vectors + vectors * _phase_change(vectors, d_vectors, _largest_real(vectors))
+    return diagonal(turned), _undetermined(d_vectors, np.any(repeated, axis=-2))
+
+
+@explicit(np.linalg.eig, jvp=eig_tangent, complex=Complex.HANDLED, result=unknown_kind)
+def eig_gradient(g: Any, out: Any, a: Any) -> Any:
+    values, vectors = out
+    inverse_gaps, repeated = _inverse_gaps(values)
+    g_vectors = refuse_if(g[1], _uses(g[1], repeated), _REPEATED)
+    overlaps = _column_products(vectors, g_vectors)
+    if np.iscomplexobj(vectors):
+        g_vectors = g_vectors + _phase_cotangent(vectors, overlaps, _largest_real(vectors))
+    g_vectors = g_vectors - vectors * real_part(overlaps)
+    turned = adjoint(vectors) @ g_vectors * conjugate(inverse_gaps) + diagonal_matrix(g[0])
+    return np.linalg.solve(adjoint(vectors), turned @ adjoint(vectors))
+
+
+def _vectors_in_order(values: Any, a: Any) -> Any:
+    """The eigenvectors for `values`, which LAPACK may order differently when it finds both."""
+    found, vectors = np.linalg.eig(a)
+    rows = _ranks(values)
+    order = np.take_along_axis(np.argsort(_ranks(found), axis=-1), rows, axis=-1)
+    return np.take_along_axis(vectors, order[..., None, :], axis=-1)
+
+
+def _ranks(values: Any) -> Any:
+    # Sorting along a slanted line keeps rounding from swapping values with equal real parts.
+    position = np.real(values) + 0.7390851332151607 * np.imag(values)
+    return np.argsort(np.argsort(position, axis=-1), axis=-1)
+
+
+def eigvals_tangent(tangents: Any, out: Any, a: Any) -> Any:
+    vectors = _vectors_in_order(out, a)
+    return diagonal(np.linalg.solve(vectors, tangents[0] @ vectors))
+
+
+@explicit(np.linalg.eigvals, jvp=eigvals_tangent, complex=Complex.HANDLED, result=unknown_kind)
+def eigvals_gradient(g: Any, out: Any, a: Any) -> Any:
+    vectors = _vectors_in_order(out, a)
+    return np.linalg.solve(adjoint(vectors), g[..., None] * adjoint(vectors))
+
+
+def singular_values_tangent(d_a: Any, a: Any) -> Any:
+    u, s, vh = np.linalg.svd(a, full_matrices=False)
+    return real_part(np.sum(conjugate(u) * (d_a @ adjoint(vh)), axis=-2)) * (s > 0)
+
+
+def singular_values_gradient(g: Any, a: Any) -> Any:
+    """Like `abs`, a singular value has slope 0 at 0."""
+    u, s, vh = np.linalg.svd(a, full_matrices=False)
+    return u * np.where(s > 0, g, 0)[..., None, :] @ vh
+
+
+def _tall_svd_tangent(d_a: Any, u: Any, s: Any, v: Any) -> Any:
+    turned = adjoint(u) @ d_a @ v
+    inverse_gaps, repeated = _inverse_gaps(s)
+    together = (turned + adjoint(turned)) * inverse_gaps / 2
+    apart = (turned - adjoint(turned)) * reciprocal_or_zero(s[..., None] + s[..., None, :]) / 2
+    d_u, d_v = u @ (together + apart), v @ (together - apart)
+    free = np.any(repeated, axis=-2)
+    if u.shape[-2] > u.shape[-1]:
+        outside = (d_a @ v - u @ turned) * reciprocal_or_zero(s)[..., None, :]
+        d_u = _undetermined(d_u + outside, s == 0)
+    if np.iscomplexobj(u):
+        phase = _phase_change(v, d_v, _row(v, 0))
+        d_u, d_v = d_u + u * phase, d_v + v * phase
+    return _undetermined(d_u, free), real_part(diagonal(turned)) * (s > 0), _undetermined(d_v, free)
+
+
+def _tall_svd_gradient(g_u: Any, g_s: Any, g_v: Any, u: Any, s: Any, v: Any) -> Any:
+    inverse_gaps, repeated = _inverse_gaps(s)
+    g_u = refuse_if(g_u, np.any(_uses(g_u, repeated)) | np.any(_uses(g_v, repeated)), _REPEATED)
+    if np.iscomplexobj(u):
+        overlaps = _column_products(u, g_u) + _column_products(v, g_v)
+        g_v = g_v + _phase_cotangent(v, overlaps, _row(v, 0))
+    left, right = adjoint(u) @ g_u, adjoint(v) @ g_v
+    together = (left + right) * inverse_gaps / 2
+    apart = (left - right) * reciprocal_or_zero(s[..., None] + s[..., None, :]) / 2
+    turned = together + adjoint(together) + apart - adjoint(apart)
+    d_left = u @ (turned + diagonal_matrix(np.where(s > 0, g_s, 0)))
+    if u.shape[-2] > u.shape[-1]:
+        outside = refuse_if(g_u - u @ left, (s[..., None, :] == 0) & (g_u != 0), _NULL)
+        d_left = d_left + outside * reciprocal_or_zero(s)[..., None, :]
+    return d_left @ adjoint(v)
+
+
+_HERMITIAN = "cannot differentiate the vectors of svd(hermitian=True). Use np.linalg.eigh."
+
+
+def svd_tangent(
+    tangents: Any,
+    out: Any,
+    a: Any,
+    full_matrices: bool = True,
+    compute_uv: bool = True,
+    hermitian: bool = False,
+) -> Any:
+    d_a = tangents[0]
+    if not compute_uv:
+        if hermitian:
+            return singular_values_tangent(hermitian_from(d_a, True), hermitian_from(a, True))
+        return singular_values_tangent(d_a, a)
+    if hermitian:
+        d_a = refuse_if(d_a, True, _HERMITIAN)
+    s = out[1]
+    u, v = out[0][..., : s.shape[-1]], adjoint(out[2])[..., : s.shape[-1]]
+    if a.shape[-2] >= a.shape[-1]:
+        d_u, d_s, d_v = _tall_svd_tangent(d_a, u, s, v)
+    else:
+        d_v, d_s, d_u = _tall_svd_tangent(adjoint(d_a), v, s, u)
+    if full_matrices:
+        d_u, d_v = complete_tangent(out[0], d_u), complete_tangent(adjoint(out[2]), d_v)
+    return d_u, d_s, adjoint(d_v)
+
+
+@explicit(np.linalg.svd, jvp=svd_tangent, complex=Complex.HANDLED)
+def svd_gradient(
+    g: Any,
+    out: Any,
+    a: Any,
+    full_matrices: bool = True,
+    compute_uv: bool = True,
+    hermitian: bool = False,
+) -> Any:
+    if not compute_uv:
+        if hermitian:
+            return onto_triangle(singular_values_gradient(g, hermitian_from(a, True)), True)
+        return singular_values_gradient(g, a)
+    g_u, g_s, g_v = g[0], g[1], adjoint(g[2])
+    if hermitian:
+        g_s = refuse_if(g_s, True, _HERMITIAN)
+    u, s, v = out[0], out[1], adjoint(out[2])
+    if full_matrices:
+        count = s.shape[-1]
+        g_u, g_v = leading_cotangent(u, g_u, count), leading_cotangent(v, g_v, count)
+        u, v = u[..., :count], v[..., :count]
+    if a.shape[-2] >= a.shape[-1]:
+        return _tall_svd_gradient(g_u, g_s, g_v, u, s, v)
+    return adjoint(_tall_svd_gradient(g_v, g_s, g_u, v, s, u))

@@ -1,0 +1,162 @@
+"""The gamma, beta and zeta families.
+
+`NotImplemented` stands for a slope with no closed form, which is refused if it is needed.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from srcad.rules.declare import composite, elementwise, zero_gradient
+from srcad.rules.entry import Complex
+
+zero_gradient(special.gammasgn, total=True)
+
+
+@elementwise(special.gamma, total=True)
+def gamma(out: Any, x: Any) -> Any:
+    return out * special.digamma(x)
+
+
+@elementwise(special.gammaln, total=True)
+def gammaln(out: Any, x: Any) -> Any:
+    return special.digamma(x)
+
+
+@elementwise(special.loggamma, total=True)
+def loggamma(out: Any, x: Any) -> Any:
+    return special.digamma(x)
+
+
+@elementwise(special.rgamma, total=True)
+def rgamma(out: Any, x: Any) -> Any:
+    # The reflection formula keeps the slope finite at the poles of gamma, where `out` is 0.
+    left = np.real(x) < 0.5
+    mirrored = np.where(left, 1 - x, 1)
+    wave = np.cos(np.pi * x) - np.sin(np.pi * x) * special.digamma(mirrored) / np.pi
+    return np.where(
+        left, special.gamma(mirrored) * wave, -out * special.digamma(np.where(left, 1, x))
+    )
+
+
+@elementwise(special.digamma, complex=Complex.REFUSED, total=True)
+def digamma(out: Any, x: Any) -> Any:
+    return special.zeta(2, x)
+
+
+@elementwise(special.polygamma, complex=Complex.REFUSED)
+def polygamma(out: Any, n: Any, x: Any) -> Any:
+    return NotImplemented, special.polygamma(n + 1, x)
+
+
+@elementwise(special.zeta, complex=Complex.REFUSED)
+def zeta(out: Any, x: Any, q: Any = None) -> Any:
+    if q is None:
+        return (NotImplemented,)
+    return NotImplemented, -x * special.zeta(x + 1, q)
+
+
+@composite(special.multigammaln, operands=1)
+def multigammaln(a: Any, d: int) -> Any:
+    if np.any(a <= (d - 1) / 2):
+        raise ValueError("condition a > 0.5 * (d-1) not met")
+    terms = special.gammaln(np.expand_dims(a, -1) - np.arange(d) / 2)
+    return d * (d - 1) / 4 * math.log(math.pi) + np.sum(terms, axis=-1)
+
+
+@elementwise(special.poch, total=True)
+def poch(out: Any, z: Any, m: Any) -> Any:
+    upper = special.digamma(z + m)
+    return out * (upper - special.digamma(z)), out * upper
+
+
+@elementwise(special.binom, total=True)
+def binom(out: Any, n: Any, k: Any) -> Any:
+    # Written with 1 / gamma, whose slope is finite where the coefficient is 0.
+    rest = n - k + 1
+    over_k, over_rest = special.rgamma(k + 1), special.rgamma(rest)
+    vanishes = out == 0
+    scale = special.gamma(np.where(vanishes, n + 1, 1))
+    by_k = np.where(
+        vanishes,
+        scale * over_rest * rgamma(over_k, k + 1),
+        -out * special.digamma(np.where(vanishes, 1, k + 1)),
+    )
+    by_rest = np.where(
+        vanishes,
+        scale * over_k * rgamma(over_rest, rest),
+        -out * special.digamma(np.where(vanishes, 1, rest)),
+    )
+    return out * special.digamma(n + 1) + by_rest, by_k - by_rest
+
+
+@elementwise(special.beta, total=True)
+def beta(out: Any, a: Any, b: Any) -> Any:
+    both = special.digamma(a + b)
+    return out * (special.digamma(a) - both), out * (special.digamma(b) - both)
+
+
+@elementwise(special.betaln, total=True)
+def betaln(out: Any, a: Any, b: Any) -> Any:
+    both = special.digamma(a + b)
+    return special.digamma(a) - both, special.digamma(b) - both
+
+
+def _gamma_density(a: Any, x: Any) -> Any:
+    return np.exp(special.xlogy(a - 1, x) - x - special.gammaln(a))
+
+
+def _beta_density(a: Any, b: Any, x: Any) -> Any:
+    return np.exp(special.xlogy(a - 1, x) + special.xlog1py(b - 1, -x) - special.betaln(a, b))
+
+
+@elementwise(special.gammainc, total=True)
+def gammainc(out: Any, a: Any, x: Any) -> Any:
+    return NotImplemented, _gamma_density(a, x)
+
+
+@elementwise(special.gammaincc, total=True)
+def gammaincc(out: Any, a: Any, x: Any) -> Any:
+    return NotImplemented, -_gamma_density(a, x)
+
+
+@elementwise(special.gammaincinv, total=True)
+def gammaincinv(out: Any, a: Any, y: Any) -> Any:
+    return NotImplemented, 1 / _gamma_density(a, out)
+
+
+@elementwise(special.gammainccinv, total=True)
+def gammainccinv(out: Any, a: Any, y: Any) -> Any:
+    return NotImplemented, -1 / _gamma_density(a, out)
+
+
+@elementwise(special.betainc, total=True)
+def betainc(out: Any, a: Any, b: Any, x: Any) -> Any:
+    return NotImplemented, NotImplemented, _beta_density(a, b, x)
+
+
+@elementwise(special.betaincc, total=True)
+def betaincc(out: Any, a: Any, b: Any, x: Any) -> Any:
+    return NotImplemented, NotImplemented, -_beta_density(a, b, x)
+
+
+@elementwise(special.betaincinv, total=True)
+def betaincinv(out: Any, a: Any, b: Any, y: Any) -> Any:
+    return NotImplemented, NotImplemented, 1 / _beta_density(a, b, out)
+
+
+def student_log_density(df: Any, t: Any) -> Any:
+    scale = special.betaln(df / 2, 0.5) + np.log(df) / 2
+    return -scale - (df + 1) / 2 * np.log1p(t * t / df)
+
+
+@elementwise(special.stdtr, total=True)
+def stdtr(out: Any, df: Any, t: Any) -> Any:
+    return NotImplemented, np.exp(student_log_density(df, t))
+
+
+@elementwise(special.stdtrit, total=True)
+def stdtrit(out: Any, df: Any, p: Any) -> Any:
+    return NotImplemented, np.exp(-student_log_density(df, out))
