@@ -1,0 +1,130 @@
+"""Bessel functions. Their slopes in the order have no closed form."""
+
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from srcad.rules.declare import elementwise
+from srcad.rules.entry import Complex
+
+
+@elementwise(special.jv, total=True)
+def jv(out: Any, v: Any, z: Any) -> Any:
+    return NotImplemented, (special.jv(v - 1, z) - special.jv(v + 1, z)) / 2
+
+
+@elementwise(special.yv, total=True)
+def yv(out: Any, v: Any, z: Any) -> Any:
+    return NotImplemented, (special.yv(v - 1, z) - special.yv(v + 1, z)) / 2
+
+
+@elementwise(special.iv, total=True)
+def iv(out: Any, v: Any, z: Any) -> Any:
+    return NotImplemented, (special.iv(v - 1, z) + special.iv(v + 1, z)) / 2
+
+
+@elementwise(special.kv, total=True)
+def kv(out: Any, v: Any, z: Any) -> Any:
+    return NotImplemented, -(special.kv(v - 1, z) + special.kv(v + 1, z)) / 2
+
+
+@elementwise(special.yn, total=True)
+def yn(out: Any, n: Any, x: Any) -> Any:
+    return NotImplemented, yv(out, np.trunc(n), x)[1]
+
+
+@elementwise(special.kn, total=True)
+def kn(out: Any, n: Any, x: Any) -> Any:
+    return NotImplemented, kv(out, np.trunc(n), x)[1]
+
+
+@elementwise(special.ive, complex=Complex.REFUSED, total=True)
+def ive(out: Any, v: Any, z: Any) -> Any:
+    return NotImplemented, (special.ive(v - 1, z) + special.ive(v + 1, z)) / 2 - np.sign(z) * out
+
+
+@elementwise(special.kve, total=True)
+def kve(out: Any, v: Any, z: Any) -> Any:
+    return NotImplemented, out - (special.kve(v - 1, z) + special.kve(v + 1, z)) / 2
+
+
+@elementwise(special.hankel1, total=True)
+def hankel1(out: Any, v: Any, z: Any) -> Any:
+    return NotImplemented, (special.hankel1(v - 1, z) - special.hankel1(v + 1, z)) / 2
+
+
+@elementwise(special.hankel2, total=True)
+def hankel2(out: Any, v: Any, z: Any) -> Any:
+    return NotImplemented, (special.hankel2(v - 1, z) - special.hankel2(v + 1, z)) / 2
+
+
+@elementwise(special.j0, total=True)
+def j0(out: Any, x: Any) -> Any:
+    return -special.j1(x)
+
+
+@elementwise(special.j1, total=True)
+def j1(out: Any, x: Any) -> Any:
+    return (special.j0(x) - special.jv(2, x)) / 2
+
+
+@elementwise(special.y0, total=True)
+def y0(out: Any, x: Any) -> Any:
+    return -special.y1(x)
+
+
+@elementwise(special.y1, total=True)
+def y1(out: Any, x: Any) -> Any:
+    return special.y0(x) - out / x
+
+
+@elementwise(special.i0, total=True)
+def i0(out: Any, x: Any) -> Any:
+    return special.i1(x)
+
+
+@elementwise(special.i1, total=True)
+def i1(out: Any, x: Any) -> Any:
+    return (special.i0(x) + special.iv(2, x)) / 2
+
+
+@elementwise(special.k0, total=True)
+def k0(out: Any, x: Any) -> Any:
+    return -special.k1(x)
+
+
+@elementwise(special.k1, total=True)
+def k1(out: Any, x: Any) -> Any:
+    return -special.k0(x) - out / x
+
+
+@elementwise(special.i0e, total=True)
+def i0e(out: Any, x: Any) -> Any:
+    return special.i1e(x) - np.sign(x) * out
+
+
+@elementwise(special.i1e, total=True)
+def i1e(out: Any, x: Any) -> Any:
+    return (special.i0e(x) + special.ive(2, x)) / 2 - np.sign(x) * out
+
+
+@elementwise(special.k0e, total=True)
+def k0e(out: Any, x: Any) -> Any:
+    return out - special.k1e(x)
+
+
+@elementwise(special.k1e, total=True)
+def k1e(out: Any, x: Any) -> Any:
+    return out - special.k0e(x) - out / x
+
+
+@elementwise(special.spherical_jn)
+def spherical_jn(out: Any, n: Any, z: Any) -> Any:
+    below, above = special.spherical_jn(np.abs(n - 1), z), special.spherical_jn(n + 1, z)
+    return NotImplemented, (n * below - (n + 1) * above) / (2 * n + 1)
+
+
+@elementwise(special.spherical_yn)
+def spherical_yn(out: Any, n: Any, z: Any) -> Any:
+    return NotImplemented, n * out / z - special.spherical_yn(n + 1, z)
