@@ -17,6 +17,9 @@ R = TypeVar("R", bound=Rule)
 
 _HOMES = ("numpy", "numpy.linalg", "numpy.fft", "scipy.special", "scipy.linalg", "operator")
 
+# Every spelling declared so far, with its entry.
+declared: list[tuple[Any, Entry]] = []
+
 
 def name_of(function: Any) -> str:
     """The dotted name that a user would import a callable by."""
@@ -36,6 +39,7 @@ def declare(function: Any, *spellings: Any, form: Form, **facts: Any) -> Entry:
     entry = Entry(function, facts.pop("name", None) or name_of(function), form, **facts)
     for spelling in (function, *spellings):
         table.add_builtin(spelling, entry)
+        declared.append((spelling, entry))
     return entry
 
 

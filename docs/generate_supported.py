@@ -1,0 +1,95 @@
+"""Writes supported.md from the registry: `python docs/generate_supported.py`."""
+
+import sys
+import textwrap
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+import scipy
+
+from srcad.rules import table
+from srcad.rules.declare import declared, name_of
+from srcad.rules.entry import Form
+
+PAGE = Path(__file__).with_name("supported.md")
+DIFFERENTIABLE, CONSTANT, STRUCTURAL = "Differentiable", "No derivative", "Containers and iterators"
+
+INTRODUCTION = """\
+# Supported functions
+
+{differentiable} callables have a derivative, in forward and reverse mode and at higher order.
+{constant} more are known to have none. Python functions with source need no rule. Any other callable
+is refused if a derivative passes through it, and so is an argument that a rule does not handle.
+
+NumPy's functions also take `out=`. Its ufuncs take `out=`, `where=` and `dtype=`, and have their
+methods `reduce`, `accumulate`, `reduceat`, `outer` and `at`, which the counts and lists leave out.
+
+`python docs/generate_supported.py` writes this page from the registry.
+{versions}
+"""
+
+NOTES = {
+    DIFFERENTIABLE: "Names joined by `=` are spellings of one rule; overriding one covers all.",
+    CONSTANT: "Their results are piecewise constant, or hold no floats. `numpy.sign` of a complex "
+    "number is the exception, and has a derivative.",
+    STRUCTURAL: "These move values about, and derivatives go with the values.",
+}
+
+
+def versions():
+    numpy, scipy_ = (".".join(module.__version__.split(".")[:2]) for module in (np, scipy))
+    python = f"{sys.version_info.major}.{sys.version_info.minor}"
+    return f"It was run with Python {python}, NumPy {numpy} and SciPy {scipy_}."
+
+
+def section_of(entry):
+    return {Form.ZERO: CONSTANT, Form.STRUCTURAL: STRUCTURAL}.get(entry.form, DIFFERENTIABLE)
+
+
+def is_listed(entry):
+    is_internal = entry.name.startswith("srcad.") and not entry.name.startswith("srcad.nn.")
+    is_ufunc_method = isinstance(getattr(entry.function, "__self__", None), np.ufunc)
+    return not (is_internal or is_ufunc_method)
+
+
+def listed_names():
+    """For each entry on the page, its name and then those of its other spellings."""
+    table.entries()
+    names = defaultdict(list)
+    for spelling, entry in declared:
+        if is_listed(entry):
+            names[entry].append(entry.name if spelling is entry.function else name_of(spelling))
+    return {entry: list(dict.fromkeys(spellings)) for entry, spellings in names.items()}
+
+
+def _library(name):
+    """`numpy.linalg` for `numpy.linalg.det`; methods of one distribution stay with the rest."""
+    parts = name.split(".")
+    return "builtins" if len(parts) == 1 else ".".join(parts[: min(2, len(parts) - 1)])
+
+
+def _section(title, entries):
+    libraries = defaultdict(list)
+    for spellings in sorted(entries):
+        libraries[_library(spellings[0])].append("=".join(f"`{name}`" for name in spellings))
+    lines = [f"## {title}", "", *textwrap.wrap(NOTES[title], 100), ""]
+    for library, items in sorted(libraries.items()):
+        lines += [f"### {library}", "", *textwrap.wrap(", ".join(items), 100), ""]
+    return "\n".join(lines)
+
+
+def render():
+    sections = {title: [] for title in NOTES}
+    for entry, spellings in listed_names().items():
+        sections[section_of(entry)].append(spellings)
+    introduction = INTRODUCTION.format(
+        differentiable=len(sections[DIFFERENTIABLE]),
+        constant=len(sections[CONSTANT]),
+        versions=versions(),
+    )
+    return "\n".join([introduction, *(_section(*pair) for pair in sections.items() if pair[1])])
+
+
+if __name__ == "__main__":
+    PAGE.write_text(render(), encoding="utf-8")
