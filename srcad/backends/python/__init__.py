@@ -1,0 +1,9 @@
+"""From IR to Python source that reads as if a person wrote it.
+
+`lowering` folds operations into expressions, `variables` leaves single assignment, `names` names
+what is left, `statements` builds the syntax tree and `printer` writes it out.
+"""
+
+from srcad.backends.python.module import Module, generate
+
+__all__ = ["Module", "generate"]

@@ -1,0 +1,71 @@
+"""Counts the uses of each value, after rewriting `(dim(x, 0), dim(x, 1))` as `x.shape`."""
+
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+
+from srcad import runtime as rt
+from srcad.ir.nodes import (
+    Block,
+    Call,
+    Function,
+    Operand,
+    Statement,
+    Value,
+    blocks_of,
+    inputs_of,
+    values_in,
+)
+from srcad.kinds import Array, Opaque
+
+
+class Uses:
+    """`statements[block]` is what to print in place of `block.body`."""
+
+    def __init__(self, function: Function) -> None:
+        self.counts: Counter[Value] = Counter()
+        self.statements: dict[Block, list[Statement]] = {}
+        self._dims: dict[Value, Call] = {}
+        self._visit(function.body)
+
+    def _visit(self, block: Block) -> None:
+        statements = self.statements[block] = []
+        for statement in block.body:
+            if isinstance(statement, Call):
+                if statement.function is rt.dim:
+                    self._dims[statement.results[0]] = statement
+                elif self._dims and any(type(argument) is tuple for argument in statement.args):
+                    args = [self._as_shape(argument, statements) for argument in statement.args]
+                    statement = replace(statement, args=tuple(args))
+            statements.append(statement)
+            self.counts.update(inputs_of(statement))
+            for inner in blocks_of(statement):
+                self._visit(inner)
+        self.counts.update(values_in(block.yields))
+        statements[:] = [each for each in statements if not self._drop_if_unused(each)]
+
+    def _as_shape(self, operand: Operand, statements: list[Statement]) -> Operand:
+        if type(operand) is not tuple or not operand:
+            return operand
+        dims = [self._dims[item] for item in operand if type(item) is Value and item in self._dims]
+        if len(dims) != len(operand) or all(length.name for length in operand):
+            return operand
+        array = dims[0].args[0]
+        if not (type(array) is Value and isinstance(array.kind, Array)):
+            return operand
+        if [dim.args for dim in dims] != [(array, axis) for axis in range(array.kind.ndim)]:
+            return operand
+        shape = Value(Opaque(tuple))
+        call = replace(dims[0], function=np.ndarray.shape, args=(array,), results=[shape])
+        statements.append(call)
+        self.counts[array] += 1
+        return shape
+
+    def _drop_if_unused(self, statement: Statement) -> bool:
+        if not (isinstance(statement, Call) and statement.function is rt.dim):
+            return False
+        if self.counts[statement.results[0]]:
+            return False
+        self.counts.subtract(inputs_of(statement))
+        return True
