@@ -1,0 +1,286 @@
+"""One compiled function while it is being written: its entry, its exits, errors and the GIL.
+
+All the functions of one call share a *state*. Whatever the call owns hangs from it and is let go in
+one place, so code may fail anywhere without cleaning up.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from llvmlite import ir
+
+from srcad.backends.native.support import heap
+from srcad.backends.native.support.cpython import (
+    TUPLE_ITEMS,
+    permanent,
+    python_api,
+    python_symbol,
+)
+from srcad.backends.native.support.emit import (
+    I1,
+    I32,
+    I64,
+    NULL,
+    PTR,
+    VOID,
+    Builder,
+    Record,
+    Term,
+    Type,
+    Value,
+    call,
+    clear,
+    coerce,
+    count,
+    declare,
+    stack_slot,
+    text,
+)
+from srcad.backends.native.support.routines import Group
+
+# An error waits here until the call ends, so that failing needs no GIL.
+ERROR = {"error": PTR, "message": PTR, "first": I64, "second": I64, "third": I64}
+# The references that the call owns follow these fields.
+STATE = {
+    **ERROR,
+    "heap": PTR,
+    "keeper": PTR,  # a capsule that inherits the heap, if Python was shown arrays that lie in it
+    "constants": PTR,
+    "thread": PTR,  # Python's thread state, while the GIL is released
+    "work": I64,
+    "checked_at": I64,
+}
+# About 100 microseconds of work between looks at the clock, and 50 ms between looks at signals.
+_POLL_WORK = 1 << 18
+_SIGNAL_TICKS = 50 if sys.platform == "win32" else 50_000
+
+_group = Group("frame")
+
+
+@dataclass(slots=True)
+class _References:
+    count: int = 0
+
+
+class Frame:
+    """Emit code through `builder`, then `finish`. `arguments` are the function's own."""
+
+    def __init__(self, function: Value, references: _References | None) -> None:
+        function.attributes.add("nounwind")
+        self.function = function
+        self.builder = ir.IRBuilder(function.append_basic_block("entry"))
+        self.failure = function.append_basic_block("failure")
+        self.arguments: list[Value] = []
+        self.state: Record
+        self._references = references
+        self._is_builtin = False
+
+    @classmethod
+    def builtin(cls, module: Value, name: str, argument_count: int) -> Frame:
+        """Starts a function for `as_builtin`. Its arguments are borrowed Python objects."""
+        function = ir.Function(module, ir.FunctionType(PTR, [PTR, PTR, I64]), name)
+        frame = cls(function, _References())
+        frame._is_builtin = True
+        builder = frame.builder
+        constants, arguments, given = (Term(builder, value) for value in function.args)
+        frame.state = Record(builder, stack_slot(builder, I64), STATE)
+        start = function.append_basic_block("start")
+        builder.position_at_end(start)
+        frame.state["constants"] = constants
+        message = "expected %lld arguments, got %lld"
+        frame.raise_if(given.ne(argument_count), TypeError, message, argument_count, given)
+        frame.arguments = [arguments.offset(i, PTR).load(PTR).value for i in range(argument_count)]
+        return frame
+
+    def subroutine(self, name: str, parameters: Sequence[Type], *, python: bool = True) -> Frame:
+        """Starts a function for `call`, to be finished before the builtin is.
+
+        It hands results back through pointers. Without `python`, it may run on any thread.
+        """
+        module = self.function.module
+        signature = ir.FunctionType(I1, [*parameters, PTR])
+        function = ir.Function(module, signature, module.get_unique_name(name))
+        function.linkage = "internal"
+        frame = Frame(function, self._references if python else None)
+        frame.arguments = list(function.args[:-1])
+        frame.state = Record(frame.builder, function.args[-1], STATE)
+        return frame
+
+    def call(self, subroutine: Frame, arguments: Sequence[Value]) -> None:
+        values = [*map(coerce, arguments), self.state.address]
+        self.fail_if(self.builder.not_(self.builder.call(subroutine.function, values)))
+
+    def finish(self, result: Value | None = None) -> None:
+        """Ends the function. A builtin returns the object `result`, or else None."""
+        builder = self.builder
+        if not self._is_builtin:
+            if not builder.block.is_terminated:
+                builder.ret(I1(1))
+            builder.position_at_end(self.failure)
+            builder.ret(I1(0))
+            return
+        assert self._references is not None
+        state, owned = self.state.address, self._references.count
+        if not builder.block.is_terminated:
+            result = permanent(builder, None) if result is None else result
+            builder.ret(_close(builder, state, owned, result))
+        builder.position_at_end(self.failure)
+        builder.ret(_close(builder, state, owned, NULL))
+        # Only now is the size of the state known.
+        state.value.allocated_type = ir.ArrayType(I64, len(STATE) + owned)
+        builder.position_at_end(self.function.entry_basic_block)
+        clear(builder, state, 8 * (len(STATE) + owned))
+        builder.branch(self.function.blocks[2])
+
+    def fail_if(self, condition: Value) -> None:
+        """Leaves the call if `condition` holds; an error must have been set by then."""
+        onward = self.builder.append_basic_block("ok")
+        self.builder.cbranch(condition, self.failure, onward).set_weights([1, 1 << 20])
+        self.builder.position_at_end(onward)
+
+    def raise_if(self, condition: Value, error: Value, message: str, *numbers: Value) -> None:
+        """Raises `error(message)`, where `error` is a builtin exception class or a `constant`.
+
+        With up to three i64 `numbers`, the message is an ASCII format with `%lld` for each.
+        """
+        builder = self.builder
+        raising, onward = builder.append_basic_block("raise"), builder.append_basic_block("ok")
+        builder.cbranch(coerce(condition, I1), raising, onward).set_weights([1, 1 << 20])
+        builder.position_at_end(raising)
+        details = [text(builder, message), *numbers]
+        if not numbers:
+            details = [NULL, text(builder, message).cast("ptrtoint", I64)]
+        error = permanent(builder, error) if isinstance(error, type) else error
+        for name, value in zip(list(ERROR)[: 1 + len(details)], [error, *details], strict=True):
+            self.state[name] = value
+        builder.branch(self.failure)
+        builder.position_at_end(onward)
+
+    def constant(self, index: int) -> Value:
+        """A borrowed reference to one of the `constants` given to `as_builtin`."""
+        return self.state["constants"].offset(TUPLE_ITEMS + 8 * index).load(PTR).value
+
+    def own(self, reference: Value) -> Value:
+        """Takes a new reference, or fails if it is null. The GIL must be held.
+
+        The object lives until this same place in the code runs again, or the call ends.
+        """
+        references = self._python_side()
+        slot = self.state.address.offset(len(STATE) + references.count, I64)
+        references.count += 1
+        self.fail_if(self.builder.not_(_replace(self.builder, slot, reference)))
+        return coerce(reference)
+
+    def acquire_gil(self) -> None:
+        """Makes sure that the GIL is held. Helpers that need it do this themselves."""
+        self._python_side()
+        acquire(self.builder, self.state.address)
+
+    def release_gil(self) -> None:
+        """Makes sure that the GIL is released, ahead of long work."""
+        if self.uses_python:
+            _release(self.builder, self.state.address)
+
+    def poll(self, work: Value = 1) -> None:
+        """Accounts for about `work` arithmetic operations that are to come.
+
+        Once a call has run for a while, this releases the GIL and answers Ctrl-C. It costs an
+        addition and a branch, but stops a loop from being vectorised: put it in outer loops.
+        """
+        if self.uses_python:
+            with after_work(self.state, work) as interrupted:
+                self.fail_if(interrupted)
+
+    @property
+    def uses_python(self) -> bool:
+        return self._references is not None
+
+    def _python_side(self) -> _References:
+        if self._references is None:
+            raise ValueError("code that runs on other threads cannot use Python objects")
+        return self._references
+
+
+@contextlib.contextmanager
+def after_work(state: Record, work: Value) -> Iterator[Term]:
+    """Opens the rare branch of a poll, and yields whether a signal's handler raised."""
+    builder = state.address.builder
+    state["work"] += work
+    with builder.if_then(state["work"] > _POLL_WORK, likely=False):
+        yield _interrupted(builder, state.address)
+
+
+@_group.routine(VOID, PTR)
+def acquire(builder: Builder, address: Term) -> None:
+    state = Record(builder, address, STATE)
+    with builder.if_then(state["thread"].ne(NULL)):
+        python_api(builder, "PyEval_RestoreThread", VOID, state["thread"])
+        state["thread"] = NULL
+
+
+@_group.routine(VOID, PTR)
+def _release(builder: Builder, address: Term) -> None:
+    state = Record(builder, address, STATE)
+    with builder.if_then(state["thread"].eq(NULL)):
+        state["thread"] = python_api(builder, "PyEval_SaveThread", PTR)
+
+
+@_group.routine(I1, PTR, cold=True)
+def _interrupted(builder: Builder, address: Term) -> Value:
+    state = Record(builder, address, STATE)
+    state["work"] = 0
+    # Taking the GIL back can mean waiting for another thread, so it is done seldom.
+    with builder.if_then(state["thread"].ne(NULL)):
+        now = call(builder, "clock", I32).cast("sext", I64)
+        with builder.if_then(state["checked_at"].eq(0)):
+            state["checked_at"] = now
+        with builder.if_then((now - state["checked_at"]) & 0x7FFFFFFF < _SIGNAL_TICKS):
+            builder.ret(I1(0))
+        state["checked_at"] = now
+        acquire(builder, address)
+    with builder.if_then(python_api(builder, "PyErr_CheckSignals", I32).ne(0)):
+        builder.ret(I1(1))
+    _release(builder, address)
+    return False
+
+
+@_group.routine(I1, PTR, PTR)
+def _replace(builder: Builder, slot: Term, reference: Term) -> Value:
+    old = slot.load(PTR)
+    slot.store(reference)
+    with builder.if_then(old.ne(NULL)):
+        python_api(builder, "Py_DecRef", VOID, old)
+    return reference.ne(NULL)
+
+
+def _set_error(builder: Builder, state: Record) -> None:
+    with builder.if_else(state["message"].eq(NULL)) as (verbatim, formatted):
+        with verbatim:
+            message = state["first"].cast("inttoptr", PTR)
+            python_api(builder, "PyErr_SetString", VOID, state["error"], message)
+        with formatted:
+            name = python_symbol("PyErr_Format")
+            function = declare(builder.module, name, PTR, [PTR, PTR], var_arg=True)
+            builder.call(function, [state[field] for field in ERROR])
+
+
+@_group.routine(PTR, PTR, I64, PTR)
+def _close(builder: Builder, address: Term, owned: Term, result: Term) -> Value:
+    state = Record(builder, address, STATE)
+    acquire(builder, address)
+    python_api(builder, "Py_IncRef", VOID, result)
+    with builder.if_then(state["error"].ne(NULL), likely=False):
+        _set_error(builder, state)
+    with count(builder, 0, owned) as index:
+        python_api(builder, "Py_DecRef", VOID, address.offset(index + len(STATE), I64).load(PTR))
+    with builder.if_else(state["keeper"].ne(NULL)) as (shown, private):
+        with shown:
+            python_api(builder, "PyCapsule_SetContext", I32, state["keeper"], state["heap"])
+            python_api(builder, "Py_DecRef", VOID, state["keeper"])
+        with private, builder.if_then(state["heap"].ne(NULL)):
+            heap.give_back(builder, state.field("heap"))
+    return result
