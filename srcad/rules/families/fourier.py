@@ -88,12 +88,12 @@ def ihfft(a: Any, n: Any = None, axis: int = -1, norm: Any = None) -> Any:
 def passes(a: Any, s: Any, axes: Any) -> Any:
     """The length (None for the default) and the axis of each one-dimensional transform."""
     if axes is None:
-        axes = tuple(range(-(a.ndim if s is None else len(s)), 0))
+        axes = tuple(range(-(np.ndim(a) if s is None else len(s)), 0))
     if s is None:
         return [(None, axis) for axis in axes]
     if len(s) != len(axes):
         raise ValueError("Shape and axes have different lengths.")
-    return [(a.shape[axes[k]] if s[k] == -1 else s[k], axes[k]) for k in range(len(axes))]
+    return [(np.shape(a)[axes[k]] if s[k] == -1 else s[k], axes[k]) for k in range(len(axes))]
 
 
 def along_each(transform: Callable[..., Any], a: Any, steps: Any, norm: Any) -> Any:

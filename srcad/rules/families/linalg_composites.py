@@ -31,7 +31,7 @@ def outer(x1: Any, x2: Any, /) -> Any:
 
 @composite(np.linalg.cross)
 def cross(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
-    if x1.shape[axis] != 3 or x2.shape[axis] != 3:
+    if np.shape(x1)[axis] != 3 or np.shape(x2)[axis] != 3:
         raise ValueError("Both input arrays must be (arrays of) 3-dimensional vectors")
     return np.cross(x1, x2, axis=axis)
 
@@ -51,7 +51,7 @@ def trace(x: Any, /, *, offset: int = 0, dtype: Any = None) -> Any:
     return np.sum(np.diagonal(x, offset, -2, -1), axis=-1, dtype=dtype)
 
 
-@composite(np.linalg.diagonal, view=View.ALWAYS)
+@composite(np.linalg.diagonal, view=View.MAYBE)
 def diagonal(x: Any, /, *, offset: int = 0) -> Any:
     return np.diagonal(x, offset, -2, -1)
 
@@ -63,6 +63,7 @@ def matrix_transpose(x: Any, /) -> Any:
 
 @composite(np.linalg.matrix_power, operands=1, view=View.MAYBE)
 def matrix_power(a: Any, n: int) -> Any:
+    a = np.asarray(a)
     if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
         raise np.linalg.LinAlgError("Last 2 dimensions of the array must be square")
     if not isinstance(n, int | np.integer):
@@ -97,6 +98,7 @@ def multi_dot(arrays: Any) -> Any:
 
 @composite(np.linalg.tensorinv, operands=1)
 def tensorinv(a: Any, ind: int = 2) -> Any:
+    a = np.asarray(a)
     if ind <= 0:
         raise ValueError("Invalid ind argument.")
     inverse = np.linalg.inv(np.reshape(a, (math.prod(a.shape[ind:]), -1)))
@@ -105,6 +107,7 @@ def tensorinv(a: Any, ind: int = 2) -> Any:
 
 @composite(np.linalg.tensorsolve, operands=2)
 def tensorsolve(a: Any, b: Any, axes: Any = None) -> Any:
+    a, b = np.asarray(a), np.asarray(b)
     if axes is not None:
         a = np.moveaxis(a, axes, tuple(range(-len(axes), 0)))
     shape = a.shape[b.ndim :]
@@ -114,7 +117,8 @@ def tensorsolve(a: Any, b: Any, axes: Any = None) -> Any:
 
 @composite(np.roots, result=unknown_kind)
 def roots(p: Any) -> Any:
-    if np.ndim(p) > 1:
+    p = np.atleast_1d(p)
+    if p.ndim > 1:
         raise ValueError("Input must be a rank-1 array.")
     used = np.flatnonzero(p)
     if len(used) == 0 or used[0] == len(p) - 1:

@@ -6,7 +6,7 @@ import numpy as np
 
 from srcad.rules import shapes
 from srcad.rules.declare import explicit
-from srcad.rules.entry import Complex
+from srcad.rules.entry import Complex, UnhandledArgument
 from srcad.rules.families.linalg_parts import (
     adjoint,
     complete_tangent,
@@ -14,7 +14,6 @@ from srcad.rules.families.linalg_parts import (
     hermitian_from,
     leading_cotangent,
     onto_triangle,
-    refuse_if,
 )
 
 
@@ -34,7 +33,7 @@ def cholesky_gradient(g: Any, out: Any, a: Any, /, *, upper: bool = False) -> An
     return onto_triangle(adjoint(inverse) @ whitened @ inverse, not upper)
 
 
-_RAW = "cannot differentiate the Householder reflectors of mode='raw'. Use another mode."
+_RAW = "mode='raw' returns Householder reflectors, which have no rule"
 
 
 def _reduced_qr_tangent(d_a: Any, q: Any, r: Any) -> Any:
@@ -58,7 +57,7 @@ def _reduced_qr_gradient(g_q: Any, g_r: Any, q: Any, r: Any) -> Any:
 
 def qr_tangent(tangents: Any, out: Any, a: Any, mode: str = "reduced") -> Any:
     if mode == "raw":
-        return refuse_if(out[0], True, _RAW), out[1]
+        raise UnhandledArgument(_RAW)
     if mode == "r":
         return _reduced_qr_tangent(tangents[0], np.linalg.qr(a)[0], out)[1]
     q, r = out
@@ -72,7 +71,7 @@ def qr_tangent(tangents: Any, out: Any, a: Any, mode: str = "reduced") -> Any:
 @explicit(np.linalg.qr, jvp=qr_tangent, complex=Complex.HANDLED)
 def qr_gradient(g: Any, out: Any, a: Any, mode: str = "reduced") -> Any:
     if mode == "raw":
-        return refuse_if(a, True, _RAW)
+        raise UnhandledArgument(_RAW)
     if mode == "r":
         q = np.linalg.qr(a)[0]
         return _reduced_qr_gradient(np.zeros(q.shape, q.dtype), g, q, out)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from srcad.rules.declare import explicit
-from srcad.rules.entry import Complex
+from srcad.rules.entry import Complex, UnhandledArgument
 from srcad.rules.families.linalg_parts import (
     adjoint,
     complete_tangent,
@@ -217,7 +217,7 @@ def _tall_svd_gradient(g_u: Any, g_s: Any, g_v: Any, u: Any, s: Any, v: Any) -> 
     return d_left @ adjoint(v)
 
 
-_HERMITIAN = "cannot differentiate the vectors of svd(hermitian=True). Use np.linalg.eigh."
+_HERMITIAN = "hermitian=True has a rule only for the values; np.linalg.eigh has one for the vectors"
 
 
 def svd_tangent(
@@ -234,7 +234,7 @@ def svd_tangent(
             return singular_values_tangent(hermitian_from(d_a, True), hermitian_from(a, True))
         return singular_values_tangent(d_a, a)
     if hermitian:
-        d_a = refuse_if(d_a, True, _HERMITIAN)
+        raise UnhandledArgument(_HERMITIAN)
     s = out[1]
     u, v = out[0][..., : s.shape[-1]], adjoint(out[2])[..., : s.shape[-1]]
     if a.shape[-2] >= a.shape[-1]:
@@ -261,7 +261,7 @@ def svd_gradient(
         return singular_values_gradient(g, a)
     g_u, g_s, g_v = g[0], g[1], adjoint(g[2])
     if hermitian:
-        g_s = refuse_if(g_s, True, _HERMITIAN)
+        raise UnhandledArgument(_HERMITIAN)
     u, s, v = out[0], out[1], adjoint(out[2])
     if full_matrices:
         count = s.shape[-1]

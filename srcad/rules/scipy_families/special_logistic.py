@@ -61,12 +61,14 @@ def logsumexp(
 
 @composite(special.softmax, operands=1)
 def softmax(x: Any, axis: Any = None) -> Any:
+    x = np.asarray(x)
     weights = np.exp(x - np.max(stop_gradient(x), axis=axis, keepdims=True))
     return weights / np.sum(weights, axis=axis, keepdims=True)
 
 
 @composite(special.log_softmax, operands=1)
 def log_softmax(x: Any, axis: Any = None) -> Any:
+    x = np.asarray(x)
     shifted = x - _shift(x, axis)
     return shifted - np.log(np.sum(np.exp(shifted), axis=axis, keepdims=True))
 
