@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from srcad.kinds import INT
 from srcad.rules import layouts, shapes
 from srcad.rules.declare import composite, explicit, linear, zero_gradient
 from srcad.rules.entry import Complex, UnhandledArgument, View
@@ -315,3 +316,24 @@ def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = 
         shape = tuple([grids[axes[k]].shape[k] for k in range(n)])
         grids = tuple([np.broadcast_to(grid, shape) for grid in grids])
     return tuple([grid.copy() for grid in grids]) if copy else grids
+
+
+def _common_shape_kind(*lengths: Any) -> Any:
+    ranks = [layouts.rank(shape) for shape in lengths]
+    return None if None in ranks else (INT,) * max([0, *filter(None, ranks)])
+
+
+zero_gradient(np.broadcast_shapes, result=_common_shape_kind)
+zero_gradient(np.ndarray.__len__)
+# They tell how an array lies in memory, which its kind does not.
+zero_gradient(np.ndarray.flags, np.isfortran, result=layouts.unknown)
+
+
+@composite(np.ndarray.__getitem__)
+def getitem_method(a: Any, key: Any, /) -> Any:
+    return a[key]
+
+
+@composite(np.ndarray.__array__)
+def array_method(a: Any, dtype: Any = None, /, *, copy: bool | None = None) -> Any:
+    return np.asarray(a, dtype, copy=copy)

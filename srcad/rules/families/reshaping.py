@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
+from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 from srcad.kinds import Array, Kind
 from srcad.rules import layouts, shapes
@@ -216,7 +216,9 @@ def _squeezed_kind(a: Any, axis: Any = None) -> Kind | None:
     return Array(kind.dtype, kind.ndim - removed, kind.contiguous)
 
 
-def _squeezed_lengths(a: Any, axis: Any) -> Lengths:
+def _squeezed_lengths(a: Any, axis: Any = None) -> Lengths | None:
+    if axis is None:
+        return None
     axes = axis if isinstance(axis, tuple) else (axis,)
     if layouts.is_constant(*axes):
         return shapes.reduced(a, axes)
@@ -328,3 +330,19 @@ def _windows_kind(x: Any, window_shape: Any, axis: Any = None, **kwargs: Any) ->
 )
 def sliding_windows(g: Any, out: Any, x: Any, window_shape: Any, axis: Any = None) -> Any:
     return scattered(g, sliding_window_view(positions(x), window_shape, axis), x)
+
+
+# Its entries are named by address, so only a sweep that follows memory itself can differentiate it.
+@linear(
+    as_strided, name="numpy.lib.stride_tricks.as_strided", result=layouts.unknown, **_READ_ONLY_VIEW
+)
+def strided(
+    g: Any,
+    out: Any,
+    x: Any,
+    shape: Any = None,
+    strides: Any = None,
+    subok: bool = False,
+    writeable: bool = True,
+) -> Any:
+    raise UnhandledArgument("its first argument must be an array")

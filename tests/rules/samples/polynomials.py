@@ -1,0 +1,29 @@
+import numpy as np
+from numpy import polynomial
+
+from tests.rules.sampling import at, each, normal, positive, sample
+
+SERIES = (
+    polynomial.polynomial.polyval,
+    polynomial.chebyshev.chebval,
+    polynomial.legendre.legval,
+    polynomial.laguerre.lagval,
+    polynomial.hermite.hermval,
+    polynomial.hermite_e.hermeval,
+)
+GRID = at([-1, 0, 0.5, 1, 2])
+
+SAMPLES = [
+    sample(np.vander, at([0, -1, 2]), 4),
+    sample(np.polyval, normal(3), normal(2)).also_complex(),
+    sample(np.polyval, [1, normal()], normal()),
+    *each((np.polyadd, np.polysub, np.polymul, np.polydiv), normal(4), positive(2)),
+    sample(np.polyder, normal(4), 2),
+    sample(np.polyint, normal(2), 2, normal(2)),
+    sample(np.poly, normal(3)).also_complex(),
+    sample(np.polyfit, GRID, normal(5), 2),
+    sample(np.polyfit, GRID, normal(5, 2), 1, w=positive(5), cov=True),
+    *each(SERIES, normal(2), normal(4)),
+    sample(SERIES[0], normal(3), normal(2, 2)).also_complex(),
+    sample(SERIES[1], normal(), [1, normal(), 3]),
+]
