@@ -1,13 +1,30 @@
-"""Finds the syntax tree of the code that really runs."""
+"""Finds the syntax tree of the code that really runs.
 
-import ast
-import functools
-import linecache
+A file may have been edited since it was imported, and one line may hold several lambdas. So a
+tree is accepted only if it compiles to the same instructions as the running code.
+"""
+
+import warnings
+import weakref
+from collections.abc import Iterator
 from dataclasses import dataclass
 from types import CodeType, FunctionType
 from typing import Any
 
 import gast
+
+from srcad.frontend.headroom import headroom
+from srcad.frontend.source_files import (
+    Definition,
+    SourceFile,
+    first_line,
+    is_typed_in,
+    source_files,
+)
+from srcad.frontend.source_proof import behaviour, compile_like, enclosing_scopes, last_line
+
+# After an edit has moved a function, this many of the nearest with its name are tried.
+_NEIGHBOURS = 20
 
 
 class NoSource(Exception):
@@ -16,26 +33,98 @@ class NoSource(Exception):
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """`tree` is a gast `FunctionDef` or `Lambda` with the file's line numbers. It is shared."""
+    """`tree` is a gast `FunctionDef` or `Lambda` with the line numbers of `lines`. It is shared."""
 
     tree: Any
     filename: str
     lines: list[str]
+    # The innermost class around the function.
+    class_name: str | None = None
+
+    def mangle(self, name: str) -> str:
+        """What a name or attribute in `tree` stands for: `_Model__cache` for `__cache`."""
+        owner = (self.class_name or "").lstrip("_")
+        is_private = name.startswith("__") and not name.endswith("__")
+        return f"_{owner}{name}" if owner and is_private else name
+
+
+# Equal code objects may come from different files, so these are keyed by identity.
+_sources: dict[int, Source] = {}
 
 
 def find_source(function: FunctionType) -> Source:
-    return _source_of(function.__code__, function.__code__.co_filename)
+    code = function.__code__
+    if id(code) not in _sources:
+        # The user saw any warnings about this text when it was first compiled.
+        with headroom(), warnings.catch_warnings(action="ignore"):
+            try:
+                source = _search(code, function.__globals__)
+            except (RecursionError, MemoryError):
+                raise NoSource(
+                    "its syntax is nested too deeply: "
+                    "split expressions and elif chains of over 1,000 parts"
+                ) from None
+        _sources.setdefault(id(code), source)
+        weakref.finalize(code, _sources.pop, id(code), None)
+    return _sources[id(code)]
 
 
-@functools.cache
-def _source_of(code: CodeType, filename: str) -> Source:
-    lines = linecache.getlines(filename)
-    for node in ast.walk(_parse("".join(lines))):
-        if isinstance(node, ast.FunctionDef | ast.Lambda):
-            first = min(part.lineno for part in [node, *getattr(node, "decorator_list", [])])
-            if first == code.co_firstlineno and getattr(node, "name", "<lambda>") == code.co_name:
-                return Source(gast.ast_to_gast(node), filename, lines)
-    raise NoSource(f"{code.co_qualname} has no source file")
+def _search(code: CodeType, namespace: dict[str, Any]) -> Source:
+    has_text = False
+    for file in source_files(code, namespace):
+        has_text = True
+        if definition := _proven_definition(code, file, namespace):
+            classes = [name for name, is_class in enclosing_scopes(code) if is_class]
+            class_name = classes[-1] if classes else None
+            return Source(gast.ast_to_gast(definition), code.co_filename, file.lines, class_name)
+    raise NoSource(_reason(code, has_text))
 
 
-_parse = functools.cache(ast.parse)
+def _proven_definition(
+    code: CodeType, file: SourceFile, namespace: dict[str, Any]
+) -> Definition | None:
+    wanted, found = behaviour(code), None
+    for definition, imports in _candidates(code, file, namespace):
+        if found and first_line(definition) != first_line(found):
+            break
+        compiled = compile_like(code, definition, imports, namespace)
+        if compiled is not None and behaviour(compiled) == wanted:
+            # Lambdas on one line may be alike in all but their columns.
+            if code.co_name != "<lambda>" or compiled.co_linetable == code.co_linetable:
+                return definition
+            found = found or definition
+    return found
+
+
+def _candidates(
+    code: CodeType, file: SourceFile, namespace: dict[str, Any]
+) -> Iterator[tuple[Definition, frozenset[str]]]:
+    """Definitions with the imports to compile them under, from the cheapest to the least likely.
+
+    A notebook compiles each statement alone, as if nothing had been imported.
+    """
+    line = code.co_firstlineno
+    if code.co_name != "<lambda>" and (quick := file.definition_at(line, last_line(code))):
+        yield quick, file.likely_imports.intersection(namespace)
+        yield quick, frozenset()
+    named = file.definitions.get(code.co_name, [])
+    for rank, definition in enumerate(sorted(named, key=lambda node: abs(first_line(node) - line))):
+        if rank >= _NEIGHBOURS and first_line(definition) != line:
+            return
+        yield definition, file.imports
+        if file.imports:
+            yield definition, frozenset()
+
+
+def _reason(code: CodeType, has_text: bool) -> str:
+    if has_text:
+        return (
+            f"the text of {code.co_filename} is not the code that runs: the file has changed since "
+            "it was imported, or a tool rewrote the function; reload the module or restart Python"
+        )
+    if is_typed_in(code):
+        return (
+            f"it was compiled from a string ({code.co_filename}) by `exec`, `eval` or the prompt, "
+            "so Python kept no source; define it in a file or in IPython"
+        )
+    return f"its source file {code.co_filename} cannot be read; restore it, or install the source"
