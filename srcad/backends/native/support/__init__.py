@@ -22,6 +22,7 @@ from srcad.backends.native.support.engine import (
     new_module,
 )
 from srcad.backends.native.support.frame import Frame
+from srcad.backends.native.support.heap import release_idle_memory
 from srcad.backends.native.support.linalg import (
     emit_cholesky,
     emit_inverse,
@@ -94,6 +95,7 @@ __all__ = [
     "read_array",
     "read_scalar",
     "release",
+    "release_idle_memory",
     "reserve",
     "storage_type",
     "tuple_item",

@@ -42,7 +42,8 @@ def _permanent_object(name: str) -> int:
     space, _, member = name.partition(".")
     if space == "dtype":
         return id(np.dtype(member))
-    return id(getattr(np if space == "numpy" else builtins, member))
+    found = getattr({"numpy": np, "builtins": builtins}.get(space), member, NotImplemented)
+    return id(found)
 
 
 _PYTHON = symbol_family("python", _python_function)
@@ -62,12 +63,12 @@ def python_symbol(name: str) -> str:
 def permanent(builder: Builder, value: Any) -> Term:
     """A borrowed reference to None, a bool, a numeric dtype, or a type of Python's or NumPy's."""
     if isinstance(value, np.dtype):
-        name = f"dtype.{value.char}"
+        name, value = f"dtype.{value.char}", np.dtype(value.char)
     elif isinstance(value, type):
         name = f"{value.__module__}.{value.__name__}"
     else:
         name = f"builtins.{value}"
-    if _permanent_object(name) != id(np.dtype(value.char) if name[0] == "d" else value):
+    if _permanent_object(name) != id(value):
         raise ValueError(f"{value!r} has no fixed address; pass it as a constant")
     return address_of(builder, _OBJECT + name)
 

@@ -4,6 +4,8 @@ A heap holds *blocks*, in four size classes to each power of two, and *spools*, 
 of tapes. When the call ends they all become idle, and the heap waits for the next call.
 """
 
+import ctypes
+
 from llvmlite import ir
 
 from srcad.backends.native.support.emit import (
@@ -201,6 +203,23 @@ def grow(builder: Builder, owner: Term, address: Term, used: Term, extra: Term) 
         heap["bytes"] += size - spool["size"]
         spool["raw"], spool["data"], spool["size"] = raw, _aligned(raw), size
     return spool.address
+
+
+@_group.routine(I64)
+def _drop_waiting(builder: Builder) -> Value:
+    total = Variable(builder, 0)
+    with count(builder, 0, len(KEPT_BYTES)) as index:
+        heap = Record(builder, _exchange(_waiting(builder, index), NULL), HEAP)
+        with builder.if_then(heap.address.ne(NULL)):
+            total.set(total.get() + heap["bytes"])
+            _trim(builder, heap.address)
+            call(builder, "free", VOID, heap.address)
+    return total.get()
+
+
+def release_idle_memory() -> int:
+    """Hands back to the system what is kept between calls, and returns how many bytes that was."""
+    return int(ctypes.CFUNCTYPE(ctypes.c_int64)(_group.address("drop_waiting"))())
 
 
 @_group.routine(VOID, PTR)

@@ -48,7 +48,7 @@ class Group:
     """
 
     def __init__(self, name: str, *, level: int = 1, variant: Callable[[], str] = str) -> None:
-        self._prefix = symbol_family(name, self._address)
+        self._prefix = symbol_family(name, self.address)
         self._level, self._variant = level, variant
         self._routines: list[Routine] = []
         self._library: engine.Library | None = None
@@ -65,7 +65,7 @@ class Group:
 
         return define
 
-    def _address(self, name: str) -> int:
+    def address(self, name: str) -> int:
         with engine.lock:
             if self._library is None:
                 key = self._prefix + self._variant()

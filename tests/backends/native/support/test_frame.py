@@ -1,0 +1,56 @@
+import _thread
+import threading
+
+import numpy as np
+import pytest
+
+from srcad.backends.native import support
+from srcad.backends.native.support import emit
+from tests.backends.native.support.builders import INT, boxed, compiled, integer
+
+
+def test_errors_pass_through_subroutines_without_the_gil():
+    @compiled(1, np.linalg.LinAlgError)
+    def check(frame, item):
+        inner = frame.subroutine("inner", [emit.I64])
+        number = emit.Term(inner.builder, inner.arguments[0])
+        inner.release_gil()
+        inner.raise_if(number > 5, IndexError, "index %lld is beyond %lld", number, 5)
+        inner.raise_if(number < 0, inner.constant(0), "100%s négatif")
+        inner.finish()
+        frame.call(inner, [integer(frame, item)])
+        return boxed(frame, 1)
+
+    assert check(3) == 1
+    with pytest.raises(IndexError, match=r"^index 7 is beyond 5$"):
+        check(7)
+    with pytest.raises(np.linalg.LinAlgError, match=r"^100%s négatif$"):
+        check(-1)
+
+
+def test_a_long_loop_lets_other_threads_run_and_answers_ctrl_c():
+    @compiled(1)
+    def spin(frame, item):
+        started = support.read_array(frame, item, INT, 1).data
+        frame.builder.store(emit.I64(1), started)
+        with emit.count(frame.builder, 0, 10**11):
+            frame.poll(10)
+
+    started = np.zeros(1, INT)
+
+    def interrupt():
+        while not started[0]:
+            pass
+        _thread.interrupt_main()
+
+    thread = threading.Thread(target=interrupt)
+    thread.start()
+    with pytest.raises(KeyboardInterrupt):
+        spin(started)
+    thread.join()
+
+
+def test_worker_code_cannot_touch_python():
+    frame = support.Frame.builtin(support.new_module(), "entry", 0)
+    with pytest.raises(ValueError, match="other threads"):
+        boxed(frame.subroutine("worker", [], python=False), 1)
