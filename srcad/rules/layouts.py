@@ -34,6 +34,12 @@ def with_rank(a: Any, ndim: int | None, contiguous: bool = False) -> Kind | None
     return None if kind is None or ndim is None else Array(kind.dtype, ndim, contiguous)
 
 
+def of_dtype(dtype: Any, ndim: int | None, contiguous: bool = False) -> Kind | None:
+    """An array whose dtype an argument names."""
+    is_numeric = np.dtype(dtype).kind in "biufc" and np.dtype(dtype).isnative
+    return Array(np.dtype(dtype), ndim, contiguous) if is_numeric and ndim is not None else None
+
+
 def unknown(*args: Any, **kwargs: Any) -> None:
     """For a result whose kind depends on values or lengths."""
 

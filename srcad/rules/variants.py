@@ -7,7 +7,7 @@ is given `copy=`. A variant defines the other calls in terms of the usual one.
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from srcad.rules import table
+from srcad.rules import layouts, table
 from srcad.rules.entry import Complex, Entry, Form, Rule, UnhandledArgument
 
 R = TypeVar("R", bound=Rule)
@@ -27,6 +27,8 @@ def unusual_calls(function: Any) -> Callable[[R], R]:
             Form.COMPOSITE,
             definition=definition,
             operands=None,
+            effect=usual.effect,
+            result=layouts.unknown,
             complex=Complex.HANDLED,
         )
         return definition

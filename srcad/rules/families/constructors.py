@@ -4,30 +4,60 @@ from typing import Any
 
 import numpy as np
 
-from srcad.kinds import INT
+from srcad.kinds import INT, Array, Kind
 from srcad.rules import layouts, shapes
 from srcad.rules.declare import composite, explicit, linear, zero_gradient
 from srcad.rules.entry import Complex, UnhandledArgument, View
 from srcad.rules.variants import unusual_calls
 from srcad.runtime import chain, unbroadcast
 
-zero_gradient(np.zeros, np.ones, np.empty, shape=shapes.given)
-zero_gradient(np.zeros_like, np.ones_like, np.empty_like, shape=layouts.like)
+
+def _new_kind(shape: Any, dtype: Any = None, order: Any = "C", **options: Any) -> Kind | None:
+    return layouts.of_dtype(dtype, layouts.rank(shape), order == "C")
+
+
+def _like_kind(
+    a: Any,
+    dtype: Any = None,
+    order: Any = "K",
+    subok: Any = True,
+    shape: Any = None,
+    **options: Any,
+) -> Kind | None:
+    kind = layouts.numeric(a)
+    if kind is None:
+        return None
+    ndim = kind.ndim if shape is None else layouts.rank(shape)
+    follows_c = order == "K" and (not isinstance(kind, Array) or kind.contiguous)
+    contiguous = order == "C" or follows_c or ndim == 1
+    return layouts.of_dtype(kind.dtype if dtype is None else dtype, ndim, contiguous)
+
+
+def _indices_kind(dimensions: Any, dtype: Any = int, sparse: bool = False) -> Any:
+    ndim = layouts.rank(dimensions)
+    if ndim is None:
+        return None
+    return (layouts.of_dtype(dtype, ndim),) * ndim if sparse else layouts.of_dtype(dtype, ndim + 1)
+
+
+zero_gradient(np.zeros, np.ones, np.empty, result=_new_kind, shape=shapes.given)
+zero_gradient(np.zeros_like, np.ones_like, np.empty_like, result=_like_kind, shape=layouts.like)
+zero_gradient(np.indices, result=_indices_kind)
 zero_gradient(np.eye, np.tri, shape=layouts.rectangle)
 zero_gradient(np.identity, shape=layouts.square)
-zero_gradient(np.indices, np.diag_indices, np.diag_indices_from, np.mask_indices)
+zero_gradient(np.diag_indices, np.diag_indices_from, np.mask_indices)
 zero_gradient(np.tril_indices, np.triu_indices, np.tril_indices_from, np.triu_indices_from)
 zero_gradient(np.ix_, view=View.MAYBE)
 zero_gradient(np.bartlett, np.blackman, np.hamming, np.hanning)
 
 
-@composite(np.ndarray)
+@composite(np.ndarray, result=layouts.unknown)
 def ndarray(shape: Any, dtype: Any = float, *, order: Any = None) -> Any:
     return np.empty(shape, dtype) if order is None else np.empty(shape, dtype, order)
 
 
-@composite(np.full)
-def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Any:
+@composite(np.full, result=layouts.unknown)
+def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> Any:
     if dtype is None:
         dtype = np.asarray(fill_value).dtype
     filled = np.empty(shape, dtype) if order == "C" else np.empty(shape, dtype, order)
@@ -35,7 +65,7 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> An
     return filled
 
 
-@composite(np.full_like)
+@composite(np.full_like, result=layouts.unknown)
 def full_like(a: Any, fill_value: Any, *args: Any, **kwargs: Any) -> Any:
     filled = np.empty_like(a, *args, **kwargs)
     filled[...] = fill_value
@@ -59,7 +89,9 @@ def array_or_alias(
 ) -> Any:
     if subok:
         _require_base_class(object)
-    if copy or not _conforms(object, dtype, order):
+    if order == "C" and copy is None and np.ndim(object) > 0:
+        object = np.ascontiguousarray(np.asarray(object, dtype))
+    elif copy or not _conforms(object, dtype, order):
         if copy is False:
             raise ValueError("Unable to avoid copy while creating an array as requested.")
         if order is not None and order != "K":
@@ -95,9 +127,21 @@ def asanyarray(a: Any, dtype: Any = None, order: Any = None, *, copy: bool | Non
     return array_or_alias(a, dtype, copy=copy, order=order, subok=True)
 
 
-@composite(np.ascontiguousarray)
-def ascontiguousarray(a: Any, dtype: Any = None) -> Any:
-    return array_or_alias(a, dtype, copy=None, order="C", ndmin=1)
+def _contiguous_kind(a: Any) -> Kind | None:
+    kind = layouts.numeric(a)
+    return None if kind is None else Array(kind.dtype, max(kind.ndim, 1), True)
+
+
+@linear(
+    np.ascontiguousarray, view=View.IF_CONTIGUOUS, result=_contiguous_kind, complex=Complex.HANDLED
+)
+def ascontiguousarray(g: Any, out: Any, a: Any) -> Any:
+    return g if np.ndim(a) else g[0]
+
+
+@unusual_calls(np.ascontiguousarray)
+def contiguous_in_dtype(a: Any, dtype: Any = None) -> Any:
+    return np.ascontiguousarray(np.asarray(a, dtype))
 
 
 @composite(np.asfortranarray)
@@ -175,7 +219,7 @@ def _builtin(number: Any) -> Any:
     raise UnhandledArgument("the array does not hold numbers")
 
 
-@composite(np.ndarray.tolist)
+@composite(np.ndarray.tolist, result=layouts.unknown)
 def tolist(a: Any) -> Any:
     return [tolist(row) for row in a] if a.ndim else _builtin(a)
 

@@ -76,6 +76,13 @@ def _declare_function(name: str) -> None:
     composite(getattr(np.random, name), **facts)(on_global_state)
 
 
+def _define(*definitions: Rule) -> None:
+    """Each is named after the method that it defines."""
+    for definition in definitions:
+        for method, facts in _methods(definition.__name__):
+            composite(method, **facts)(definition)
+
+
 def _drawn_kind(count: int, scalar: Scalar) -> Rule:
     """The `result` fact of a draw with `count` parameters, one of whose values is `scalar`."""
 
@@ -234,9 +241,7 @@ def _square_root(cov: Any, method: str, is_legacy: bool) -> Any:
     return np.sqrt(values)[:, None] * right if is_legacy else (left * np.sqrt(values)).T
 
 
-for _definition in (normal, exponential, gamma, multivariate_normal):
-    for _method, _facts in _methods(_definition.__name__):
-        composite(_method, **_facts)(_definition)
+_define(normal, exponential, gamma, multivariate_normal)
 
 
 # The other families keep NumPy's own rounding, and recover the noise from the value drawn.
@@ -332,6 +337,4 @@ def choice(
     return a[along(axis, a.ndim, np.asarray(picks))]
 
 
-for _definition in (permutation, shuffle, permuted, choice):
-    for _method, _facts in _methods(_definition.__name__):
-        composite(_method, **_facts)(_definition)
+_define(permutation, shuffle, permuted, choice)

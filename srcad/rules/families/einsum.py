@@ -57,7 +57,7 @@ def _steps(terms: list[str], output: str) -> tuple[Step, ...]:
     return tuple(steps)
 
 
-zero_gradient(plan, result=layouts.unknown)
+zero_gradient(plan)
 zero_gradient(np.einsum_path, result=layouts.unknown)
 
 

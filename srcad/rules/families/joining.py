@@ -34,7 +34,7 @@ def _joined_kind(arrays: Any, axis: Any = 0, *, dtype: Any = None, **kwargs: Any
     ndim = 1 if axis is None else known[0].ndim - (not is_list)
     if dtype is None:
         dtype = np.result_type(*(kind.dtype for kind in known))
-    return layouts.with_rank(np.zeros((), dtype), ndim or None, ndim == 1)
+    return layouts.of_dtype(dtype, ndim or None, ndim == 1)
 
 
 @linear(
@@ -217,7 +217,7 @@ def grid(self: Any, key: Any) -> Any:
     return np.stack(np.meshgrid(*lines, indexing="ij", copy=False))
 
 
-@composite(np.array_split)
+@composite(np.array_split, result=layouts.unknown)
 def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
     ary = np.asanyarray(ary)
     axis = checked_axis(axis, ary.ndim)
@@ -232,7 +232,7 @@ def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
     return [ary[along(axis, ary.ndim, slice(cuts[k], cuts[k + 1]))] for k in range(len(cuts) - 1)]
 
 
-@composite(np.split)
+@composite(np.split, result=layouts.unknown)
 def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
     if np.ndim(indices_or_sections) > 0 or indices_or_sections <= 0:
         return array_split(ary, indices_or_sections, axis)
@@ -243,19 +243,19 @@ def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
     return array_split(ary, [k * each for k in range(1, sections)], axis)
 
 
-@composite(np.hsplit)
+@composite(np.hsplit, result=layouts.unknown)
 def hsplit(ary: Any, indices_or_sections: Any) -> Any:
     return np.split(ary, indices_or_sections, 1 if ary.ndim > 1 else 0)
 
 
-@composite(np.vsplit)
+@composite(np.vsplit, result=layouts.unknown)
 def vsplit(ary: Any, indices_or_sections: Any) -> Any:
     if ary.ndim < 2:
         raise ValueError("vsplit only works on arrays of 2 or more dimensions")
     return np.split(ary, indices_or_sections, 0)
 
 
-@composite(np.dsplit)
+@composite(np.dsplit, result=layouts.unknown)
 def dsplit(ary: Any, indices_or_sections: Any) -> Any:
     if ary.ndim < 3:
         raise ValueError("dsplit only works on arrays of 3 or more dimensions")
@@ -264,6 +264,6 @@ def dsplit(ary: Any, indices_or_sections: Any) -> Any:
 
 if hasattr(np, "unstack"):
 
-    @composite(np.unstack)
+    @composite(np.unstack, result=layouts.unknown)
     def unstack(x: Any, /, *, axis: int = 0) -> Any:
         return tuple([part for part in np.moveaxis(x, axis, 0)])

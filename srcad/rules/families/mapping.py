@@ -5,16 +5,17 @@ from typing import Any
 
 import numpy as np
 
+from srcad.rules import layouts
 from srcad.rules.declare import composite
 from srcad.rules.entry import UnhandledArgument
 from srcad.rules.families.reshaping import as_tuple, checked_axis
 
 
-@composite(np.vectorize.__call__, name="numpy.vectorize")
+@composite(np.vectorize.__call__, name="numpy.vectorize", result=layouts.unknown)
 def vectorized(self: Any, *args: Any, **kwargs: Any) -> Any:
     if self.signature is not None:
         raise UnhandledArgument("np.vectorize with a signature is not supported")
-    given = {**dict(enumerate(args)), **kwargs}
+    given: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
     mapped = [key for key in given if key not in self.excluded]
     arrays = np.broadcast_arrays(*[given[key] for key in mapped])
     shape = arrays[0].shape if arrays else ()
@@ -46,7 +47,7 @@ def _gathered(results: list[Any], dtype: Any, shape: tuple[int, ...]) -> Any:
     return np.reshape(np.array(results, dtype), shape)
 
 
-@composite(np.apply_along_axis)
+@composite(np.apply_along_axis, result=layouts.unknown)
 def apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any) -> Any:
     arr = np.asanyarray(arr)
     axis = checked_axis(axis, arr.ndim)
@@ -63,7 +64,7 @@ def apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any
     return np.moveaxis(results, added, list(range(axis, axis + first.ndim)))
 
 
-@composite(np.apply_over_axes)
+@composite(np.apply_over_axes, result=layouts.unknown)
 def apply_over_axes(func: Any, a: Any, axes: Any) -> Any:
     a = np.asarray(a)
     for axis in as_tuple(axes):
@@ -74,7 +75,7 @@ def apply_over_axes(func: Any, a: Any, axes: Any) -> Any:
     return a
 
 
-@composite(np.piecewise)
+@composite(np.piecewise, result=layouts.unknown)
 def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Any:
     x = np.asanyarray(x)
     if np.isscalar(condlist) or (x.ndim > 0 and np.ndim(condlist[0]) == 0):
@@ -93,7 +94,7 @@ def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> An
     return y
 
 
-@composite(np.fromiter)
+@composite(np.fromiter, result=layouts.unknown)
 def fromiter(iter: Any, dtype: Any, count: int = -1) -> Any:
     if np.dtype(dtype).kind not in "biufc":
         raise UnhandledArgument("only a dtype of plain numbers is supported")
@@ -103,7 +104,7 @@ def fromiter(iter: Any, dtype: Any, count: int = -1) -> Any:
     return np.array(items, dtype)
 
 
-@composite(np.fromfunction)
+@composite(np.fromfunction, result=layouts.unknown)
 def fromfunction(function: Any, shape: Any, *, dtype: Any = float, **kwargs: Any) -> Any:
     grids = np.indices(shape, dtype)
     return function(*[grids[axis] for axis in range(len(shape))], **kwargs)

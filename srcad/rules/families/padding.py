@@ -11,7 +11,12 @@ from srcad.rules.entry import Complex, UnhandledArgument
 from srcad.rules.shapes import Lengths
 from srcad.rules.variants import unusual_calls
 
-_STATISTICS = {"maximum": np.max, "minimum": np.min, "mean": np.mean, "median": np.median}
+_STATISTICS: dict[str, Any] = {
+    "maximum": np.max,
+    "minimum": np.min,
+    "mean": np.mean,
+    "median": np.median,
+}
 _OPTIONS = {
     "constant": "constant_values",
     "linear_ramp": "end_values",

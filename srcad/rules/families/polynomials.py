@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy import polynomial
 
+from srcad.rules import layouts
 from srcad.rules.declare import composite
 from srcad.rules.entry import Rule, UnhandledArgument
 
@@ -107,7 +108,7 @@ def polyint(p: Any, m: int = 1, k: Any = None) -> Any:
     return _like_operands(c, p)
 
 
-@composite(np.poly)
+@composite(np.poly, result=layouts.unknown)
 def poly(seq_of_zeros: Any) -> Any:
     zeros = np.atleast_1d(seq_of_zeros)
     if zeros.ndim == 2:
@@ -123,7 +124,7 @@ def poly(seq_of_zeros: Any) -> Any:
     return c
 
 
-@composite(np.polyfit)
+@composite(np.polyfit, result=layouts.unknown)
 def polyfit(
     x: Any, y: Any, deg: int, rcond: Any = None, full: bool = False, w: Any = None, cov: Any = False
 ) -> Any:
@@ -184,11 +185,15 @@ def _hermite_e(k: Any, x: Any) -> Any:
     return x, k
 
 
+def _holds_numbers(x: Any) -> bool:
+    return isinstance(x, (np.ndarray, np.number, int, float, complex))
+
+
 def _series(recurrence: Rule) -> Rule:
     def clenshaw(x: Any, c: Any, tensor: bool = True) -> Any:
         if isinstance(x, (list, tuple)):
             x = np.asarray(x)
-        if not isinstance(x, np.ndarray) and not np.isscalar(x):
+        if not _holds_numbers(x):
             raise UnhandledArgument("x must hold plain numbers")
         c = np.atleast_1d(c)
         if c.dtype.kind not in "fc":

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from srcad.rules import shapes
+from srcad.rules import layouts, shapes
 from srcad.rules.declare import composite, multilinear
 from srcad.rules.families.reshaping import as_tuple, checked_axis, permuted
 from srcad.runtime import chain, chain_matmul, unbroadcast
@@ -69,6 +69,8 @@ def outer(a: Any, b: Any) -> Any:
 @composite(np.vecdot)
 def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
     x1, x2 = conjugated(np.asanyarray(x1)), np.asanyarray(x2)
+    if np.ndim(x1) == 0 or np.ndim(x2) == 0:
+        raise ValueError("vecdot: an operand does not have enough dimensions")
     if axis != -1:
         x1, x2 = np.moveaxis(x1, axis, -1), np.moveaxis(x2, axis, -1)
     return x1 @ x2 if x2.ndim == 1 else (x1[..., None, :] @ x2[..., None])[..., 0, 0]
@@ -140,12 +142,14 @@ def _components(a: Any) -> Any:
     return [a[k] if a.ndim == 1 else a[..., k] for k in range(3)]
 
 
-@composite(np.cross)
+@composite(np.cross, result=layouts.unknown)
 def cross(
     a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
 ) -> Any:
     if axis is not None:
         axisa = axisb = axisc = axis
+    if np.ndim(a) == 0 or np.ndim(b) == 0:
+        raise ValueError("At least one array has zero dimension")
     a = np.asarray(a) if axisa == -1 else np.moveaxis(np.asarray(a), axisa, -1)
     b = np.asarray(b) if axisb == -1 else np.moveaxis(np.asarray(b), axisb, -1)
     if a.shape[-1] != 3 or b.shape[-1] != 3:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from srcad.kinds import Kind, Scalar
+from srcad.kinds import Array, Kind, Scalar
 from srcad.rules import layouts, shapes
 from srcad.rules.axes import along
 from srcad.rules.declare import composite, explicit, linear, zero_gradient
@@ -12,7 +12,18 @@ from srcad.rules.entry import Complex, UnhandledArgument
 from srcad.rules.families.reshaping import as_tuple, checked_axis, positions, scattered
 from srcad.runtime import scatter_add
 
-zero_gradient(np.unravel_index, np.ravel_multi_index)
+
+def _unravelled_kind(indices: Any, shape: Any, order: Any = "C") -> Any:
+    kind, count = layouts.numeric(indices), layouts.rank(shape)
+    if kind is None or count is None:
+        return None
+    return (
+        Array(np.dtype(np.intp), kind.ndim) if kind.ndim else Scalar(np.dtype(np.intp)),
+    ) * count
+
+
+zero_gradient(np.unravel_index, result=_unravelled_kind)
+zero_gradient(np.ravel_multi_index)
 
 
 @linear(np.roll, shape=shapes.same, complex=Complex.HANDLED)
@@ -26,7 +37,12 @@ def _summed_copies(g: Any, a: Any, lengths: list[Any], copy_axes: list[int]) -> 
     return summed if np.ndim(summed) == np.ndim(a) else np.reshape(summed, np.shape(a))
 
 
-@linear(np.tile, complex=Complex.HANDLED)
+def _tiled_kind(A: Any, reps: Any) -> Kind | None:
+    kind, count = layouts.numeric(A), layouts.rank(reps)
+    return None if kind is None or count is None else Array(kind.dtype, max(kind.ndim, count))
+
+
+@linear(np.tile, result=_tiled_kind, complex=Complex.HANDLED)
 def tile(g: Any, out: Any, A: Any, reps: Any) -> Any:
     ndim = np.ndim(g)
     counts = (1,) * (ndim - len(as_tuple(reps))) + as_tuple(reps)
@@ -204,5 +220,5 @@ def choose(a: Any, choices: Any, *, mode: str = "raise") -> Any:
 
 
 @composite(np.ndarray.choose)
-def choose_method(a: Any, *choices: Any, mode: str = "raise") -> Any:
+def choose_method(a: Any, *choices: Any, mode: Any = "raise") -> Any:
     return np.choose(a, choices[0] if len(choices) == 1 else choices, mode=mode)

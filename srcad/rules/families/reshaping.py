@@ -83,7 +83,7 @@ def _is_fortran(a: Any, order: Any) -> Any:
     raise ValueError(f"order {order!r} is not permitted here")
 
 
-@composite(np.ndarray.reshape)
+@composite(np.ndarray.reshape, result=layouts.unknown)
 def reshape_method(a: Any, *shape: Any, order: Any = "C", copy: bool | None = None) -> Any:
     return reshape_in_order(a, shape[0] if len(shape) == 1 else shape, order, copy=copy)
 

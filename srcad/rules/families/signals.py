@@ -148,7 +148,7 @@ def _checked_weights(weights: Any, count: Any) -> Any:
     return weights
 
 
-@composite(np.cov)
+@composite(np.cov, result=layouts.unknown)
 def cov(
     m: Any,
     y: Any = None,
@@ -188,7 +188,7 @@ def _weighted_moments(rows: Any, ddof: Any, fweights: Any, aweights: Any) -> Any
     return centred @ conjugated(centred * weights).T / np.maximum(freedom, 0.0)
 
 
-@composite(np.corrcoef)
+@composite(np.corrcoef, result=layouts.unknown)
 def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -> Any:
     moments = np.cov(x, y, rowvar, dtype=dtype)
     if moments.ndim == 0:

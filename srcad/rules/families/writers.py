@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from srcad.rules.declare import composite
+from srcad.rules.entry import Effect
 from srcad.rules.families.rearranging import common_dtype, in_range, index_along_axis
 
 
@@ -21,7 +22,7 @@ def _assign_flat(a: Any, places: Any, values: Any) -> None:
         a[np.unravel_index(places, a.shape)] = values
 
 
-@composite(np.put)
+@composite(np.put, effect=Effect.WRITES)
 def put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
     places = np.ravel(in_range(ind, a.size, mode))
     if np.any((places < -a.size) | (places >= a.size)):
@@ -29,12 +30,12 @@ def put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
     _assign_flat(a, places % a.size, v)
 
 
-@composite(np.ndarray.put)
-def put_method(a: Any, indices: Any, values: Any, mode: str = "raise") -> None:
+@composite(np.ndarray.put, effect=Effect.WRITES)
+def put_method(a: Any, indices: Any, values: Any, mode: Any = "raise") -> None:
     np.put(a, indices, values, mode)
 
 
-@composite(np.put_along_axis)
+@composite(np.put_along_axis, effect=Effect.WRITES)
 def put_along_axis(arr: Any, indices: Any, values: Any, axis: int | None) -> None:
     if axis is None:
         np.put(arr, indices, np.broadcast_to(values, indices.shape))
@@ -48,7 +49,7 @@ def _masked_places(a: Any, mask: Any) -> Any:
     return np.flatnonzero(mask)
 
 
-@composite(np.place)
+@composite(np.place, effect=Effect.WRITES)
 def place(arr: Any, mask: Any, vals: Any) -> None:
     places = _masked_places(arr, mask)
     if np.size(vals) == 0 and places.size > 0:
@@ -56,7 +57,7 @@ def place(arr: Any, mask: Any, vals: Any) -> None:
     _assign_flat(arr, places, vals)
 
 
-@composite(np.putmask)
+@composite(np.putmask, effect=Effect.WRITES)
 def putmask(a: Any, /, mask: Any, values: Any) -> None:
     places = _masked_places(a, mask)
     if np.ndim(values) == 0:
@@ -65,7 +66,7 @@ def putmask(a: Any, /, mask: Any, values: Any) -> None:
         _assign_flat(a, places, np.ravel(values)[places % np.size(values)])
 
 
-@composite(np.copyto)
+@composite(np.copyto, effect=Effect.WRITES)
 def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
     adapts = type(src) in (int, float, complex)
     if not np.can_cast(common_dtype([src, dst] if adapts else [src]), dst.dtype, casting):
@@ -73,14 +74,14 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
     dst[...] = src if where is True else np.where(where, np.asarray(src, dst.dtype), dst)
 
 
-@composite(np.ndarray.fill)
+@composite(np.ndarray.fill, effect=Effect.WRITES)
 def fill(a: Any, value: Any, /) -> None:
     if np.ndim(value) > 0:
         raise ValueError("setting an array element with a sequence.")
     a[...] = value
 
 
-@composite(np.fill_diagonal)
+@composite(np.fill_diagonal, effect=Effect.WRITES)
 def fill_diagonal(a: Any, val: Any, wrap: bool = False) -> None:
     if a.ndim < 2:
         raise ValueError("array must be at least 2-d")
@@ -96,7 +97,7 @@ def fill_diagonal(a: Any, val: Any, wrap: bool = False) -> None:
         a[(steps,) * a.ndim] = np.ravel(val)[steps % np.size(val)]
 
 
-@composite(np.ndarray.__setitem__)
+@composite(np.ndarray.__setitem__, effect=Effect.WRITES)
 def setitem_method(a: Any, key: Any, value: Any, /) -> None:
     a[key] = value
 
@@ -105,7 +106,7 @@ def _flat_places(a: Any, key: Any) -> Any:
     return range(a.size)[key] if isinstance(key, (int, np.integer)) else np.arange(a.size)[key]
 
 
-@composite(np.flatiter.__setitem__)
+@composite(np.flatiter.__setitem__, effect=Effect.WRITES)
 def flat_setitem(flat: Any, key: Any, value: Any, /) -> None:
     _assign_flat(flat.base, np.ravel(_flat_places(flat.base, key)), value)
 

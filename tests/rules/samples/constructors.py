@@ -16,6 +16,7 @@ SAMPLES = [
     sample(np.asarray, normal(2, 2), order="F"),
     *each((np.ascontiguousarray, np.asfortranarray), normal(2, 3)),
     sample(np.ascontiguousarray, normal()),
+    sample(np.ascontiguousarray, normal(2), complex),
     *each((np.copy, np.ndarray.copy, np.ndarray.__copy__, np.ndarray.__array__), normal(2, 2)),
     sample(np.ndarray.__deepcopy__, normal(2), {}),
     sample(np.ndarray.__getitem__, normal(3), slice(1, None)),
