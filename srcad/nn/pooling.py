@@ -11,7 +11,7 @@ from srcad.nn.windows import Size, Window, four_axes
 
 
 def _window(size: Size, stride: Size | None, padding: Size) -> Window:
-    window = Window.of(size, stride, padding)
+    window = Window.of(size, size if stride is None else stride, padding)
     if any(2 * window.padding[k] > window.size[k] for k in (0, 1)):
         raise ValueError(f"padding {window.padding} is more than half the window {window.size}")
     return window
@@ -53,14 +53,14 @@ def avg_pool2d_gradient(
     g: Any, shape: Sequence[int], size: Size, stride: Size | None, padding: Size
 ) -> Any:
     """The gradient of `sum(g * avg_pool2d(x))` in images `x` of this shape."""
-    window = Window.of(size, stride, padding)
+    window = _window(size, stride, padding)
     taps = math.prod(window.size)
     return np.ascontiguousarray(window.spread(np.broadcast_to(g / taps, (taps, *g.shape)), shape))
 
 
 def max_shares(x: Any, out: Any, size: Size, stride: Size | None, padding: Size) -> Any:
     """For each place in the window, on a new first axis, its share in `out = max_pool2d(x)`."""
-    window = Window.of(size, stride, padding)
+    window = _window(size, stride, padding)
     chosen = np.stack([tap == out for tap in _taps(window, x, np.nan)])
     if np.isnan(out).any():
         chosen |= _taps(window, np.isnan(x), False)
@@ -69,11 +69,11 @@ def max_shares(x: Any, out: Any, size: Size, stride: Size | None, padding: Size)
 
 def gather_windows(x: Any, size: Size, stride: Size | None, padding: Size) -> Any:
     """For each place in the window, on a new first axis, what it sees of the zero-padded `x`."""
-    return np.stack(_taps(Window.of(size, stride, padding), x, 0))
+    return np.stack(_taps(_window(size, stride, padding), x, 0))
 
 
 def scatter_windows(
     parts: Any, shape: Sequence[int], size: Size, stride: Size | None, padding: Size
 ) -> Any:
     """The transpose of `gather_windows`."""
-    return np.ascontiguousarray(Window.of(size, stride, padding).spread(parts, shape))
+    return np.ascontiguousarray(_window(size, stride, padding).spread(parts, shape))

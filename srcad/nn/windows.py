@@ -34,10 +34,10 @@ class Window(NamedTuple):
     dilation: Pair
 
     @classmethod
-    def of(cls, size: Size, stride: Size | None, padding: Size, dilation: Size = 1) -> "Window":
+    def of(cls, size: Size, stride: Size, padding: Size, dilation: Size = 1) -> "Window":
         return cls(
             pair(size, "the window size", 1),
-            pair(size if stride is None else stride, "stride", 1),
+            pair(stride, "stride", 1),
             pair(padding, "padding", 0),
             pair(dilation, "dilation", 1),
         )
@@ -73,7 +73,7 @@ class Window(NamedTuple):
 
     def patches(self, x: Any) -> Any:
         """A view of the zero-padded `x`, with axes (batch, channels, *size, *positions)."""
-        every = sliding_window_view(self.pad(x), self.span, axis=(-2, -1))  # type: ignore[call-overload]
+        every = sliding_window_view(self.pad(x), self.span, axis=(-2, -1))
         (down, across), (tall, wide) = self.stride, self.dilation
         return every[:, :, ::down, ::across, ::tall, ::wide].transpose(0, 1, 4, 5, 2, 3)
 

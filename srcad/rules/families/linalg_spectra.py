@@ -98,23 +98,23 @@ def _uses(g_vectors: Any, repeated: Any) -> Any:
     return np.any(repeated, axis=-2, keepdims=True) & (g_vectors != 0)
 
 
-def eigh_tangent(tangents: Any, out: Any, a: Any, UPLO: str = "L") -> Any:
+def eigh_tangent(tangents: Any, out: Any, a: Any, UPLO: Any = "L") -> Any:
     return hermitian_tangent(tangents[0], out[0], out[1], UPLO in ("L", "l"))
 
 
 @explicit(np.linalg.eigh, jvp=eigh_tangent, complex=Complex.HANDLED)
-def eigh_gradient(g: Any, out: Any, a: Any, UPLO: str = "L") -> Any:
+def eigh_gradient(g: Any, out: Any, a: Any, UPLO: Any = "L") -> Any:
     return hermitian_gradient(g, out[0], out[1], UPLO in ("L", "l"))
 
 
-def eigvalsh_tangent(tangents: Any, out: Any, a: Any, UPLO: str = "L") -> Any:
+def eigvalsh_tangent(tangents: Any, out: Any, a: Any, UPLO: Any = "L") -> Any:
     vectors = np.linalg.eigh(a, UPLO)[1]
     moved = hermitian_from(tangents[0], UPLO in ("L", "l")) @ vectors
     return real_part(np.sum(conjugate(vectors) * moved, axis=-2))
 
 
 @explicit(np.linalg.eigvalsh, jvp=eigvalsh_tangent, complex=Complex.HANDLED)
-def eigvalsh_gradient(g: Any, out: Any, a: Any, UPLO: str = "L") -> Any:
+def eigvalsh_gradient(g: Any, out: Any, a: Any, UPLO: Any = "L") -> Any:
     vectors = np.linalg.eigh(a, UPLO)[1]
     return onto_triangle(vectors * g[..., None, :] @ adjoint(vectors), UPLO in ("L", "l"))
 

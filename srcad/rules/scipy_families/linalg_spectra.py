@@ -27,7 +27,7 @@ zero_gradient(plain_eigh, result=unknown_kind)
 
 
 def _generalized_eigh(a: Any, b: Any, lower: bool) -> Any:
-    uplo = "L" if lower else "U"
+    uplo: Any = "L" if lower else "U"
     if b is None:
         return np.linalg.eigh(a, uplo)
     whiten = np.linalg.inv(np.linalg.cholesky(hermitian_from(b, lower)))

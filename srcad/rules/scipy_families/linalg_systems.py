@@ -9,6 +9,7 @@ from srcad.markers import stop_gradient
 from srcad.rules import shapes
 from srcad.rules.declare import composite, explicit, zero_gradient
 from srcad.rules.entry import Complex, UnhandledArgument
+from srcad.rules.families import linalg_determinants as determinants
 from srcad.rules.families.linalg_parts import (
     adjoint,
     conjugate,
@@ -176,11 +177,13 @@ def inv(
     return np.linalg.inv(_as_assumed(operand(a, check_finite), assume_a, lower))
 
 
-@composite(linalg.det)
-def det(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
-    forbid_overwriting(overwrite_a)
-    a = operand(a, check_finite)
-    return np.linalg.det(a.astype(np.result_type(a.dtype, np.float64)))
+def det_tangent(tangents: Any, out: Any, a: Any, *, check_finite: bool = True) -> Any:
+    return determinants.det_tangent(tangents, out, a)
+
+
+@explicit(linalg.det, jvp=det_tangent, complex=Complex.HOLOMORPHIC)
+def det_gradient(g: Any, out: Any, a: Any, *, check_finite: bool = True) -> Any:
+    return determinants.det_gradient(g, out, a)
 
 
 def row_order(pivots: Any, rows: int) -> Any:
@@ -309,5 +312,5 @@ def solve_banded_gradient(
 
 
 allow_overwrite_false(
-    linalg.solve_triangular, linalg.cholesky, linalg.lu_factor, linalg.solve_banded
+    linalg.solve_triangular, linalg.cholesky, linalg.det, linalg.lu_factor, linalg.solve_banded
 )

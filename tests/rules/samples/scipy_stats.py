@@ -1,0 +1,82 @@
+import numpy as np
+from scipy import stats
+
+from srcad.rules import table
+from tests.rules.sampling import at, between, each, normal, positive, positive_definite, sample
+
+# Past both ends of the bounded supports, and twice inside.
+POINTS = at([-0.7, 0.4, 0.8, 2.6])
+COUNTS = np.array([-1, 0, 1, 1.5, 3, 7])
+PLACE = {"loc": between(0.0, 0.1), "scale": between(1.1, 1.4)}
+CHANCE = between(0.2, 0.8)
+
+SHAPE_COUNTS = dict.fromkeys(("norm", "cauchy", "laplace", "logistic", "gumbel_r"), 0)
+SHAPE_COUNTS |= {"uniform": 0, "expon": 0, "halfnorm": 0, "beta": 2}
+SHAPE_COUNTS |= dict.fromkeys(("t", "lognorm", "gamma", "invgamma", "chi2", "weibull_min"), 1)
+
+
+def continuous(name, count):
+    distribution = getattr(stats, name)
+    densities = [distribution.logpdf, distribution.pdf]
+    tails = [distribution.cdf, distribution.sf, distribution.logcdf, distribution.logsf]
+    # Only these two have a closed form for the tails' slopes in the shape.
+    shapes = [positive() if name in ("lognorm", "weibull_min") else 2.5] * count
+    yield from each(densities, POINTS, *[positive()] * count, **PLACE)
+    yield from each(tails, POINTS, *shapes, **PLACE)
+    if table.builtin(distribution.ppf):
+        yield sample(distribution.ppf, between(0.1, 0.9, 2), *shapes, **PLACE)
+
+
+def discrete(distribution, *shapes):
+    return each([distribution.logpmf, distribution.pmf, distribution.cdf], COUNTS, *shapes)
+
+
+def of_frozen(method):
+    def call(x, loc, scale):
+        return getattr(stats.logistic(loc, scale=scale), method)(x)
+
+    return sample(getattr(type(stats.norm()), method), CHANCE, normal(), positive()).through(call)
+
+
+def frozen_counts(mu):
+    counts = stats.poisson(mu)
+    return counts.logpmf(2), counts.pmf(k=[0, 3])
+
+
+def frozen_vectors(x, mean, cov):
+    vectors = stats.multivariate_normal(mean, cov)
+    return vectors.logpdf(x), vectors.pdf(x)
+
+
+MULTIVARIATE = [stats.multivariate_normal.logpdf, stats.multivariate_normal.pdf]
+FrozenCounts, FrozenVectors = type(stats.poisson(1)), type(stats.multivariate_normal())
+
+SAMPLES = [
+    one.float64_only()
+    for one in [
+        *[one for name, count in SHAPE_COUNTS.items() for one in continuous(name, count)],
+        sample(stats.norm.logpdf, normal(2, 1), [normal(), 1.0], positive(2)),
+        sample(stats.norm.cdf, x=normal()),
+        sample(stats.t.logpdf, normal(2), df=np.inf),
+        sample(stats.gamma.logpdf, POINTS, np.array([[-1], [2]]), 0, at([1.0, -1.0, 1.0, 1.0])),
+        *discrete(stats.poisson, positive()),
+        *discrete(stats.binom, 5, CHANCE),
+        *discrete(stats.bernoulli, CHANCE),
+        *discrete(stats.nbinom, 2.5, CHANCE),
+        *discrete(stats.geom, CHANCE),
+        sample(stats.nbinom.logpmf, 4, n=positive(), p=CHANCE, loc=1),
+        *map(of_frozen, ("logpdf", "pdf", "cdf", "sf", "logcdf", "logsf", "ppf")),
+        *[
+            sample(m, positive()).through(frozen_counts)
+            for m in (FrozenCounts.logpmf, FrozenCounts.pmf)
+        ],
+        *each(MULTIVARIATE, normal(4, 2), normal(2), positive_definite(2, 2)),
+        sample(MULTIVARIATE[0], normal(3), normal(3), positive()),
+        sample(MULTIVARIATE[0], normal(3), cov=positive()),
+        *[
+            sample(method, normal(3, 2), normal(2), positive_definite(2, 2)).through(frozen_vectors)
+            for method in (FrozenVectors.logpdf, FrozenVectors.pdf)
+        ],
+        *each([stats.dirichlet.logpdf, stats.dirichlet.pdf], between(0.2, 0.4, 2, 4), positive(3)),
+    ]
+]

@@ -1,0 +1,124 @@
+"""Singular matrices, repeated values and refusals, where finite differences say too little."""
+
+import numpy as np
+import pytest
+import scipy.linalg
+
+import srcad
+
+TALL = np.array([[2.0, 0.5], [0.3, 1.0], [1.0, -1.0], [0.2, 0.7]])
+
+
+def squared_eigenvalues(a):
+    return np.sum(np.linalg.eigh(a)[0] ** 2)
+
+
+def squared_singular_values(a):
+    return np.sum(np.linalg.svd(a).S ** 2)
+
+
+def top_vector(a):
+    return np.linalg.eigh(a).eigenvectors[0, -1] * np.linalg.eigh(a).eigenvectors[2, -1]
+
+
+def nuclear(a):
+    return np.linalg.norm(a, "nuc")
+
+
+def row_norms(a):
+    return np.sum(np.linalg.norm(a, axis=1) + np.linalg.norm(a, 3, axis=1))
+
+
+def spectral(a):
+    return np.linalg.norm(a, 2)
+
+
+def determinant(a):
+    return np.linalg.det(a)
+
+
+def root_entry(a):
+    return scipy.linalg.sqrtm(a)[0, 1]
+
+
+def factor_sum(a):
+    return np.sum(np.linalg.cholesky(a))
+
+
+CASES = [
+    (squared_eigenvalues, np.eye(3), 2 * np.eye(3)),
+    (squared_singular_values, np.eye(4, 2), 2 * np.eye(4, 2)),
+    (top_vector, np.diag([1.0, 1.0, 3.0]), [[0, 0, 0], [0, 0, 0], [0.5, 0, 0]]),
+    (nuclear, np.eye(2), np.eye(2)),
+    (nuclear, np.zeros((2, 2)), np.zeros((2, 2))),
+    (spectral, np.eye(2), np.eye(2) / 2),
+    (row_norms, [[0, 0], [0, -2]], [[0, 0], [0, -2]]),
+    (determinant, [[1, 2], [2, 4]], [[4, -2], [-2, 1]]),
+    (determinant, np.ones((3, 3)), np.zeros((3, 3))),
+    (root_entry, np.eye(2), [[0, 0.5], [0, 0]]),
+    (factor_sum, [[1, 99], [0, 1]], [[0.5, 0], [1, 0.5]]),
+]
+
+
+@pytest.mark.parametrize(("f", "point", "expected"), CASES)
+def test_slopes_stay_finite(f, point, expected):
+    a = np.array(point, dtype=float)
+    np.testing.assert_allclose(srcad.grad(f)(a), expected, atol=1e-12)
+    direction = np.arange(1.0, a.size + 1).reshape(a.shape)
+    assert srcad.jvp(f, (a,), (direction,))[1] == pytest.approx(np.vdot(direction, expected))
+
+
+def test_hessian_of_a_singular_determinant():
+    expected = np.fliplr(np.diag([1, -1, -1, 1])).reshape(2, 2, 2, 2)
+    np.testing.assert_allclose(srcad.hessian(determinant)(np.zeros((2, 2))), expected, atol=1e-12)
+
+
+def root_by_eigenvectors(a):
+    values, vectors = np.linalg.eigh(a)
+    return (vectors * np.sqrt(values) @ vectors.T)[0, 1]
+
+
+def extra_vector(a):
+    return np.linalg.svd(a)[0][0, 3]
+
+
+def extra_column(a):
+    return np.linalg.qr(a, "complete")[0][0, 3]
+
+
+def truncated(a):
+    return np.sum(np.linalg.pinv(a, 0.9))
+
+
+def reflectors(a):
+    return np.sum(np.linalg.qr(a, "raw")[0])
+
+
+def overwritten(a):
+    return np.sum(scipy.linalg.solve(2 * a, np.ones(2), overwrite_a=True))
+
+
+def overwritten_triangular(a):
+    return np.sum(scipy.linalg.solve_triangular(a, np.ones(2), overwrite_b=True))
+
+
+@pytest.mark.parametrize(
+    ("f", "a", "reason"),
+    [
+        (root_by_eigenvectors, np.eye(2), "repeated eigenvalue"),
+        (extra_vector, TALL, "extra vectors"),
+        (extra_column, TALL, "extra vectors"),
+        (truncated, TALL, "cutoff"),
+        (reflectors, TALL, "raw"),
+        (overwritten, np.eye(2), "overwrite"),
+        (overwritten_triangular, np.eye(2), "overwrite"),
+    ],
+)
+def test_refused(f, a, reason):
+    with pytest.raises(srcad.SrcadError, match=reason):
+        srcad.grad(f)(a)
+
+
+@pytest.mark.parametrize(("f", "a"), [(root_by_eigenvectors, np.eye(2)), (extra_vector, TALL)])
+def test_undetermined_vectors_have_no_tangent(f, a):
+    assert np.isnan(srcad.jvp(f, (a,), (np.ones_like(a),))[1])

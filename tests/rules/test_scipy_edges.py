@@ -1,0 +1,104 @@
+"""SciPy rules in whole programs: loading, refusals, and constants that change."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from scipy import sparse, special, stats
+from scipy.spatial import distance
+
+import srcad
+
+LOADING = """
+import sys
+from srcad.rules import table
+import scipy
+assert table.builtin(print.__call__) is None
+assert "scipy.special" not in sys.modules
+import scipy.special
+assert table.builtin(scipy.special.erf).name == "scipy.special.erf"
+assert "scipy.stats" not in sys.modules and "scipy.spatial" not in sys.modules
+"""
+
+
+def test_a_family_loads_only_with_its_subpackage():
+    subprocess.run([sys.executable, "-c", LOADING], check=True)
+
+
+def bessel(order, x):
+    return special.jv(order, x)
+
+
+def test_a_slope_with_no_closed_form_is_refused_only_if_wanted():
+    assert srcad.grad(bessel, wrt=1)(0.5, 2.0) == pytest.approx(special.jvp(0.5, 2.0))
+    with pytest.raises(srcad.SrcadError, match="jv"):
+        srcad.grad(bessel)(0.5, 2.0)
+    with pytest.raises(srcad.SrcadError, match="jv"):
+        srcad.jvp(bessel, (0.5, 2.0), (1.0, 0.0))
+
+
+def impossible_path(x):
+    scores = special.logsumexp(x + np.array([[-np.inf], [0.0]]), axis=1)
+    return special.logsumexp(scores)
+
+
+def test_log_of_a_zero_probability_contributes_nothing():
+    x = np.array([[1.0, 2.0], [3.0, 3.0]])
+    np.testing.assert_allclose(srcad.grad(impossible_path)(x), [[0, 0], [0.5, 0.5]])
+
+
+def mixture(weights):
+    return special.logsumexp(np.log([2.0, 6.0]), b=weights)
+
+
+def test_a_zero_weight_has_a_slope():
+    np.testing.assert_allclose(srcad.grad(mixture)(np.array([1.0, 0.0])), [1, 3])
+
+
+def density(x):
+    return np.sum(stats.gamma.pdf(x, 2))
+
+
+def test_a_density_is_flat_outside_its_support():
+    np.testing.assert_allclose(srcad.grad(density)(np.array([-1.0, 2.0])), [0, -np.exp(-2)])
+
+
+def frozen_isotropic(variance):
+    return stats.multivariate_normal(np.zeros(2), variance * np.eye(2)).logpdf([2.0, 0.0])
+
+
+def test_a_covariance_with_repeated_eigenvalues():
+    assert srcad.grad(frozen_isotropic)(1.0) == pytest.approx(1.0)
+
+
+def total_distance(points):
+    return np.sum(distance.cdist(points, points))
+
+
+def test_distances_far_from_the_origin_and_of_zero():
+    points = np.array([[0.0, 0.0], [3.0, 4.0]]) + 1e14
+    np.testing.assert_allclose(srcad.grad(total_distance)(points), [[-1.2, -1.6], [1.2, 1.6]])
+
+
+DENSE = np.array([[1.0, 0, 2], [0, 0, -3]])
+
+
+def both_sides(x, matrix):
+    return np.sum(matrix @ x) + np.sum(x[:2] @ matrix) + np.sum(matrix.T.dot(x[:2]))
+
+
+@pytest.mark.parametrize("layout", [sparse.csr_array, sparse.csc_matrix, sparse.dia_array])
+def test_sparse_products(layout):
+    np.testing.assert_allclose(srcad.grad(both_sides)(np.ones(3), layout(DENSE)), [7, -6, -1])
+
+
+def rescaled_after_use(x, matrix):
+    first = np.sum(matrix @ x)
+    matrix.data *= 10
+    return first + np.sum(matrix @ x)
+
+
+def test_a_sparse_matrix_that_changes_after_use():
+    slope = srcad.grad(rescaled_after_use)(np.ones(3), sparse.csr_array(DENSE))
+    np.testing.assert_allclose(slope, [11, 0, -11])
