@@ -151,12 +151,7 @@ class Frame:
         raising, onward = builder.append_basic_block("raise"), builder.append_basic_block("ok")
         builder.cbranch(coerce(condition, I1), raising, onward).set_weights([1, 1 << 20])
         builder.position_at_end(raising)
-        details = [text(builder, message), *numbers]
-        if not numbers:
-            details = [NULL, text(builder, message).cast("ptrtoint", I64)]
-        error = permanent(builder, error) if isinstance(error, type) else error
-        for name, value in zip(list(ERROR)[: 1 + len(details)], [error, *details], strict=True):
-            self.state[name] = value
+        set_error(self.state, error, message, *numbers)
         builder.branch(self.failure)
         builder.position_at_end(onward)
 
@@ -203,6 +198,17 @@ class Frame:
         if self._references is None:
             raise ValueError("code that runs on other threads cannot use Python objects")
         return self._references
+
+
+def set_error(state: Record, error: Value, message: str, *numbers: Value) -> None:
+    """Notes the error that the call will raise when it ends; see `Frame.raise_if`."""
+    builder = state.address.builder
+    details = [text(builder, message), *numbers]
+    if not numbers:
+        details = [NULL, text(builder, message).cast("ptrtoint", I64)]
+    error = permanent(builder, error) if isinstance(error, type) else error
+    for name, value in zip(list(ERROR)[: 1 + len(details)], [error, *details], strict=True):
+        state[name] = value
 
 
 @contextlib.contextmanager
@@ -257,7 +263,7 @@ def _replace(builder: Builder, slot: Term, reference: Term) -> Value:
     return reference.ne(NULL)
 
 
-def _set_error(builder: Builder, state: Record) -> None:
+def _raise_noted_error(builder: Builder, state: Record) -> None:
     with builder.if_else(state["message"].eq(NULL)) as (verbatim, formatted):
         with verbatim:
             message = state["first"].cast("inttoptr", PTR)
@@ -274,7 +280,7 @@ def _close(builder: Builder, address: Term, owned: Term, result: Term) -> Value:
     acquire(builder, address)
     python_api(builder, "Py_IncRef", VOID, result)
     with builder.if_then(state["error"].ne(NULL), likely=False):
-        _set_error(builder, state)
+        _raise_noted_error(builder, state)
     with count(builder, 0, owned) as index:
         python_api(builder, "Py_DecRef", VOID, address.offset(index + len(STATE), I64).load(PTR))
     with builder.if_else(state["keeper"].ne(NULL)) as (shown, private):

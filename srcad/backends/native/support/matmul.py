@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from srcad.backends.native.support import blas, heap
+from srcad.backends.native.support import blas, heap, tiles
 from srcad.backends.native.support.emit import (
     F32,
     F64,
@@ -13,29 +13,38 @@ from srcad.backends.native.support.emit import (
     PTR,
     VOID,
     Builder,
+    Record,
     Strided,
     Term,
     Type,
     Value,
     Variable,
+    address_of,
     count,
+    stack_array,
     storage_type,
 )
-from srcad.backends.native.support.frame import Frame
+from srcad.backends.native.support.engine import host
+from srcad.backends.native.support.frame import STATE, Frame
 from srcad.backends.native.support.matrices import (
     MATRIX,
     Matrix,
     choose,
     item_size,
     matrix_arguments,
+    operands,
     precision,
 )
 from srcad.backends.native.support.memory import EXHAUSTED
 from srcad.backends.native.support.polynomials import muladd
 from srcad.backends.native.support.routines import Group, Routine
+from srcad.backends.native.support.threads import emit_thread_count, run_chunks
 
 # Up to this many multiplications, a call to BLAS costs more than it saves.
 _TINY = 64
+# Up to this many, tiles are used: with 32-byte vectors, and with 64-byte ones.
+_TILED, _TILED_WIDE = 1 << 20, 1 << 31
+_THREADED = 1 << 22
 
 
 def emit_matmul(
@@ -50,13 +59,12 @@ def emit_matmul(
     frame.poll((Term(builder, m) * n * k) >> 3)
     matrices = [value for matrix in (a, b, out) for value in matrix_arguments(matrix)]
     routine = _PRODUCTS[storage_type(out.dtype)]
-    done = routine(builder, frame.state.field("heap"), m, n, k, alpha, beta, *matrices)
+    done = routine(builder, frame.state.address, m, n, k, alpha, beta, *matrices)
     frame.raise_if(~done, MemoryError, EXHAUSTED)
 
 
-def _operands(element: Type, m: Term, n: Term, k: Term, *rest: Term) -> list[Matrix]:
-    shapes = (m, k), (k, n), (m, n)
-    return [Matrix(element, *shapes[i], *rest[3 * i : 3 * i + 3]) for i in range(3)]
+def _owner(state: Term) -> Term:
+    return Record(state.builder, state, STATE).field("heap")
 
 
 def _by_loops(a: Matrix, b: Matrix, out: Matrix, alpha: Term, beta: Term) -> None:
@@ -100,7 +108,7 @@ def _in_fortran_terms(matrix: Matrix) -> tuple[Term, Matrix]:
 
 def _by_blas(a: Matrix, b: Matrix, out: Matrix, alpha: Term, beta: Term) -> None:
     builder, prefix = alpha.builder, precision(out.element)
-    # BLAS computes out.T = b.T @ a.T. First turn `out` into one row, or else into C order.
+    # BLAS computes out.T = b.T @ a.T. A copy may have left `out` in either order.
     direct = out.rows.eq(1) | (out.is_row_major() & out.columns.ne(1))
     a, b = choose(direct, a, b.transposed()), choose(direct, b, a.transposed())
     out = choose(direct, out, out.transposed())
@@ -119,33 +127,79 @@ def _by_blas(a: Matrix, b: Matrix, out: Matrix, alpha: Term, beta: Term) -> None
             blas.fortran(builder, prefix + "gemm", *sizes, *first, *second)
 
 
-def define_product(element: Type, group: Group) -> Routine:
+def _arguments(a: Matrix, b: Matrix, out: Matrix, alpha: Term, beta: Term) -> list[Term]:
+    lengths = out.rows, out.columns, a.columns
+    return [*lengths, alpha, beta, *a.arguments, *b.arguments, *out.arguments]
+
+
+def _share_of(start: Term, stop: Term, a: Matrix, b: Matrix, out: Matrix) -> list[Matrix]:
+    """The operands for a range of the result's longer axis."""
+    tall, size, (m, n, k) = out.rows > out.columns, stop - start, (out.rows, out.columns, a.columns)
+    row, column = tall.select(start, 0), tall.select(0, start)
+    rows, columns = tall.select(size, m), tall.select(n, size)
+    return [
+        a.block(row, 0, rows, k),
+        b.block(0, column, k, columns),
+        out.block(row, column, rows, columns),
+    ]
+
+
+def _suits_tiles(out: Matrix, size: Term) -> Term:
+    """Vectors go to BLAS, and so does what is large enough for its finer tuning to tell."""
+    largest = _TILED_WIDE if host().vector_bytes == 64 else _TILED
+    return (out.rows > 1) & (out.columns > 1) & out.column_step.eq(1) & (size <= largest)
+
+
+def _define_product(element: Type) -> Routine:
+    """`i1 (state, m, n, k, alpha, beta, a, b, out)`; it fails only for want of memory."""
+    group = Group(f"{precision(element)}gemm", variant=blas.variant)
+    multiply = tiles.define_multiply(element)
+    types = (I64, I64, I64, element, element, *MATRIX * 3)
+
     @group.routine(VOID, I64, I64, *MATRIX, *MATRIX)
     def copy(builder: Builder, rows: Term, columns: Term, *rest: Term) -> None:
         target, source = (Matrix(element, rows, columns, *part) for part in (rest[:3], rest[3:]))
         target.copy_from(source)
 
-    @group.routine(I1, PTR, I64, I64, I64, element, element, *MATRIX * 3)
-    def product(builder: Builder, owner: Term, m: Term, n: Term, k: Term, *rest: Term) -> Value:
-        alpha, beta = rest[:2]
-        a, b, out = _operands(element, m, n, k, *rest[2:])
-        by_loops = (m * n * k <= _TINY) | ((m | n | k) > blas.LARGEST_LENGTH)
-        with builder.if_then(by_loops | (blas.provider() is None)):
-            _by_loops(a, b, out, alpha, beta)
-            builder.ret(I1(1))
+    @group.routine(I1, I64, I64, PTR, PTR)
+    def chunk(builder: Builder, start: Term, stop: Term, shared: Term, state: Term) -> Value:
+        m, n, k, alpha, beta, *rest = (shared.offset(i, I64).load(t) for i, t in enumerate(types))
+        a, b, out = _share_of(start, stop, *operands(element, m, n, k, *rest))
+        return multiply(builder, _owner(state), *_arguments(a, b, out, alpha, beta))
+
+    def by_tiles(state: Term, size: Term, arguments: list[Term]) -> None:
+        builder, threads = state.builder, emit_thread_count(state.builder)
+        with builder.if_then((size < _THREADED) | threads.eq(1)):
+            builder.ret(multiply(builder, _owner(state), *arguments))
+        length, shared = arguments[0].at_least(arguments[1]), stack_array(builder, arguments)
+        share = (length // threads.at_most(size // (_THREADED // 2)) + 31) & -32
+        body = address_of(builder, chunk.declared_in(builder.module))
+        builder.ret(run_chunks(builder, state, body, shared, length, share.at_least(32), 0))
+
+    @group.routine(I1, PTR, *types)
+    def product(builder: Builder, state: Term, m: Term, n: Term, k: Term, *rest: Term) -> Value:
+        (alpha, beta), (a, b, out) = rest[:2], operands(element, m, n, k, *rest[2:])
+        # Turn the result into one row, or else into C order if it can be.
+        direct = m.eq(1) | (out.column_step.eq(1) & n.ne(1))
+        a, b = choose(direct, a, b.transposed()), choose(direct, b, a.transposed())
+        out, size = choose(direct, out, out.transposed()), m * n * k
+        if tiles.available():
+            with builder.if_then(_suits_tiles(out, size) & (size > 0)):
+                by_tiles(state, size, _arguments(a, b, out, alpha, beta))
         if blas.provider() is not None:
-            start = heap.mark(builder, owner)
-            a, b, result = (_fit_for_blas(owner, matrix, copy) for matrix in (a, b, out))
-            _by_blas(a, b, result, alpha, beta)
-            with builder.if_then(result.data.ne(out.data)):
-                copy(builder, m, n, *out.arguments, *result.arguments)
-            heap.release(builder, owner, start)
+            with builder.if_then((size > _TINY) & ((m | n | k) <= blas.LARGEST_LENGTH)):
+                owner = _owner(state)
+                start = heap.mark(builder, owner)
+                left, right, result = (_fit_for_blas(owner, each, copy) for each in (a, b, out))
+                _by_blas(left, right, result, alpha, beta)
+                with builder.if_then(result.data.ne(out.data)):
+                    copy(builder, out.rows, out.columns, *out.arguments, *result.arguments)
+                heap.release(builder, owner, start)
+                builder.ret(I1(1))
+        _by_loops(a, b, out, alpha, beta)
         return True
 
     return product
 
 
-_PRODUCTS = {
-    element: define_product(element, Group(f"{precision(element)}gemm", variant=blas.variant))
-    for element in (F64, F32)
-}
+_PRODUCTS = {element: _define_product(element) for element in (F64, F32)}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from srcad.backends.native.support.blas import LARGEST_LENGTH
 from srcad.backends.native.support.emit import F64, I64, PTR, Strided, Term, Type, Value, count
@@ -48,6 +48,11 @@ class Matrix:
             self.element, self.columns, self.rows, self.data, self.column_step, self.row_step
         )
 
+    def block(self, row: Value, column: Value, rows: Value, columns: Value) -> Matrix:
+        """The part that starts at an entry, and is at most so large."""
+        shape = (self.rows - row).at_most(rows), (self.columns - column).at_most(columns)
+        return replace(self, rows=shape[0], columns=shape[1], data=self.at(row, column))
+
     def at(self, row: Value, column: Value) -> Term:
         return self.data.offset(self.row_step * row + self.column_step * column, self.element)
 
@@ -72,6 +77,12 @@ class Matrix:
             count(builder, 0, self.columns, plain=True) as column,
         ):
             self[row, column] = source[row, column]
+
+
+def operands(element: Type, m: Term, n: Term, k: Term, *fields: Term) -> list[Matrix]:
+    """The two factors and the result of a product, from a routine's arguments."""
+    shapes = (m, k), (k, n), (m, n)
+    return [Matrix(element, *shapes[i], *fields[3 * i : 3 * i + 3]) for i in range(3)]
 
 
 def choose(condition: Term, first: Matrix, second: Matrix) -> Matrix:

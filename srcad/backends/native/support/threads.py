@@ -95,7 +95,7 @@ def parallel_for(
     builder = frame.builder
     body = address_of(builder, body) if isinstance(body, ir.Function) else body
     work = Term(builder, work) * chunk if frame.uses_python else 0
-    frame.fail_if(~_run(builder, frame.state.address, body, shared, length, chunk, work))
+    frame.fail_if(~run_chunks(builder, frame.state.address, body, shared, length, chunk, work))
 
 
 def _atomic(how: str, record: Record, name: str, value: Value) -> Term:
@@ -112,6 +112,10 @@ def _observe(record: Record, name: str) -> Term:
 
 def _the_pool(builder: Builder) -> Record:
     return Record(builder, address_of(builder, _POOL_SYMBOL), _POOL)
+
+
+def emit_thread_count(builder: Builder) -> Term:
+    return _observe(_the_pool(builder), "wanted") + 1
 
 
 def _worker_at(pool: Record, index: Term) -> Record:
@@ -207,7 +211,7 @@ def _share(builder: Builder, pool: Record, job: Record) -> None:
 
 
 @_group.routine(I1, PTR, PTR, PTR, I64, I64, I64)
-def _run(builder: Builder, state: Term, body: Term, shared: Term, *sizes: Term) -> Value:
+def run_chunks(builder: Builder, state: Term, body: Term, shared: Term, *sizes: Term) -> Value:
     pool, job = _the_pool(builder), Record(builder, stack_slot(builder, I64, len(_JOB)), _JOB)
     clear(builder, job.address, 8 * len(_JOB))
     job["body"], job["shared"], job["failed_at"] = body, shared, _NO_CHUNK
