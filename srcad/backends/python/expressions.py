@@ -77,7 +77,9 @@ def _belongs(step: Compute, user: Step) -> bool:
     """Whether a temporary would still run under its own error state, and be read in its place."""
     if None not in (step.errstate, user.errstate) and step.errstate != user.errstate:
         return False
-    if user.origin is None or step.origin == user.origin:
+    if user.origin is None:
+        return not is_users(step.targets[0])
+    if step.origin == user.origin:
         return True
     # An exception must point at the right line, and `d_y` is worth seeing under its own comment.
     return not step.hazards & RAISES and not is_users(step.targets[0])

@@ -14,17 +14,21 @@ class Lifetime:
     def __init__(self) -> None:
         self.spans: list[tuple[int, int]] = []
 
+    def covers(self, position: int) -> bool:
+        return _meets(self.spans, position, position + 1)
+
     def overlaps(self, other: "Lifetime") -> bool:
         few, many = sorted((self.spans, other.spans), key=len)
-        for start, end in few:
-            after = bisect_left(many, (end,))
-            if after and many[after - 1][1] > start:
-                return True
-        return False
+        return any(_meets(many, start, end) for start, end in few)
 
     def add(self, other: "Lifetime") -> None:
         for span in other.spans:
             insort(self.spans, span)
+
+
+def _meets(spans: list[tuple[int, int]], start: int, end: int) -> bool:
+    after = bisect_left(spans, (end,))
+    return after > 0 and spans[after - 1][1] > start
 
 
 def lifetimes(body: Body) -> dict[Value, Lifetime]:
@@ -64,6 +68,7 @@ class _Scan:
 
     def steps(self, steps: list[Step]) -> None:
         for step in reversed(steps):
+            step.position = self.position
             if isinstance(step, Branch):
                 self.branch(step)
             elif isinstance(step, Repeat):

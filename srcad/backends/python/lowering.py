@@ -29,7 +29,8 @@ from srcad.ir.nodes import (
     operand_kind,
     values_in,
 )
-from srcad.kinds import BOOL, Scalar
+from srcad.kinds import BOOL, Array, Scalar
+from srcad.rules.entry import View
 
 _LEAST_ROOM = 60
 _SAVERS = (rt.push, rt.new_stack, rt.snapshot)
@@ -91,6 +92,9 @@ class _Lowering:
         step = Compute(None, call.results if is_used else [], unpack=call.unpack and is_used)
         step.origin, step.derived = call.origin, call.derived
         step.saves = any(call.function is saver for saver in _SAVERS)
+        step.allocates = call.entry.view is View.NEVER and any(
+            isinstance(result.kind, Array) for result in step.targets
+        )
         step.hazards = folding.hazards_of(call, inputs)
         if not folding.ignores_errstate(call):
             step.errstate = call.origin.errstate if call.origin else ()
@@ -294,6 +298,7 @@ class _Lowering:
         }
         step.test = negate(substitute(self.spell.operand(operand), names))
         step.reads = [moved.get(value, value) for value in step.reads]
+        step.is_only_reader = type(operand) is Value and self.uses.counts[operand] == 1
         after.append(step)
         return True
 

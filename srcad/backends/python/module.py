@@ -10,6 +10,7 @@ from typing import Any
 from srcad.backends.python.lowering import lower
 from srcad.backends.python.names import Stems, name_parameters, name_variables
 from srcad.backends.python.printer import print_module
+from srcad.backends.python.release import release_dead_arrays
 from srcad.backends.python.statements import build_definition
 from srcad.backends.python.symbols import Symbols
 from srcad.backends.python.text import identifier, unused_name
@@ -61,7 +62,9 @@ def generate(function: Function | Sequence[Function], *others: Function) -> Modu
 
     definitions: list[ast.stmt] = []
     for name, body, spelled in zip(names, bodies, parameters, strict=True):
-        name_variables(body, coalesce(body), spelled, stems, reserved)
+        variables = coalesce(body)
+        occupied = name_variables(body, variables, spelled, stems, reserved)
+        release_dead_arrays(body, variables, occupied)
         definitions.append(build_definition(name, body, symbols))
     text, origins = print_module(symbols.imports(), definitions)
     return Module(text, tuple(names), origins, symbols.constants())

@@ -78,10 +78,8 @@ class Stems:
     def _hint_loop(self, loop: Loop, depth: int) -> None:
         if loop.index is not None:
             self._hints[loop.index] = _INDICES[depth % len(_INDICES)]
-        for position, values in enumerate(zip(loop.body.params, loop.results, strict=True)):
-            if position == loop.condition:
-                self._hints.update(dict.fromkeys(values, "running"))
-            elif is_integer(values[0].kind):
+        for values in zip(loop.body.params, loop.results, strict=True):
+            if is_integer(values[0].kind):
                 self._hints.update(dict.fromkeys(values, "count"))
 
     def of(self, value: Value) -> str:
@@ -149,8 +147,8 @@ def name_parameters(function: Function, stems: Stems) -> list[str]:
 
 def name_variables(
     body: Body, variables: list[Variable], parameters: list[str], stems: Stems, reserved: set[str]
-) -> None:
-    """Spells `body.names`. Variables that are never live at once may have the same name."""
+) -> dict[str, Lifetime]:
+    """Spells `body.names`, and returns when each name is in use. Variables take turns at a name."""
     namer = _Namer(stems, reserved)
     fixed = dict(zip(body.function.params, parameters, strict=True))
     for variable in sorted(variables, key=_priority):
@@ -158,6 +156,7 @@ def name_variables(
         namer.occupied[name].add(variable.lifetime)
         for value in variable.values:
             body.name(value).id = namer.chosen[value] = name
+    return namer.occupied
 
 
 def _priority(variable: Variable) -> tuple[bool, bool, int]:

@@ -159,6 +159,11 @@ class _Printer(astunparse.Unparser):  # type: ignore[misc]
         symbol = self.binop[type(node.op).__name__]
         self.fill_value(f"{_expression(node.target)} {symbol}= ", node.value)
 
+    def _Delete(self, node: ast.Delete) -> None:
+        self.fill_value(
+            "del ", node.targets[0] if len(node.targets) == 1 else ast.Tuple(node.targets)
+        )
+
     def _Expr(self, node: ast.Expr) -> None:
         self.fill_value("", node.value)
 

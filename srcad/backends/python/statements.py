@@ -6,10 +6,21 @@ import os
 from collections import defaultdict
 from typing import Any
 
+from srcad.backends.python.breaks import break_directly
 from srcad.backends.python.literals import literal
 from srcad.backends.python.nesting import limit_nesting
 from srcad.backends.python.printer import Comment, Docstring, Gap, located
-from srcad.backends.python.steps import Body, Branch, Break, Compute, Errstate, Moves, Repeat, Step
+from srcad.backends.python.steps import (
+    Body,
+    Branch,
+    Break,
+    Compute,
+    Errstate,
+    Moves,
+    Release,
+    Repeat,
+    Step,
+)
 from srcad.backends.python.symbols import Symbols
 from srcad.backends.python.syntax import negate
 from srcad.backends.python.text import unused_name
@@ -114,6 +125,9 @@ class _Builder:
 
     def repeat(self, step: Repeat, errstate: Errstate) -> ast.stmt:
         body = self.block(step.body, errstate, step.origin if step.derived else None)
+        last = step.body[-1]
+        if isinstance(last, Break) and last.is_only_reader:
+            body = break_directly(body)
         if step.is_while:
             return ast.While(step.header, body or [ast.Pass()], [])
         index = self.ignored if step.index is None else self.body.name(step.index)
@@ -124,6 +138,8 @@ class _Builder:
             return self.moves(step)
         if isinstance(step, Break):
             return [ast.If(step.test, [located(ast.Break(), step.origin)], [])]
+        if isinstance(step, Release):
+            return [ast.Delete([ast.Name(name) for name in step.names])]
         assert isinstance(step, Compute)
         if not step.targets:
             return [step.node if isinstance(step.node, ast.stmt) else ast.Expr(step.node)]
@@ -193,4 +209,8 @@ def _annotate(built: list[Built], quoted: Origin | None, is_outermost: bool) -> 
 
 def _is_backward(built: Built) -> bool:
     step, statements = built
-    return step.derived or isinstance(step, Moves) or isinstance(statements[-1], ast.Return)
+    return (
+        step.derived
+        or isinstance(step, Moves)
+        or isinstance(statements[-1], ast.Return | ast.Delete)
+    )

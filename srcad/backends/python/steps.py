@@ -21,6 +21,7 @@ class Step:
     reads: list[Value] = field(default_factory=list)
     # What it does that fixes its order among other steps: see `folding`.
     hazards: int = 0
+    # Orders the steps of a block; after `liveness`, the point at which the step has finished.
     position: int = 0
     # It has become part of a later step.
     folded: bool = False
@@ -36,6 +37,8 @@ class Compute(Step):
     unpack: bool = False
     # It only keeps a value for the backward sweep.
     saves: bool = False
+    # The result is an array with memory of its own.
+    allocates: bool = False
 
 
 @dataclass(eq=False, slots=True)
@@ -74,6 +77,13 @@ class Break(Step):
     """Leaves the loop if `test` holds. It comes first or last in the body."""
 
     test: ast.expr
+    # If the test is a flag, nothing else reads that flag.
+    is_only_reader: bool = False
+
+
+@dataclass(eq=False, slots=True)
+class Release(Step):
+    names: list[str]
 
 
 @dataclass(eq=False, slots=True)

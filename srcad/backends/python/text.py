@@ -46,6 +46,7 @@ def string_literal(text: str) -> str:
 
 def docstring_lines(text: str) -> list[str]:
     """The lines of a triple-quoted string, not yet indented."""
+    text = text.encode(errors="backslashreplace").decode()  # a docstring must be valid UTF-8
     lines = [_escaped(line.rstrip()) for line in text.strip().split("\n")]
     if any('"""' in line for line in lines) or lines[-1].endswith('"'):
         lines = [line.replace('"', '\\"') for line in lines]

@@ -58,7 +58,10 @@ class RandomProgram(Builder):
         super().__init__(*params, self.log)
         self.scope = list(params)
         self.stack = self.call(rt.new_stack, to=Stack(FLOAT))
-        self.statements(self.rng.randint(2, 14))
+        for _ in range(self.rng.randint(2, 10)):
+            self.statements(1)
+            if seed % 3 == 0:  # enough arrays die for some to be deleted
+                self.scope += [self.compute(VECTOR), self.compute(VECTOR)]
         results = [self.pick(self.kind()) for _ in range(3)]
         self.function = self.finish((*results, self.stack))
 
@@ -156,6 +159,18 @@ class RandomProgram(Builder):
             self.call(list.append, self.log, value)
         self.add(If(condition, then, Block(), []))
 
+    def flag(self):
+        """What `break` leaves behind: a branch whose arms say whether the loop goes on."""
+        condition, arms = self.operand(BOOL), []
+        for _ in range(2):
+            with self.scoped() as block:
+                self.statements(self.rng.randint(0, 1))
+                is_nested = self.rng.random() < 0.2
+                goes_on = self.flag() if is_nested else self.operand(BOOL)
+                block.yields = [self.rng.choice([True, False, goes_on])]
+            arms.append(block)
+        return self.add(If(condition, *arms, [self.fresh(BOOL)]))[0]
+
     def loop(self):
         kinds = [self.kind() for _ in range(self.rng.randint(0, 3))]
         inits = [self.operand(kind) for kind in kinds]
@@ -180,7 +195,8 @@ class RandomProgram(Builder):
                 body.yields += [following, self.call(operator.lt, tested, 2, to=BOOL)]
             elif style == "break":
                 body.params.append(self.fresh(BOOL))
-                body.yields.append(self.operand(BOOL))
+                is_flag = self.rng.random() < 0.5
+                body.yields.append(self.flag() if is_flag else self.operand(BOOL))
         if style == "while":
             inits += [start, first]
         elif style == "break":
