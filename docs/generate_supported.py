@@ -19,8 +19,8 @@ INTRODUCTION = """\
 # Supported functions
 
 {differentiable} callables have a derivative, in forward and reverse mode and at higher order.
-{constant} more are known to have none. Python functions with source need no rule. Any other callable
-is refused if a derivative passes through it, and so is an argument that a rule does not handle.
+{constant} more are known to have none. Python functions with source need no rule. Any other
+callable is refused if a derivative passes through it, as is an argument that no rule handles.
 
 NumPy's functions also take `out=`. Its ufuncs take `out=`, `where=` and `dtype=`, and have their
 methods `reduce`, `accumulate`, `reduceat`, `outer` and `at`, which the counts and lists leave out.

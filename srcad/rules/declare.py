@@ -45,7 +45,8 @@ def declare(function: Any, *spellings: Any, form: Form, **facts: Any) -> Entry:
 
 def _decorator(field: str, functions: tuple[Any, ...], **facts: Any) -> Callable[[R], R]:
     def register(rule: R) -> R:
-        declare(*functions, **facts, **{field: rule})
+        fields: dict[str, Any] = {**facts, field: rule}
+        declare(functions[0], *functions[1:], **fields)
         return rule
 
     return register

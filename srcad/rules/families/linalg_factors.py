@@ -29,7 +29,7 @@ def cholesky_tangent(tangents: Any, out: Any, a: Any, /, *, upper: bool = False)
 def cholesky_gradient(g: Any, out: Any, a: Any, /, *, upper: bool = False) -> Any:
     factor, g_factor = (adjoint(out), adjoint(g)) if upper else (out, g)
     inverse = np.linalg.inv(factor)
-    whitened = half_diagonal(adjoint(factor) @ np.tril(g_factor), True)
+    whitened = half_diagonal(adjoint(factor) @ g_factor, True)
     return onto_triangle(adjoint(inverse) @ whitened @ inverse, not upper)
 
 

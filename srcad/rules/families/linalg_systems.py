@@ -18,6 +18,7 @@ from srcad.rules.families.linalg_parts import (
     transposed,
 )
 from srcad.rules.families.linalg_spectra import singular_values_gradient, singular_values_tangent
+from srcad.runtime import chain, chain_matmul
 
 
 def solution_shape(a: Any, b: Any, *args: Any, **kwargs: Any) -> shapes.Lengths:
@@ -42,11 +43,11 @@ def solve_tangent(tangents: Any, out: Any, a: Any, b: Any) -> Any:
 def solve_gradient(g: Any, out: Any, a: Any, b: Any) -> Any:
     if b.ndim == 1 and a.ndim > 2:
         column = np.linalg.solve(transposed(a), g[..., None])
-        return -column * out[..., None, :], column[..., 0]
+        return chain(-column, out[..., None, :]), column[..., 0]
     d_b = np.linalg.solve(transposed(a), g)
     if b.ndim == 1:
-        return -d_b[:, None] * out, d_b
-    return -d_b @ transposed(out), d_b
+        return chain(-d_b[:, None], out), d_b
+    return chain_matmul(-d_b, transposed(out), 0), d_b
 
 
 def inv_tangent(tangents: Any, out: Any, a: Any) -> Any:

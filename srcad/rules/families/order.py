@@ -8,6 +8,7 @@ from srcad.rules import shapes
 from srcad.rules.axes import from_lanes, lanes, reduced_axes
 from srcad.rules.declare import composite, explicit
 from srcad.rules.entry import Complex, Effect
+from srcad.runtime import scatter_add
 
 
 def _ranks(a: Any, axis: Any) -> Any:
@@ -123,8 +124,8 @@ def _declare_quantile(statistic: Any) -> None:
         return _statistic_gradient(g, shares, a, axis)
 
 
-for _statistic in (np.median, np.nanmedian):
-    _declare_median(_statistic)
+_declare_median(np.median)
+_declare_median(np.nanmedian)
 for _statistic in (np.quantile, np.nanquantile, np.percentile, np.nanpercentile):
     _declare_quantile(_statistic)
 
@@ -153,10 +154,10 @@ def unique_tangent(
     places, counts = _distinct(ar, axis, equal_nan)
     merged = np.zeros(values.shape, values.dtype)
     if axis is None:
-        np.add.at(merged, places, np.ravel(tangents[0]) / counts)
+        scatter_add(merged, places, np.ravel(tangents[0]) / counts)
     else:
         shares = np.moveaxis(tangents[0], axis, -1) / counts
-        np.add.at(np.moveaxis(merged, axis, -1), (..., places), shares)
+        scatter_add(np.moveaxis(merged, axis, -1), (..., places), shares)
     return (merged,) + (None,) * (len(out) - 1) if isinstance(out, tuple) else merged
 
 

@@ -18,6 +18,7 @@ def _named(owner: Any, names: str) -> list[Any]:
     return list(dict.fromkeys(found))
 
 
+_spellings: tuple[Any, Any]
 for _spellings in (
     (np.less, operator.lt),
     (np.less_equal, operator.le),

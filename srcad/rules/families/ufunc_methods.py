@@ -19,8 +19,13 @@ from srcad.rules.families import (  # noqa: F401  (they declare the ufuncs)
 )
 from srcad.runtime import scatter_add
 
-_REDUCTIONS = {np.add: np.sum, np.multiply: np.prod, np.maximum: np.max, np.minimum: np.min}
-_SCANS = {np.add: np.cumsum, np.multiply: np.cumprod}
+_REDUCTIONS: dict[Any, Any] = {
+    np.add: np.sum,
+    np.multiply: np.prod,
+    np.maximum: np.max,
+    np.minimum: np.min,
+}
+_SCANS: dict[Any, Any] = {np.add: np.cumsum, np.multiply: np.cumprod}
 
 
 def _as_dtype(array: Any, dtype: Any) -> Any:
@@ -36,9 +41,9 @@ def _fold(ufunc: Any, array: Any, axis: Any, initial: Any, where: Any) -> Any:
         if first is None:
             raise ValueError("a reduction with no identity needs an initial value here")
         total, start = np.full(rows.shape[:-1], first, _result_dtype(ufunc, array)), 0
-    included = where if where is True else lanes(np.broadcast_to(where, array.shape), axis)
+    included = None if where is True else lanes(np.broadcast_to(where, array.shape), axis)
     for i in range(start, rows.shape[-1]):
-        chosen = where if where is True else included[..., i]
+        chosen = True if included is None else included[..., i]
         total[...] = masked(ufunc(total, rows[..., i]), chosen, total)
     return total[()]
 
