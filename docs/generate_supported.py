@@ -1,32 +1,19 @@
-"""Writes supported.md from the registry: `python docs/generate_supported.py`."""
-
-import sys
-import textwrap
-from collections import defaultdict
-from pathlib import Path
-
-import numpy as np
-import scipy
-
-from srcad.rules import table
-from srcad.rules.declare import declared, name_of
-from srcad.rules.entry import Form
-
-PAGE = Path(__file__).with_name("supported.md")
-DIFFERENTIABLE, CONSTANT, STRUCTURAL = "Differentiable", "No derivative", "Containers and iterators"
-
-INTRODUCTION = """\
-# Supported functions
-
-{differentiable} callables have a derivative, in forward and reverse mode and at higher order.
-{constant} more are known to have none. Python functions with source need no rule. Any other
-callable is refused if a derivative passes through it, as is an argument that no rule handles.
-
-NumPy's functions also take `out=`. Its ufuncs take `out=`, `where=` and `dtype=`, and have their
-methods `reduce`, `accumulate`, `reduceat`, `outer` and `at`, which the counts and lists leave out.
-
-`python docs/generate_supported.py` writes this page from the registry.
+"""Writes supported.md from the registry: `python docs/generate_supported.py` writes this page from the registry.
 {versions}
+
+## Where a rule does more or less than the function
+
+- **Root finders** of `scipy.optimize` follow the implicit function theorem, in `args` and in
+  whatever the function closes over. The function is called a few more times at the root, so its
+  side effects repeat. A result that is not a simple root is refused.
+- **`scipy.integrate.quad`** has the derivative of a 21-point Gauss rule on SciPy's final intervals,
+  for which the integrand is called again. A singularity is refused, as is a jump not in `points=`.
+- **`overwrite_a=True`** and its kin leave values in the operand that have no derivative: reverse
+  mode refuses them, and forward mode gives NaN. The result keeps its derivative.
+- **Vectors of repeated eigenvalues** and singular values are treated the same way.
+- **Bessel and hypergeometric functions** and orthogonal polynomials have a derivative in their
+  argument. One in the order or a parameter is refused.
+- **Random draws** have a derivative in location and scale. One in a shape parameter is refused.
 """
 
 NOTES = {
@@ -48,7 +35,7 @@ def section_of(entry):
 
 
 def is_listed(entry):
-    is_internal = entry.name.startswith("srcad.") and not entry.name.startswith("srcad.nn.")
+    is_internal = entry.name.startswith("srcad.") and entry.name not in NN
     is_ufunc_method = isinstance(getattr(entry.function, "__self__", None), np.ufunc)
     return not (is_internal or is_ufunc_method)
 
@@ -65,7 +52,7 @@ def listed_names():
 
 def _library(name):
     """`numpy.linalg` for `numpy.linalg.det`; methods of one distribution stay with the rest."""
-    parts = name.split(".")
+    parts = name.split(",")[0].split(".")
     return "builtins" if len(parts) == 1 else ".".join(parts[: min(2, len(parts) - 1)])
 
 

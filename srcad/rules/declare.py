@@ -15,7 +15,10 @@ from srcad.rules.entry import Complex, Entry, Form, Rule
 
 R = TypeVar("R", bound=Rule)
 
-_HOMES = ("numpy", "numpy.linalg", "numpy.fft", "scipy.special", "scipy.linalg", "operator")
+_HOMES = (
+    *("numpy", "numpy.linalg", "numpy.fft", "operator"),
+    *("scipy.special", "scipy.linalg", "srcad.nn"),
+)
 
 # Every spelling declared so far, with its entry.
 declared: list[tuple[Any, Entry]] = []

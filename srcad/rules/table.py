@@ -4,24 +4,18 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
-import pkgutil
-import sys
 import threading
-from collections.abc import Container, Hashable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
+from srcad.rules import loading
 from srcad.rules.entry import Entry
-
-# The rules for a library are read once the program has imported it: all the modules of a package
-# here whose names start with the prefix.
-_FAMILIES = {"numpy": ("srcad.rules.families", "")} | {
-    f"scipy.{part}": ("srcad.rules.scipy_families", part)
-    for part in ("fft", "linalg", "optimize", "sparse", "spatial", "special", "stats")
-}
 
 _builtin: dict[Hashable, Entry] = {}
 _registered: dict[Hashable, Entry] = {}
-_pending = dict(_FAMILIES)
+_read_families: set[str] = set()
+# False until the common families are read, and while any is being read.
+_settled = False
 _lock = threading.RLock()
 
 # Compiled code is valid only for the version that it was made under.
@@ -37,14 +31,33 @@ def key_of(function: Any) -> Hashable:
     return key
 
 
-def _load_families(libraries: Container[str]) -> None:
+def _read(families: Iterable[str], wanted: Hashable = None) -> None:
+    """Reads the common families, then these until one of them declares `wanted`."""
+    global _settled
     with _lock:
-        for library, (package, prefix) in list(_pending.items()):
-            if library in libraries:
-                for module in pkgutil.iter_modules(importlib.import_module(package).__path__):
-                    if module.name.startswith(prefix):
-                        importlib.import_module(f"{package}.{module.name}")
-                _pending.pop(library, None)
+        was_settled, _settled = _settled, False
+        try:
+            if not _read_families:
+                _read_common()
+                was_settled = True
+            for family in families:
+                if wanted in _builtin:
+                    break
+                importlib.import_module(family)
+                _read_families.add(family)
+        finally:
+            _settled = was_settled
+
+
+def _read_common() -> None:
+    common = loading.common()
+    _read_families.update(common)
+    try:
+        for family in common:
+            importlib.import_module(family)
+    except BaseException:
+        _read_families.clear()
+        raise
 
 
 def add_builtin(function: Any, entry: Entry) -> None:
@@ -64,9 +77,18 @@ def add_registered(entry: Entry) -> None:
 
 def builtin(function: Any) -> Entry | None:
     key = key_of(function)
-    if key not in _builtin and not sys.modules.keys().isdisjoint(_pending):
-        _load_families(sys.modules)
+    entry = _builtin.get(key)
+    if entry is not None and _settled:
+        return entry
+    unread = [family for family in loading.candidates(function) if family not in _read_families]
+    if unread or not _settled:
+        _read(unread, key)
     return _builtin.get(key)
+
+
+def declared_so_far(function: Any) -> Entry:
+    """For a family that adds to an entry which it has just declared."""
+    return _builtin[key_of(function)]
 
 
 def canonical(function: Any) -> Any:
@@ -86,6 +108,8 @@ def lookup(function: Any, overrides: dict[Hashable, Entry] | None = None) -> Ent
 
 def entries() -> list[Entry]:
     """Every entry, for all the libraries that are installed."""
-    _load_families(_FAMILIES if importlib.util.find_spec("scipy") else ("numpy",))
+    for root in ("numpy", "srcad", "scipy"):
+        if importlib.util.find_spec(root):
+            _read(loading.deferred(root))
     found = {key_of(entry.function): entry for entry in _builtin.values()} | _registered
     return sorted(found.values(), key=lambda entry: entry.name)

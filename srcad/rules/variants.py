@@ -19,8 +19,7 @@ def unusual_calls(function: Any) -> Callable[[R], R]:
     """Declares the definition for calls of `function` that its built-in rule does not take."""
 
     def register(definition: R) -> R:
-        usual = table.builtin(function)
-        assert usual is not None
+        usual = table.declared_so_far(function)
         _variants[usual] = Entry(
             usual.function,
             usual.name,

@@ -95,11 +95,15 @@ def reflectors(a):
 
 
 def overwritten(a):
-    return np.sum(scipy.linalg.solve(2 * a, np.ones(2), overwrite_a=True))
+    scratch = np.asfortranarray(a + np.eye(2)[::-1] / 3)
+    scipy.linalg.cho_factor(scratch, overwrite_a=True)
+    return np.sum(scratch)
 
 
 def overwritten_triangular(a):
-    return np.sum(scipy.linalg.solve_triangular(a, np.ones(2), overwrite_b=True))
+    b = np.sum(a, axis=0)
+    scipy.linalg.solve_triangular(2 * a, b, overwrite_b=True)
+    return np.sum(b)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ TEXT = page.PAGE.read_text(encoding="utf-8")
 
 
 def listed_by_section():
-    for section in re.split(r"^## ", TEXT, flags=re.MULTILINE)[1:]:
+    for section in re.split(r"^## ", TEXT, flags=re.MULTILINE)[2:]:
         title, lists = section.split("\n")[0], section[section.index("###") :]
         for name in re.findall(r"`([\w.]+)`", lists):
             yield title, name

@@ -64,16 +64,30 @@ def real_if_close(a: Any, tol: Any = 100) -> Any:
     return a.real if np.all(np.abs(a.imag) < limit) else a
 
 
-@composite(np.emath.sqrt)
-def complex_sqrt(x: Any) -> Any:
-    return np.sqrt(_complex_if_negative(x))
-
-
-@composite(np.emath.log)
-def complex_log(x: Any) -> Any:
-    return np.log(_complex_if_negative(x))
-
-
-def _complex_if_negative(x: Any) -> Any:
+def _complex_outside(x: Any, low: float, high: float) -> Any:
     x = np.asarray(x)
-    return x + 0j if not np.iscomplexobj(x) and np.any(x < 0) else x
+    return x + 0j if not np.iscomplexobj(x) and np.any((x < low) | (x > high)) else x
+
+
+def _widening(ufunc: Any, low: float, high: float) -> Any:
+    def definition(x: Any) -> Any:
+        return ufunc(_complex_outside(x, low, high))
+
+    return definition
+
+
+for _name in ("sqrt", "log", "log2", "log10"):
+    composite(getattr(np.emath, _name))(_widening(getattr(np, _name), 0, math.inf))
+for _name in ("arcsin", "arccos", "arctanh"):
+    composite(getattr(np.emath, _name))(_widening(getattr(np, _name), -1, 1))
+
+
+@composite(np.emath.power)
+def complex_power(x: Any, p: Any) -> Any:
+    p = np.asarray(p)
+    return np.power(_complex_outside(x, 0, math.inf), p * 1.0 if np.any(p < 0) else p)
+
+
+@composite(np.emath.logn)
+def complex_logn(n: Any, x: Any) -> Any:
+    return np.emath.log(x) / np.emath.log(n)

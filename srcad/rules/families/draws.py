@@ -17,6 +17,7 @@ from srcad.rules import layouts
 from srcad.rules.axes import along
 from srcad.rules.declare import composite, declare, explicit, zero_gradient
 from srcad.rules.entry import Effect, Form, Rule
+from srcad.rules.families.intrinsics import plainly
 from srcad.rules.families.reshaping import as_tuple
 from srcad.rules.variants import unusual_calls
 from srcad.runtime import chain
@@ -150,19 +151,11 @@ for _name in (*_CONTINUOUS, "dirichlet"):
         explicit(_method, jvp=_rule, operands=0, result=_result, **_facts)(_rule)
 
 
-def _plainly(method: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
-    """Makes the draw itself, for a definition that would otherwise call its own entry."""
-    return method(self, *args, **kwargs)
-
-
-zero_gradient(_plainly, result=layouts.unknown, effect=Effect.OBSERVABLE)
-
-
 def _filling(method: Any) -> Rule:
     def fill(self: Any, *args: Any, out: Any = None, **options: Any) -> Any:
         if out is None:
-            return _plainly(method, self, *args, **options)
-        out[...] = _plainly(method, self, *args, out=np.empty_like(out), **options)
+            return plainly(method, self, *args, **options)
+        out[...] = plainly(method, self, *args, out=np.empty_like(out), **options)
         return out
 
     return fill
@@ -308,7 +301,7 @@ _declare_reparameterised("rayleigh", _rayleigh)
 
 def permutation(self: Any, x: Any, axis: int = 0) -> Any:
     count = x if np.ndim(x) == 0 else np.shape(x)[axis]
-    order = _plainly(type(self).permutation, self, count)
+    order = plainly(type(self).permutation, self, count)
     return order if np.ndim(x) == 0 else np.take(x, order, axis)
 
 
@@ -321,19 +314,19 @@ def shuffle(self: Any, x: Any, axis: int = 0) -> None:
 
 def permuted(self: Any, x: Any, *, axis: int | None = None) -> Any:
     places = np.reshape(np.arange(np.size(x)), np.shape(x))
-    return np.take(x, _plainly(Generator.permuted, self, places, axis=axis))
+    return np.take(x, plainly(Generator.permuted, self, places, axis=axis))
 
 
 def choice(
     self: Any, a: Any, size: Any = None, replace: bool = True, p: Any = None, **options: Any
 ) -> Any:
     if np.ndim(a) == 0:
-        return _plainly(type(self).choice, self, a, size, replace, p, **options)
+        return plainly(type(self).choice, self, a, size, replace, p, **options)
     a, axis = np.asarray(a), options.get("axis", 0)
     if a.ndim > 1 and isinstance(self, RandomState):
         raise ValueError("a must be 1-dimensional")
     options = {name: value for name, value in options.items() if name != "axis"}
-    picks = _plainly(type(self).choice, self, a.shape[axis], size, replace, p, **options)
+    picks = plainly(type(self).choice, self, a.shape[axis], size, replace, p, **options)
     return a[along(axis, a.ndim, np.asarray(picks))]
 
 

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from srcad import runtime as rt
+from srcad.errors import SrcadError
 from srcad.kinds import INT
-from srcad.rules import shapes
+from srcad.rules import layouts, shapes
 from srcad.rules.declare import declare, elementwise, linear, multilinear, zero_gradient
 from srcad.rules.entry import Complex, Effect, Form, View
 from srcad.rules.families.products import matmul_transposes
@@ -20,6 +21,24 @@ declare(rt.new_stack, form=Form.MEMORY, total=True)
 zero_gradient(rt.dim, result=lambda array, axis: INT, total=True)
 zero_gradient(rt.last_writes, result=lambda shape, index: None)
 zero_gradient(rt.leave, rt.throw, effect=Effect.OBSERVABLE)
+
+
+def plainly(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A call that no sweep follows, for a definition that would otherwise call its own entry."""
+    return function(*args, **kwargs)
+
+
+zero_gradient(plainly, result=layouts.unknown, effect=Effect.OBSERVABLE)
+
+
+def refused(x: Any, reason: str) -> Any:
+    """A copy of `x`. A derivative that passes through it is refused for this reason."""
+    return x * 1
+
+
+@elementwise(refused, operands=1, shape=shapes.same)
+def refused_partials(out: Any, x: Any, reason: str) -> Any:
+    raise SrcadError(reason)
 
 
 @elementwise(rt.chain, total=True)

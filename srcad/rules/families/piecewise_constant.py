@@ -18,7 +18,7 @@ def _named(owner: Any, names: str) -> list[Any]:
     return list(dict.fromkeys(found))
 
 
-_spellings: tuple[Any, Any]
+_spellings: tuple[Any, ...]
 for _spellings in (
     (np.less, operator.lt),
     (np.less_equal, operator.le),
@@ -29,7 +29,7 @@ for _spellings in (
     (np.bitwise_and, operator.and_),
     (np.bitwise_or, operator.or_),
     (np.bitwise_xor, operator.xor),
-    (np.invert, operator.invert),
+    (np.invert, operator.invert, operator.inv),
 ):
     declare(*_spellings, form=Form.ZERO, shape=shapes.broadcast, total=True)
 
@@ -68,7 +68,7 @@ for _name in ("argsort", "argpartition", "nonzero", "searchsorted"):
 zero_gradient(
     *_named(np, "argwhere flatnonzero lexsort digitize isin"),
     *_named(np, "isclose allclose array_equal array_equiv"),
-    *_named(np, "shares_memory may_share_memory min_scalar_type"),
+    *_named(np, "shares_memory may_share_memory min_scalar_type packbits unpackbits"),
 )
 
 zero_gradient(
@@ -80,7 +80,7 @@ zero_gradient(
     operator.index,
 )
 zero_gradient(bool, operator.not_, operator.truth)
-zero_gradient(*_named(np, "bool_ int8 int16 int32 int64 uint8 uint16 uint32 uint64 intp"))
+zero_gradient(*_named(np, "bool_ int8 int16 int32 int64 uint8 uint16 uint32 uint64 intp longlong"))
 
 zero_gradient(
     *_named(np, "ndim isscalar iterable iscomplexobj isrealobj"),
@@ -91,6 +91,11 @@ zero_gradient(
     total=True,
 )
 zero_gradient(np.shape, np.size, *_named(np.ndarray, "shape size nbytes strides"), total=True)
+zero_gradient(np.ndarray.device, inspects=True, total=True)
+zero_gradient(
+    *_named(np, "array2string array_repr array_str"),
+    *_named(np, "format_float_positional format_float_scientific"),
+)
 
 # They read or change NumPy's error state, so they happen in order.
 zero_gradient(np.errstate, np.seterr, np.geterr, effect=Effect.OBSERVABLE)

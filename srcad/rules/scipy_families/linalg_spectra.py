@@ -13,9 +13,9 @@ from srcad.rules.families import linalg_spectra as spectra
 from srcad.rules.families import linalg_systems as systems
 from srcad.rules.families.linalg_parts import adjoint, hermitian_from, unknown_kind
 from srcad.rules.scipy_families.linalg_options import (
-    allow_overwrite_false,
-    forbid_overwriting,
+    allow_overwriting,
     operand,
+    overwriting,
 )
 
 
@@ -36,6 +36,7 @@ def _generalized_eigh(a: Any, b: Any, lower: bool) -> Any:
 
 
 @composite(linalg.eigh)
+@overwriting(linalg.eigh)
 def eigh(
     a: Any,
     b: Any = None,
@@ -48,7 +49,6 @@ def eigh(
     subset_by_index: Any = None,
     driver: Any = None,
 ) -> Any:
-    forbid_overwriting(overwrite_a, overwrite_b)
     a, b = operand(a, check_finite), None if b is None else operand(b, check_finite)
     values, vectors = _generalized_eigh(a, b, lower)
     if subset_by_index is not None:
@@ -115,8 +115,8 @@ def svd_gradient(
 
 
 @composite(linalg.svdvals)
+@overwriting(linalg.svdvals)
 def svdvals(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
-    forbid_overwriting(overwrite_a)
     return np.linalg.svd(operand(a, check_finite), compute_uv=False)
 
 
@@ -185,4 +185,4 @@ def norm(
     return np.linalg.norm(operand(a, check_finite), ord, axis, keepdims)
 
 
-allow_overwrite_false(linalg.eig, linalg.eigvals, linalg.svd, linalg.qr, linalg.lstsq)
+allow_overwriting(linalg.eig, linalg.eigvals, linalg.svd, linalg.qr, linalg.lstsq)

@@ -22,9 +22,9 @@ from srcad.rules.families.linalg_parts import (
 )
 from srcad.rules.families.linalg_systems import solution_shape
 from srcad.rules.scipy_families.linalg_options import (
-    allow_overwrite_false,
-    forbid_overwriting,
+    allow_overwriting,
     operand,
+    overwriting,
 )
 
 
@@ -107,20 +107,20 @@ def cholesky_gradient(
 
 
 @composite(linalg.cho_factor)
+@overwriting(linalg.cho_factor)
 def cho_factor(
     a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> Any:
-    forbid_overwriting(overwrite_a)
     factor = linalg.cholesky(a, lower, check_finite=check_finite)
     # LAPACK leaves the other triangle as it found it.
     return factor + triangle(a, not lower, strict=True), lower
 
 
 @composite(linalg.cho_solve)
+@overwriting(linalg.cho_solve)
 def cho_solve(
     c_and_lower: Any, b: Any, overwrite_b: bool = False, check_finite: bool = True
 ) -> Any:
-    forbid_overwriting(overwrite_b)
     factor, b = operand(c_and_lower[0], check_finite), operand(b, check_finite)
     lower = c_and_lower[1]
     half = _solve_triangular(factor, b, 0 if lower else 2, lower, False, b.ndim == 1)
@@ -147,6 +147,7 @@ def _as_assumed(a: Any, assume_a: Any, lower: bool) -> Any:
 
 
 @composite(linalg.solve)
+@overwriting(linalg.solve)
 def solve(
     a: Any,
     b: Any,
@@ -157,7 +158,6 @@ def solve(
     assume_a: Any = None,
     transposed: bool = False,
 ) -> Any:
-    forbid_overwriting(overwrite_a, overwrite_b)
     a, b = np.atleast_2d(operand(a, check_finite)), np.atleast_1d(operand(b, check_finite))
     if transposed and assume_a not in (None, "gen", "general"):
         raise UnhandledArgument("transposed=True has a rule only for a general matrix")
@@ -165,6 +165,7 @@ def solve(
 
 
 @composite(linalg.inv)
+@overwriting(linalg.inv)
 def inv(
     a: Any,
     overwrite_a: bool = False,
@@ -173,7 +174,6 @@ def inv(
     assume_a: Any = None,
     lower: bool = False,
 ) -> Any:
-    forbid_overwriting(overwrite_a)
     return np.linalg.inv(_as_assumed(operand(a, check_finite), assume_a, lower))
 
 
@@ -233,6 +233,7 @@ def lu_factor_gradient(g: Any, out: Any, a: Any, *, check_finite: bool = True) -
 
 
 @composite(linalg.lu)
+@overwriting(linalg.lu)
 def lu(
     a: Any,
     permute_l: bool = False,
@@ -240,7 +241,6 @@ def lu(
     check_finite: bool = True,
     p_indices: bool = False,
 ) -> Any:
-    forbid_overwriting(overwrite_a)
     both, pivots = linalg.lu_factor(a, check_finite=check_finite)
     rows, count = both.shape[-2], pivots.shape[-1]
     lower = np.tril(both[..., :count], -1) + np.eye(rows, count, dtype=both.dtype)
@@ -254,10 +254,10 @@ def lu(
 
 
 @composite(linalg.lu_solve)
+@overwriting(linalg.lu_solve)
 def lu_solve(
     lu_and_piv: Any, b: Any, trans: int = 0, overwrite_b: bool = False, check_finite: bool = True
 ) -> Any:
-    forbid_overwriting(overwrite_b)
     both, b = lu_and_piv[0], operand(b, check_finite)
     if b.shape[0 if b.ndim == 1 else -2] != both.shape[-1]:
         raise ValueError(f"Shapes of lu {both.shape} and b {b.shape} are incompatible")
@@ -311,6 +311,6 @@ def solve_banded_gradient(
     return None, -np.where(inside, outer if b.ndim == 1 else np.sum(outer, axis=-1), 0), d_b
 
 
-allow_overwrite_false(
+allow_overwriting(
     linalg.solve_triangular, linalg.cholesky, linalg.det, linalg.lu_factor, linalg.solve_banded
 )

@@ -128,3 +128,14 @@ def spherical_jn(out: Any, n: Any, z: Any) -> Any:
 @elementwise(special.spherical_yn)
 def spherical_yn(out: Any, n: Any, z: Any) -> Any:
     return NotImplemented, n * out / z - special.spherical_yn(n + 1, z)
+
+
+@elementwise(special.spherical_in)
+def spherical_in(out: Any, n: Any, z: Any) -> Any:
+    below, above = special.spherical_in(np.abs(n - 1), z), special.spherical_in(n + 1, z)
+    return NotImplemented, (n * below + (n + 1) * above) / (2 * n + 1)
+
+
+@elementwise(special.spherical_kn)
+def spherical_kn(out: Any, n: Any, z: Any) -> Any:
+    return NotImplemented, n * out / z - special.spherical_kn(n + 1, z)

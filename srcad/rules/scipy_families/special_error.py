@@ -92,3 +92,18 @@ def ndtri_exp(out: Any, y: Any) -> Any:
 def owens_t(out: Any, h: Any, a: Any) -> Any:
     by_h = -np.exp(-h * h / 2) * special.erf(a * h * ROOT_HALF) / (2 * ROOT_TWO_PI)
     return by_h, np.exp(-h * h * (1 + a * a) / 2) / (2 * np.pi * (1 + a * a))
+
+
+@elementwise(special.voigt_profile, complex=Complex.REFUSED, total=True)
+def voigt_profile(out: Any, x: Any, sigma: Any, gamma: Any) -> Any:
+    # The profile is the real part of a holomorphic function of x + i gamma.
+    sharp = sigma == 0
+    width, point = np.where(sharp, 1.0, sigma), x + 1j * gamma
+    z = point * ROOT_HALF / width
+    slope = np.where(
+        sharp,
+        -1j / (np.pi * np.where(sharp, point * point, 1)),
+        wofz(special.wofz(z), z) * ROOT_HALF / (ROOT_TWO_PI * width * width),
+    )
+    by_sigma = np.where(sharp, 0.0, -(out + np.real(point * slope)) / width)
+    return np.real(slope), by_sigma, -np.imag(slope)

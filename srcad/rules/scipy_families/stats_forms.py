@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from srcad.rules.scipy_families.special_gamma import student_log_density
+from srcad.rules.scipy_families.special_incomplete import student_log_density
 
 LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 

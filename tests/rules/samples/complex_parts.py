@@ -14,5 +14,7 @@ SAMPLES = [
     sample(np.sign, complex_normal(3)),
     *each([cmath.phase, cmath.polar, abs], complex_normal()),
     sample(cmath.rect, positive(), normal()),
-    *each([np.emath.sqrt, np.emath.log], at([-2.0, 3.0])),
+    *each([np.emath.sqrt, np.emath.log, np.emath.log2, np.emath.log10], at([-2.0, 3.0])),
+    *each([np.emath.arcsin, np.emath.arccos, np.emath.arctanh], at([-2.0, 0.5, 3.0])),
+    *each([np.emath.power, np.emath.logn], at([-2.0, 3.0]), positive(2)),
 ]

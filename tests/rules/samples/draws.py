@@ -25,7 +25,33 @@ def draws(name, *args, **kwargs):
     ]
 
 
+def scaled(draw, parameters):
+    return lambda x: x * draw(*parameters)[0]
+
+
+def noise(names, *parameters):
+    """Draws that take no derivative in their parameters, beside a value that has one."""
+    return [
+        sample(one.function, normal()).through(scaled(one.caller, parameters))
+        for name in names.split()
+        for one in draws(name)
+    ]
+
+
 SAMPLES = [
+    *noise("random random_sample standard_cauchy standard_exponential standard_normal"),
+    *noise("chisquare pareto power standard_gamma standard_t weibull", 2.5),
+    *noise("beta f noncentral_chisquare vonmises wald", 2.5, 3.5),
+    *noise("noncentral_f triangular", 1.5, 2.5, 3.5),
+    *noise("poisson zipf randint", 3),
+    *noise("geometric logseries", 0.5),
+    *noise("binomial negative_binomial", 9, 0.5),
+    *noise("hypergeometric", 5, 4, 6),
+    *noise("multinomial", 5, [0.4, 0.6]),
+    *noise("rand randn", 2),
+    sample(np.random.seed, normal()).through(scaled(seeded(np.random, "rand"), ())),
+    sample(np.random.bytes, normal()).through(lambda x: x * len(np.random.bytes(3))),
+    *noise("dirichlet", [1.5, 2.5]),
     *draws("normal", normal(2), positive(), (3, 2)),
     *draws("exponential", positive(2)),
     *draws("gamma", 2.5, scale=positive(), size=2),

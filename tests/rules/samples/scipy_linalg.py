@@ -1,6 +1,7 @@
 import numpy as np
 from scipy import linalg
 
+from srcad.rules.scipy_families.linalg_options import scratch
 from tests.rules.samples.linalg import ROTATING, invertible, spread
 from tests.rules.sampling import also_complex, at, each, normal, sample
 
@@ -50,3 +51,13 @@ SAMPLES += [
     *each([linalg.expm, linalg.sqrtm, linalg.logm], at(np.eye(2))),
     sample(linalg.solve, invertible(2, 2), normal(2), transposed=True),
 ]
+
+
+def overwritten(a, b):
+    a, b = np.asfortranarray(a + 3 * np.eye(3)), 2 * b
+    factor = linalg.cho_factor(a @ a.T, overwrite_a=True)
+    x = linalg.solve_triangular(a, b, overwrite_b=True)
+    return linalg.cho_solve(factor, x, True), linalg.solve(a, b.shape[0] * np.ones(3), False, True)
+
+
+SAMPLES.append(sample(scratch, normal(3, 3), normal(3)).through(overwritten))

@@ -19,10 +19,8 @@ def continuous(name, count):
     distribution = getattr(stats, name)
     densities = [distribution.logpdf, distribution.pdf]
     tails = [distribution.cdf, distribution.sf, distribution.logcdf, distribution.logsf]
-    # Only these two have a closed form for the tails' slopes in the shape.
-    shapes = [positive() if name in ("lognorm", "weibull_min") else 2.5] * count
-    yield from each(densities, POINTS, *[positive()] * count, **PLACE)
-    yield from each(tails, POINTS, *shapes, **PLACE)
+    shapes = [positive()] * count
+    yield from each(densities + tails, POINTS, *shapes, **PLACE)
     if table.builtin(distribution.ppf):
         yield sample(distribution.ppf, between(0.1, 0.9, 2), *shapes, **PLACE)
 
@@ -62,7 +60,7 @@ SAMPLES = [
         *discrete(stats.poisson, positive()),
         *discrete(stats.binom, 5, CHANCE),
         *discrete(stats.bernoulli, CHANCE),
-        *discrete(stats.nbinom, 2.5, CHANCE),
+        *discrete(stats.nbinom, positive(), CHANCE),
         *discrete(stats.geom, CHANCE),
         sample(stats.nbinom.logpmf, 4, n=positive(), p=CHANCE, loc=1),
         *map(of_frozen, ("logpdf", "pdf", "cdf", "sf", "logcdf", "logsf", "ppf")),

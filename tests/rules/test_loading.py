@@ -1,0 +1,28 @@
+"""Families of rules are read on demand, and every entry is found that way."""
+
+import subprocess
+import sys
+
+ON_DEMAND = """
+import sys
+import numpy as np
+from srcad.rules import declare, loading, table
+
+def read():
+    return {name.rpartition(".")[2] for name in sys.modules if "families." in name}
+
+assert table.builtin(np.sin) and table.builtin(read) is None and table.builtin(np.ndarray.T)
+assert not read() & {"draws", "fourier", "joining", "linalg_norms", "networks", "ufunc_methods"}
+common = len(declare.declared)
+assert table.builtin(np.concatenate) and table.builtin(np.linalg.norm)
+assert not read() & {"draws", "fourier", "polynomials", "linalg_factors"}
+
+table.entries()
+for spelling, entry in declare.declared[common:]:
+    # A rule's own helpers are declared by the import that defines them.
+    assert loading.candidates(spelling) or entry.name.startswith("srcad.rules."), entry.name
+"""
+
+
+def test_a_program_reads_only_the_families_it_uses():
+    subprocess.run([sys.executable, "-c", ON_DEMAND], check=True)
