@@ -1,7 +1,36 @@
-"""Writes supported.md from the registry: `python docs/generate_supported.py` writes this page from the registry.
+"""Writes supported.md from the registry: `python docs/generate_supported.py`."""
+
+import sys
+import textwrap
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+import scipy
+
+from srcad import nn
+from srcad.rules import table
+from srcad.rules.declare import declared, name_of
+from srcad.rules.entry import Form
+
+PAGE = Path(__file__).with_name("supported.md")
+DIFFERENTIABLE, CONSTANT, STRUCTURAL = "Differentiable", "No derivative", "Containers and iterators"
+NN = {f"srcad.nn.{name}" for name in nn.__all__}
+
+INTRODUCTION = """\
+# Supported functions
+
+{differentiable} callables have a derivative, in forward and reverse mode and at higher order.
+{constant} more are known to have none. Python functions with source need no rule. Any other
+callable is refused if a derivative passes through it, as is an argument that no rule handles.
+
+NumPy's functions also take `out=`. Its ufuncs take `out=`, `where=` and `dtype=`, and have their
+methods `reduce`, `accumulate`, `reduceat`, `outer` and `at`, which the counts and lists leave out.
+
+`python docs/generate_supported.py` writes this page from the registry.
 {versions}
 
-## Where a rule does more or less than the function
+## Special cases
 
 - **Root finders** of `scipy.optimize` follow the implicit function theorem, in `args` and in
   whatever the function closes over. The function is called a few more times at the root, so its
