@@ -69,13 +69,19 @@ def is_listed(entry):
     return not (is_internal or is_ufunc_method)
 
 
+def _spelled(spelling, entry):
+    if getattr(spelling, "__self__", None) is entry.function:
+        return f"{entry.name}.{spelling.__name__}"
+    return entry.name if spelling is entry.function else name_of(spelling)
+
+
 def listed_names():
     """For each entry on the page, its name and then those of its other spellings."""
     table.entries()
     names = defaultdict(list)
     for spelling, entry in declared:
         if is_listed(entry):
-            names[entry].append(entry.name if spelling is entry.function else name_of(spelling))
+            names[entry].append(_spelled(spelling, entry))
     return {entry: list(dict.fromkeys(spellings)) for entry, spellings in names.items()}
 
 

@@ -11,7 +11,7 @@ from srcad.rules.entry import UnhandledArgument
 from srcad.rules.families.reshaping import as_tuple, checked_axis
 
 
-@composite(np.vectorize.__call__, name="numpy.vectorize", result=layouts.unknown)
+@composite(np.vectorize.__call__, name="numpy.vectorize.__call__", result=layouts.unknown)
 def vectorized(self: Any, *args: Any, **kwargs: Any) -> Any:
     if self.signature is not None:
         raise UnhandledArgument("np.vectorize with a signature is not supported")
