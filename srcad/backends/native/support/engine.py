@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import json
 import os
 import re
 import sys
-import sysconfig
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-import numpy as np
+import llvmlite
 from llvmlite import binding, ir
 
 from srcad import diskcache
@@ -99,26 +98,40 @@ def new_module(name: str = "srcad") -> Any:
     return module
 
 
-def _optimized(module: Any, machine: Any, context: Any, level: int) -> Any:
-    parsed = binding.parse_assembly(str(module), context)
-    parsed.verify()
-    if level:
-        tuning = binding.create_pipeline_tuning_options(speed_level=level)
-        tuning.loop_vectorization = tuning.slp_vectorization = level > 1
-        tuning.loop_interleaving = tuning.loop_unrolling = level > 1
+@contextlib.contextmanager
+def _optimized(module: Any, thorough: bool) -> Iterator[tuple[Any, Any]]:
+    """Yields the target machine and the optimised module, in a context that is then freed."""
+    with (
+        lock,
+        _target_machine(2 if thorough else 1) as machine,
+        binding.create_context() as context,
+        binding.parse_assembly(str(module), context) as parsed,
+        binding.create_pipeline_tuning_options(speed_level=2) as tuning,
+    ):
+        parsed.verify()
+        tuning.loop_vectorization = tuning.slp_vectorization = True
         with (
             binding.create_pass_builder(machine, tuning) as passes,
-            passes.getModulePassManager() as manager,
+            passes.getModulePassManager() if thorough else _quick_passes() as manager,
         ):
             manager.run(parsed, passes)
-    return parsed
+        yield machine, parsed
+
+
+def _quick_passes() -> Any:
+    manager = binding.create_new_module_pass_manager()
+    manager.add_always_inliner_pass()
+    manager.add_sroa_pass()
+    manager.add_new_gvn_pass()
+    manager.add_simplify_cfg_pass()
+    manager.add_loop_rotate_pass()
+    return manager
 
 
 def listing(module: Any, *, assembly: bool = False) -> str:
     """The module as text after optimisation: LLVM IR, or the host's assembly language."""
-    with lock, _target_machine() as machine, binding.create_context() as context:  # noqa: SIM117
-        with _optimized(module, machine, context, 2) as parsed:
-            return str(machine.emit_assembly(parsed) if assembly else parsed)
+    with _optimized(module, thorough=True) as (machine, parsed):
+        return str(machine.emit_assembly(parsed) if assembly else parsed)
 
 
 class Library:
@@ -147,17 +160,19 @@ class Library:
         diskcache.store(_full_key(key), b"".join([header, b"\n", self.metadata, self.code]))
 
 
-def compile_module(module: Any, metadata: bytes = b"", *, level: int = 2) -> Library:
-    """Optimises and loads a module. Levels under 2 compile faster, and do not vectorise."""
-    with lock, _target_machine(level) as machine, binding.create_context() as context:
-        with _optimized(module, machine, context, level) as parsed:
-            imports = [
-                value.name
-                for value in (*parsed.functions, *parsed.global_variables)
-                if value.is_declaration and value.name.startswith(symbols.PREFIX)
-            ]
-            code = machine.emit_object(parsed)
-        return Library(code, imports, metadata)
+def compile_module(module: Any, metadata: bytes = b"", *, thorough: bool = True) -> Library:
+    """Optimises and loads a module.
+
+    Unless `thorough`, LLVM only puts variables in registers and shares repeated work. That takes a
+    fraction of the time, and suits code that is already written as it should run.
+    """
+    with _optimized(module, thorough) as (machine, parsed):
+        imports = [
+            value.name
+            for value in (*parsed.functions, *parsed.global_variables)
+            if value.is_declaration and value.name.startswith(symbols.PREFIX)
+        ]
+        return Library(machine.emit_object(parsed), imports, metadata)
 
 
 def load_library(key: str) -> Library | None:
@@ -170,13 +185,5 @@ def load_library(key: str) -> Library | None:
 
 
 def _full_key(key: str) -> str:
-    return diskcache.digest("machine code", key, _environment())
-
-
-@functools.cache
-def _environment() -> str:
-    """All that machine code depends on besides its own source: this package, and the ABIs."""
-    files = [(path.name, path.stat()) for path in sorted(Path(__file__).parent.glob("*.py"))]
-    stamps = [(name, status.st_size, status.st_mtime_ns) for name, status in files]
-    versions = binding.llvm_version_info, np.__version__, sys.version, sysconfig.get_platform()
-    return repr((host(), versions, object.__basicsize__, stamps))
+    versions = llvmlite.__version__, binding.llvm_version_info, sys.version, object.__basicsize__
+    return diskcache.digest("machine code", key, repr((host(), versions)))

@@ -6,7 +6,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from srcad.backends.native.support.blas import LARGEST_LENGTH
-from srcad.backends.native.support.emit import F64, I64, PTR, Strided, Term, Type, Value, count
+from srcad.backends.native.support.emit import (
+    F64,
+    I64,
+    PTR,
+    Strided,
+    Term,
+    Type,
+    Value,
+    count,
+    known,
+)
 
 # How a routine takes a matrix: its data, then the steps between rows and between columns.
 MATRIX = (PTR, I64, I64)
@@ -54,7 +64,11 @@ class Matrix:
         return replace(self, rows=shape[0], columns=shape[1], data=self.at(row, column))
 
     def at(self, row: Value, column: Value) -> Term:
-        return self.data.offset(self.row_step * row + self.column_step * column, self.element)
+        address = self.data
+        for step, index in ((self.row_step, row), (self.column_step, column)):
+            if known(index) != 0:
+                address = address.offset(step * index, self.element)
+        return address
 
     def __getitem__(self, index: tuple[Value, Value]) -> Term:
         return self.at(*index).load(self.element)

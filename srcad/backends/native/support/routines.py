@@ -47,9 +47,9 @@ class Group:
     `variant()` names whatever else their code depends on, for the disk cache.
     """
 
-    def __init__(self, name: str, *, level: int = 1, variant: Callable[[], str] = str) -> None:
+    def __init__(self, name: str, *, variant: Callable[[], str] = str) -> None:
         self._prefix = symbol_family(name, self.address)
-        self._level, self._variant = level, variant
+        self._variant = variant
         self._routines: list[Routine] = []
         self._library: engine.Library | None = None
 
@@ -82,6 +82,6 @@ class Group:
                 builder.ret_void()
             else:
                 builder.ret(coerce(result, routine.result))
-        library = engine.compile_module(module, level=self._level)
+        library = engine.compile_module(module, thorough=False)
         library.store(key)
         return library

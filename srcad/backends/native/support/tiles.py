@@ -8,6 +8,7 @@ on the inner length, so splitting the result between threads changes nothing.
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass, replace
 
 from llvmlite import ir
@@ -102,12 +103,14 @@ class _Vectors:
 
 
 def _tile(a: Matrix, b: Matrix, out: Matrix, scales: tuple[Term, Term], width: int) -> None:
-    """Does the first rows of `out`. Rows that it lacks are computed as copies of its last one."""
+    """Does the first rows of `out`. If it has too few, its last is done several times over."""
     builder, element = a.data.builder, a.element
     vectors, height = _Vectors(builder, element), _heights()[width]
     starts = [vector * vectors.lanes for vector in range(width)]
     masks = [*[None] * (width - 1), vectors.first(out.columns - starts[-1])]
-    sources = [a.at((out.rows - 1).at_most(row), 0) for row in range(height)]
+    last = out.rows - 1
+    rows = [0, *(last.at_most(row) for row in range(1, height))]
+    sources = [a.at(row, 0) for row in rows]
     sums = [[Variable(builder, 0.0, vectors.type) for _ in starts] for _ in sources]
     with count(builder, 0, a.columns, plain=True) as index:
         line, step = b.at(index, 0), index * a.column_step
@@ -116,17 +119,21 @@ def _tile(a: Matrix, b: Matrix, out: Matrix, scales: tuple[Term, Term], width: i
             left = vectors.splat(source.offset(step, element).load(element))
             for total, vector in zip(totals, right, strict=True):
                 total.set(muladd(left, vector, total.get()))
-    (alpha, beta), accumulating = map(vectors.splat, scales), scales[1].ne(0.0)
-    for row, totals in enumerate(sums):
-        with builder.if_then(out.rows > row, likely=True):
-            targets = [out.at(row, 0).offset(start, element) for start in starts]
-            for total in totals:
-                total.set(total.get() * alpha)
-            with builder.if_then(accumulating):
-                for total, target, mask in zip(totals, targets, masks, strict=True):
-                    total.set(muladd(vectors.load(target, mask), beta, total.get()))
-            for total, target, mask in zip(totals, targets, masks, strict=True):
-                vectors.store(target, total.get(), mask)
+    alpha, beta = map(vectors.splat, scales)
+    for total in itertools.chain(*sums):
+        total.set(total.get() * alpha)
+    # All loads come first: one that follows a masked store to nearby memory would wait for it.
+    with builder.if_then(scales[1].ne(0.0)):
+        for row, totals in zip(rows, sums, strict=True):
+            line = out.at(row, 0)
+            for total, start, mask in zip(totals, starts, masks, strict=True):
+                total.set(
+                    muladd(vectors.load(line.offset(start, element), mask), beta, total.get())
+                )
+    for row, totals in zip(rows, sums, strict=True):
+        line = out.at(row, 0)
+        for total, start, mask in zip(totals, starts, masks, strict=True):
+            vectors.store(line.offset(start, element), total.get(), mask)
 
 
 def _pack(source: Matrix, panel: Matrix) -> None:
