@@ -42,7 +42,7 @@ def _permanent_object(name: str) -> int:
     space, _, member = name.partition(".")
     if space == "dtype":
         return id(np.dtype(member))
-    found = getattr({"numpy": np, "builtins": builtins}.get(space), member, NotImplemented)
+    found = getattr({"numpy": np, "builtins": builtins}.get(space), member, _permanent_object)
     return id(found)
 
 
@@ -61,7 +61,7 @@ def python_symbol(name: str) -> str:
 
 
 def permanent(builder: Builder, value: Any) -> Term:
-    """A borrowed reference to None, a bool, a numeric dtype, or a type of Python's or NumPy's."""
+    """A borrowed reference to a builtin constant, a numeric dtype, or a type of Python's or NumPy's."""
     if isinstance(value, np.dtype):
         name, value = f"dtype.{value.char}", np.dtype(value.char)
     elif isinstance(value, type):

@@ -78,6 +78,7 @@ class Frame:
         self.state: Record
         self._references = references
         self._is_builtin = False
+        self._exits: list[tuple[Value, Value]] = []
 
     @classmethod
     def builtin(cls, module: Value, name: str, argument_count: int) -> Frame:
@@ -114,6 +115,10 @@ class Frame:
         values = [*map(coerce, arguments), self.state.address]
         self.fail_if(self.builder.not_(self.builder.call(subroutine.function, values)))
 
+    def leave(self, result: Value) -> None:
+        """Ends the current block of a builtin by returning the object `result`."""
+        self._exits.append((self.builder.block, coerce(result)))
+
     def finish(self, result: Value | None = None) -> None:
         """Ends the function. A builtin returns the object `result`, or else None."""
         builder = self.builder
@@ -126,10 +131,15 @@ class Frame:
         assert self._references is not None
         state, owned = self.state.address, self._references.count
         if not builder.block.is_terminated:
-            result = permanent(builder, None) if result is None else result
-            builder.ret(_close(builder, state, owned, result))
+            self.leave(permanent(builder, None) if result is None else result)
         builder.position_at_end(self.failure)
-        builder.ret(_close(builder, state, owned, NULL))
+        self.leave(NULL)
+        builder.position_at_end(self.function.append_basic_block("close"))
+        answer = builder.phi(PTR)
+        for block, value in self._exits:
+            answer.add_incoming(value, block)
+            ir.IRBuilder(block).branch(builder.block)
+        builder.ret(_close(builder, state, owned, answer))
         # Only now is the size of the state known.
         state.value.allocated_type = ir.ArrayType(I64, len(STATE) + owned)
         builder.position_at_end(self.function.entry_basic_block)

@@ -1,0 +1,1 @@
+"""The loop IR: scalars, buffers and explicit loops, between array operations and LLVM."""

@@ -1,0 +1,1 @@
+"""From the array IR to the loop IR, one module per family of operations."""

@@ -1,0 +1,34 @@
+"""The steps from a function and a signature to machine code."""
+
+import json
+from typing import Any
+
+from srcad.backends.native import support
+from srcad.backends.native.codegen.boundary import build_module
+from srcad.backends.native.lowering.function import Lowered, lower_function
+from srcad.backends.native.lowering.outcomes import Unsupported
+from srcad.backends.native.passes import optimize
+from srcad.backends.native.signatures import Signature
+from srcad.ir import nodes as ir
+
+
+def _module(function: ir.Function, signature: Signature) -> tuple[Any, Lowered]:
+    lowered = lower_function(function, signature)
+    optimize(lowered.program)
+    return build_module(function, signature, lowered), lowered
+
+
+def translate(function: ir.Function, signature: Signature) -> support.Library | str:
+    """The code, or why there can be none. Its metadata names statements by their positions."""
+    try:
+        module, lowered = _module(function, signature)
+    except Unsupported as reason:
+        return str(reason)
+    positions = {statement: k for k, statement in enumerate(ir.walk(function.body))}
+    callsites = [(positions[site.call], lowered.reasons[site.call]) for site in lowered.callsites]
+    facts = {"callsites": callsites, "written": lowered.written}
+    return support.compile_module(module, json.dumps(facts).encode())
+
+
+def listing(function: ir.Function, signature: Signature) -> str:
+    return support.listing(_module(function, signature)[0])
