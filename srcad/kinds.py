@@ -17,6 +17,8 @@ class Scalar:
 
     dtype: np.dtype[Any]
     python: bool | None = False
+    # A variable that began as an int and went on to hold floats may still be that int.
+    may_be_int: bool = False
 
     @property
     def ndim(self) -> int:
@@ -119,9 +121,11 @@ def join(a: Kind, b: Kind) -> Kind | None:
         return Array(a.dtype, a.ndim) if (a.dtype, a.ndim) == (b.dtype, b.ndim) else None
     if isinstance(a, Scalar) and isinstance(b, Scalar):
         if a.dtype == b.dtype:
-            return Scalar(a.dtype, None)
+            python = a.python if a.python == b.python else None
+            return Scalar(a.dtype, python, a.may_be_int or b.may_be_int)
         for weak, strong in ((a, b), (b, a)):
-            widens = weak.dtype.kind in "if" and strong.dtype.kind in "fc"
+            widens = weak.dtype.kind + strong.dtype.kind in ("if", "ic", "ff", "fc")
             if widens and (weak.python or (weak.python is None and weak.dtype.kind == "i")):
-                return Scalar(strong.dtype, None)
+                was_int = weak.dtype.kind == "i" or weak.may_be_int or strong.may_be_int
+                return Scalar(strong.dtype, None, was_int)
     return None

@@ -1,0 +1,1 @@
+"""Questions about IR. Each analysis returns a record and changes nothing."""

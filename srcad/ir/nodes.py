@@ -9,7 +9,7 @@ An *operand* is a `Value`, a Python constant, or a tuple, list, dict or slice of
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -194,10 +194,15 @@ def replace_inputs(statement: Statement, replace: Callable[[Value], Any]) -> Non
 
 def walk(block: Block) -> Iterator[Statement]:
     """Every statement in program order, each before those nested in it."""
-    for statement in block.body:
-        yield statement
-        for inner in blocks_of(statement):
-            yield from walk(inner)
+    pending = [iter(block.body)]
+    while pending:
+        for statement in pending[-1]:
+            yield statement
+            if type(statement) is not Call:
+                pending += [iter(inner.body) for inner in reversed(blocks_of(statement))]
+                break
+        else:
+            pending.pop()
 
 
 def free_values(statement: Statement) -> list[Value]:
@@ -221,3 +226,20 @@ def is_basic_index(index: Operand) -> bool:
         item is None or item is ... or type(item) is slice or is_integer(operand_kind(item))
         for item in (index if type(index) is tuple else (index,))
     )
+
+
+def substitute(block: Block, replacements: Mapping[Value, Operand]) -> None:
+    """Makes everything in the block read the replacements in place of the values."""
+
+    def replace(value: Value) -> Operand:
+        return replacements.get(value, value)
+
+    for statement in walk(block):
+        replace_inputs(statement, replace)
+        for inner in blocks_of(statement):
+            inner.yields = map_values(inner.yields, replace)
+    block.yields = map_values(block.yields, replace)
+
+
+def calls_in(block: Block) -> Iterator[Call]:
+    return (statement for statement in walk(block) if isinstance(statement, Call))

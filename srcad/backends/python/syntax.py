@@ -13,7 +13,7 @@ from srcad import runtime as rt
 from srcad.backends.python.literals import builtin_number, is_plain_dtype, literal
 from srcad.backends.python.symbols import Symbols
 from srcad.ir.nodes import Call, Operand, Value, operand_kind
-from srcad.kinds import Array, Scalar, is_inexact
+from srcad.kinds import Array, Opaque, Scalar, is_inexact
 from srcad.rules.table import key_of
 from srcad.runtime.scalars import largest, smallest
 
@@ -118,7 +118,7 @@ class Speller:
             return node
         if name := attribute_name(function):
             return ast.Attribute(self.operand(args[0]), name)
-        if key in _METHODS or (args and type(function) is types.MethodDescriptorType):
+        if key in _METHODS or (args and _is_method(function, args[0])):
             method = ast.Attribute(self.operand(args[0]), _METHODS.get(key) or function.__name__)
             return self._call(method, args[1:], call)
         if key in _EXTREMES and len(args) > 1 and len(set(map(_is_float, args))) == 1:
@@ -183,6 +183,14 @@ class Speller:
         if isinstance(operand, np.dtype) and is_plain_dtype(operand):
             return self.symbols.reference(operand.type)
         return self.operand(operand)
+
+
+def _is_method(function: Any, receiver: Operand) -> bool:
+    if type(function) is types.MethodDescriptorType:
+        return True
+    kind = receiver.kind if type(receiver) is Value else None
+    name = getattr(function, "__name__", "")
+    return isinstance(kind, Opaque) and vars(kind.type).get(name) is function
 
 
 def _is_float(operand: Operand) -> bool:

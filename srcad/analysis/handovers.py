@@ -1,0 +1,48 @@
+"""Whether each handover of memory can be differentiated as if it passed a value.
+
+It can if the giver is never used again, or if nothing writes to the memory while both hold it.
+"""
+
+from srcad.analysis.memory import Family, Handover, Memory
+
+
+def first_shared_write(memory: Memory) -> Handover | None:
+    """A handover after which one holder may see a write that was made through another."""
+    for handover in memory.handovers:
+        region = handover.source.region
+        if region.writes and not is_move(handover) and _written_while_shared(handover):
+            return handover
+    return None
+
+
+def is_move(handover: Handover) -> bool:
+    source = handover.source
+    return not handover.doubled and source.last_use <= handover.site.position
+
+
+def _written_while_shared(handover: Handover) -> bool:
+    source, site = handover.source, handover.site
+    receivers = _downstream(handover.target)
+    # A receiver that is older than the handover gets the memory in a later pass of a loop.
+    start = min(site.position, *(family.born.position - 1 for family in receivers))
+    end = max(site.position, *(family.last_use for family in receivers))
+    writes = source.region.writes
+    during = any(start < position < end for position in writes)
+    for writer in source.region.written:
+        if not writer.receives and writer.born.position > start:
+            # Each pass makes this array anew, so it matters only if it is the one handed over.
+            if writer is not source or source.last_write <= site.earliest(source.depth):
+                continue
+        if writer.last_write > start and (during or writer in receivers):
+            return True
+    return False
+
+
+def _downstream(family: Family) -> set[Family]:
+    found, pending = {family}, [family]
+    while pending:
+        for handover in pending.pop().handovers:
+            if handover.target not in found:
+                found.add(handover.target)
+                pending.append(handover.target)
+    return found

@@ -1,0 +1,174 @@
+"""Writes the function that checks a unit's assumptions, fetches its inputs and runs it.
+
+No text of the user's goes into this code: names and keys are passed as constants.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from srcad.analysis.lengths import spell
+from srcad.compiler import trees
+from srcad.compiler.units import Unit
+from srcad.frontend.specialize.inputs import Check, Read
+from srcad.ir.nodes import Value
+from srcad.kinds import Array
+
+
+class Outcome:
+    """What an entry returns in place of a result. It leaves every argument as it found it."""
+
+
+MISS = Outcome()  # the unit was compiled for other kinds
+RESHAPED = Outcome()  # for other relations between lengths
+GENERAL = Outcome()  # the call must run in its general form
+UNSURE = Outcome()  # the code raised, or gave a NaN, where a careful variant may not
+
+Entry = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
+
+
+@dataclass(frozen=True)
+class Guard:
+    """`text` defines `enter(function, args, kwargs)`, given `constants` and the unit as `run`."""
+
+    text: str
+    constants: dict[str, Any]
+
+    def bind(self, run: Callable[..., Any] | None) -> Entry:
+        namespace = {**_HELPERS, **self.constants, "run": run}
+        exec(compile(self.text, "<srcad guard>", "exec", dont_inherit=True), namespace)
+        enter: Entry = namespace["enter"]
+        return enter
+
+
+def write_guard(unit: Unit) -> Guard:
+    return _Writer(unit).guard()
+
+
+class _Writer:
+    def __init__(self, unit: Unit) -> None:
+        self.unit, inputs = unit, unit.inputs
+        self.constants: dict[str, Any] = {}
+        self.names = {inputs.function: "function", inputs.args: "args", inputs.kwargs: "kwargs"}
+        self.lines: list[str] = []
+
+    def constant(self, value: Any) -> str:
+        if value is None or type(value) in (bool, int):
+            return repr(value)
+        name = f"c{len(self.constants)}"
+        self.constants[name] = value
+        return name
+
+    def name(self, value: Value) -> str:
+        read = self.unit.read_of(value)
+        assert read is not None
+        return self.names[read]
+
+    def guard(self) -> Guard:
+        inputs = self.unit.inputs
+        keys = tuple(inputs.kwargs.value)
+        named = f"tuple(kwargs) != {self.constant(keys)}" if keys else "kwargs"
+        self.lines.append(f"if len(args) != {len(inputs.args.value)} or {named}: return MISS")
+        self.check(inputs.function)
+        for read in inputs.reads:
+            self.fetch(read)
+            self.check(read)
+        for pair in self.unit.assumed:
+            left, right = (spell(length, self.name) for length in pair)
+            self.lines.append(f"if {left} != {right}: return RESHAPED")
+        checks = ["try:", *_indented(self.lines), "except Exception:", "    return MISS"]
+        body = [*checks, *(self.run() if self.unit.function else ["return GENERAL"])]
+        text = "\n".join(["def enter(function, args, kwargs):", *_indented(body), ""])
+        return Guard(text, self.constants)
+
+    def fetch(self, read: Read) -> None:
+        if read.parent is None:
+            self.names[read] = self.constant(read.value)
+            return
+        key = self.constant(read.key) if "{1}" in read.path else ""
+        self.names[read] = f"v{len(self.names)}"
+        self.lines.append(f"{self.names[read]} = {read.path.format(self.names[read.parent], key)}")
+
+    def check(self, read: Read) -> None:
+        if read.parent is None and read is not self.unit.inputs.function:
+            return
+        name, value, tests = self.names[read], read.value, []
+        if Check.IDENTITY in read.checks or (read.checks and type(value) is bool):
+            tests = [f"{name} is not {self.constant(value)}"]
+        elif read.checks:
+            tests = [f"type({name}) is not {self.constant(type(value))}"]
+            if Check.EQUAL in read.checks:
+                tests.append(f"{name} != {self.constant(value)}")
+        if read.param is not None and isinstance(kind := read.param.kind, Array):
+            dtype = self.constant(kind.dtype)
+            tests += [f"({name}.dtype is not {dtype} and {name}.dtype != {dtype})"]
+            tests += [f"{name}.ndim != {kind.ndim}"]
+            tests += [f"not {name}.flags.c_contiguous"] * kind.contiguous
+        if tests:
+            self.lines.append(f"if {' or '.join(tests)}: return MISS")
+
+    def run(self) -> list[str]:
+        unit, lines = self.unit, []
+        assert unit.function is not None
+        call = f"run({', '.join(map(self.name, unit.function.params))})"
+        written = [self.name(value) for value in unit.written]
+        arrays = [self.name(v) for v in unit.inputs.params if isinstance(v.kind, Array)]
+        for name in written:
+            arrays.remove(name)
+            tests = [f"not is_plain_memory({name})", *(f"overlap({name}, {a})" for a in arrays)]
+            lines.append(f"if {' or '.join(tests)}: return GENERAL")
+        finished = "result"
+        if not trees.is_plain(unit.result):
+            finished = f"restored({self.constant(trees.map_leaves(unit.result, _nothing))}, result)"
+        if unit.is_observable:
+            return [*lines, f"result = {call}", f"return {finished}"]
+        lines += [f"{name}_before = {name}.copy()" for name in written]
+        undefined = " or ".join(self.has_nan(path, value) for path, value in unit.to_check)
+        attempt = [f"result = {call}", f"if not ({undefined or False}): return {finished}"]
+        lines += ["try:", *_indented(attempt), "except Exception:", "    pass"]
+        return [*lines, *(f"{name}[...] = {name}_before" for name in written), "return UNSURE"]
+
+    def has_nan(self, path: tuple[Any, ...], value: Value) -> str:
+        leaf = "result" + "".join(f"[{self.constant(key)}]" for key in path)
+        ndim = getattr(value.kind, "ndim", 0)
+        # A product with itself is NumPy's quickest pass over an array.
+        total = (
+            leaf if not ndim else f"(g := {leaf}).dot(g)" if ndim == 1 else f"vdot(g := {leaf}, g)"
+        )
+        return f"(total := {total}) != total"
+
+
+def _nothing(leaf: Any) -> None:
+    return None
+
+
+def _indented(lines: list[str]) -> list[str]:
+    return ["    " + line for line in lines]
+
+
+def is_plain_memory(array: Any) -> bool:
+    """Whether the array can be written, and each entry has memory of its own."""
+    if array.flags.forc:
+        return bool(array.flags.writeable)
+    reach = array.itemsize
+    for stride, length in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if length > 1 and stride < reach:
+            return False
+        reach += stride * (length - 1)
+    return bool(array.flags.writeable)
+
+
+_HELPERS = {
+    "MISS": MISS,
+    "RESHAPED": RESHAPED,
+    "GENERAL": GENERAL,
+    "UNSURE": UNSURE,
+    "overlap": np.may_share_memory,
+    "vdot": np.vdot,
+    "is_plain_memory": is_plain_memory,
+    "restored": trees.restored,
+}

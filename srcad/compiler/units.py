@@ -1,0 +1,164 @@
+"""Compiles one call of an operator to IR, with all that must hold for another call to reuse it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+from srcad import runtime as rt
+from srcad.analysis.lengths import Length, Lengths
+from srcad.analysis.memory import Memory, is_write
+from srcad.analysis.shapes import Shapes
+from srcad.autodiff.builder import Builder
+from srcad.compiler import trees
+from srcad.compiler.operators import Operators
+from srcad.errors import NotStatic
+from srcad.frontend.headroom import headroom
+from srcad.frontend.specialize import Inputs, Machine
+from srcad.frontend.specialize.abstract import Abstract
+from srcad.frontend.specialize.inputs import Read
+from srcad.ir.nodes import Block, Function, Value, blocks_of, calls_in, inputs_of, values_in, walk
+from srcad.kinds import Array
+from srcad.optimize import passes
+from srcad.optimize.dead_code import drop_dead_code
+from srcad.optimize.passes import Settings
+from srcad.rules.entry import Effect, Entry
+
+# Carries out an operator: `job(operators, function, args, kwargs)` gives its abstract result.
+Job = Callable[[Operators, Abstract, tuple[Abstract, ...], dict[str, Abstract]], Abstract]
+# Gives the handler for a callable that is one of srcad's operators, or None.
+Recognizer = Callable[[Operators, Any, Read | None], Callable[..., Abstract] | None]
+
+
+@dataclass
+class Unit:
+    """`function` is None where the call cannot be typed; `reason` then says why."""
+
+    inputs: Inputs
+    function: Function | None = None
+    reason: str = ""
+    # The result's structure, of which the function returns the plain form.
+    result: trees.Tree = None
+    assumed: list[tuple[Length, Length]] = field(default_factory=list)
+    read_of: Callable[[Value], Read | None] = field(default=lambda value: None)
+    written: list[Value] = field(default_factory=list)
+    # The paths to those leaves of the result in which a NaN calls for the careful variant.
+    to_check: list[tuple[tuple[Any, ...], Value]] = field(default_factory=list)
+    # It prints or draws, so it cannot be run a second time.
+    is_observable: bool = False
+
+
+@dataclass(frozen=True)
+class Request:
+    name: str
+    job: Job
+    recognize: Recognizer
+    doc: str = ""
+
+
+def build_unit(
+    request: Request,
+    function: Any,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    overrides: dict[Hashable, Entry] | None,
+    settings: Settings,
+) -> Unit:
+    inputs = Inputs(function, args, kwargs)
+    try:
+        with headroom():
+            return _build(request, inputs, overrides, settings)
+    except _NeedsCare:
+        careful = Settings(**vars(settings) | {"careful": True})
+        return build_unit(request, function, args, kwargs, overrides, careful)
+    except NotStatic as failure:
+        return Unit(inputs, reason=str(failure))
+    except RecursionError:
+        return Unit(inputs, reason="it is nested too deeply to compile in one piece")
+
+
+class _NeedsCare(Exception):
+    """The function cannot be run twice, so its first run has to be right."""
+
+
+def _build(
+    request: Request, inputs: Inputs, overrides: dict[Hashable, Entry] | None, settings: Settings
+) -> Unit:
+    machine = Machine(inputs, overrides)
+
+    def current(value: Value) -> Any:
+        read = machine.read_of(value)
+        return None if read is None else read.value
+
+    shapes = Shapes(Lengths(settings.speculates), current)
+    builder = Builder(machine, shapes, settings)
+    operators = Operators(builder)
+    machine.operators = lambda callee, read: request.recognize(operators, callee, read)
+    args, kwargs = inputs.arguments()
+    result = request.job(operators, inputs.load(inputs.function), args, kwargs)
+
+    tree, block = trees.tree_of(machine, result), machine.block
+    block.yields = list(trees.leaves(tree))
+    is_derivative = [type(leaf) is Value and leaf in operators.derivatives for leaf in block.yields]
+    unit = Unit(inputs, read_of=machine.read_of, is_observable=_is_observable(block))
+    if unit.is_observable:
+        if builder.optimistic:
+            raise _NeedsCare
+        _require_no_second_run(machine, block)
+    _finish(block, shapes, settings)
+
+    unit.result = trees.with_leaves(tree, block.yields)
+    if builder.optimistic:
+        leaves = zip(trees.paths(tree), block.yields, is_derivative, strict=True)
+        unit.to_check = [(path, v) for path, v, wanted in leaves if wanted and type(v) is Value]
+    unit.written = _written_inputs(machine, block)
+    unit.assumed = shapes.lengths.assumed
+    block.yields, block.params = [trees.plain(unit.result)], _used_inputs(inputs, block)
+    unit.function = Function(request.name, block, request.doc)
+    return unit
+
+
+def _finish(block: Block, shapes: Shapes, settings: Settings) -> None:
+    if settings.optimize:
+        passes.optimize(block, shapes)
+    else:
+        shapes.analyse(block)
+    drop_dead_code(block, shapes)
+
+
+def _is_observable(block: Block) -> bool:
+    return any(
+        call.entry.effect is Effect.OBSERVABLE and call.function not in (rt.leave, rt.throw)
+        for call in calls_in(block)
+    )
+
+
+def _require_no_second_run(machine: Machine, block: Block) -> None:
+    for call in calls_in(block):
+        if call.function is rt.leave:
+            raise NotStatic(call.args[0])
+    if machine.ignored_handlers:
+        raise NotStatic("it handles exceptions, and also prints or draws")
+
+
+def _written_inputs(machine: Machine, block: Block) -> list[Value]:
+    memory = Memory(block)
+    regions = {memory.region(call.args[0]) for call in calls_in(block) if is_write(call)}
+    arrays = [value for value in machine.inputs.params if isinstance(value.kind, Array)]
+    written = [value for value in arrays if value in memory and memory.region(value) in regions]
+    if not set(written).isdisjoint(machine.unseen_by_rules):
+        raise NotStatic("a function with a rule of the user's reads an array that is written")
+    return written
+
+
+def _used_inputs(inputs: Inputs, block: Block) -> list[Value]:
+    """The function's own arguments, and whatever else the code reads."""
+    used = set(values_in(block.yields))
+    for statement in walk(block):
+        used.update(inputs_of(statement))
+        used.update(values_in([inner.yields for inner in blocks_of(statement)]))
+    given = (inputs.args, inputs.kwargs)
+    return [
+        value for value, read in inputs.read_of.items() if value in used or read.parent in given
+    ]

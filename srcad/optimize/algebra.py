@@ -1,0 +1,134 @@
+"""Simplifies the arithmetic that differentiation leaves. The user's own is never reordered."""
+
+from __future__ import annotations
+
+import cmath
+import operator
+from typing import Any
+
+import numpy as np
+
+from srcad import runtime as rt
+from srcad.analysis.effects import raises_on_builtins
+from srcad.ir.nodes import Call, Operand, Value, operand_kind
+from srcad.kinds import Scalar, is_inexact
+from srcad.optimize.rewriting import Rewrite, Rewriter
+
+
+def is_number(operand: Operand, *wanted: Any) -> bool:
+    if type(operand) is Value or not isinstance(operand_kind(operand), Scalar):
+        return False
+    return not wanted or operand in wanted
+
+
+def is_scalar(operand: Operand) -> bool:
+    return isinstance(operand_kind(operand), Scalar)
+
+
+def _derived(rewrite: Rewrite) -> Rewrite:
+    def guarded(rewriter: Rewriter, call: Call) -> Operand | None:
+        return rewrite(rewriter, call) if call.derived and not call.kwargs else None
+
+    return guarded
+
+
+def _chain(rewriter: Rewriter, call: Call) -> Operand | None:
+    g, slope = call.args
+    is_plain = is_number(slope) and cmath.isfinite(slope)
+    if is_plain or (is_number(g) and g != 0) or not is_inexact(operand_kind(slope)):
+        return rewriter.make(operator.mul, g, slope)
+    return None
+
+
+def _multiply(rewriter: Rewriter, call: Call) -> Operand | None:
+    make, (a, b) = rewriter.make, call.args
+    if is_number(a) and is_number(b):
+        return make(operator.mul, a, b)
+    for this, other in ((a, b), (b, a)):
+        if is_number(this, 1):
+            return other
+        if is_number(this, -1) and is_inexact(operand_kind(other)):
+            return make(operator.neg, other)
+        if (inner := rewriter.made_by(this, np.divide)) and is_number(inner.args[0], 1):
+            return make(operator.truediv, other, inner.args[1])
+        if (inner := rewriter.made_by(this, np.negative, only_here=False)) and not is_scalar(other):
+            # The sign moves outwards, where an addition can take it in.
+            if not is_scalar(this) and is_inexact(operand_kind(other)):
+                return make(operator.neg, make(operator.mul, inner.args[0], other))
+        elif inner and is_number(other):
+            return make(operator.mul, -other, inner.args[0])
+        if is_scalar(this) and (inner := rewriter.made_by(other, np.multiply)):
+            for factor, rest in (inner.args, inner.args[::-1]):
+                both_known = is_number(this) and is_number(factor)
+                if both_known or (is_number(factor) and not is_scalar(rest)):
+                    return make(operator.mul, make(operator.mul, this, factor), rest)
+    return None
+
+
+def _add(rewriter: Rewriter, call: Call) -> Operand | None:
+    a, b = call.args
+    for this, other in ((b, a), (a, b)):
+        if is_number(this, 0):
+            return other
+        if inner := rewriter.made_by(this, np.negative, only_here=False):
+            return rewriter.make(operator.sub, other, inner.args[0])
+    return None
+
+
+def _subtract(rewriter: Rewriter, call: Call) -> Operand | None:
+    a, b = call.args
+    if inner := rewriter.made_by(b, np.negative, only_here=False):
+        return rewriter.make(operator.add, a, inner.args[0])
+    return a if is_number(b, 0) else None
+
+
+def _negative(rewriter: Rewriter, call: Call) -> Operand | None:
+    if inner := rewriter.made_by(call.args[0], np.negative, only_here=False):
+        return inner.args[0]
+    if inner := rewriter.made_by(call.args[0], np.multiply):
+        for factor, rest in (inner.args, inner.args[::-1]):
+            if is_number(factor) and is_inexact(operand_kind(rest)):
+                return rewriter.make(operator.mul, -factor, rest)
+    return -call.args[0] if is_number(call.args[0]) else None
+
+
+def _unless_one(rewriter: Rewriter, call: Call) -> Operand | None:
+    return call.args[0] if is_number(call.args[1], 1) else None
+
+
+def _sum_of_negated(rewriter: Rewriter, call: Call) -> Operand | None:
+    inner = rewriter.made_by(call.args[0], np.negative, only_here=False)
+    if not call.derived or inner is None:
+        return None
+    total = rewriter.make(np.sum, inner.args[0], *call.args[1:], **call.kwargs)
+    return rewriter.make(operator.neg, total)
+
+
+def _update(rewriter: Rewriter, call: Call) -> None:
+    """`a[i] += -x` becomes `a[i] -= x`."""
+    array, index, value = call.args
+    if inner := rewriter.made_by(value, np.negative, only_here=False):
+        rewriter.turn_into(call, _OPPOSITES[call.function], array, index, inner.args[0])
+
+
+def _unused_division(rewriter: Rewriter, call: Call) -> None:
+    """A division that is kept only for its exception does not need its dividend."""
+    if not rewriter.uses[call.results[0]] and raises_on_builtins(call):
+        call.results[0].name = None
+        call.args = 1, call.args[1]
+
+
+_OPPOSITES = {rt.add_to: rt.subtract_from, rt.subtract_from: rt.add_to}
+
+REWRITES: dict[Any, list[Rewrite]] = {
+    rt.chain: [_chain],
+    np.multiply: [_derived(_multiply)],
+    np.add: [_derived(_add)],
+    np.subtract: [_derived(_subtract)],
+    np.negative: [_derived(_negative)],
+    np.divide: [_derived(_unless_one), _unused_division],
+    np.power: [_derived(_unless_one)],
+    np.sum: [_sum_of_negated],
+    rt.add_to: [_derived(_update)],
+    rt.subtract_from: [_derived(_update)],
+}

@@ -1,0 +1,93 @@
+"""Drops each snapshot that nobody could tell from its source.
+
+Either no write falls within the copy's life, or the source is private and is never used again.
+"""
+
+from __future__ import annotations
+
+from srcad import runtime as rt
+from srcad.analysis.handovers import is_move
+from srcad.analysis.memory import Family, Memory
+from srcad.ir.nodes import Block, Call, If, Loop, Value, blocks_of, calls_in, substitute, walk
+from srcad.kinds import Array
+from srcad.rules.entry import Form, View
+
+
+def drop_copies(block: Block) -> None:
+    snapshots = [call for call in calls_in(block) if call.function is rt.snapshot]
+    if not snapshots:
+        return
+    memory = Memory(block)
+    borrowed = _borrowed(memory, block)
+    replacements: dict[Value, Value] = {}
+    dropped: set[Call] = set()
+    # A copy of a copy goes first, so that the first copy is judged with all the uses it takes on.
+    for call in reversed(snapshots):
+        (source,), (copy,) = call.args, call.results
+        if not (isinstance(source.kind, Array) and isinstance(copy.kind, Array)):
+            continue
+        if copy.kind.contiguous > source.kind.contiguous and memory.family(copy).reshaped:
+            continue
+        if _is_never_told_apart(memory, call) or _can_take_over(memory, call, borrowed):
+            memory.family(source).uses.remove(memory.site[call])
+            memory.merge(copy, source)
+            replacements[copy] = source
+            dropped.add(call)
+            if source.name is None and source.role is None:
+                source.role, source.of = copy.role, copy.of
+    for call in snapshots:
+        if call in dropped:
+            source = replacements[call.results[0]]
+            replacements[call.results[0]] = replacements.get(source, source)
+    for inner in (block, *(each for statement in walk(block) for each in blocks_of(statement))):
+        inner.body = [statement for statement in inner.body if statement not in dropped]
+    substitute(block, replacements)
+
+
+def _is_never_told_apart(memory: Memory, call: Call) -> bool:
+    (source,), (copy,) = call.args, call.results
+    family, site = memory.family(copy), memory.site[call]
+    if family.region.escapes or family.region.writes:
+        return False
+    if family.handovers:
+        return not memory.overwritten(source, site)
+    return not memory.written_between(source, site, family.last_use)
+
+
+def _can_take_over(memory: Memory, call: Call, borrowed: set[Family]) -> bool:
+    (source,) = call.args
+    family, site = memory.family(source), memory.site[call]
+    if family.root is not source or family in borrowed:
+        return False
+    return family.last_use <= site.position and all(map(is_move, family.handovers))
+
+
+def _borrowed(memory: Memory, block: Block) -> set[Family]:
+    """The families whose memory may be reached in some other way, or may be read-only."""
+    families = memory.families()
+    pending = [family for family in families if family.external]
+    pending += [
+        memory.family(result)
+        for call in calls_in(block)
+        if _may_borrow(call) and not (call.results and call.results[0] in memory.view)
+        for result in call.results
+        if isinstance(result.kind, Array)
+    ]
+    for handover in memory.handovers:
+        carried = isinstance(handover.statement, If | Loop)
+        if not (carried and is_move(handover) and handover.whole):
+            pending += [handover.target, handover.source]
+    found = set(pending)
+    while pending:
+        for handover in pending.pop().handovers:
+            if handover.target not in found:
+                found.add(handover.target)
+                pending.append(handover.target)
+    return found
+
+
+def _may_borrow(call: Call) -> bool:
+    """One of several results, or that of a call which is not known in detail, may be a view."""
+    if call.entry.form is Form.MEMORY:
+        return False
+    return call.unpack or call.entry.user or call.entry.view is not View.NEVER
