@@ -228,7 +228,7 @@ def _simplified(operation: str, args: tuple[Atom, ...]) -> Atom | None:
         return None
     a, b = args
     if operation in PREDICATES and dtype_of(a) == INDEX:
-        return _decided(operation, as_index(a), as_index(b))
+        return decided(operation, as_index(a), as_index(b))
     for own, other in (a, b), (b, a):
         if operation == "multiply" and known(own) == 1:
             return other
@@ -239,7 +239,7 @@ def _simplified(operation: str, args: tuple[Atom, ...]) -> Atom | None:
     return a if operation == "divide" and known(b) == 1 else None
 
 
-def _decided(comparison: str, a: Index, b: Index) -> Atom | None:
+def decided(comparison: str, a: Index, b: Index) -> Atom | None:
     """The outcome of a comparison of integers, if their bounds settle it."""
     low, high = lowest(a - b), highest(a - b)
     signs = [sign for sign, can in ((-1, low < 0), (0, low <= 0 <= high), (1, high > 0)) if can]

@@ -1,7 +1,35 @@
 """The passes over the loop IR, and their order."""
 
 from srcad.backends.native.loops.nodes import Program
+from srcad.backends.native.passes.dead import drop_dead
+from srcad.backends.native.passes.fusion import fuse
+from srcad.backends.native.passes.gather import gather
+from srcad.backends.native.passes.layouts import choose_layouts
+from srcad.backends.native.passes.recompute import recompute
+from srcad.backends.native.passes.simplify import simplify
+from srcad.backends.native.passes.unroll import unroll
+from srcad.backends.native.passes.vectorize import vectorize
+
+_MOST_ROUNDS = 3
 
 
 def optimize(program: Program) -> None:
-    pass
+    def tidy() -> None:
+        program.body = simplify(program.body)
+        drop_dead(program.body, program.outputs)
+
+    drop_dead(program.body, program.outputs)
+    unroll(program.body)
+    fuse(program.body)
+    tidy()
+    for _ in range(_MOST_ROUNDS):
+        if not recompute(program):
+            break
+        drop_dead(program.body, program.outputs)
+        fuse(program.body)
+        tidy()
+    vectorize(program.body)
+    gather(program.body)
+    fuse(program.body)
+    tidy()
+    choose_layouts(program)
