@@ -1,6 +1,78 @@
 """Source-transformation automatic differentiation for unmodified NumPy code."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from srcad.errors import RuleError, SrcadError
+from srcad.markers import checkpoint, checkpointed, map_gradient, stop_gradient
+
+if TYPE_CHECKING:
+    from srcad import nn, registry
+    from srcad.api.checking import check_grad
+    from srcad.api.customizing import (
+        override_gradients,
+        register_gradient,
+        register_jvp,
+        register_zero_gradient,
+    )
+    from srcad.api.gradients import grad, value_and_grad
+    from srcad.api.jacobians import hessian, hvp, jacobian
+    from srcad.api.partial import calc_gradient
+    from srcad.api.products import jvp, vjp
 
 __version__ = "0.1.0"
-__all__ = ["RuleError", "SrcadError"]
+__all__ = [
+    "RuleError",
+    "SrcadError",
+    "calc_gradient",
+    "check_grad",
+    "checkpoint",
+    "checkpointed",
+    "grad",
+    "hessian",
+    "hvp",
+    "jacobian",
+    "jvp",
+    "map_gradient",
+    "nn",
+    "override_gradients",
+    "register_gradient",
+    "register_jvp",
+    "register_zero_gradient",
+    "registry",
+    "stop_gradient",
+    "value_and_grad",
+    "vjp",
+]
+
+# The compiler is imported when it is first used, so that importing srcad costs next to nothing.
+_SUBMODULES = ("nn", "registry")
+_HOMES = {
+    "checking": ("check_grad",),
+    "customizing": (
+        "override_gradients",
+        "register_gradient",
+        "register_jvp",
+        "register_zero_gradient",
+    ),
+    "gradients": ("grad", "value_and_grad"),
+    "jacobians": ("hessian", "hvp", "jacobian"),
+    "partial": ("calc_gradient",),
+    "products": ("jvp", "vjp"),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name in _SUBMODULES:
+            return importlib.import_module(f"srcad.{name}")
+        for home, names in _HOMES.items():
+            if name in names:
+                found = globals()[name] = getattr(
+                    importlib.import_module(f"srcad.api.{home}"), name
+                )
+                return found
+        raise AttributeError(f"module 'srcad' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

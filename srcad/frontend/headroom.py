@@ -20,3 +20,9 @@ def headroom() -> Iterator[None]:
             yield
         finally:
             sys.setrecursionlimit(limit)
+
+
+def change_limit(frames: int) -> None:
+    """Moves the recursion limit. Changes add up, so threads may make and undo them in any order."""
+    with _lock:
+        sys.setrecursionlimit(sys.getrecursionlimit() + frames)

@@ -1,0 +1,1 @@
+"""Sweeps: derivatives by object identity, and calls resolved when they happen."""

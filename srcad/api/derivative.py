@@ -1,0 +1,98 @@
+"""The functions that `grad` and its kin return."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from types import MethodType
+from typing import Any
+
+from srcad.api.options import (
+    Selector,
+    checked_backend,
+    checked_function,
+    checked_unconnected,
+    selectors,
+)
+from srcad.linker.levels import PLAIN, Level, Operator
+from srcad.rules import user
+
+
+class Derivative(Operator):
+    """An operator applied to a function. It holds only plain data.
+
+    `wrt` is a tuple of positions and parameter names, and `is_tuple` says whether the caller gave
+    a tuple and so gets one. `overrides` is in the form that `table.lookup` takes.
+    """
+
+    operator: str
+    suffix: str  # added to the function's name
+    summary: str  # how the docstring starts
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        wrt: Selector | tuple[Selector, ...] = 0,
+        *,
+        has_aux: bool = False,
+        unconnected: str = "zero",
+        backend: str = "python",
+        overrides: Mapping[Any, Any] | None = None,
+    ) -> None:
+        self.function = checked_function(function, self.operator)
+        self.wrt, self.is_tuple = selectors(wrt)
+        self.has_aux = has_aux
+        self.unconnected = checked_unconnected(unconnected)
+        self.backend = checked_backend(backend)
+        self.overrides = user.as_overrides(overrides)
+        name = str(getattr(function, "__name__", type(function).__name__))
+        self.__name__ = f"{name if name.isidentifier() else 'function'}_{self.suffix}"
+        scope = str(getattr(function, "__qualname__", "")).rpartition(".")
+        self.__qualname__ = scope[0] + scope[1] + self.__name__
+        self.__module__ = getattr(function, "__module__", None) or type(function).__module__
+        about = inspect.cleandoc(getattr(function, "__doc__", None) or "")
+        self.__doc__ = f"{self.summary} `{name}`.\n\n{about}".strip()
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.general(*args, **kwargs)
+
+    def general(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The whole call, in general form."""
+        return self.at_level(PLAIN, *args, **kwargs)
+
+    def at_level(self, level: Level, /, *args: Any, **kwargs: Any) -> Any:
+        with user.overriding(self.overrides) if self.overrides else contextlib.nullcontext():
+            return self.evaluate(level, args, kwargs)
+
+    def evaluate(self, level: Level, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+    @functools.cached_property
+    def parameters(self) -> inspect.Signature | None:
+        """The signature of `function`, if it has one."""
+        try:
+            return inspect.signature(self.function)
+        except (TypeError, ValueError):
+            return None
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        found = self.parameters or inspect.signature(lambda *args, **kwargs: None)
+        return found.replace(return_annotation=inspect.Signature.empty)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self._as_method if instance is None else MethodType(self._as_method, instance)
+
+    @functools.cached_property
+    def _as_method(self) -> Derivative:
+        """In a class, positions are counted from after `self`."""
+        method = copy.copy(self)
+        method.wrt = tuple(w + 1 if isinstance(w, int) and w >= 0 else w for w in self.wrt)
+        vars(method)["_as_method"] = method
+        return method
+
+    def __repr__(self) -> str:
+        return f"<srcad.{self.operator} of {self.function!r}>"

@@ -1,0 +1,157 @@
+"""`grad` and `value_and_grad`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, overload
+
+import numpy as np
+
+from srcad.api import running
+from srcad.api.derivative import Derivative
+from srcad.api.options import Selector, either, locate
+from srcad.errors import SrcadError
+from srcad.linker import structures
+from srcad.linker.levels import Level
+
+Wrt = Selector | tuple[Selector, ...]
+Decorator = Callable[[Callable[..., Any]], Derivative]
+
+
+class ValueAndGradient(Derivative):
+    operator, suffix, summary = "value_and_grad", "value_and_grad", "The value and the gradient of"
+
+    def evaluate(self, level: Level, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        given, named = list(args), dict(kwargs)
+        slots = locate(self.parameters, self.wrt, given, named)
+        recording = running.prepare(level, slots, given, named)
+        if self.unconnected == "error":
+            recording.sweep.cuts, recording.sweep.is_simple = [], False
+        returned = recording.run(self.function, given, named, self._scalar_result)
+        found = recording.pull(level, [1.0])
+        each = running.per_slot(slots, running.gradients(level, recording, found, self.unconnected))
+        return returned, tuple(each) if self.is_tuple else each[0]
+
+    def _scalar_result(self, returned: Any) -> Any:
+        name = getattr(self.function, "__name__", "the function")
+        code = getattr(self.function, "__code__", None)
+        where = f"{code.co_filename}:{code.co_firstlineno}: " if code else ""
+        if self.has_aux and not (isinstance(returned, tuple | list) and len(returned) == 2):
+            raise SrcadError(
+                f"{where}with has_aux=True, {name} must return a pair (value, aux), but it "
+                f"returned {_described(returned)}"
+            )
+        value = returned[0] if self.has_aux else returned
+        is_number = structures.is_plain(value) or isinstance(value, float | int | np.ndarray)
+        if not is_number or np.ndim(value) > 0 or np.iscomplexobj(value):
+            pair = ", or has_aux=True" if isinstance(value, tuple) and not self.has_aux else ""
+            raise SrcadError(
+                f"{where}{self.operator} needs a real scalar result, but {name} returned "
+                f"{_described(value)}. Use srcad.jacobian or srcad.vjp{pair}."
+            )
+        return value
+
+
+def _described(value: Any) -> str:
+    if isinstance(value, np.ndarray):
+        return f"a {value.dtype} array of shape {value.shape}"
+    return "None" if value is None else f"a {type(value).__name__}"
+
+
+class Gradient(ValueAndGradient):
+    operator, suffix, summary = "grad", "grad", "The gradient of"
+
+    def evaluate(self, level: Level, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        returned, gradient = super().evaluate(level, args, kwargs)
+        return (gradient, returned[1]) if self.has_aux else gradient
+
+
+@overload
+def grad(
+    f: Callable[..., Any],
+    wrt: Wrt = 0,
+    *,
+    has_aux: bool = False,
+    unconnected: str = "zero",
+    backend: str = "python",
+    overrides: Mapping[Any, Any] | None = None,
+    argnums: Wrt | None = None,
+) -> Derivative: ...
+@overload
+def grad(
+    *,
+    wrt: Wrt = 0,
+    has_aux: bool = False,
+    unconnected: str = "zero",
+    backend: str = "python",
+    overrides: Mapping[Any, Any] | None = None,
+    argnums: Wrt | None = None,
+) -> Decorator: ...
+def grad(
+    f: Any = ...,
+    wrt: Wrt = 0,
+    *,
+    has_aux: bool = False,
+    unconnected: str = "zero",
+    backend: str = "python",
+    overrides: Mapping[Any, Any] | None = None,
+    argnums: Wrt | None = None,
+) -> Any:
+    """A function with the signature of `f` that returns the gradient of its real scalar result.
+
+    `wrt` (or `argnums`) is a position, a parameter name, or a tuple of them. With `has_aux`, `f`
+    returns `(value, aux)` and the new function `(gradient, aux)`. For an argument that no path
+    reaches, `unconnected` chooses "zero", "none" or "error". `backend` is "python" or "native",
+    and `overrides` maps functions to gradient rules. Without `f` this is a decorator.
+    """
+    options = {
+        "has_aux": has_aux,
+        "unconnected": unconnected,
+        "backend": backend,
+        "overrides": overrides,
+    }
+    make = functools.partial(Gradient, wrt=either(wrt, argnums), **options)  # type: ignore[arg-type]
+    return make if f is ... else make(f)
+
+
+@overload
+def value_and_grad(
+    f: Callable[..., Any],
+    wrt: Wrt = 0,
+    *,
+    has_aux: bool = False,
+    unconnected: str = "zero",
+    backend: str = "python",
+    overrides: Mapping[Any, Any] | None = None,
+    argnums: Wrt | None = None,
+) -> Derivative: ...
+@overload
+def value_and_grad(
+    *,
+    wrt: Wrt = 0,
+    has_aux: bool = False,
+    unconnected: str = "zero",
+    backend: str = "python",
+    overrides: Mapping[Any, Any] | None = None,
+    argnums: Wrt | None = None,
+) -> Decorator: ...
+def value_and_grad(
+    f: Any = ...,
+    wrt: Wrt = 0,
+    *,
+    has_aux: bool = False,
+    unconnected: str = "zero",
+    backend: str = "python",
+    overrides: Mapping[Any, Any] | None = None,
+    argnums: Wrt | None = None,
+) -> Any:
+    """As `grad`, but returns `(value, gradient)`, or with `has_aux` `((value, aux), gradient)`."""
+    options = {
+        "has_aux": has_aux,
+        "unconnected": unconnected,
+        "backend": backend,
+        "overrides": overrides,
+    }
+    make = functools.partial(ValueAndGradient, wrt=either(wrt, argnums), **options)  # type: ignore[arg-type]
+    return make if f is ... else make(f)

@@ -1,0 +1,59 @@
+"""What the linker assumes about code by the package that it comes from."""
+
+import functools
+import sys
+from types import FunctionType
+
+# They keep none of the user's numbers in their own globals and classes.
+_LIBRARIES = frozenset({"numpy", "scipy", "pandas", "srcad"})
+
+# They only show or check what they are given, so they run as they are.
+_OBSERVERS = (
+    "logging",
+    "warnings",
+    "traceback",
+    "pdb",
+    "pprint",
+    "numpy.testing",
+    "numpy._core.arrayprint",
+    "matplotlib.pyplot",
+)
+
+# Their Python source hands numbers to other threads, or takes them apart, so it is not followed.
+_NOT_FOLLOWED = (
+    *("threading", "concurrent", "multiprocessing", "asyncio", "subprocess", "joblib", "dask"),
+    *("fractions", "decimal", "pickle", "json", "ctypes"),
+    *("numpy.ma", "numpy.matrixlib", "pandas", "scipy.sparse._", "matplotlib"),
+    *("torch", "jax", "tensorflow", "numba", "sympy", "mpmath"),
+)
+
+
+@functools.cache
+def is_library(module: object) -> bool:
+    """Whether this is the name of a known library, and not of a user's file that hides one."""
+    package = str(module).partition(".")[0]
+    if package not in sys.stdlib_module_names:
+        return package in _LIBRARIES
+    file = getattr(sys.modules.get(package), "__file__", None)
+    return file is None or file.startswith((sys.base_prefix, sys.base_exec_prefix))
+
+
+def _is_within(module: str, packages: tuple[str, ...]) -> bool:
+    is_hidden = module.partition(".")[0] in sys.stdlib_module_names and not is_library(module)
+    prefixes = tuple(name if name.endswith("_") else f"{name}." for name in packages)
+    return f"{module}.".startswith(prefixes) and not is_hidden
+
+
+@functools.cache
+def only_observes(module: str) -> bool:
+    return _is_within(module, _OBSERVERS)
+
+
+@functools.cache
+def is_followed(module: str) -> bool:
+    return not _is_within(module, _NOT_FOLLOWED)
+
+
+def module_of(function: FunctionType) -> str:
+    """Where a function was written; `functools.wraps` changes `__module__`."""
+    return str(function.__globals__.get("__name__"))
