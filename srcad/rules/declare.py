@@ -31,7 +31,7 @@ def name_of(function: Any) -> str:
         if vars(sys.modules.get(home, sys)).get(short) is function:
             return f"{home}.{short}"
     owner = getattr(function, "__objclass__", None) or getattr(function, "__self__", None)
-    if owner is not None and not inspect.ismodule(owner):
+    if owner is not None and not inspect.ismodule(owner) and not isinstance(function, type):
         return f"{name_of(owner)}.{short}"
     module = getattr(function, "__module__", None)
     qualified = getattr(function, "__qualname__", short)
