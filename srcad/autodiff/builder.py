@@ -27,6 +27,8 @@ class Builder:
     settings: Settings
     # Whether `chain` was made plain somewhere, so that a NaN in the result may be spurious.
     optimistic: bool = field(default=False, init=False)
+    # Whether the function expects undefined values, so that the careful form is taken at once.
+    is_wary: bool = field(default=False, init=False)
     # Whether a NaN made now is sure to show in the unit's result: no user's code sees it first.
     shows_nan: bool = field(default=True, init=False)
 

@@ -22,7 +22,7 @@ from srcad.ir.nodes import (
     Operand,
     Statement,
     Value,
-    blocks_of,
+    all_blocks,
     inputs_of,
     is_basic_index,
     map_values,
@@ -59,7 +59,7 @@ class Overwrites:
         self._copies: dict[tuple[Value, Call], Value] = {}
         self._plans: dict[Family, _Plan] = {}
         self._scalar_reads: dict[Value, Call] = {}
-        if builder.settings.optimize and builder.settings.undoes_writes:
+        if builder.settings.optimize and builder.settings.interpreted:
             self._find_candidates()
 
     def _find_candidates(self) -> None:
@@ -179,7 +179,7 @@ class Overwrites:
 
     def insert(self, block: Block, unwanted: set[Statement]) -> None:
         """Puts the statements that save contents into the forward sweep."""
-        for inner in (block, *(each for statement in walk(block) for each in blocks_of(statement))):
+        for inner in all_blocks(block):
             inner.body = [
                 each
                 for statement in inner.body

@@ -105,7 +105,9 @@ def _relax(builder: Builder, block: Block, memory: Memory) -> None:
     calls = list(calls_in(block))
     if builder.settings.careful or not builder.shows_nan or any(c.entry.user for c in calls):
         return
-    if builder.settings.warns and any(map(_expects_undefined_values, calls)):
+    if builder.settings.interpreted and any(map(_expects_undefined_values, calls)):
+        # NumPy would warn of what the first, hopeful run finds.
+        builder.is_wary = True
         return
     builder.optimistic |= passes.relax_chains(call for call in calls if call not in memory.site)
 

@@ -13,22 +13,12 @@ import numpy as np
 
 from srcad.analysis.lengths import spell
 from srcad.compiler import trees
+from srcad.compiler.outcomes import GENERAL, MISS, RAISED, RESHAPED, UNSURE, Enter
 from srcad.compiler.units import Unit
 from srcad.frontend.specialize.inputs import Check, Read
 from srcad.ir.nodes import Value
 from srcad.kinds import Array
-
-
-class Outcome:
-    """What an entry returns in place of a result. It leaves every argument as it found it."""
-
-
-MISS = Outcome()  # the unit was compiled for other kinds
-RESHAPED = Outcome()  # for other relations between lengths
-GENERAL = Outcome()  # the call must run in its general form
-UNSURE = Outcome()  # the code raised, or gave a NaN, where a careful variant may not
-
-Entry = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
+from srcad.runtime import Unspecialized
 
 
 @dataclass(frozen=True)
@@ -38,10 +28,10 @@ class Guard:
     text: str
     constants: dict[str, Any]
 
-    def bind(self, run: Callable[..., Any] | None) -> Entry:
+    def bind(self, run: Callable[..., Any] | None) -> Enter:
         namespace = {**_HELPERS, **self.constants, "run": run}
         exec(compile(self.text, "<srcad guard>", "exec", dont_inherit=True), namespace)
-        enter: Entry = namespace["enter"]
+        enter: Enter = namespace["enter"]
         return enter
 
 
@@ -55,11 +45,12 @@ class _Writer:
         self.constants: dict[str, Any] = {}
         self.names = {inputs.function: "function", inputs.args: "args", inputs.kwargs: "kwargs"}
         self.lines: list[str] = []
+        self._constant_names: dict[int, str] = {}
 
     def constant(self, value: Any) -> str:
         if value is None or type(value) in (bool, int):
             return repr(value)
-        name = f"c{len(self.constants)}"
+        name = self._constant_names.setdefault(id(value), f"c{len(self.constants)}")
         self.constants[name] = value
         return name
 
@@ -129,8 +120,10 @@ class _Writer:
         lines += [f"{name}_before = {name}.copy()" for name in written]
         undefined = " or ".join(self.has_nan(path, value) for path, value in unit.to_check)
         attempt = [f"result = {call}", f"if not ({undefined or False}): return {finished}"]
-        lines += ["try:", *_indented(attempt), "except Exception:", "    pass"]
-        return [*lines, *(f"{name}[...] = {name}_before" for name in written), "return UNSURE"]
+        lines += ["try:", *_indented([*attempt, "outcome = UNSURE"])]
+        lines += ["except MemoryError:", "    raise", "except Unspecialized:", "    outcome = GENERAL"]
+        lines += ["except Exception:", "    outcome = RAISED"]
+        return [*lines, *(f"{name}[...] = {name}_before" for name in written), "return outcome"]
 
     def has_nan(self, path: tuple[Any, ...], value: Value) -> str:
         leaf = "result" + "".join(f"[{self.constant(key)}]" for key in path)
@@ -167,6 +160,8 @@ _HELPERS = {
     "RESHAPED": RESHAPED,
     "GENERAL": GENERAL,
     "UNSURE": UNSURE,
+    "RAISED": RAISED,
+    "Unspecialized": Unspecialized,
     "overlap": np.may_share_memory,
     "vdot": np.vdot,
     "is_plain_memory": is_plain_memory,

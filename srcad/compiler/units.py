@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from srcad import runtime as rt
@@ -21,7 +21,6 @@ from srcad.frontend.specialize.inputs import Read
 from srcad.ir.nodes import Block, Function, Value, blocks_of, calls_in, inputs_of, values_in, walk
 from srcad.kinds import Array
 from srcad.optimize import passes
-from srcad.optimize.dead_code import drop_dead_code
 from srcad.optimize.passes import Settings
 from srcad.rules.entry import Effect, Entry
 
@@ -47,6 +46,7 @@ class Unit:
     to_check: list[tuple[tuple[Any, ...], Value]] = field(default_factory=list)
     # It prints or draws, so it cannot be run a second time.
     is_observable: bool = False
+    is_careful: bool = False
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ def build_unit(
         with headroom():
             return _build(request, inputs, overrides, settings)
     except _NeedsCare:
-        careful = Settings(**vars(settings) | {"careful": True})
+        careful = replace(settings, careful=True)
         return build_unit(request, function, args, kwargs, overrides, careful)
     except NotStatic as failure:
         return Unit(inputs, reason=str(failure))
@@ -106,7 +106,8 @@ def _build(
         if builder.optimistic:
             raise _NeedsCare
         _require_no_second_run(machine, block)
-    _finish(block, shapes, settings)
+    unit.is_careful = settings.careful or unit.is_observable or builder.is_wary
+    passes.finish(block, shapes, settings, may_raise=not unit.is_careful)
 
     unit.result = trees.with_leaves(tree, block.yields)
     if builder.optimistic:
@@ -117,14 +118,6 @@ def _build(
     block.yields, block.params = [trees.plain(unit.result)], _used_inputs(inputs, block)
     unit.function = Function(request.name, block, request.doc)
     return unit
-
-
-def _finish(block: Block, shapes: Shapes, settings: Settings) -> None:
-    if settings.optimize:
-        passes.optimize(block, shapes)
-    else:
-        shapes.analyse(block)
-    drop_dead_code(block, shapes)
 
 
 def _is_observable(block: Block) -> bool:

@@ -243,3 +243,7 @@ def substitute(block: Block, replacements: Mapping[Value, Operand]) -> None:
 
 def calls_in(block: Block) -> Iterator[Call]:
     return (statement for statement in walk(block) if isinstance(statement, Call))
+
+
+def all_blocks(block: Block) -> list[Block]:
+    return [block, *(inner for statement in walk(block) for inner in blocks_of(statement))]

@@ -12,7 +12,7 @@ from srcad import runtime as rt
 from srcad.analysis.effects import raises_on_builtins
 from srcad.ir.nodes import Call, Operand, Value, operand_kind
 from srcad.kinds import Scalar, is_inexact
-from srcad.optimize.rewriting import Rewrite, Rewriter
+from srcad.optimize.rewriting import Rewrite, Rewriter, turn_into
 
 
 def is_number(operand: Operand, *wanted: Any) -> bool:
@@ -108,7 +108,7 @@ def _update(rewriter: Rewriter, call: Call) -> None:
     """`a[i] += -x` becomes `a[i] -= x`."""
     array, index, value = call.args
     if inner := rewriter.made_by(value, np.negative, only_here=False):
-        rewriter.turn_into(call, _OPPOSITES[call.function], array, index, inner.args[0])
+        turn_into(call, _OPPOSITES[call.function], array, index, inner.args[0])
 
 
 def _unused_division(rewriter: Rewriter, call: Call) -> None:

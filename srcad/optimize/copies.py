@@ -8,7 +8,7 @@ from __future__ import annotations
 from srcad import runtime as rt
 from srcad.analysis.handovers import is_move
 from srcad.analysis.memory import Family, Memory
-from srcad.ir.nodes import Block, Call, If, Loop, Value, blocks_of, calls_in, substitute, walk
+from srcad.ir.nodes import Block, Call, If, Loop, Value, all_blocks, calls_in, substitute
 from srcad.kinds import Array
 from srcad.rules.entry import Form, View
 
@@ -18,7 +18,7 @@ def drop_copies(block: Block) -> None:
     if not snapshots:
         return
     memory = Memory(block)
-    borrowed = _borrowed(memory, block)
+    borrowed = borrowed_families(memory, block)
     replacements: dict[Value, Value] = {}
     dropped: set[Call] = set()
     # A copy of a copy goes first, so that the first copy is judged with all the uses it takes on.
@@ -28,7 +28,7 @@ def drop_copies(block: Block) -> None:
             continue
         if copy.kind.contiguous > source.kind.contiguous and memory.family(copy).reshaped:
             continue
-        if _is_never_told_apart(memory, call) or _can_take_over(memory, call, borrowed):
+        if _is_never_told_apart(memory, call) or is_spent(memory, source, call, borrowed):
             memory.family(source).uses.remove(memory.site[call])
             memory.merge(copy, source)
             replacements[copy] = source
@@ -39,7 +39,7 @@ def drop_copies(block: Block) -> None:
         if call in dropped:
             source = replacements[call.results[0]]
             replacements[call.results[0]] = replacements.get(source, source)
-    for inner in (block, *(each for statement in walk(block) for each in blocks_of(statement))):
+    for inner in all_blocks(block):
         inner.body = [statement for statement in inner.body if statement not in dropped]
     substitute(block, replacements)
 
@@ -54,15 +54,15 @@ def _is_never_told_apart(memory: Memory, call: Call) -> bool:
     return not memory.written_between(source, site, family.last_use)
 
 
-def _can_take_over(memory: Memory, call: Call, borrowed: set[Family]) -> bool:
-    (source,) = call.args
+def is_spent(memory: Memory, source: Value, call: Call, borrowed: set[Family]) -> bool:
+    """Whether the array is private, and this call is the last to use it."""
     family, site = memory.family(source), memory.site[call]
     if family.root is not source or family in borrowed:
         return False
     return family.last_use <= site.position and all(map(is_move, family.handovers))
 
 
-def _borrowed(memory: Memory, block: Block) -> set[Family]:
+def borrowed_families(memory: Memory, block: Block) -> set[Family]:
     """The families whose memory may be reached in some other way, or may be read-only."""
     families = memory.families()
     pending = [family for family in families if family.external]

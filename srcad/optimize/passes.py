@@ -10,13 +10,12 @@ from typing import Any
 from srcad import runtime as rt
 from srcad.analysis.shapes import Shapes
 from srcad.ir.nodes import Block, Call
-from srcad.optimize import algebra, broadcasts
+from srcad.optimize import algebra, broadcasts, for_numpy
 from srcad.optimize.carried import drop_unchanged
 from srcad.optimize.copies import drop_copies
 from srcad.optimize.dead_code import drop_dead_code
-from srcad.optimize.rewriting import Rewrite, Rewriter
+from srcad.optimize.rewriting import Rewrite, Rewriter, turn_into
 from srcad.optimize.share import share_repeats
-from srcad.rules import table
 
 
 @dataclass(frozen=True)
@@ -24,10 +23,8 @@ class Settings:
     optimize: bool = True
     # A zero cotangent cancels an undefined slope. Otherwise the caller checks the result for NaN.
     careful: bool = False
-    # The backward sweep may undo writes, where that saves less than copying what they overwrite.
-    undoes_writes: bool = True
-    # The code runs through NumPy, which warns of each undefined value.
-    warns: bool = True
+    # The code runs through NumPy, and not as machine code.
+    interpreted: bool = True
     # Lengths that are equal in this call may be assumed equal, under a guard.
     speculates: bool = True
 
@@ -43,10 +40,9 @@ def relax_chains(calls: Iterable[Call]) -> bool:
     found = False
     for call in calls:
         if call.function is rt.chain or call.function is rt.chain_matmul:
-            call.function = operator.mul if call.function is rt.chain else operator.matmul
-            entry = table.builtin(call.function)
-            assert entry is not None
-            call.entry, call.args, found = entry, call.args[:2], True
+            plain = operator.mul if call.function is rt.chain else operator.matmul
+            turn_into(call, plain, *call.args[:2])
+            found = True
     return found
 
 
@@ -63,3 +59,16 @@ def optimize(block: Block, shapes: Shapes) -> None:
     simplify(block, shapes)
     share_repeats(block)
     drop_copies(block)
+
+
+def finish(block: Block, shapes: Shapes, settings: Settings, may_raise: bool) -> None:
+    """With `may_raise`, an exception from the backward sweep is met by another run."""
+    if settings.optimize:
+        optimize(block, shapes)
+    else:
+        shapes.analyse(block)
+    drop_dead_code(block, shapes)
+    if settings.optimize and settings.interpreted:
+        for_numpy.tune(block, shapes, may_raise)
+    if not may_raise:
+        for_numpy.never_raise(block)

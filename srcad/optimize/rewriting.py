@@ -147,10 +147,9 @@ class Rewriter:
         self.uses[call.results[0]] = 1
         return self._add(call)
 
-    def turn_into(self, call: Call, function: Any, *args: Operand) -> None:
-        entry = table.builtin(function)
-        assert entry is not None, function
-        call.function, call.entry, call.args = function, entry, args
+    @property
+    def is_in_loop(self) -> bool:
+        return bool(self._site.loops)
 
     def renewed(self, operand: Operand) -> Operand:
         """An operand that an analysis found before this pass began."""
@@ -175,6 +174,12 @@ class Rewriter:
             return None
         changed = (self.memory.written_between(v, site, self._site) for v in inputs_of(call))
         return None if any(changed) else call
+
+
+def turn_into(call: Call, function: Any, *args: Operand) -> None:
+    entry = table.builtin(function)
+    assert entry is not None, function
+    call.function, call.entry, call.args = function, entry, args
 
 
 _FOLDABLE = (operator.add, operator.sub, operator.mul, operator.neg)

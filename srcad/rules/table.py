@@ -75,6 +75,10 @@ def add_registered(entry: Entry) -> None:
         version += 1
 
 
+def registered() -> list[Entry]:
+    return list(_registered.values())
+
+
 def builtin(function: Any) -> Entry | None:
     key = key_of(function)
     entry = _builtin.get(key)

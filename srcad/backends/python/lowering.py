@@ -96,7 +96,7 @@ class _Lowering:
             isinstance(result.kind, Array) for result in step.targets
         )
         step.hazards = folding.hazards_of(call, inputs)
-        if not folding.ignores_errstate(call):
+        if not folding.ignores_errstate(call) and (call.origin or not call.derived):
             step.errstate = call.origin.errstate if call.origin else ()
         if step.errstate:
             self.symbols.numpy("errstate")  # every global must be known before locals are named

@@ -154,7 +154,8 @@ class Inputs:
             return read.param
         if is_immutable(value) and not isinstance(value, int | float | complex | np.number):
             # Bound builtins, such as `np.add.at`, are made anew by each attribute read.
-            remade = isinstance(value, types.BuiltinFunctionType | np.dtype)
+            is_bound = not isinstance(getattr(value, "__self__", None), types.ModuleType | None)
+            remade = is_bound or isinstance(value, np.dtype)
             read.checks.add(Check.EQUAL if remade else Check.IDENTITY)
             return value
         read.checks.add(Check.TYPE)
