@@ -125,6 +125,8 @@ class Arithmetic(Writer):
             return self.define(x.dtype, x.lanes, f"fneg {x}")
         if operation in _INTRINSICS:
             return self._overloaded(_INTRINSICS[operation], *args)
+        if operation == "outweighs":
+            return self._compare("gt", *(self._overloaded("fabs", arg) for arg in args))
         if operation == "isnan":
             return self._compare("ne", x, x)
         if operation == "signbit":

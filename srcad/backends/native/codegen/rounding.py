@@ -6,7 +6,7 @@ changes the last bit, which matters only to what jumps: a comparison, `floor`, t
 
 from collections import defaultdict
 
-from srcad.backends.native.loops.indices import Var, known, variables_in
+from srcad.backends.native.loops.indices import Var, variables_in
 from srcad.backends.native.loops.nodes import (
     Buffer,
     Invoke,
@@ -51,5 +51,5 @@ def exact_results(body: list[Statement]) -> set[Var | Buffer]:
 
 
 def _jumps(let: Let) -> bool:
-    tests_finiteness = let.operation == "less" and known(let.args[1]) == float("inf")
-    return let.operation in _JUMPING or (let.result.dtype.kind != "f" and not tests_finiteness)
+    is_discrete = let.result.dtype.kind != "f" and let.operation != "outweighs"
+    return is_discrete or let.operation in _JUMPING

@@ -1,6 +1,6 @@
 """A whole function: its parameters, its results, and the attempts that it takes to lower it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from srcad.backends.native.callsites import CallSite, is_native_dtype, is_numeric
@@ -21,6 +21,7 @@ from srcad.backends.native.lowering.control import lower_block
 from srcad.backends.native.lowering.outcomes import Abandon, NotLowered, Retry, Unsupported
 from srcad.backends.native.lowering.ownership import Ownership
 from srcad.backends.native.lowering.products import products_to_defer
+from srcad.backends.native.lowering.pushes import with_late_pushes
 from srcad.backends.native.lowering.views import View
 from srcad.backends.native.signatures import Assumption, Layout, Signature, Unknown
 from srcad.ir import nodes as ir
@@ -45,6 +46,7 @@ class Lowered:
 
 def lower_function(function: ir.Function, signature: Signature) -> Lowered:
     _check_representable(function)
+    function = replace(function, body=with_late_pushes(function.body, Ownership(function)))
     ownership, lessons = Ownership(function), Lessons()
     deferred = products_to_defer(function, ownership)
     for _ in range(_MOST_ATTEMPTS):

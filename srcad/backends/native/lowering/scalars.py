@@ -34,7 +34,10 @@ from srcad.backends.native.lowering.outcomes import Abandon
 PREDICATES = frozenset(
     ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal", "isnan", "signbit")
 )
-_OVERFLOWS = frozenset(("add_overflows", "subtract_overflows", "multiply_overflows"))
+# `outweighs(a, b)` is `abs(a) > abs(b)`, for choices that rounding may tip either way.
+_OTHER_TESTS = frozenset(
+    ("add_overflows", "subtract_overflows", "multiply_overflows", "outweighs")
+)
 _ROOMY = 2**62
 
 
@@ -86,7 +89,7 @@ class ScalarBuilder:
 
     def apply(self, operation: str, *args: Atom) -> Atom:
         """An operation on operands of one dtype. Integers wrap round."""
-        is_test = operation in PREDICATES or operation in _OVERFLOWS
+        is_test = operation in PREDICATES or operation in _OTHER_TESTS
         dtype = FLAG if is_test else dtype_of(args[0])
         if all(known(arg) is not None for arg in args) and hasattr(np, operation):
             with np.errstate(all="ignore"):
@@ -113,7 +116,7 @@ class ScalarBuilder:
         return self.apply("equal", atom, constant(0, dtype_of(atom)))
 
     def is_finite(self, atom: Atom) -> Atom:
-        return self.apply("less", self.apply("absolute", atom), constant(np.inf, dtype_of(atom)))
+        return self.apply("outweighs", constant(np.inf, dtype_of(atom)), atom)
 
     def cast(self, atom: Atom, dtype: DType) -> Atom:
         """Converts. A number that an integer dtype cannot hold is left to the fallback."""
@@ -197,7 +200,9 @@ class ScalarBuilder:
 
     def quotient(self, a: Index, b: Index) -> Index:
         """`a // b`, for a divisor that is not 0."""
-        if b == 1 or (isinstance(a, int) and isinstance(b, int)):
+        if b == 1:
+            return a
+        if isinstance(a, int) and isinstance(b, int):
             return as_index(self.apply("floor_divide", a, b))
         a = self.moderate(a)
         size = int(max(-lowest(a), highest(a)))
