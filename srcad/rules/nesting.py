@@ -1,10 +1,14 @@
-"""What the rules of solvers need from the layers above them, which fill these in on import."""
+"""What the rules of solvers need to know of the derivatives that are being taken around them."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
-# `srcad.jvp`, for the slope of the user's function.
-jvp: Callable[..., Any]
 
-# How many derivatives are being taken of the code that is running now.
-depth: Callable[[], int]
+class Nesting(NamedTuple):
+    depth: int  # how many derivatives are being taken of the running code
+    jvp: Callable[..., Any] | None  # `srcad.jvp`, of which none of those is taken
+
+
+def enclosing() -> Nesting:
+    """In a plain call there are none. A sweep answers this call itself."""
+    return Nesting(0, None)

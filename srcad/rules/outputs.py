@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from srcad.rules import table
-from srcad.rules.entry import Complex, Entry, Form
+from srcad.rules.entry import Complex, Effect, Entry, Form
 from srcad.rules.variants import variant
 
 _UFUNC_KEYWORDS = ("out", "where", "dtype", "casting")
@@ -44,7 +44,9 @@ def needs_out(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> 
     if isinstance(function, np.ufunc):
         return len(args) > function.nin or any(name in kwargs for name in _UFUNC_KEYWORDS)
     entry = table.builtin(function) if "out" in kwargs else None
-    return entry is not None and entry.name.startswith("numpy.")
+    if entry is None or entry.effect is Effect.OBSERVABLE:  # a draw takes its size from `out`
+        return False
+    return entry.name.startswith("numpy.")
 
 
 def call_with_out(function: Any, args: Any, kwargs: Any) -> Any:

@@ -91,6 +91,8 @@ class Case:
             not np.array_equal(old, new, equal_nan=old.dtype.kind in "fc")
             for old, new in zip(before, arrays_in((args, kwargs)), strict=True)
         ]
+        if result is None:  # it may have written the values that were there
+            written[0] = True
         writer = _Writer(self.inputs, written)
         call = writer.call(function, self.sample.args, self.sample.kwargs)
         returned = [f"result{path}" for path, _ in leaves(result)] + writer.written

@@ -1,5 +1,6 @@
 """Making arrays: from nothing, from numbers and lists, and from other arrays."""
 
+import enum
 from typing import Any
 
 import numpy as np
@@ -77,18 +78,24 @@ def array(g: Any, out: Any, object: Any, dtype: Any = None, *, order: Any = "K")
     return g
 
 
+# SciPy still passes the members of NumPy's old enumeration.
+_COPY_MODES = {"ALWAYS": True, "IF_NEEDED": None, "NEVER": False}
+
+
 @unusual_calls(np.array)
 def array_or_alias(
     object: Any,
     dtype: Any = None,
     *,
-    copy: bool | None = True,
+    copy: Any = True,
     order: Any = "K",
     subok: bool = False,
     ndmin: int = 0,
 ) -> Any:
     if subok:
         _require_base_class(object)
+    if isinstance(copy, enum.Enum):
+        copy = _COPY_MODES[copy.name]
     if order == "C" and copy is None and np.ndim(object) > 0:
         object = np.ascontiguousarray(np.asarray(object, dtype))
     elif copy or not _conforms(object, dtype, order):

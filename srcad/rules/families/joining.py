@@ -207,11 +207,12 @@ def concatenator(self: Any, key: Any) -> Any:
 
 @composite(type(np.mgrid).__getitem__, name="numpy.mgrid, numpy.ogrid")
 def grid(self: Any, key: Any) -> Any:
+    spans = (key,) if isinstance(key, slice) else key
+    bounds = [n for span in spans for n in (span.start, span.stop, span.step) if n is not None]
+    dtype = np.result_type(0, *[abs(n) for n in bounds])
+    lines = [np.asarray(_slice_points(span), dtype) for span in spans]
     if isinstance(key, slice):
-        return _slice_points(key)
-    lines = [_slice_points(span) for span in key]
-    dtype = np.result_type(*[line.dtype for line in lines])
-    lines = [np.asarray(line, dtype) for line in lines]
+        return lines[0]
     if self is np.ogrid:
         return np.meshgrid(*lines, indexing="ij", sparse=True)
     return np.stack(np.meshgrid(*lines, indexing="ij", copy=False))

@@ -24,17 +24,17 @@ _UNSOLVED = (
 )
 
 
-def _slope(residual: Any, root: Any, coupled: bool) -> Any:
+def _slope(jvp: Any, residual: Any, root: Any, coupled: bool) -> Any:
     """The Jacobian of a coupled system, or each independent equation's slope."""
     if not coupled:
         ones = np.ones_like(root) if isinstance(root, np.ndarray) else type(root)(1)
-        return nesting.jvp(residual, (root,), (ones,))[1]
+        return jvp(residual, (root,), (ones,))[1]
     directions = np.eye(root.size, dtype=root.dtype).reshape(-1, *root.shape)
-    return np.stack([np.ravel(nesting.jvp(residual, (root,), (d,))[1]) for d in directions], 1)
+    return np.stack([np.ravel(jvp(residual, (root,), (d,))[1]) for d in directions], 1)
 
 
-def _inverse_slope(residual: Any, root: Any, coupled: bool) -> Any:
-    slope = _slope(residual, root, coupled)
+def _inverse_slope(jvp: Any, residual: Any, root: Any, coupled: bool) -> Any:
+    slope = _slope(jvp, residual, root, coupled)
     if coupled and slope.shape[0] != slope.shape[1]:
         raise UnhandledArgument("there must be as many equations as unknowns")
     try:
@@ -46,10 +46,13 @@ def _inverse_slope(residual: Any, root: Any, coupled: bool) -> Any:
 
 def _followed(residual: Any, found: Any, coupled: bool = False) -> Any:
     """The root that the solver `found`, with the derivative that keeps `residual` at zero."""
+    depth, jvp = nesting.enclosing()
+    if depth == 0:
+        return found
     root = found * 1.0
-    inverse = plainly(_inverse_slope, residual, root, coupled)
+    inverse = plainly(_inverse_slope, jvp, residual, root, coupled)
     is_simple = np.all(np.isfinite(inverse))
-    for _ in range(plainly(nesting.depth)):
+    for _ in range(depth):
         value = residual(root * 1.0)
         if not is_simple:
             return _moved(root, refused(value, _UNSOLVED))

@@ -131,9 +131,10 @@ def _definition(method: Method, form: Any, point: str) -> Method:
 
 def _frozen_definition(name: str) -> Method:
     def definition(self: Any, *args: Any, **kwargs: Any) -> Any:
+        (point,) = (*args, *kwargs.values())
         # Freezing copies the distribution, and the entries are filed under the original's methods.
         method = getattr(_ORIGINALS.get(type(self.dist), self.dist), name)
-        return method(*args, *self.args, **kwargs, **self.kwds)
+        return method(point, *self.args, **self.kwds)
 
     return definition
 

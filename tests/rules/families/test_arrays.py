@@ -66,8 +66,9 @@ def test_a_write_through_the_result_reaches_what_it_does_in_numpy(convert):
     np.testing.assert_allclose(gradient.ravel(), expected, atol=1e-7)
 
 
-def reinterpreted(x):
-    return np.sum(x.view(np.complex128)).imag
+def test_a_view_as_complex_numbers_follows_the_memory():
+    gradient = srcad.grad(lambda x: np.sum(x.view(np.complex128)).imag)(np.ones(2))
+    np.testing.assert_array_equal(gradient, [0, 1])
 
 
 def padded_by_function(x):
@@ -82,7 +83,7 @@ def as_matrix(x):
     return np.r_["r", x][0, 0]
 
 
-@pytest.mark.parametrize("f", [reinterpreted, padded_by_function, by_signature, as_matrix])
+@pytest.mark.parametrize("f", [padded_by_function, by_signature, as_matrix])
 def test_unsupported_forms_are_refused_at_the_users_line(f):
     with pytest.raises(srcad.SrcadError, match=r"test_arrays\.py"):
         srcad.grad(f)(np.ones(2))

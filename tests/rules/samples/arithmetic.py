@@ -8,6 +8,7 @@ from tests.rules.sampling import also_complex, at, between, each, normal, positi
 BINARY = [np.add, np.subtract, np.multiply, np.divide, np.power, np.float_power]
 OPERATORS = [operator.add, operator.sub, operator.mul, operator.truediv, operator.pow]
 UNARY = [np.negative, np.positive, np.reciprocal, np.square, np.absolute]
+DIVIDENDS = at([-8.1, -0.6, 3.9, 7.5])
 
 SAMPLES = [
     *also_complex(each(BINARY, positive(2, 1), positive(3))),
@@ -20,7 +21,7 @@ SAMPLES = [
     sample(np.power, positive(2), at([0.0, 1.0])),
     sample(operator.pow, -2.0, at([1.0 + 0.5j])),
     sample(np.fabs, normal(3)),
-    *each([np.copysign, np.remainder, np.fmod, np.divmod], between(-9, 9, 4), normal(2, 1)),
+    *each([np.copysign, np.remainder, np.fmod, np.divmod], DIVIDENDS, at([[2.3], [-1.7]])),
     *each([math.copysign, math.fmod, math.remainder, divmod], at(-7.3), at(2.1)),
     sample(math.pow, positive(), normal()),
     sample(np.nextafter, normal(3), normal(3)),

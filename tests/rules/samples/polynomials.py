@@ -17,7 +17,9 @@ SAMPLES = [
     sample(np.vander, at([0, -1, 2]), 4),
     sample(np.polyval, normal(3), normal(2)).also_complex(),
     sample(np.polyval, [1, normal()], normal()),
-    *each((np.polyadd, np.polysub, np.polymul, np.polydiv), normal(4), positive(2)),
+    *each((np.polyadd, np.polysub, np.polymul), normal(4), positive(2)),
+    # NumPy trims the remainder by a tolerance that rounding in float32 can exceed.
+    sample(np.polydiv, normal(4), positive(2)).float64_only(),
     sample(np.polyder, normal(4), 2),
     sample(np.polyint, normal(2), 2, normal(2)),
     sample(np.poly, normal(3)).also_complex(),

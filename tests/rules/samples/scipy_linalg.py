@@ -29,7 +29,9 @@ SAMPLES = also_complex(
         *[sample(linalg.lu_solve, (invertible(3, 3), PIVOTS), normal(3), t) for t in (0, 2)],
         sample(linalg.solve_banded, (2, 1), BANDS, normal(4)),
         sample(linalg.solve_banded, (2, 1), BANDS, normal(4, 2)),
-        *each([linalg.eigh, linalg.eigvalsh], spread(3, 3)),
+        # The default driver flips the sign of a vector under the smallest change.
+        *each([linalg.eigh, linalg.eigvalsh], spread(3, 3), driver="evd"),
+        sample(linalg.eigh, spread(3, 3)).through(lambda a: np.abs(linalg.eigh(a)[1])),
         sample(linalg.eigh, spread(3, 3), invertible(3, 3), lower=False, subset_by_index=(1, 2)),
         *each([linalg.eig, linalg.eigvals], ROTATING),
         sample(linalg.eig, spread(2, 2)),
