@@ -4,10 +4,13 @@ import inspect
 import itertools
 import linecache
 import zlib
+from dataclasses import dataclass
 
 import numpy as np
 
 import srcad
+from srcad.api.products import general_jvp, general_vjp
+from srcad.linker.levels import PLAIN
 from tests.rules.sampling import Input
 
 _file_numbers = itertools.count()
@@ -152,8 +155,7 @@ class _Writer:
 
 def define(count, lines, names):
     """A function of `x0, x1, ...` whose source can be found."""
-    parameters = ", ".join(f"x{k}" for k in range(count))
-    text = f"def program({parameters}):\n" + "".join(f"    {line}\n" for line in lines)
+    text = f"def program({_parameters(count)}):\n" + "".join(f"    {line}\n" for line in lines)
     filename = f"<rule sample {next(_file_numbers)}>"
     linecache.cache[filename] = (len(text), None, text.splitlines(keepends=True), filename)
     scope = dict(names)
@@ -194,6 +196,57 @@ def finite_difference(program, inputs, direction):
     return slopes
 
 
+class General:
+    """Takes derivatives in the general form, one rule at a time."""
+
+    def jvp(self, program, inputs, direction):
+        return general_jvp(PLAIN, program, tuple(inputs), direction)
+
+    def vjp(self, program, inputs, weights):
+        results, pullback = general_vjp(PLAIN, program, *inputs)
+        return results, pullback(weights)
+
+    def gradient_program(self, program, count, weights):
+        lines = [f"_, pullback = srcad.vjp(f, {_parameters(count)})", "return pullback(w)"]
+        return define(count, lines, {"srcad": srcad, "f": program, "w": weights})
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """Takes derivatives as a user does, so in one compiled piece wherever that can be."""
+
+    backend: str
+
+    def jvp(self, program, inputs, direction):
+        return srcad.jvp(program, tuple(inputs), direction, backend=self.backend)
+
+    def vjp(self, program, inputs, weights):
+        gradients, results = self.gradient(program, len(inputs), weights)(*inputs)
+        return results, gradients
+
+    def gradient(self, program, count, weights):
+        """Of the results' inner product with the weights. It returns the results too."""
+        names = {"np": np, "f": program} | {f"w{k}": w for k, w in enumerate(weights)}
+        terms = [
+            f"np.sum(np.real(np.conj(w{k}) * y[{k}]))"
+            if np.iscomplexobj(w)
+            else f"np.sum(w{k} * y[{k}])"
+            for k, w in enumerate(weights)
+            if w is not None
+        ]
+        lines = [f"y = f({_parameters(count)})", f"return {' + '.join(terms) or 0.0}, y"]
+        loss = define(count, lines, names)
+        return srcad.grad(loss, tuple(range(count)), has_aux=True, backend=self.backend)
+
+    def gradient_program(self, program, count, weights):
+        names = {"df": self.gradient(program, count, weights)}
+        return define(count, [f"return df({_parameters(count)})[0]"], names)
+
+
+def _parameters(count):
+    return "".join(f"x{k}, " for k in range(count))
+
+
 class Reference:
     """What plain calls say of a program: its results, and their slopes in one direction."""
 
@@ -221,8 +274,8 @@ class Reference:
         for k, (found, expected) in enumerate(zip(results, self.results, strict=True)):
             assert_same_value(found, expected, f"result {k}")
 
-    def check_forward(self, tolerance):
-        results, tangents = srcad.jvp(self.program, tuple(self.inputs), self.direction)
+    def check_forward(self, route, tolerance):
+        results, tangents = route.jvp(self.program, self.inputs, self.direction)
         self._check_results(results)
         for k, (y, tangent, slope) in enumerate(zip(results, tangents, self.slopes, strict=True)):
             if slope is not None:
@@ -231,10 +284,9 @@ class Reference:
                 checked = np.where(np.isfinite(y), tangent, np.nan)
                 assert_close(checked, slope, tolerance, f"tangent {k}")
 
-    def check_reverse(self, tolerance):
-        results, pullback = srcad.vjp(self.program, *self.inputs)
+    def check_reverse(self, route, tolerance):
+        results, gradients = route.vjp(self.program, self.inputs, self.weights)
         self._check_results(results)
-        gradients = pullback(self.weights)
         for k, (x, gradient) in enumerate(zip(self.inputs, gradients, strict=True)):
             assert np.shape(gradient) == np.shape(x), f"shape of gradient {k}"
             assert np.asarray(gradient).dtype == np.asarray(x).dtype, f"dtype of gradient {k}"
@@ -246,17 +298,14 @@ class Reference:
         found, _ = _inner_product(gradients, self.direction)
         assert abs(found - expected) <= tolerance * max(size, 1), f"gradients {gradients}"
 
-    def _derived(self, line):
-        names = {"srcad": srcad, "f": self.program, "v": self.direction, "w": self.weights}
-        parameters = "".join(f"x{k}, " for k in range(len(self.inputs)))
-        return define(len(self.inputs), line.format(parameters).splitlines(), names)
-
-    def gradient_program(self):
-        return self._derived("_, pullback = srcad.vjp(f, {})\nreturn pullback(w)")
+    def gradient_program(self, route):
+        return route.gradient_program(self.program, len(self.inputs), self.weights)
 
     def tangent_program(self):
+        count = len(self.inputs)
         kept = "".join(f"t[{k}], " for k, slope in enumerate(self.slopes) if slope is not None)
-        return self._derived(f"_, t = srcad.jvp(f, ({{}}), v)\nreturn ({kept})")
+        lines = [f"_, t = srcad.jvp(f, ({_parameters(count)}), v)", f"return ({kept})"]
+        return define(count, lines, {"srcad": srcad, "f": self.program, "v": self.direction})
 
 
 def _inner_product(left, right):

@@ -1,7 +1,8 @@
 """Every registry entry against plain calls and finite differences, on the calls in `samples/`.
 
-The first sample of each entry is also checked at second order and in float32. With
-SRCAD_TEST_THOROUGH=1 every sample is.
+Every sample is checked in both modes in the general form. The first of each entry is also checked
+at second order, in float32, and compiled. With SRCAD_TEST_THOROUGH=1 every sample gets every check,
+on both back ends.
 """
 
 import importlib
@@ -15,7 +16,7 @@ import pytest
 from srcad.rules import table
 from srcad.rules.entry import Form
 from tests.rules.facts import check_facts
-from tests.rules.harness import Case, Reference, is_inexact, single_precision
+from tests.rules.harness import Case, Compiled, General, Reference, is_inexact, single_precision
 
 THOROUGH = os.environ.get("SRCAD_TEST_THOROUGH") == "1"
 
@@ -35,7 +36,7 @@ def named_samples():
 
 SAMPLES = list(named_samples())
 CASES = [
-    pytest.param(name, sample, imaginary, first or THOROUGH, id=name + "-complex" * imaginary)
+    pytest.param(name, sample, imaginary, first and not imaginary, id=name + "-complex" * imaginary)
     for name, sample, first in SAMPLES
     for imaginary in ((False, True) if sample.complex_too else (False,))
 ]
@@ -67,28 +68,42 @@ def test_every_entry_has_both_modes():
 
 
 @pytest.mark.parametrize(
-    ("name", "sample", "imaginary", "fully"), [c for c in CASES if c.values[1].caller is None]
+    ("name", "sample", "imaginary", "first"), [c for c in CASES if c.values[1].caller is None]
 )
-def test_facts(name, sample, imaginary, fully):
+def test_facts(name, sample, imaginary, first):
     case = Case(sample, name, imaginary)
     check_facts(case, case.inputs)
     if sample.float32_too:
         check_facts(case, [single_precision(x) for x in case.inputs])
 
 
-@pytest.mark.parametrize(("name", "sample", "imaginary", "fully"), CASES)
-def test_derivatives(name, sample, imaginary, fully):
+def check_derivatives(route, name, sample, imaginary, fully):
     case = Case(sample, name, imaginary)
     reference = Reference(case.program(), case.inputs, case.rng)
-    reference.check_reverse(sample.tolerance)
-    reference.check_forward(sample.tolerance)
-    if not fully or (imaginary and not THOROUGH) or not any(map(is_inexact, reference.results)):
+    reference.check_reverse(route, sample.tolerance)
+    reference.check_forward(route, sample.tolerance)
+    if not fully or not any(map(is_inexact, reference.results)):
         return
-    second = Reference(reference.gradient_program(), case.inputs, case.rng)
-    second.check_forward(10 * sample.tolerance)
+    second = Reference(reference.gradient_program(route), case.inputs, case.rng)
+    second.check_forward(route, 10 * sample.tolerance)
     second = Reference(reference.tangent_program(), case.inputs, case.rng)
-    second.check_reverse(10 * sample.tolerance)
+    second.check_reverse(route, 10 * sample.tolerance)
     if sample.float32_too:
         reference.in_single_precision()
-        reference.check_reverse(max(1e-3, sample.tolerance))
-        reference.check_forward(max(1e-3, sample.tolerance))
+        reference.check_reverse(route, max(1e-3, sample.tolerance))
+        reference.check_forward(route, max(1e-3, sample.tolerance))
+
+
+@pytest.mark.parametrize(("name", "sample", "imaginary", "first"), CASES)
+def test_general_form(name, sample, imaginary, first):
+    check_derivatives(General(), name, sample, imaginary, first or THOROUGH)
+
+
+@pytest.mark.parametrize("backend", ["python", "native"] if THOROUGH else ["python"])
+@pytest.mark.parametrize(
+    ("name", "sample", "imaginary", "first"), [c for c in CASES if c.values[3] or THOROUGH]
+)
+def test_compiled(name, sample, imaginary, first, backend, monkeypatch):
+    monkeypatch.setenv("SRCAD_STRICT", "1")
+    monkeypatch.setenv("SRCAD_CACHE", "0")
+    check_derivatives(Compiled(backend), name, sample, imaginary, THOROUGH)
