@@ -54,7 +54,7 @@ def digest(*parts: str | bytes) -> str:
 
 def load(key: str) -> bytes | None:
     """What was stored under `key`; None if that is missing, damaged or not to be trusted."""
-    if not _is_enabled():
+    if not is_enabled():
         return None
     try:
         path = _path(key)
@@ -77,7 +77,7 @@ def load(key: str) -> bytes | None:
 
 def store(key: str, data: bytes) -> None:
     """Replaces the entry in one step, so that a reader sees all of the old one or of the new."""
-    if not _is_enabled() or len(data) > SIZE_LIMIT // 2:
+    if not is_enabled() or len(data) > SIZE_LIMIT // 2:
         return
     with contextlib.suppress(OSError):
         path = _path(key)
@@ -98,7 +98,7 @@ def store(key: str, data: bytes) -> None:
 def info() -> CacheInfo:
     folder = _folder()
     sizes = [status.st_size for _, status in _files(folder, _ENTRY)]
-    problem = None if _is_enabled() else "SRCAD_CACHE turns it off"
+    problem = None if is_enabled() else "SRCAD_CACHE turns it off"
     try:
         problem = problem or _distrust(folder)
     except FileNotFoundError:
@@ -116,7 +116,7 @@ def clear() -> int:
     return sum(_delete(path) for path, _ in _files(folder, _ENTRY))
 
 
-def _is_enabled() -> bool:
+def is_enabled() -> bool:
     return os.environ.get("SRCAD_CACHE", "").strip().lower() not in ("0", "false", "no", "off")
 
 

@@ -8,8 +8,9 @@ import functools
 import inspect
 from collections.abc import Callable, Mapping
 from types import MethodType
-from typing import Any
+from typing import Any, NamedTuple
 
+from srcad.api.compiled import Compiled, function_name
 from srcad.api.options import (
     Selector,
     checked_backend,
@@ -17,12 +18,20 @@ from srcad.api.options import (
     checked_unconnected,
     selectors,
 )
+from srcad.compiler.jobs import Job
+from srcad.compiler.outcomes import GENERAL
 from srcad.linker.levels import PLAIN, Level, Operator
 from srcad.rules import user
 
 
+class CacheInfo(NamedTuple):
+    hits: int
+    misses: int
+    disk_hits: int
+
+
 class Derivative(Operator):
-    """An operator applied to a function. It holds only plain data.
+    """An operator applied to a function. All but its cached properties is plain data.
 
     `wrt` is a tuple of positions and parameter names, and `is_tuple` says whether the caller gave
     a tuple and so gets one. `overrides` is in the form that `table.lookup` takes.
@@ -49,7 +58,7 @@ class Derivative(Operator):
         self.backend = checked_backend(backend)
         self.overrides = user.as_overrides(overrides)
         name = str(getattr(function, "__name__", type(function).__name__))
-        self.__name__ = f"{name if name.isidentifier() else 'function'}_{self.suffix}"
+        self.__name__ = function_name(function, self.suffix)
         scope = str(getattr(function, "__qualname__", "")).rpartition(".")
         self.__qualname__ = scope[0] + scope[1] + self.__name__
         self.__module__ = getattr(function, "__module__", None) or type(function).__module__
@@ -57,7 +66,34 @@ class Derivative(Operator):
         self.__doc__ = f"{self.summary} `{name}`.\n\n{about}".strip()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if compiled := self.compiled:
+            result = compiled.dispatcher().call(self.function, args, kwargs)
+            if result is not GENERAL:
+                return result
         return self.general(*args, **kwargs)
+
+    @functools.cached_property
+    def job(self) -> Job | None:
+        """What the compiler is asked for; None if the operator has only a general form."""
+        return None
+
+    @functools.cached_property
+    def compiled(self) -> Compiled | None:
+        return self.compile()
+
+    def compile(self, optimize: bool = True) -> Compiled | None:
+        if self.job is None:
+            return None
+        summary = str(self.__doc__).partition("\n")[0]
+        return Compiled(
+            self.function, self.job, self.backend, self.overrides, self.__name__, summary, optimize
+        )
+
+    def cache_info(self) -> CacheInfo:
+        """How many calls found compiled code, had to compile it, or loaded it from disk."""
+        made = [self, vars(self).get("_as_method", self)]
+        tallies = [each.compiled.counts for each in dict.fromkeys(made) if each.compiled]
+        return CacheInfo(*(sum(getattr(t, name) for t in tallies) for name in CacheInfo._fields))
 
     def general(self, /, *args: Any, **kwargs: Any) -> Any:
         """The whole call, in general form."""
@@ -91,6 +127,8 @@ class Derivative(Operator):
         """In a class, positions are counted from after `self`."""
         method = copy.copy(self)
         method.wrt = tuple(w + 1 if isinstance(w, int) and w >= 0 else w for w in self.wrt)
+        for name in ("job", "compiled"):
+            vars(method).pop(name, None)
         vars(method)["_as_method"] = method
         return method
 

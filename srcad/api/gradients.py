@@ -11,6 +11,7 @@ import numpy as np
 from srcad.api import running
 from srcad.api.derivative import Derivative
 from srcad.api.options import Selector, either, locate
+from srcad.compiler import jobs
 from srcad.errors import SrcadError
 from srcad.linker import structures
 from srcad.linker.levels import Level
@@ -21,6 +22,13 @@ Decorator = Callable[[Callable[..., Any]], Derivative]
 
 class ValueAndGradient(Derivative):
     operator, suffix, summary = "value_and_grad", "value_and_grad", "The value and the gradient of"
+    with_value = True
+
+    @functools.cached_property
+    def job(self) -> jobs.Job:
+        return jobs.Gradient(
+            self.wrt, self.is_tuple, self.has_aux, self.with_value, self.unconnected
+        )
 
     def evaluate(self, level: Level, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         given, named = list(args), dict(kwargs)
@@ -61,6 +69,7 @@ def _described(value: Any) -> str:
 
 class Gradient(ValueAndGradient):
     operator, suffix, summary = "grad", "grad", "The gradient of"
+    with_value = False
 
     def evaluate(self, level: Level, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         returned, gradient = super().evaluate(level, args, kwargs)

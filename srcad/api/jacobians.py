@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import itertools
 import math
@@ -15,6 +16,7 @@ from srcad.api import products, running
 from srcad.api.derivative import Derivative
 from srcad.api.gradients import Gradient, Wrt
 from srcad.api.options import ArgumentError, either, locate, one_of
+from srcad.compiler import jobs
 from srcad.errors import SrcadError
 from srcad.linker import structures
 from srcad.linker.levels import Level
@@ -30,6 +32,10 @@ class Jacobian(Derivative):
     def __init__(self, function: Any, wrt: Wrt = 0, *, mode: str = "auto", **options: Any) -> None:
         super().__init__(function, wrt, **options)
         self.mode = one_of("mode", mode, "auto", "forward", "reverse")
+
+    @functools.cached_property
+    def job(self) -> jobs.Job:
+        return jobs.Jacobian(self.wrt, self.is_tuple, self.mode, isinstance(self, Hessian))
 
     @property
     def differentiated(self) -> Callable[..., Any]:
@@ -63,6 +69,7 @@ class Hessian(Jacobian):
 
 class HessianProduct(Derivative):
     operator, suffix, summary = "hvp", "hvp", "The product of a vector with the Hessian of"
+    job = jobs.HessianProduct()
 
     def evaluate(self, level: Level, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if len(args) < 2:

@@ -9,7 +9,10 @@ from typing import Any
 import numpy as np
 
 from srcad.api import running
+from srcad.api.compiled import dispatcher_for
 from srcad.api.options import ArgumentError, checked_backend, checked_function, locate
+from srcad.compiler import jobs
+from srcad.compiler.outcomes import Outcome
 from srcad.linker import levels, structures
 from srcad.linker.arguments import holds_integers
 from srcad.linker.levels import PLAIN, Level, Operator
@@ -85,7 +88,18 @@ def jvp(
 
     Each tangent has the structure and shapes of its primal. None holds a primal constant.
     """
+    if _are_paired(primals, tangents):
+        rules = user.as_overrides(overrides) if overrides is not None else {}
+        dispatcher = dispatcher_for(f, jobs.Tangent(), checked_backend(backend), rules, "jvp")
+        result: tuple[Any, Any] = dispatcher.call(f, (*primals, *tangents), {})
+        if type(result) is not Outcome:
+            return result
     return general_jvp(PLAIN, f, primals, tangents, backend=backend, overrides=overrides)
+
+
+def _are_paired(primals: Any, tangents: Any) -> bool:
+    are_sequences = isinstance(primals, tuple | list) and isinstance(tangents, tuple | list)
+    return are_sequences and len(primals) == len(tangents)
 
 
 def general_jvp(

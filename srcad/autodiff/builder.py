@@ -15,7 +15,7 @@ from srcad.analysis.shapes import Shapes
 from srcad.frontend.specialize import Machine, arrays, primitives
 from srcad.ir.nodes import Block, Call, Operand, Origin, Value, operand_kind
 from srcad.kinds import Array, Kind, Scalar, Stack, is_complex
-from srcad.optimize.passes import Settings
+from srcad.optimize.settings import Settings
 
 _DOUBLES = (np.dtype(np.float64), np.dtype(np.complex128))
 

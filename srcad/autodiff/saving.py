@@ -168,6 +168,7 @@ class _Saving:
         (length,) = call.results
         self.home[length], self.maker[length] = home, self.maker.get(array, home)  # type: ignore[arg-type]
         self.after[self.maker[length]].append(call)
+        self.costs.pop(length, None)
         call.origin = None
         return True
 

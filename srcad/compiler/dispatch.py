@@ -1,21 +1,22 @@
-"""Finds the compiled variant that fits a call, or compiles one."""
+"""Finds the compiled variant that fits a call, or has one compiled."""
 
 from __future__ import annotations
 
 import dataclasses
-import functools
 import threading
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from srcad.backends.python import generate
-from srcad.compiler.guards import write_guard
+from srcad import diskcache
+from srcad.compiler.jobs import Job
 from srcad.compiler.outcomes import GENERAL, MISS, RAISED, RESHAPED, UNSURE, Counts, Enter, Outcome
-from srcad.compiler.units import Request, Unit, build_unit
-from srcad.ir.nodes import Function
-from srcad.optimize.passes import Settings
-from srcad.rules.entry import Entry
+from srcad.optimize.settings import Settings
+
+if TYPE_CHECKING:
+    from srcad.compiler.operators import Operators
+    from srcad.compiler.units import Unit
+    from srcad.rules.entry import Entry
 
 MAX_VARIANTS = 16
 # Past this many, compilations must be earned by calls, or the general form serves.
@@ -25,103 +26,149 @@ _MAX_RESHAPES = 3
 
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
+# Gives the specialiser's handler for a callable that is one of srcad's operators, or None.
+Recognizer = Callable[["Operators", Any], Callable[..., Any] | None]
+
+
+@dataclass(frozen=True)
+class Request:
+    """One operator under one set of rules. `name` and `doc` are for the generated function."""
+
+    job: Job
+    backend: str
+    overrides: dict[Hashable, Entry] | None
+    recognize: Recognizer
+    name: str
+    doc: str = ""
+    optimize: bool = True
+
+    @property
+    def settings(self) -> Settings:
+        return Settings(optimize=self.optimize, interpreted=self.backend == "python")
 
 
 @dataclass(eq=False)
 class Variant:
     enter: Enter
     settings: Settings
+    is_from_disk: bool = False
     careful: Variant | None = None
     # Each NaN that only the careful variant mends gives it a longer turn at going first.
     turn: int = 0
     calls_left: int = 0
 
 
-class Dispatcher:
-    """The variants of one operator on one function's code, under one set of rules."""
+class Pool:
+    """The variants compiled for one request on one function's code, by whichever caller."""
 
-    def __init__(
-        self, request: Request, backend: str, overrides: dict[Hashable, Entry] | None, optimize: bool
-    ) -> None:
-        self.request, self.backend, self.overrides = request, backend, overrides
-        self.settings = Settings(optimize=optimize, interpreted=backend == "python")
+    def __init__(self, request: Request) -> None:
+        self.request = request
         self.variants: tuple[Variant, ...] = ()
         self._compilations = self._refusals = 0
         self._lock = threading.RLock()
 
-    def call(self, function: Any, args: Arguments, kwargs: Keywords, counts: Counts) -> Any:
+    def unit(
+        self, function: Any, args: Arguments, kwargs: Keywords, settings: Settings | None = None
+    ) -> Unit:
+        from srcad.compiler.units import build_unit
+
+        return build_unit(self.request, function, args, kwargs, settings or self.request.settings)
+
+    def compile(
+        self, function: Any, args: Arguments, kwargs: Keywords, settings: Settings
+    ) -> Variant:
+        from srcad.compiler.loading import load
+
+        unit = self.unit(function, args, kwargs, settings)
+        return Variant(load(unit, self.request.backend), settings)
+
+    def extend(
+        self, seen: tuple[Variant, ...], call: tuple[Any, Arguments, Keywords], reshapes: int
+    ) -> Variant | Outcome:
+        """A new variant for the call; MISS if another thread has added one meanwhile."""
+        with self._lock:
+            if self.variants is not seen:
+                return MISS
+            if self._compilations >= _FREE_COMPILATIONS + self._refusals // _CALLS_PER_COMPILATION:
+                self._refusals += 1
+                return GENERAL
+            self._compilations += 1
+            speculates = reshapes < _MAX_RESHAPES
+            variant = self.compile(
+                *call, dataclasses.replace(self.request.settings, speculates=speculates)
+            )
+            self.variants = (variant, *self.variants[: MAX_VARIANTS - 1])
+            return variant
+
+
+class Dispatcher:
+    """One gradient function's view of a pool: the variants that it has used, and its tally."""
+
+    def __init__(self, pool: Pool, counts: Counts) -> None:
+        self.pool, self.counts = pool, counts
+        self.variants: tuple[Variant, ...] = ()
+
+    def call(self, function: Any, args: Arguments, kwargs: Keywords) -> Any:
         """The result, or GENERAL if the general form has to run. Then nothing has happened."""
-        variants, reshapes = self.variants, 0
-        for variant in variants:
+        reshapes = 0
+        for variant in self.variants:
             if variant.calls_left and variant.careful:
                 result = variant.careful.enter(function, args, kwargs)
                 variant.calls_left -= result is not MISS and variant.calls_left > 0
                 if type(result) is not Outcome:
-                    counts.hits += 1
+                    self.counts.hits += 1
                     return result
             result = variant.enter(function, args, kwargs)
             if type(result) is not Outcome:
-                counts.hits += 1
+                self.counts.hits += 1
                 return result
             if result is RESHAPED:
                 reshapes += 1
             elif result is not MISS:
-                counts.hits += 1
+                self.counts.hits += 1
                 return self._recover(variant, result, function, args, kwargs)
-        with self._lock:
-            is_current = self.variants is variants
-            added = self._add(function, args, kwargs, reshapes) if is_current else None
-        if not is_current:
-            return self.call(function, args, kwargs, counts)
-        if added is None:
-            return GENERAL
-        counts.misses += 1
-        result = added.enter(function, args, kwargs)
-        is_outcome = type(result) is Outcome
-        return self._recover(added, result, function, args, kwargs) if is_outcome else result
+        return self._first_call(function, args, kwargs, reshapes)
 
-    def _add(self, function: Any, args: Arguments, kwargs: Keywords, reshapes: int) -> Variant | None:
-        earned = _FREE_COMPILATIONS + self._refusals // _CALLS_PER_COMPILATION
-        if self._compilations >= earned:
-            self._refusals += 1
-            return None
-        self._compilations += 1
-        settings = dataclasses.replace(self.settings, speculates=reshapes < _MAX_RESHAPES)
-        variant = self._compile(function, args, kwargs, settings)
+    def _first_call(self, function: Any, args: Arguments, kwargs: Keywords, reshapes: int) -> Any:
+        tried: set[Variant] = set(self.variants)
+        while True:
+            seen = self.pool.variants
+            for variant in seen:
+                if variant not in tried:
+                    tried.add(variant)
+                    result = variant.enter(function, args, kwargs)
+                    if result is not MISS and result is not RESHAPED:
+                        # The tally is what it would be if this function had a process to itself.
+                        self._adopt(variant, diskcache.is_enabled())
+                        return self._recover(variant, result, function, args, kwargs)
+                    reshapes += result is RESHAPED
+            added = self.pool.extend(seen, (function, args, kwargs), reshapes)
+            if isinstance(added, Variant):
+                self._adopt(added, added.is_from_disk)
+                result = added.enter(function, args, kwargs)
+                return self._recover(added, result, function, args, kwargs)
+            if added is GENERAL:
+                return GENERAL
+
+    def _adopt(self, variant: Variant, was_stored: bool) -> None:
         self.variants = (variant, *self.variants[: MAX_VARIANTS - 1])
-        return variant
-
-    def _compile(self, function: Any, args: Arguments, kwargs: Keywords, settings: Settings) -> Variant:
-        unit = self.unit(function, args, kwargs, settings)
-        run = unit.function and load(unit.function, self.backend)
-        return Variant(write_guard(unit).bind(run), settings)
-
-    def unit(
-        self, function: Any, args: Arguments, kwargs: Keywords, settings: Settings | None = None
-    ) -> Unit:
-        chosen = settings or self.settings
-        return build_unit(self.request, function, args, kwargs, self.overrides, chosen)
+        self.counts.disk_hits += was_stored
+        self.counts.misses += not was_stored
 
     def _recover(
-        self, variant: Variant, outcome: Outcome, function: Any, args: Arguments, kwargs: Keywords
+        self, variant: Variant, outcome: Any, function: Any, args: Arguments, kwargs: Keywords
     ) -> Any:
+        if type(outcome) is not Outcome:
+            return outcome
         # Python's numbers raise where NumPy's, and machine code, give NaN.
         may_mend = outcome is UNSURE or (outcome is RAISED and variant.settings.interpreted)
         if not may_mend or variant.settings.careful:
             return GENERAL
         if variant.careful is None:
             settings = dataclasses.replace(variant.settings, careful=True)
-            variant.careful = self._compile(function, args, kwargs, settings)
+            variant.careful = self.pool.compile(function, args, kwargs, settings)
         result = variant.careful.enter(function, args, kwargs)
         if type(result) is Outcome:
             return GENERAL
         variant.calls_left, variant.turn = variant.turn, 4 * variant.turn + 4
         return result
-
-
-def load(function: Function, backend: str) -> Callable[..., Any]:
-    if backend == "python":
-        return generate(function).load()
-    from srcad.backends.native import compile_function
-
-    return compile_function(function, functools.cache(lambda: generate(function).load()))

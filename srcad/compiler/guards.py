@@ -121,7 +121,12 @@ class _Writer:
         undefined = " or ".join(self.has_nan(path, value) for path, value in unit.to_check)
         attempt = [f"result = {call}", f"if not ({undefined or False}): return {finished}"]
         lines += ["try:", *_indented([*attempt, "outcome = UNSURE"])]
-        lines += ["except MemoryError:", "    raise", "except Unspecialized:", "    outcome = GENERAL"]
+        lines += [
+            "except MemoryError:",
+            "    raise",
+            "except Unspecialized:",
+            "    outcome = GENERAL",
+        ]
         lines += ["except Exception:", "    outcome = RAISED"]
         return [*lines, *(f"{name}[...] = {name}_before" for name in written), "return outcome"]
 

@@ -7,6 +7,7 @@ of an operator inside a differentiated function is handled in the same way, so o
 from __future__ import annotations
 
 import contextlib
+import inspect
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -16,11 +17,12 @@ import numpy as np
 from srcad.analysis.memory import Memory
 from srcad.autodiff.builder import Builder, label
 from srcad.autodiff.transforms import with_gradients, with_tangents
-from srcad.compiler import trees
+from srcad.compiler import jobs, trees
+from srcad.compiler.jobs import Selector
 from srcad.compiler.trees import Node, Tree
 from srcad.errors import NotStatic
-from srcad.frontend.specialize import Terminated, arrays, calls
-from srcad.frontend.specialize.abstract import Abstract, clock
+from srcad.frontend.specialize import Machine, Terminated, arrays, calls
+from srcad.frontend.specialize.abstract import Abstract, Builtin, Closure, External, clock
 from srcad.ir.nodes import Block, Call, Operand, Value, map_values, operand_kind, substitute
 from srcad.kinds import FLOAT, Array, Scalar, is_complex, is_inexact
 from srcad.runtime import conform
@@ -29,22 +31,11 @@ Arguments = tuple[Abstract, ...]
 Keywords = dict[str, Abstract]
 
 
-@dataclass(frozen=True)
-class Parameter:
-    """One parameter that is differentiated. It may be given by position or by name."""
+@dataclass(frozen=True, eq=False)
+class Derived(Builtin):
+    """A derivative that the code being specialised has made, of the function `of`."""
 
-    position: int | None
-    name: str | None = None
-
-
-@dataclass(frozen=True)
-class Gradient:
-    """The options of `grad` or `value_and_grad`. `wrt` is one parameter, or a tuple of them."""
-
-    wrt: Parameter | tuple[Parameter, ...]
-    has_aux: bool = False
-    with_value: bool = False
-    unconnected: str = "zero"
+    of: Abstract
 
 
 @dataclass
@@ -67,11 +58,29 @@ class Operators:
         # The leaves of the unit's result that are derivatives.
         self.derivatives: set[Value] = set()
 
+    def derivative(self, job: jobs.Job, callee: Abstract) -> Derived:
+        def run(machine: Machine, /, *args: Abstract, **kwargs: Abstract) -> Abstract:
+            return self.carry_out(job, callee, args, kwargs)
+
+        return Derived(run, callee)
+
+    def carry_out(self, job: jobs.Job, callee: Abstract, args: Arguments, kwargs: Keywords) -> Any:
+        if isinstance(job, jobs.Gradient):
+            return self.gradient(job, callee, args, kwargs)
+        if isinstance(job, jobs.Tangent):
+            primals, tangents = args[: len(args) // 2], args[len(args) // 2 :]
+            given = {k: tangent for k, tangent in enumerate(tangents) if tangent is not None}
+            return self.jvp(callee, primals, kwargs, given)
+        if isinstance(job, jobs.HessianProduct) and len(args) >= 2:
+            gradient = self.derivative(jobs.Gradient(), callee)
+            return self.jvp(gradient, (args[0], *args[2:]), kwargs, {0: args[1]})[1]
+        raise NotStatic("this operator runs in the general form")
+
     def gradient(
-        self, options: Gradient, callee: Abstract, args: Arguments, kwargs: Keywords
+        self, options: jobs.Gradient, callee: Abstract, args: Arguments, kwargs: Keywords
     ) -> Any:
-        builder, wrt = self.builder, options.wrt
-        trace = self.trace(callee, args, kwargs, wrt if isinstance(wrt, tuple) else (wrt,))
+        builder = self.builder
+        trace = self.trace(callee, args, kwargs, options.wrt)
         value, aux = _with_aux(trace.result) if options.has_aux else (trace.result, None)
         kind = operand_kind(value)
         if not isinstance(kind, Scalar | Array) or kind.ndim or kind.dtype.kind != "f":
@@ -85,7 +94,7 @@ class Operators:
         if options.with_value:
             value = trace.block.yields.pop(0)
         aux = trees.with_leaves(aux, trace.block.yields)
-        gradient = _tuple(*gradients) if isinstance(wrt, tuple) else gradients[0]
+        gradient = _tuple(*gradients) if options.is_tuple else gradients[0]
         if options.with_value:
             result = _tuple(_tuple(value, aux) if options.has_aux else value, gradient)
         else:
@@ -93,10 +102,10 @@ class Operators:
         return trees.abstract_of(self.machine, result)
 
     def jvp(
-        self, callee: Abstract, args: Arguments, directions: dict[int, Abstract], **kwargs: Any
+        self, callee: Abstract, args: Arguments, kwargs: Keywords, directions: dict[int, Abstract]
     ) -> Any:
         """The result and its tangent. `directions` has a tangent for some of the positions."""
-        trace = self.trace(callee, args, kwargs, tuple(map(Parameter, directions)))
+        trace = self.trace(callee, args, kwargs, tuple(directions))
         tangents = []
         for tree, direction in zip(trace.arguments, directions.values(), strict=True):
             given = trees.matching_leaves(tree, trees.tree_of(self.machine, direction))
@@ -142,14 +151,15 @@ class Operators:
             raise NotStatic("a rule raises an error") from None
 
     def trace(
-        self, callee: Abstract, args: Arguments, kwargs: Keywords, wrt: tuple[Parameter, ...]
+        self, callee: Abstract, args: Arguments, kwargs: Keywords, wrt: tuple[Selector, ...]
     ) -> Trace:
         machine, positional, named = self.machine, list(args), dict(kwargs)
         arguments = []
-        if len(set(wrt)) < len(wrt):
+        keys = [_place(selector, callee, args, kwargs) for selector in wrt]
+        if len(set(keys)) < len(keys):
             raise NotStatic("a parameter is named twice")
-        for parameter in wrt:
-            given, key = _place(parameter, positional, named)
+        for key in keys:
+            given: Any = named if isinstance(key, str) else positional
             tree = trees.tree_of(machine, given[key])
             _require_floats(tree)
             if not self.is_outermost:
@@ -225,12 +235,32 @@ def _like_scalar(builder: Builder, derivative: Operand, leaf: Abstract) -> Opera
     return builder.apply(cls, derivative)
 
 
-def _place(parameter: Parameter, args: list[Abstract], kwargs: Keywords) -> tuple[Any, Any]:
-    if parameter.position is not None and 0 <= parameter.position < len(args):
-        return args, parameter.position
-    if parameter.name in kwargs:
-        return kwargs, parameter.name
+def _place(selector: Selector, callee: Abstract, args: Arguments, kwargs: Keywords) -> Selector:
+    """The position or keyword at which a parameter is given."""
+    if isinstance(selector, int) and -len(args) <= selector < len(args):
+        return selector % len(args)
+    if selector in kwargs:
+        return selector
+    for position, name in enumerate(_parameter_names(callee)):
+        if selector in (position, name) and (position < len(args) or name in kwargs):
+            return position if position < len(args) else name
     raise NotStatic("a parameter that is differentiated is not given")
+
+
+def _parameter_names(callee: Abstract) -> tuple[str, ...]:
+    if isinstance(callee, Derived):
+        return _parameter_names(callee.of)
+    if isinstance(callee, Closure):
+        return tuple(each.id for each in (*callee.node.args.posonlyargs, *callee.node.args.args))
+    return positional_names(callee.read.value) if isinstance(callee, External) else ()
+
+
+def positional_names(function: Any) -> tuple[str, ...]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return ()
+    return tuple(each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD)
 
 
 def _require_floats(tree: Tree, is_field: bool = False) -> None:

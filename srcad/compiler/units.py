@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+import os
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,23 +12,18 @@ from srcad.analysis.lengths import Length, Lengths
 from srcad.analysis.memory import Memory, is_write
 from srcad.analysis.shapes import Shapes
 from srcad.autodiff.builder import Builder
-from srcad.compiler import trees
-from srcad.compiler.operators import Operators
+from srcad.compiler import jobs, trees
+from srcad.compiler.dispatch import Request
+from srcad.compiler.operators import Operators, positional_names
 from srcad.errors import NotStatic
 from srcad.frontend.headroom import headroom
 from srcad.frontend.specialize import Inputs, Machine
-from srcad.frontend.specialize.abstract import Abstract
 from srcad.frontend.specialize.inputs import Read
 from srcad.ir.nodes import Block, Function, Value, blocks_of, calls_in, inputs_of, values_in, walk
 from srcad.kinds import Array
 from srcad.optimize import passes
-from srcad.optimize.passes import Settings
-from srcad.rules.entry import Effect, Entry
-
-# Carries out an operator: `job(operators, function, args, kwargs)` gives its abstract result.
-Job = Callable[[Operators, Abstract, tuple[Abstract, ...], dict[str, Abstract]], Abstract]
-# Gives the handler for a callable that is one of srcad's operators, or None.
-Recognizer = Callable[[Operators, Any, Read | None], Callable[..., Abstract] | None]
+from srcad.optimize.settings import Settings
+from srcad.rules.entry import Effect
 
 
 @dataclass
@@ -49,43 +45,40 @@ class Unit:
     is_careful: bool = False
 
 
-@dataclass(frozen=True)
-class Request:
-    name: str
-    job: Job
-    recognize: Recognizer
-    doc: str = ""
-
-
 def build_unit(
     request: Request,
     function: Any,
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
-    overrides: dict[Hashable, Entry] | None,
     settings: Settings,
 ) -> Unit:
     inputs = Inputs(function, args, kwargs)
     try:
         with headroom():
-            return _build(request, inputs, overrides, settings)
+            return _build(request, inputs, settings)
     except _NeedsCare:
-        careful = replace(settings, careful=True)
-        return build_unit(request, function, args, kwargs, overrides, careful)
-    except NotStatic as failure:
-        return Unit(inputs, reason=str(failure))
-    except RecursionError:
-        return Unit(inputs, reason="it is nested too deeply to compile in one piece")
+        return build_unit(request, function, args, kwargs, replace(settings, careful=True))
+    except Exception as error:
+        return Unit(inputs, reason=excuse(error))
+
+
+def excuse(error: Exception) -> str:
+    """Why a call runs in its general form, which serves also where the compiler has a fault."""
+    if isinstance(error, NotStatic):
+        return str(error)
+    if isinstance(error, RecursionError):
+        return "it is nested too deeply to compile in one piece"
+    if isinstance(error, MemoryError) or os.environ.get("SRCAD_STRICT") == "1":
+        raise error
+    return f"the compiler failed with {error!r}; set SRCAD_STRICT=1 for the traceback"
 
 
 class _NeedsCare(Exception):
     """The function cannot be run twice, so its first run has to be right."""
 
 
-def _build(
-    request: Request, inputs: Inputs, overrides: dict[Hashable, Entry] | None, settings: Settings
-) -> Unit:
-    machine = Machine(inputs, overrides)
+def _build(request: Request, inputs: Inputs, settings: Settings) -> Unit:
+    machine = Machine(inputs, request.overrides)
 
     def current(value: Value) -> Any:
         read = machine.read_of(value)
@@ -94,9 +87,10 @@ def _build(
     shapes = Shapes(Lengths(settings.speculates), current)
     builder = Builder(machine, shapes, settings)
     operators = Operators(builder)
-    machine.operators = lambda callee, read: request.recognize(operators, callee, read)
+    machine.operators = lambda callee, read: request.recognize(operators, callee)
+    _name_arguments(request.job, inputs)
     args, kwargs = inputs.arguments()
-    result = request.job(operators, inputs.load(inputs.function), args, kwargs)
+    result = operators.carry_out(request.job, inputs.load(inputs.function), args, kwargs)
 
     tree, block = trees.tree_of(machine, result), machine.block
     block.yields = list(trees.leaves(tree))
@@ -118,6 +112,17 @@ def _build(
     block.yields, block.params = [trees.plain(unit.result)], _used_inputs(inputs, block)
     unit.function = Function(request.name, block, request.doc)
     return unit
+
+
+def _name_arguments(job: jobs.Job, inputs: Inputs) -> None:
+    count, names = len(inputs.args.value), list(positional_names(inputs.function.value))
+    if isinstance(job, jobs.Tangent):
+        names = [*names, *(f"arg{k}" for k in range(len(names), count))][: count // 2]
+        names += [f"{name}_direction" for name in names]
+    elif isinstance(job, jobs.HessianProduct):
+        names.insert(1, "vector")
+    for position, name in enumerate(names[:count]):
+        inputs.item(inputs.args, position, name)
 
 
 def _is_observable(block: Block) -> bool:

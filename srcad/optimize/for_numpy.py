@@ -99,7 +99,9 @@ def _dot_for_sum(rewriter: Rewriter, call: Call) -> Operand | None:
         return None
     if not shapes.same(shapes.of(a), shapes.of(b)):
         return None
-    return rewriter.make(np.ndarray.dot if kind.ndim == 1 else np.vdot, a, b, kind=Scalar(kind.dtype))
+    return rewriter.make(
+        np.ndarray.dot if kind.ndim == 1 else np.vdot, a, b, kind=Scalar(kind.dtype)
+    )
 
 
 def _plain_reduction(rewriter: Rewriter, call: Call) -> None:

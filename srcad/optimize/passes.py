@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any
 
 from srcad import runtime as rt
@@ -15,18 +14,8 @@ from srcad.optimize.carried import drop_unchanged
 from srcad.optimize.copies import drop_copies
 from srcad.optimize.dead_code import drop_dead_code
 from srcad.optimize.rewriting import Rewrite, Rewriter, turn_into
+from srcad.optimize.settings import Settings
 from srcad.optimize.share import share_repeats
-
-
-@dataclass(frozen=True)
-class Settings:
-    optimize: bool = True
-    # A zero cotangent cancels an undefined slope. Otherwise the caller checks the result for NaN.
-    careful: bool = False
-    # The code runs through NumPy, and not as machine code.
-    interpreted: bool = True
-    # Lengths that are equal in this call may be assumed equal, under a guard.
-    speculates: bool = True
 
 
 _REWRITES: dict[Any, list[Rewrite]] = {

@@ -1,0 +1,85 @@
+"""Tells the specialiser what the operators do, where differentiated code calls them."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from srcad.api import gradients, jacobians, products
+from srcad.api.derivative import Derivative
+from srcad.compiler import jobs
+from srcad.compiler.operators import Operators
+from srcad.errors import NotStatic, SrcadError
+from srcad.frontend.specialize import Machine, containers
+from srcad.frontend.specialize.abstract import Abstract, External, is_constant
+
+_MAKERS = (
+    gradients.grad,
+    gradients.value_and_grad,
+    jacobians.jacobian,
+    jacobians.hessian,
+    jacobians.hvp,
+)
+
+
+def recognize(operators: Operators, callee: Any) -> Callable[..., Abstract] | None:
+    if callee is Derivative.__call__:
+        return functools.partial(_call, operators)
+    if callee is products.jvp:
+        return functools.partial(_jvp, operators)
+    if any(callee is maker for maker in _MAKERS):
+        return functools.partial(_make, operators, callee)
+    return None
+
+
+def _call(
+    operators: Operators, machine: Machine, derivative: Abstract, /, *args: Any, **kwargs: Any
+) -> Abstract:
+    if not isinstance(derivative, External):
+        raise NotStatic("it makes a derivative by hand")
+    inputs, read = machine.inputs, derivative.read
+    job = inputs.fact(read, "{0}.job", None, read.value.job)
+    if job is None:
+        raise NotStatic(f"{read.value.operator} runs in the general form")
+    overrides = inputs.fact(read, "{0}.overrides", None, read.value.overrides)
+    function = inputs.load(inputs.attribute(read, "function"))
+    outer = machine.overrides
+    machine.overrides = (outer or {}) | overrides or None
+    try:
+        return operators.carry_out(job, function, args, kwargs)
+    finally:
+        machine.overrides = outer
+
+
+def _make(
+    operators: Operators, maker: Any, machine: Machine, /, *args: Any, **kwargs: Any
+) -> Abstract:
+    """`grad(f, ...)` and its kin. The real operator, given a stand-in, checks the options."""
+    if not args or not is_constant((*args[1:], *kwargs.values())):
+        raise NotStatic(f"the options of {maker.__name__} are not constants")
+    try:
+        job = maker(_stand_in, *args[1:], **kwargs).job
+    except (SrcadError, TypeError) as error:
+        raise NotStatic(str(error)) from None
+    return operators.derivative(job, args[0])
+
+
+def _stand_in() -> None:
+    pass
+
+
+def _jvp(operators: Operators, machine: Machine, /, *args: Any, **kwargs: Any) -> Abstract:
+    try:
+        given = inspect.signature(products.jvp).bind(*args, **kwargs).arguments
+    except TypeError as error:
+        raise NotStatic(str(error)) from None
+    pair = given["primals"], given["tangents"]
+    is_plain = given.get("backend", "python") in ("python", "native") and not given.get("overrides")
+    if not is_plain or not all(map(containers.is_sequence, pair)):
+        raise NotStatic("jvp has unusual arguments")
+    primals, tangents = (containers.items_of(machine, each) for each in pair)
+    if len(primals) != len(tangents):
+        raise NotStatic("jvp needs a tangent for each primal")
+    return operators.carry_out(jobs.Tangent(), given["f"], (*primals, *tangents), {})

@@ -1,0 +1,14 @@
+"""What one compilation may assume and may do."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Settings:
+    optimize: bool = True
+    # A zero cotangent cancels an undefined slope. Otherwise the caller checks the result for NaN.
+    careful: bool = False
+    # The code runs through NumPy, and not as machine code.
+    interpreted: bool = True
+    # Lengths that are equal in this call may be assumed equal, under a guard.
+    speculates: bool = True
