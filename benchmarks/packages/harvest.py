@@ -7,11 +7,12 @@ import doctest
 import importlib
 import inspect
 import io
+import linecache
 import pkgutil
 import signal
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 _SKIPPED_MODULES = ("test", "numba", "units", "vectorized", "plot", "example", "conftest", "setup")
@@ -46,6 +47,12 @@ def time_limit(seconds: float) -> Iterator[None]:
         signal.setitimer(signal.ITIMER_PROF, 0)
 
 
+@contextlib.contextmanager
+def quiet() -> Iterator[None]:
+    with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+        yield
+
+
 def modules_of(name: str) -> Iterator[ModuleType]:
     try:
         module = importlib.import_module(name)
@@ -58,6 +65,11 @@ def modules_of(name: str) -> Iterator[ModuleType]:
 
 
 class _Recorded(ast.NodeTransformer):
+    def visit_FunctionDef(self, node: Any) -> Any:
+        return node
+
+    visit_Lambda = visit_ClassDef = visit_FunctionDef
+
     def visit_Call(self, node: ast.Call) -> ast.Call:
         self.generic_visit(node)
         return ast.Call(ast.Name("_record", ast.Load()), [node.func, *node.args], node.keywords)
@@ -69,6 +81,13 @@ def _name_of(function: Any) -> str:
         return f"{owner.__module__}.{owner.__name__}.{function.__name__}"
     named = function if hasattr(function, "__qualname__") else type(function)
     return f"{named.__module__}.{named.__qualname__}"
+
+
+def _compiled(tree: ast.Module, text: str) -> CodeType:
+    """Definitions are compiled as they are written, and their text is kept, as doctest does."""
+    name = f"<example {len(linecache.cache)}>"
+    linecache.cache[name] = len(text), None, text.splitlines(True), name
+    return compile(ast.fix_missing_locations(tree), name, "exec")
 
 
 def from_examples(module: ModuleType, package: str) -> Iterator[Call]:
@@ -88,12 +107,12 @@ def from_examples(module: ModuleType, package: str) -> Iterator[Call]:
         return
     for test in tests:
         scope = test.globs | {"_record": record, "np": importlib.import_module("numpy")}
-        with contextlib.redirect_stdout(io.StringIO()), contextlib.suppress(TimeUp), time_limit(1):
+        with quiet(), contextlib.suppress(TimeUp), time_limit(1):
             for example in test.examples:
                 if not any(word in example.source for word in _SIDE_EFFECTS):
                     with contextlib.suppress(Exception):
                         tree = _Recorded().visit(ast.parse(example.source))
-                        exec(compile(ast.fix_missing_locations(tree), "<example>", "exec"), scope)
+                        exec(_compiled(tree, example.source), scope)
         yield from calls
         calls.clear()
 

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from harvest import Call, TimeUp, time_limit
+from harvest import Call, TimeUp, quiet, time_limit
 
 import srcad
 
-_STEPS = (1e-4, 1e-6, 1e-3, 1e-8)
+_STEPS = (1e-4, 1e-6, 1e-3)
 _TOLERANCE = 1e-4
 _LARGEST = 20_000
 
@@ -96,7 +96,7 @@ class Problem:
         self.value = self.apply(self.function, self.given)
         if not np.isclose(self.value, self.apply(self.function, self.given), 1e-13, 0):
             raise ValueError("it is not repeatable")
-        self.slopes = {key: found for key in moved if (found := self.measured(key))}
+        self.slopes = {key: found for key in moved if (found := next(self.measured(key), None))}
         if not any(slope for slope, _ in self.slopes.values()):
             raise ValueError("no slope can be measured")
 
@@ -109,8 +109,8 @@ class Problem:
     def shifted(self, key: Any, direction: Any, step: float) -> dict[Any, Any]:
         return self.given | {key: _mapped(lambda x, d: x + step * d, self.given[key], direction)}
 
-    def measured(self, key: Any) -> tuple[float, float] | None:
-        """The slope and its rounding error; None at a kink or a jump, or where it is noisy."""
+    def measured(self, key: Any) -> Iterator[tuple[float, float]]:
+        """The slope and its rounding error, at each step where both sides agree on it."""
         for step in _STEPS:
             try:
                 a, b, c, d = (
@@ -123,13 +123,12 @@ class Problem:
             right = (4 * c - d - 3 * self.value) / (2 * step)
             slope = (8 * (c - b) - (d - a)) / (12 * step)
             if abs(left - right) <= 0.1 * _TOLERANCE * abs(slope):
-                return slope, 1e-13 * max(abs(self.value), 1e-3) / step
-        return None
+                yield slope, 1e-13 * max(abs(self.value), 1e-3) / step
 
     def judge(self, backend: str, general: bool) -> Verdict:
         derivative = srcad.value_and_grad(self.function, wrt=tuple(self.slopes), backend=backend)
         try:
-            with time_limit(60):
+            with quiet(), time_limit(30):
                 run = derivative.general if general else derivative
                 value, gradients = self.apply(run, self.given)
         except srcad.SrcadError as error:
@@ -138,10 +137,11 @@ class Problem:
             return Verdict("crashed", traceback.format_exc(-6))
         if not np.isclose(value, self.value, 1e-7, 1e-12):
             return Verdict("wrong", f"the value is {value}, not {self.value}")
-        for (key, (slope, rounding)), gradient in zip(self.slopes.items(), gradients, strict=True):
+        for (key, (slope, _)), gradient in zip(self.slopes.items(), gradients, strict=True):
             pairs = zip(_numbers(gradient), _numbers(self.directions[key]), strict=True)
             found = sum(np.sum(part * direction) for part, direction in pairs)
-            if not abs(found - slope) <= _TOLERANCE * abs(slope) + rounding:
+            # One step alone can be misled, as by a sawtooth.
+            if not any(abs(found - s) <= _TOLERANCE * abs(s) + e for s, e in self.measured(key)):
                 return Verdict("wrong", f"the slope in argument {key!r} is {found}, not {slope}")
         return Verdict("right")
 
@@ -154,7 +154,7 @@ def problem_for(call: Call) -> Problem | None:
     """None if the call has no derivative that finite differences can measure."""
     for jitter in (1e-2, -1e-2, 0):
         try:
-            with time_limit(1):
+            with quiet(), time_limit(1):
                 return Problem(call, jitter)
         except TimeUp:
             break

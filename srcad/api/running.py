@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,9 +12,19 @@ from srcad.api.options import ArgumentError, Slot
 from srcad.errors import SrcadError
 from srcad.linker import structures
 from srcad.linker.arguments import Leaf, holds_integers
-from srcad.linker.levels import Level
+from srcad.linker.levels import PLAIN, Level, at_level
 from srcad.linker.recording import Recording
 from srcad.linker.refusals import place, quote
+from srcad.rules import nesting
+
+
+def _enclosing(level: Level) -> nesting.Nesting:
+    from srcad.api.products import general_jvp
+
+    return nesting.Nesting(len(level.sweeps), functools.partial(general_jvp, PLAIN))
+
+
+at_level[nesting.enclosing] = _enclosing
 
 
 def prepare(

@@ -113,6 +113,10 @@ class Activity(Level):
         sharing = self.sharings.get(id(owner))
         return sharing is not None and bool(_overlapping(sharing.members, array))
 
+    def owns(self, array: Array) -> bool:
+        """Whether the whole memory of this array is active, under every name that it has."""
+        return id(root_of(array)) in self.buffers
+
     # Making values active
 
     def share_cell(self, new: Any, old: Any) -> None:

@@ -145,12 +145,15 @@ def _set_on_array(sweep: Sweep, array: Any, name: str, value: Any) -> None:
         sweep.call(FlatEntries(array).__setitem__, ..., value)
     elif name == "real" or (name == "imag" and array.dtype.kind == "c"):
         write(sweep, operator.setitem, getattr(array, name), ..., value)
-    else:
+    elif name in ("shape", "dtype", "strides", "data"):
         for each in sweep.sweeps:
             each.loans.recall(array)
+        setattr(array, name, value)
+        for each in sweep.sweeps:
             if name != "shape" and is_involved(each, (array,)):
                 cause = "it changes how an array's memory is read"
                 each.refuse(f"setting .{name}", cause, each.origins_of(array), "Make a new array.")
+    else:
         setattr(array, name, value)
 
 

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from srcad import markers
-from srcad.linker import attributes, blocking, frames, indexing, iteration, objects
+from srcad.linker import attributes, blocking, checkpoints, frames, indexing, iteration, objects
 from srcad.linker.classes import python_method, special_method
 from srcad.linker.levels import Operator, at_level
 from srcad.linker.libraries import is_followed, module_of, only_observes
@@ -52,6 +52,8 @@ _CONVERSIONS: dict[Any, str] = {
 _CARRIED_OUT: dict[Any, Linked] = {
     markers.stop_gradient: blocking.stop_gradient,
     markers.map_gradient: blocking.map_gradient,
+    markers.call_checkpointed: checkpoints.call,
+    markers.Checkpointed.__iter__: checkpoints.steps,
     operator.getitem: indexing.get_item,
     operator.setitem: indexing.set_item,
     operator.delitem: indexing.delete_item,
@@ -198,12 +200,13 @@ def _handed_over(sweep: Sweep, function: Any) -> Linked:
 
 def _builtin(sweep: Sweep, function: Any) -> Linked:
     owner, name = function.__self__, function.__name__
-    if owner is None or isinstance(owner, types.ModuleType):
+    is_method = hasattr(function, "__objclass__")
+    if not is_method and (owner is None or isinstance(owner, types.ModuleType)):
         module = str(function.__module__)
         if function in (globals, sys._getframe, __import__) or only_observes(module.lstrip("_")):
             return function  # type: ignore[no-any-return]
         return _handed_over(sweep, function) if module == "_thread" else opaque(sweep, function)
-    if isinstance(owner, type) and not hasattr(function, "__objclass__"):
+    if isinstance(owner, type) and not is_method:
         is_structural = name == "__new__" and (
             owner in python_structures.CONTAINERS or issubclass(owner, BaseException)
         )
@@ -212,7 +215,7 @@ def _builtin(sweep: Sweep, function: Any) -> Linked:
             if is_structural or name in ("__subclasses__", "mro")
             else opaque(sweep, function)
         )  # type: ignore[no-any-return]
-    classes = (function.__objclass__,) if hasattr(function, "__objclass__") else type(owner).__mro__
+    classes = (function.__objclass__,) if is_method else type(owner).__mro__
     for cls in classes:
         if type(descriptor := cls.__dict__.get(name)) in _DESCRIPTORS:
             return MethodType(sweep.link(descriptor), owner)

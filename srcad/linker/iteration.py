@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import collections
+import functools
 import gc
 import itertools
 from collections.abc import Iterator
-from types import FunctionType, GeneratorType
+from types import FunctionType, GeneratorType, MethodType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from srcad.frontend.general import is_general
+from srcad.linker import checkpoints
 from srcad.linker.classes import MISSING, python_method, special_method
 from srcad.linker.libraries import module_of
 from srcad.linker.opaque import call_opaque
@@ -37,6 +39,7 @@ _MOVERS = frozenset(
     }
 )
 _WRAPPERS = frozenset({zip, enumerate, map, filter, reversed, type(iter(int, 0))})
+_CALLERS = frozenset({map, itertools.starmap, itertools.accumulate, type(iter(int, 0))})
 _SEQUENCE_ITERATOR = type(iter(np.zeros(1)))
 _UNFOLLOWED = "the iterator was made outside the differentiated code"
 _MAKE_INSIDE = "Make it inside the differentiated function, or use a list."
@@ -145,7 +148,7 @@ def is_followed(sweep: Sweep, iterator: Any) -> bool:
         return iterator.sweep is sweep
     if kind is GeneratorType:
         frame, name = iterator.gi_frame, is_general(iterator.gi_code)
-        if frame is None or iterator.gi_code is _by_position.__code__:
+        if frame is None or iterator.gi_code in (_by_position.__code__, checkpoints.steps.__code__):
             return True
         return name is not None and frame.f_locals.get(name) is sweep
     if kind is _SEQUENCE_ITERATOR:
@@ -154,15 +157,26 @@ def is_followed(sweep: Sweep, iterator: Any) -> bool:
             for s in gc.get_referents(iterator)
         )
     if kind in _WRAPPERS or kind.__module__ == "itertools":
-        return all(_is_followed_part(sweep, part) for part in gc.get_referents(iterator))
+        parts = gc.get_referents(iterator)
+        if id(iterator) in sweep.tainted or (
+            kind in _CALLERS and not all(_is_linked(sweep, part) for part in parts if callable(part))
+        ):
+            return False
+        return all(_is_followed_part(sweep, part) for part in parts)
     return False
+
+
+def _is_linked(sweep: Sweep, function: Any) -> bool:
+    """Whether this came from `link`, and so needs no sweep around its calls."""
+    while isinstance(function, MethodType | functools.partial):
+        function = function.__func__ if isinstance(function, MethodType) else function.func
+    is_own = type(function) is FunctionType and module_of(function).startswith("srcad.")
+    return is_own or sweep.link(function) is function
 
 
 def _is_followed_part(sweep: Sweep, part: Any) -> bool:
     if type(part) is tuple:
         return all(is_followed(sweep, item) for item in part if hasattr(type(item), "__next__"))
-    if type(part) is FunctionType:
-        return module_of(part).startswith("srcad.")
     return not hasattr(type(part), "__next__") or is_followed(sweep, part)
 
 

@@ -41,7 +41,7 @@ _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 
 def call_unseen(sweep: Sweep, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Runs code that can reach nothing active, but may overwrite constants."""
-    sweep.loans.recall_all()
+    sweep.loans.recall_all(sweep.owns)
     return sweep.outer.call(function, *args, **kwargs)
 
 
@@ -71,7 +71,8 @@ def call_opaque(
     contents = [array.tobytes() for array in arrays]
     result = NotImplemented
     try:
-        result = call_unseen(sweep, function, args, kwargs)
+        sweep.loans.recall_all()
+        result = sweep.outer.call(function, *args, **kwargs)
         if not (len(active) == 1 and result is active[0]):
             result = marker.with_new_scalars(result)
     finally:

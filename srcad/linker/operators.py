@@ -51,7 +51,8 @@ def binary(name: str) -> Binary:
         if sweep.is_customized():
             return call_entry(sweep, function, sweep.entry_of(function), (a, b), {})
         if entry.form is Form.ZERO:
-            return function(a, b)
+            is_logged = sweep.loans.logger is not None
+            return call_entry(sweep, function, entry, (a, b), {}) if is_logged else function(a, b)
         return apply_rule(sweep, function, entry, (a, b), {})
 
     def piecewise_constant(sweep: Sweep, a: Any, b: Any) -> Any:
@@ -196,8 +197,11 @@ def in_place(name: str) -> Binary:
 
     def on_array(sweep: Sweep, a: Any, b: Any) -> Any:
         if a.dtype.kind in "biu" or not is_involved(sweep, (a, b)):
-            sweep.loans.recall(a)
-            return sweep.outer.call(function, a, b)
+            if not is_plain(b):
+                sweep.loans.recall(a)
+                return sweep.outer.call(function, a, b)
+            sweep.loans.overwrite(function, a, b)
+            return a
         try:
             b = as_operand(sweep, b)
             as_operand(sweep, a)
@@ -205,8 +209,7 @@ def in_place(name: str) -> Binary:
             return call_opaque(sweep, function, (a, b), {}, str(error), None, OTHER_TYPE)
         if accumulation is not None and not sweep.is_customized():
             source = sweep.ref(b)
-            sweep.loans.recall(a)
-            sweep.outer.call(function, a, b)
+            sweep.loans.overwrite(function, a, b)
             record_write(sweep, accumulation, a, (...,), source)
             return a
         result = pure(sweep, a, b)

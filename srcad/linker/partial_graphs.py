@@ -8,7 +8,7 @@ from typing import Any
 from srcad.linker import structures
 from srcad.linker.levels import Level
 from srcad.linker.memory import Buffer, Cell, Ref
-from srcad.linker.recording import Recording
+from srcad.linker.recording import Recording, observer
 from srcad.linker.shadows import Shadows
 from srcad.linker.steps import Holder, Rename, Write
 
@@ -85,6 +85,6 @@ class Observing(Shadows):
             if type(step) is Write:
                 for target in step.targets:
                     self._note(target.holder)
-            step.backward(self)
+            (observer.get() or type(step).backward)(step, self)
         for holder in list(self.pending):
             self._note(holder)

@@ -77,13 +77,22 @@ def _is_data(value: Any) -> bool:
 
 
 def _call_constant(sweep: Sweep, function: Any, entry: Entry, args: Args, kwargs: Kwargs) -> Any:
-    if entry.form is Form.COMPOSITE and sweep.loans.by_owner:
+    if entry.form is Form.COMPOSITE and not sweep.loans.is_empty:
         given = (*args, *kwargs.values())
         if not _is_data(given):
             return call_unseen(sweep, function, args, kwargs)
         for value in structures.leaves(given):
             if isinstance(value, np.ndarray):
                 sweep.loans.recall(value)
+    return _computed(sweep, function, entry, args, kwargs)
+
+
+def _computed(sweep: Sweep, function: Any, entry: Entry, args: Args, kwargs: Kwargs) -> Any:
+    if not sweep.is_nested:
+        out = function(*args, **kwargs)
+        if sweep.loans.logger is not None and entry.effect is Effect.NONE:
+            sweep.loans.logger.made(out, function, args, kwargs)
+        return out
     return sweep.outer.call(function, *args, **kwargs)
 
 
@@ -94,6 +103,8 @@ def _call_zero(sweep: Sweep, function: Any, entry: Entry, args: Args, kwargs: Kw
         sweep.note_cut(entry.name, args)
     if len(args) > 2 and isinstance(args[2], np.ndarray) and entry.name.endswith("round"):
         return sweep.call(outputs.call_with_out, function, args[:2], {**kwargs, "out": args[2]})
+    if sweep.loans.logger is not None:
+        return _computed(sweep, function, entry, args, kwargs)
     return function(*args, **kwargs)
 
 
@@ -215,10 +226,10 @@ def apply_rule(sweep: Sweep, function: Any, entry: Entry, args: Args, kwargs: Kw
     operands = args[: entry.operands]
     refs, origins = _refs(sweep, operands)
     if not origins:
-        return sweep.outer.call(function, *args, **kwargs)
+        return _computed(sweep, function, entry, args, kwargs)
     if entry.complex is Complex.REFUSED and any(map(np.iscomplexobj, operands)):
         raise UnhandledArgument("its rule does not handle complex values")
-    out = sweep.outer.call(function, *args, **kwargs)
+    out = _computed(sweep, function, entry, args, kwargs)
     is_single = type(out) is np.ndarray or type(out) in LEAVES
     parts = [out] if is_single else list(structures.leaves(out))
     results: list[Any] = []
@@ -278,7 +289,8 @@ def _call_user_entry(sweep: Sweep, function: Any, entry: Entry, args: Args, kwar
     save = sweep.loans.save
     saved, named = [save(arg) for arg in args], {name: save(arg) for name, arg in kwargs.items()}
     with blocking.watching_writes(sweep, (args, kwargs)) as written:
-        out = call_unseen(sweep, function, args, kwargs)
+        sweep.loans.recall_all()
+        out = sweep.outer.call(function, *args, **kwargs)
     if written:
         cause = "it writes to an argument, which a rule cannot describe"
         sweep.refuse(entry.name, cause, origins, "Make it return a new array.")

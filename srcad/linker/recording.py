@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import operator
 from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -20,8 +21,14 @@ from srcad.linker.opaque import refusal_for
 from srcad.linker.reach import reachable
 from srcad.linker.refusals import Refusal
 from srcad.linker.shadows import Refused, Shadows
+from srcad.linker.steps import Step
 from srcad.linker.sweep import Sweep
 from srcad.rules import user
+
+# While it is set, every step notes its place, and this is called to take each step backward.
+observer: ContextVar[Callable[[Step, Shadows], None] | None] = ContextVar(
+    "srcad_observer", default=None
+)
 
 
 class Recording:
@@ -29,6 +36,8 @@ class Recording:
 
     def __init__(self, level: Level, integers: bool = False) -> None:
         self.sweep = (IntegerSweep if integers else Sweep)(level, record_linear)
+        if observer.get() is not None:
+            self.sweep.keeps_places, self.sweep.is_simple = True, False
         self.arguments = Arguments(self.sweep)
         self.result: Any = None
         self.outputs: list[Any] = []  # the leaves of the result
@@ -116,8 +125,12 @@ class Recording:
             for ref, g in zip(self.refs, cotangents, strict=True):
                 if ref is not None and g is not None:
                     shadows.contribute(ref, g)
+            observe = observer.get()
             for step in reversed(self.sweep.tape):
-                step.backward(shadows)
+                if observe is None:
+                    step.backward(shadows)
+                else:
+                    observe(step, shadows)
             gradients = [gathered(shadows, leaf) for leaf in self.inputs]
         for leaf, gradient in zip(self.inputs, gradients, strict=True):
             if leaf.is_integer and gradient is not None and leaf.holder is not None:
