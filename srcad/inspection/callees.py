@@ -54,7 +54,9 @@ def underlying(function: Any) -> Any:
             function = function.func
         elif isinstance(function, MethodType | staticmethod | classmethod):
             function = function.__func__
-        elif isinstance(call := inspect.getattr_static(type(function), "__call__", 0), FunctionType):
+        elif isinstance(
+            call := inspect.getattr_static(type(function), "__call__", 0), FunctionType
+        ):
             function = call
     return function
 

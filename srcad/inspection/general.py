@@ -138,5 +138,7 @@ class _Rules:
             if not entry.user:
                 definition.name = f"{entry.name.rpartition('.')[2].strip('_')}_{role}"
             definition.name = self.names[rule] = unused_name(definition.name, self.names.values())
-            self.texts.append(comment(f"The rule for {entry.name}") + ast.unparse(definition) + "\n")
+            self.texts.append(
+                comment(f"The rule for {entry.name}") + ast.unparse(definition) + "\n"
+            )
         return self.names[rule]

@@ -159,7 +159,8 @@ def is_followed(sweep: Sweep, iterator: Any) -> bool:
     if kind in _WRAPPERS or kind.__module__ == "itertools":
         parts = gc.get_referents(iterator)
         if id(iterator) in sweep.tainted or (
-            kind in _CALLERS and not all(_is_linked(sweep, part) for part in parts if callable(part))
+            kind in _CALLERS
+            and not all(_is_linked(sweep, part) for part in parts if callable(part))
         ):
             return False
         return all(_is_followed_part(sweep, part) for part in parts)

@@ -88,7 +88,10 @@ class Loans:
             self.logger.forget(array)
         owner = id(array if array.base is None else root_of(array))
         if owner in self.by_owner or owner in self._out_of_reach:
-            for loan in (*self.by_owner.pop(owner, {}).values(), *self._out_of_reach.pop(owner, ())):
+            for loan in (
+                *self.by_owner.pop(owner, {}).values(),
+                *self._out_of_reach.pop(owner, ()),
+            ):
                 loan.array = self.outer.copy(loan.array)
 
     def recall_all(self, is_safe: Callable[[Array], bool] | None = None) -> None:

@@ -17,7 +17,6 @@ from srcad.optimize.rewriting import Rewrite, Rewriter, turn_into
 from srcad.optimize.settings import Settings
 from srcad.optimize.share import share_repeats
 
-
 _REWRITES: dict[Any, list[Rewrite]] = {
     function: [*broadcasts.REWRITES.get(function, ()), *algebra.REWRITES.get(function, ())]
     for function in (*broadcasts.REWRITES, *algebra.REWRITES)

@@ -95,7 +95,7 @@ def evaluate_now(name: str, function: Any, args: Arguments, kwargs: Keywords) ->
 
 
 def _fold(entry: Entry, function: Any, args: Arguments, kwargs: Keywords) -> Abstract | None:
-    if not is_constant((*args, *kwargs.values())) or entry.result is not None and not entry.total:
+    if not is_constant((*args, *kwargs.values())) or (entry.result is not None and not entry.total):
         return None
     try:
         with np.errstate(all="raise"):

@@ -60,7 +60,9 @@ class Bundle(Symbols):
         return literal(value, self)
 
     def builtin(self, name: str) -> ast.expr:
-        return ast.Attribute(self.constant(builtins), name) if name in self.reserved else _name(name)
+        return (
+            ast.Attribute(self.constant(builtins), name) if name in self.reserved else _name(name)
+        )
 
     def numpy(self, name: str) -> ast.expr:
         return ast.Attribute(self.constant(np), name)
@@ -212,7 +214,9 @@ class _Relinking(ast.NodeTransformer):
             found = self.outside.get(node.id)
         elif isinstance(node, ast.Attribute):
             found = getattr(self._hidden_module(node.value), node.attr, None)
-        return found if isinstance(found, ModuleType) and not _is_available(found.__name__) else None
+        return (
+            found if isinstance(found, ModuleType) and not _is_available(found.__name__) else None
+        )
 
     def _global(self, value: Any, stem: str) -> ast.expr:
         node = self.bundle.constant(value, stem)

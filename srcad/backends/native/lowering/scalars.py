@@ -35,9 +35,7 @@ PREDICATES = frozenset(
     ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal", "isnan", "signbit")
 )
 # `outweighs(a, b)` is `abs(a) > abs(b)`, for choices that rounding may tip either way.
-_OTHER_TESTS = frozenset(
-    ("add_overflows", "subtract_overflows", "multiply_overflows", "outweighs")
-)
+_OTHER_TESTS = frozenset(("add_overflows", "subtract_overflows", "multiply_overflows", "outweighs"))
 _ROOMY = 2**62
 
 

@@ -70,7 +70,9 @@ def _stencils(kernel: Kernel) -> list[list[Store]]:
 
 def _is_stencil(group: list[Store], kernel: Kernel) -> bool:
     first, inner = group[0].index, locals_of(kernel.body)
-    moving = [[term for term in terms_of(subscript) if term[0] in kernel.axes] for subscript in first]
+    moving = [
+        [term for term in terms_of(subscript) if term[0] in kernel.axes] for subscript in first
+    ]
     if sorted(map(len, filter(None, moving))) != [1] * len(kernel.axes):
         return False
     if {term for terms in moving for term in terms} != {(axis, 1) for axis in kernel.axes}:
@@ -139,15 +141,22 @@ class _Splitter(Builder):
 
     def _gather(self, group: list[Store], recipes: dict[Store, list[Statement]]) -> None:
         kernel, first = self.kernel, group[0]
-        places = [next(k for k, s in enumerate(first.index) if axis in variables_in([s])) for axis in kernel.axes]
+        places = [
+            next(k for k, s in enumerate(first.index) if axis in variables_in([s]))
+            for axis in kernel.axes
+        ]
         shifts = [[offset_of(s.index[k] - first.index[k]) for k in places] for s in group]
         lows, highs = (list(map(extreme, zip(*shifts, strict=True))) for extreme in (min, max))
-        extents = tuple(n + high - low for n, low, high in zip(kernel.extents, lows, highs, strict=True))
+        extents = tuple(
+            n + high - low for n, low, high in zip(kernel.extents, lows, highs, strict=True)
+        )
         wider = Kernel(tuple(map(counter, extents)), extents, [])
         centre = [axis + low for axis, low in zip(wider.axes, lows, strict=True)]
         with self.scope(wider.body):
             terms = [
-                self._term(store, recipes[store], [c - n for c, n in zip(centre, shift, strict=True)])
+                self._term(
+                    store, recipes[store], [c - n for c, n in zip(centre, shift, strict=True)]
+                )
                 for store, shift in zip(group, shifts, strict=True)
             ]
             total = terms[0]

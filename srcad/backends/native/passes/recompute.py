@@ -84,7 +84,12 @@ class _Recomputer:
             if not isinstance(store, Store) or store.buffer is not buffer:
                 return False
             around = self.positions.around[store][depth:]
-            if store.combine or store.mask != TRUE or not around or self._solve(store, depth) is None:
+            if (
+                store.combine
+                or store.mask != TRUE
+                or not around
+                or self._solve(store, depth) is None
+            ):
                 return False
             if not buffer.saved and any(isinstance(outer, Branch) for outer in around):
                 return False
@@ -185,7 +190,9 @@ class _Recomputer:
         if not isinstance(kernel, Kernel):
             return store.buffer.saved
         streams = [load for load in recipe.loads if set(used_by(load)) & set(kernel.axes)]
-        is_direct = all(set(used_by(load)).isdisjoint(s.result for s in recipe.loads) for load in streams)
+        is_direct = all(
+            set(used_by(load)).isdisjoint(s.result for s in recipe.loads) for load in streams
+        )
         if recipe.cost <= 1 and all(_runs_along(load, kernel.axes[-1]) for load in streams):
             return True
         if any(_is_repeated(load, around[load][depth:]) for load in loads) or not is_direct:

@@ -95,14 +95,18 @@ def _edges(loop: For) -> tuple[int, int]:
         assert loop.count is not None
         inner = {loop.counter: Var(INDEX, (edges[0],), (loop.count - 1 - edges[1],))}
         answers = [
-            decided(let.operation, *args) if let.operation in PREDICATES else settled(let.operation, args)
+            decided(let.operation, *args)
+            if let.operation in PREDICATES
+            else settled(let.operation, args)
             for let in questions
             for args in [tuple(substitute(arg, inner) for arg in let.args)]
         ]
         return answers.count(None), sum(edges)
 
     choices = itertools.product(range(_MOST_PEELED + 1 if questions else 1), repeat=2)
-    possible = [edges for edges in choices if not any(edges) or at_most(sum(edges), loop.count or 0)]
+    possible = [
+        edges for edges in choices if not any(edges) or at_most(sum(edges), loop.count or 0)
+    ]
     return min(possible, key=left_open)
 
 
@@ -143,7 +147,9 @@ class _Flattener(ScalarBuilder):
         for statement in body:
             if isinstance(statement, Branch):
                 self.flatten(statement.then, self.both(mask, statement.condition))
-                self.flatten(statement.orelse, self.both(mask, self.apply("invert", statement.condition)))
+                self.flatten(
+                    statement.orelse, self.both(mask, self.apply("invert", statement.condition))
+                )
             elif isinstance(statement, Allocate):
                 self.private[statement.buffer] = mask
             elif isinstance(statement, Check):
