@@ -44,5 +44,5 @@ class Checkpointed(Generic[T]):
 
 
 def checkpointed(steps: Iterable[T]) -> Iterable[T]:
-    """The same items. A `for` loop over them saves its state now and then, and recomputes the rest."""
+    """The same items. A loop over them saves its state now and then, and recomputes the rest."""
     return Checkpointed(steps)

@@ -6,6 +6,8 @@ import pytest
 
 # The libraries read these when they are imported, here and in the processes that tests start.
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
+# A fault in the compiler must fail a test, not send the call to the general form.
+os.environ["SRCAD_STRICT"] = "1"
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -29,10 +29,10 @@ def _written_while_shared(handover: Handover) -> bool:
     writes = source.region.writes
     during = any(start < position < end for position in writes)
     for writer in source.region.written:
-        if not writer.receives and writer.born.position > start:
-            # Each pass makes this array anew, so it matters only if it is the one handed over.
-            if writer is not source or source.last_write <= site.earliest(source.depth):
-                continue
+        # An array that each pass makes anew matters only if it is the one handed over.
+        is_anew = not writer.receives and writer.born.position > start
+        if is_anew and (writer is not source or source.last_write <= site.earliest(source.depth)):
+            continue
         if writer.last_write > start and (during or writer in receivers):
             return True
     return False

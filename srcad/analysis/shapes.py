@@ -108,9 +108,12 @@ class Shapes:
         if call.function is rt.dim and type(call.args[1]) is int:
             return self.of(call.args[0])[call.args[1]]
         formula = ARITHMETIC.get(call.function) if call.entry.form is not Form.EXPLICIT else None
-        if formula and formula.count("{") == len(call.args):
-            if all(is_integer(operand_kind(operand)) for operand in call.args):
-                return self.lengths.computed(formula, call.function, *map(self.integer, call.args))
+        if (
+            formula
+            and formula.count("{") == len(call.args)
+            and all(is_integer(operand_kind(operand)) for operand in call.args)
+        ):
+            return self.lengths.computed(formula, call.function, *map(self.integer, call.args))
         return Symbol()
 
     def _array_result(self, call: Call, result: Value) -> None:

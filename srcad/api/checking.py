@@ -177,10 +177,8 @@ class _Check:
             if excess <= 1:
                 break
         excess, estimate = min(tried)
-        return (
-            excess,
-            f"the {self.what} for {label} is {slope:.8g}, but finite differences give {estimate:.8g}",
-        )
+        found = f"the {self.what} for {label} is {slope:.8g}"
+        return excess, f"{found}, but finite differences give {estimate:.8g}"
 
     def value_at(self, direction: list[Any], step: float) -> float:
         args, remaining = _copied(self.args), iter(direction)

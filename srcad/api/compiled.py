@@ -86,7 +86,7 @@ def _code_of(function: Any) -> Hashable:
     code = getattr(function, "__code__", None)
     if code is None:
         inner = vars(function).get("function") if hasattr(function, "__dict__") else None
-        return type(function), getattr(inner, "__code__", None)
+        return id(type(function)), id(getattr(inner, "__code__", None))
     return id(code), id(getattr(getattr(function, "__wrapped__", None), "__code__", None))
 
 

@@ -114,13 +114,13 @@ def grad(
     reaches, `unconnected` chooses "zero", "none" or "error". `backend` is "python" or "native",
     and `overrides` maps functions to gradient rules. Without `f` this is a decorator.
     """
-    options = {
+    options: dict[str, Any] = {
         "has_aux": has_aux,
         "unconnected": unconnected,
         "backend": backend,
         "overrides": overrides,
     }
-    make = functools.partial(Gradient, wrt=either(wrt, argnums), **options)  # type: ignore[arg-type]
+    make: Any = functools.partial(Gradient, wrt=either(wrt, argnums), **options)
     return make if f is ... else make(f)
 
 
@@ -156,11 +156,11 @@ def value_and_grad(
     argnums: Wrt | None = None,
 ) -> Any:
     """As `grad`, but returns `(value, gradient)`, or with `has_aux` `((value, aux), gradient)`."""
-    options = {
+    options: dict[str, Any] = {
         "has_aux": has_aux,
         "unconnected": unconnected,
         "backend": backend,
         "overrides": overrides,
     }
-    make = functools.partial(ValueAndGradient, wrt=either(wrt, argnums), **options)  # type: ignore[arg-type]
+    make: Any = functools.partial(ValueAndGradient, wrt=either(wrt, argnums), **options)
     return make if f is ... else make(f)

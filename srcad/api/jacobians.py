@@ -85,9 +85,10 @@ class HessianProduct(Derivative):
 
     @property
     def __signature__(self) -> inspect.Signature:
-        first, *rest = list(super().__signature__.parameters.values()) or [None]
-        if first is None or first.kind > first.POSITIONAL_OR_KEYWORD:
+        given = list(super().__signature__.parameters.values())
+        if not given or given[0].kind > inspect.Parameter.POSITIONAL_OR_KEYWORD:
             return inspect.signature(lambda x, v, /, *args, **kwargs: None)
+        first, *rest = given
         taken = {first.name, *(parameter.name for parameter in rest)}
         vector = next(name for n in itertools.count() if (name := "v" + "_" * n) not in taken)
         leading = [inspect.Parameter(name, first.POSITIONAL_ONLY) for name in (first.name, vector)]

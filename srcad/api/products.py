@@ -32,7 +32,7 @@ class Pullback(Operator):
     def __call__(self, cotangent: Any) -> tuple[Any, ...]:
         return self.at_level(PLAIN, cotangent)
 
-    def at_level(self, level: Level, /, cotangent: Any) -> tuple[Any, ...]:  # type: ignore[override]
+    def at_level(self, level: Level, /, cotangent: Any) -> tuple[Any, ...]:
         recording = self._recording
         cotangents = running.shadows_for(level, self._like, cotangent, "the cotangent")
         found = running.gradients(level, recording, recording.pull(level, cotangents))
@@ -91,9 +91,9 @@ def jvp(
     if _are_paired(primals, tangents):
         rules = user.as_overrides(overrides) if overrides is not None else {}
         dispatcher = dispatcher_for(f, jobs.Tangent(), checked_backend(backend), rules, "jvp")
-        result: tuple[Any, Any] = dispatcher.call(f, (*primals, *tangents), {})
+        result = dispatcher.call(f, (*primals, *tangents), {})
         if type(result) is not Outcome:
-            return result
+            return result  # type: ignore[no-any-return]
     return general_jvp(PLAIN, f, primals, tangents, backend=backend, overrides=overrides)
 
 

@@ -129,7 +129,7 @@ def _unconnected(recording: Recording, name: str, origins: int) -> str:
 
 def shadows_for(level: Level, like: Any, given: Any, what: str) -> list[Any]:
     """A caller's tangent or cotangent for each leaf of `like`, checked. None is zero."""
-    found = []
+    found: list[Any] = []
     parts = structures.matching_leaves(like, given, what, ArgumentError)
     for leaf, path, part in zip(
         structures.leaves(like), structures.paths(like), parts, strict=True

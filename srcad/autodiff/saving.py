@@ -145,9 +145,13 @@ class _Saving:
             forward = None if isinstance(statement, Call) else statement.mirror
             for k, inner in enumerate(blocks_of(statement)):
                 nested = _Mirror(blocks_of(forward)[k] if forward else inner, statement.origin)
-                if isinstance(forward, Loop) and isinstance(statement, Loop):
-                    if forward.index is not None and shares_index(forward):
-                        nested.available[forward.index] = statement.index
+                if (
+                    isinstance(forward, Loop)
+                    and isinstance(statement, Loop)
+                    and forward.index is not None
+                    and shares_index(forward)
+                ):
+                    nested.available[forward.index] = statement.index
                 if forward:
                     self.mirrors[nested.forward] = nested
                 self._rebuild(inner, nested)

@@ -95,7 +95,7 @@ def _analysed(
         name = handover.source.root.name or handover.target.root.name or "an array"
         failure = NotStatic(f"which arrays share memory with `{name}` is known only at run time")
         origin = handover.statement.origin
-        failure.place = origin and f"{origin.filename}:{origin.line}"
+        failure.place = f"{origin.filename}:{origin.line}" if origin else None
         raise failure
     return memory, active_values(block, memory, inputs, values_in(block.yields[:count]))
 

@@ -36,9 +36,9 @@ Tree = Any  # a Node, or a leaf
 
 
 def tree_of(machine: Machine, value: Abstract, depth: int = 0) -> Tree:
-    if type(value) is Value or is_leaf(value) or (is_constant(value) and type(value) is not tuple):
-        if not isinstance(value, tuple):
-            return value
+    is_whole = type(value) is Value or is_leaf(value) or is_constant(value)
+    if is_whole and not isinstance(value, tuple):
+        return value
     if depth > _MAX_DEPTH:
         raise NotStatic("a structure is nested too deeply")
     cls, keys = containers.class_of(value), None

@@ -47,7 +47,7 @@ def compile_like(
         module = _rewrite_asserts(module, code, namespace)
     flags = code.co_flags & __future__.annotations.compiler_flag
     try:
-        compiled = compile(module, code.co_filename, "exec", flags, dont_inherit=True)
+        compiled: CodeType = compile(module, code.co_filename, "exec", flags, dont_inherit=True)
     except SyntaxError:
         return None
     for _ in range(depth + 1):
@@ -67,7 +67,8 @@ def behaviour(constant: Any) -> Hashable:
         )
     if isinstance(constant, tuple | frozenset):
         return type(constant)(map(behaviour, constant))
-    return type(constant), constant if isinstance(constant, int | str | bytes) else repr(constant)
+    cls: type = type(constant)
+    return cls, constant if isinstance(constant, int | str | bytes) else repr(constant)
 
 
 def last_line(code: CodeType) -> int:

@@ -133,7 +133,8 @@ class Arguments:
             ):
                 leaf.value[...] = leaf.adopted
         for each in stale[:1]:
-            cause = f"the function changes a {type(each.copy).__name__} in it that it can also reach under another name"
+            what = type(each.copy).__name__
+            cause = f"the function changes a {what} in it that it also reaches under another name"
             refusal = Refusal("this argument", cause, "Pass a copy of it.", (), each.origins)
             self.sweep.failures.append(refusal)
 

@@ -73,7 +73,7 @@ def usual_attribute(sweep: Sweep, owner: Any, name: str, /) -> Any:
         if getter and (is_data or name not in getattr(owner, "__dict__", ())):
             return sweep.call(getter, found, owner, kind)
     native = next(c for c in kind.__mro__ if _is_native(c.__dict__.get("__getattribute__")))
-    return native.__getattribute__(owner, name)
+    return native.__getattribute__(owner, name)  # type: ignore[call-arg]
 
 
 def _is_native(method: Any) -> bool:

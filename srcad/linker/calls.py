@@ -106,9 +106,9 @@ def resolve(sweep: Sweep, function: Any) -> Linked:
     return objects.callable_object(sweep, function) or opaque(sweep, function)
 
 
-def opaque(sweep: Sweep, function: Any, *reason: str) -> Linked:
+def opaque(sweep: Sweep, function: Any, *why: Any) -> Linked:
     def linked(*args: Any, **kwargs: Any) -> Any:
-        return call_opaque(sweep, function, args, kwargs, *reason)
+        return call_opaque(sweep, function, args, kwargs, *why)
 
     return linked if callable(function) else function
 
@@ -128,14 +128,14 @@ def _with_entry(sweep: Sweep, function: Any, entry: Entry) -> Linked:
         return linked
     if entry.form is Form.STRUCTURAL:
         uses = python_structures.uses.get(function)
-        return function if uses is None else _structural(sweep, function, uses)  # type: ignore[no-any-return]
+        return function if uses is None else _structural(sweep, function, uses)
     if entry.form is Form.MEMORY:
         is_write = function in indexing.WRITERS
         return functools.partial(indexing.write, sweep, function) if is_write else function
     if special := _CONVERSIONS.get(table.key_of(function), ""):
         return converting
     has_out = entry.name.startswith(("numpy.", "scipy."))
-    return function if entry.form is Form.ZERO and not has_out and sweep.cuts is None else linked  # type: ignore[no-any-return]
+    return function if entry.form is Form.ZERO and not has_out and sweep.cuts is None else linked
 
 
 def _structural(sweep: Sweep, function: Any, uses: Uses) -> Linked:
@@ -214,7 +214,7 @@ def _builtin(sweep: Sweep, function: Any) -> Linked:
             function
             if is_structural or name in ("__subclasses__", "mro")
             else opaque(sweep, function)
-        )  # type: ignore[no-any-return]
+        )
     classes = (function.__objclass__,) if is_method else type(owner).__mro__
     for cls in classes:
         if type(descriptor := cls.__dict__.get(name)) in _DESCRIPTORS:

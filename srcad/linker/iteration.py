@@ -25,8 +25,8 @@ if TYPE_CHECKING:
 _CONTAINERS = (list, tuple, range, dict, set, frozenset, collections.deque, collections.OrderedDict)
 _VIEWS = tuple(
     type(view)
-    for d in ({}, collections.OrderedDict())
-    for view in (d.keys(), d.values(), d.items())  # type: ignore[var-annotated]
+    for d in (dict[Any, Any](), collections.OrderedDict[Any, Any]())
+    for view in (d.keys(), d.values(), d.items())
 )
 _DIRECT = frozenset({*_CONTAINERS, *_VIEWS, collections.defaultdict, str})
 _MOVERS = frozenset(

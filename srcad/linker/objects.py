@@ -102,7 +102,8 @@ def _getter(sweep: Sweep, getter: Any) -> Linked:
 
     def linked(owner: Any, /) -> Any:
         if type(getter) is operator.methodcaller:
-            name, *args = (*getattr(maker, "args", ()), *parts)
+            given: list[Any] = [*getattr(maker, "args", []), *parts]
+            name, *args = given
             return sweep.call(sweep.attr(owner, name), *args, **getattr(maker, "keywords", {}))
         if type(getter) is operator.itemgetter:
             found = [sweep.item(owner, key) for key in parts]
@@ -114,7 +115,7 @@ def _getter(sweep: Sweep, getter: Any) -> Linked:
 
 
 def _memoized(sweep: Sweep, cached: Any) -> Linked:
-    """`lru_cache`. An equal number is not the same variable, so active calls have their own memo."""
+    """`lru_cache`. An equal number is another variable, so active calls have their own memo."""
     memo = sweep.memos.setdefault(cached, {})
 
     def identify(value: Any) -> Any:

@@ -137,9 +137,10 @@ class _Marker:
                     self.overwritten(np.asarray(item))
                 if item.dtype.kind in "SU":
                     taint(sweep, item, self.refusal)
-            elif kind in (str, bytes) or not (kind in LEAVES or issubclass(kind, _TRANSPARENT)):
-                if _hides_numbers(kind) or kind in (str, bytes):
-                    taint(sweep, item, self.refusal)
+            elif kind in (str, bytes) or (
+                not (kind in LEAVES or issubclass(kind, _TRANSPARENT)) and _hides_numbers(kind)
+            ):
+                taint(sweep, item, self.refusal)
 
     def mark_keepers(self, objects: Iterable[Any]) -> None:
         """A method may keep numbers in its object, where they cannot be seen."""

@@ -27,7 +27,7 @@ class Unloggable(Exception):
 
 @dataclass(slots=True, eq=False)
 class Memory:
-    """The memory of one owner. `initial` is the loan of its contents, if the log did not make it."""
+    """The memory of one owner. `initial` is a loan of its contents, unless the log made it."""
 
     strides: tuple[int, ...]
     initial: Any = None

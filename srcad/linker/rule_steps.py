@@ -273,7 +273,7 @@ class Arithmetic(Step):
     right: Cell | None
 
     def in_full(self) -> Elementwise:
-        refs = [cell and (cell,) for cell in (self.left, self.right)]
+        refs = [None if cell is None else (cell,) for cell in (self.left, self.right)]
         result = self.result
         return Elementwise(self.plan, result.number, (self.a, self.b), None, refs, (result,), ())
 

@@ -98,7 +98,7 @@ class Shadows:
     def _scatter(self, view: View, g: Any) -> None:
         self.view(view)
         block, call = self.blocks[view.holder][0].T, self.level.call
-        steps = np.indices(view.shape, sparse=True)
+        steps: Sequence[Any] = np.indices(view.shape, sparse=True)
         offsets = view.offset + sum(n * s for n, s in zip(steps, view.strides, strict=True))
         positions = offsets // block.itemsize
         if view.dtype.kind == "c":

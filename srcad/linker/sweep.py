@@ -62,7 +62,7 @@ class Sweep(Activity):
         # Where active values went into something with no gradient, if anyone wants to know.
         self.cuts: list[Refusal] | None = None
         self.overrides = _overrides()
-        self.is_simple = not _replaces_builtins(table.version) and all(
+        self.is_simple: bool = not _replaces_builtins(table.version) and all(
             s.is_simple for s in outer.sweeps
         )
         self.memos: dict[Any, dict[Any, Any]] = {}
@@ -124,7 +124,7 @@ class Sweep(Activity):
     ) -> FunctionType:
         return general_form(function, watched).bind(function, self._cell)
 
-    def watch(self, function: FunctionType, names: frozenset[str]) -> None:
+    def watch(self, function: Any, names: frozenset[str]) -> None:
         """The next call of `function` shows `assigned` what it assigns to these names."""
         general = self.in_general_form(function, names)
 
@@ -135,7 +135,7 @@ class Sweep(Activity):
         self.watched, self._bound[function] = function, once  # type: ignore[assignment]
 
     def always_follows(self, function: FunctionType) -> bool:
-        """Whether it is quicker to follow this function than to ask, each time, if that is needed."""
+        """Whether following this function is quicker than asking each time if that is needed."""
         code = function.__code__
         count = self._plain_calls[code] = self._plain_calls.get(code, 0) + 1
         return count > 20 and not has_loops(function)

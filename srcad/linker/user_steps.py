@@ -134,7 +134,7 @@ def conformed(level: Level, shadow: Any, like: Ref, what: str) -> Any:
 
 @dataclass(slots=True, eq=False)
 class Mapped(Step):
-    """`map_gradient`: `like` has the structure of the value, and each leaf a result and a source."""
+    """`map_gradient`: `like` has the value's structure, and each leaf a result and a source."""
 
     function: Any
     like: Any

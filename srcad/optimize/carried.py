@@ -1,4 +1,4 @@
-"""Removes values that a branch or loop hands on unchanged, and branches that are already decided."""
+"""Removes values that a branch or loop hands on unchanged, and branches already decided."""
 
 from __future__ import annotations
 

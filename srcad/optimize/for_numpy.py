@@ -27,7 +27,7 @@ from srcad.ir.nodes import (
     substitute,
     walk,
 )
-from srcad.kinds import FLOAT, Array, Scalar, is_complex
+from srcad.kinds import FLOAT, Array, Scalar, is_complex, is_integer
 from srcad.optimize.copies import borrowed_families, is_spent
 from srcad.optimize.dead_code import drop_dead_code
 from srcad.optimize.rewriting import Rewrite, Rewriter, turn_into
@@ -74,7 +74,7 @@ _IGNORE = (("all", "ignore"),)
 
 def _is_python_division(call: Call) -> bool:
     divides = call.function in DIVISIONS or call.function is operator.pow
-    return divides and raises_on_builtins(call) and getattr(call.results[0].kind, "dtype", 0) != int
+    return divides and raises_on_builtins(call) and not is_integer(call.results[0].kind)
 
 
 def _as_builtin(call: Call) -> list[Statement]:
@@ -123,20 +123,21 @@ def _accumulate_in_place(block: Block, shapes: Shapes) -> None:
         write = _ACCUMULATORS.get(call.entry.function) if call.derived else None
         if write is None or call.entry.user or not isinstance(call.results[0].kind, Array):
             continue
-        (result,), (a, b) = call.results, call.args
+        (result,), (a, b), dtype = call.results, call.args, call.results[0].kind.dtype
         for target, other in ((a, b), (b, a))[: 1 + (write is rt.add_to)]:
             # A temporary is left in its expression, where NumPy reuses its memory.
             if type(target) is not Value or target.role is None or target.name is not None:
                 continue
-            fits = isinstance(target.kind, Array) and target.kind.dtype == result.kind.dtype
+            fits = isinstance(target.kind, Array) and target.kind.dtype == dtype
             if not fits or memory.family(result).reshaped:
                 continue
-            if is_spent(memory, target, call, borrowed):
-                if shapes.same(shapes.of(target), shapes.of(result)):
-                    replacements[result] = replacements.get(target, target)
-                    turn_into(call, write, target, ..., other)
-                    call.results = []
-                    break
+            if is_spent(memory, target, call, borrowed) and shapes.same(
+                shapes.of(target), shapes.of(result)
+            ):
+                replacements[result] = replacements.get(target, target)
+                turn_into(call, write, target, ..., other)
+                call.results = []
+                break
     substitute(block, replacements)
 
 

@@ -40,7 +40,7 @@ class Rewriter:
     def __init__(self, block: Block, shapes: Shapes, rewrites: Mapping[Any, list[Rewrite]]) -> None:
         self.shapes, self.memory, self._rewrites = shapes, Memory(block), rewrites
         self.uses: Counter[Value] = Counter(values_in(block.yields))
-        dtypes = set()
+        dtypes: set[Any] = set()
         for statement in walk(block):
             inputs = inputs_of(statement)
             self.uses.update(inputs)

@@ -29,7 +29,7 @@ def share_repeats(block: Block) -> None:
 
 def operand_key(operand: Operand) -> Hashable:
     """Equal only for operands that cannot be told apart: not for 0.0 and -0.0, or 1 and True."""
-    cls = type(operand)
+    cls: type = type(operand)
     if cls is Value:
         return operand  # type: ignore[no-any-return]
     if cls is tuple or cls is list:

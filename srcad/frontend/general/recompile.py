@@ -38,11 +38,12 @@ def recompile(original: CodeType, arguments: Any, body: list[Any], *free: str) -
     function.lineno = function.end_lineno = original.co_firstlineno
     module = _enclose(function, (*original.co_freevars, *free), _enclosing_class(original))
     flags = original.co_flags & __future__.annotations.compiler_flag
-    compiled = compile(module, original.co_filename, "exec", flags, dont_inherit=True)
+    compiled: CodeType = compile(module, original.co_filename, "exec", flags, dont_inherit=True)
     code = next(inner for inner in nested_code(compiled) if inner.co_name == _FUNCTION)
     kept = _same_functions(code, original)
     code = _restore(code, kept, code.co_qualname, original.co_qualname)
-    return code.replace(co_name=original.co_name)
+    renamed: CodeType = code.replace(co_name=original.co_name)
+    return renamed
 
 
 def nested_code(code: CodeType) -> Iterator[CodeType]:
@@ -82,7 +83,8 @@ def _same_functions(code: CodeType, original: CodeType) -> dict[int, CodeType]:
 
     With these put back, a nested function is the very one that a plain call makes.
     """
-    new, old = defaultdict(list), defaultdict(list)
+    new: defaultdict[Any, list[CodeType]] = defaultdict(list)
+    old: defaultdict[Any, list[CodeType]] = defaultdict(list)
     for found, outer in ((new, code), (old, original)):
         for inner in filter(_is_function, nested_code(outer)):
             found[inner.co_name, inner.co_firstlineno, inner.co_freevars].append(inner)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import enum
+import inspect
+import operator
 import types
 from typing import Any
 
@@ -215,7 +217,8 @@ def construct(machine: Machine, cls: type, args: tuple[Any, ...], kwargs: dict[s
         except TypeError as error:
             raise NotStatic(str(error)) from None
     ordinary = _find(type(cls).__mro__, "__call__")[0] is type and not hasattr(cls, "__del__")
-    if not ordinary or cls.__new__ is not object.__new__ or getattr(cls, "__abstractmethods__", ()):
+    makes_own = operator.is_not(cls.__new__, object.__new__)
+    if not ordinary or makes_own or inspect.isabstract(cls):
         raise NotStatic(f"an instance of {cls.__name__} is made")
     instance = machine.new_ref(cls, {})
     home, initialiser = _find(cls.__mro__, "__init__")

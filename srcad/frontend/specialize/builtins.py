@@ -90,7 +90,7 @@ def _writes_by(function: Any) -> Handler:
     return run
 
 
-_handlers |= {
+_BORROWED: dict[Any, Any] = {
     zip: iteration.zipped,
     enumerate: iteration.enumerated,
     reversed: iteration.backwards,
@@ -105,6 +105,7 @@ _handlers |= {
     functools.reduce: _defined_as(definitions.reduce),
     **{write: _writes_by(write) for write in (rt.add_to, rt.subtract_from, rt.scatter_add)},
 }
+_handlers |= _BORROWED
 
 
 def _make_exception(cls: type, machine: Machine, *args: Abstract) -> Abstract:

@@ -173,7 +173,7 @@ def combine(machine: Machine, function: Any, left: Abstract, right: Abstract) ->
     if function is operator.add and is_sequence(left) and is_sequence(right) and alike:
         items = sides[0] + sides[1]
     elif function is operator.mul and any(is_integer(operand_kind(side)) for side in sides):
-        items = sides[0] * sides[1]
+        items = operator.mul(*sides)
     elif function in (operator.eq, operator.ne):
         equal = _equal(machine, *sides) if alike else False
         return (

@@ -46,7 +46,8 @@ def _signature(operand: Operand) -> Hashable:
         return type(operand), *map(_signature, operand)
     if isinstance(operand, slice):
         return slice, _signature((operand.start, operand.stop, operand.step))
-    return type(operand), operand
+    cls: type = type(operand)
+    return cls, operand
 
 
 def _infer(entry: Entry, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Outcome:

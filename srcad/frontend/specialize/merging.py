@@ -212,7 +212,8 @@ def _part_names(group: Group, name: str | None) -> list[str | None]:
         return [name, name and f"{name}_is_set"]
     if group.cls is Ref:
         return [name]
-    keys = group.keys or getattr(group.cls, "_fields", range(len(group.parts)))
+    fields: Any = getattr(group.cls, "_fields", range(len(group.parts)))
+    keys = group.keys or fields
     names = (f"{name}_{key}" if name else str(key) for key in keys)
     return [each if each.isidentifier() else None for each in names]
 

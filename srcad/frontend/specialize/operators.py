@@ -114,9 +114,9 @@ def binary(machine: Machine, function: Any, left: Abstract, right: Abstract) -> 
         return calls.adopt(machine, primitives.evaluate_now(function.__name__, function, sides, {}))
     if all(plain) or (any(map(containers.is_sequence, sides)) and any(map(is_constant, sides))):
         return containers.combine(machine, function, left, right)
-    if function in (operator.eq, operator.ne) and any(side is None for side in sides):
-        if any(isinstance(operand_kind(side), Scalar) for side in sides):
-            return function is operator.ne
+    is_with_none = function in (operator.eq, operator.ne) and any(side is None for side in sides)
+    if is_with_none and any(isinstance(operand_kind(side), Scalar) for side in sides):
+        return function is operator.ne
     return _overloaded(machine, function, left, right)
 
 

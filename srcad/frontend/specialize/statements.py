@@ -183,12 +183,15 @@ def _augment_item(machine: Machine, function: Any, target: Any, operand: Any) ->
     mark = len(machine.block.body)
     value = expressions.evaluate(machine, operand)
     in_array = arrays.is_array(container) and is_basic_index(index)
-    if in_array and arrays.can_accumulate(machine, function, old, value):
-        # One element is read before the right-hand side runs, which may then overwrite it.
-        if arrays.is_array(old) or not _writes_since(machine, mark):
-            machine.definitions[old].derived = True  # the write makes the same checks
-            arrays.accumulate(machine, function, container, index, value)
-            return
+    # One element is read before the right-hand side runs, which may then overwrite it.
+    if (
+        in_array
+        and arrays.can_accumulate(machine, function, old, value)
+        and (arrays.is_array(old) or not _writes_since(machine, mark))
+    ):
+        machine.definitions[old].derived = True  # the write makes the same checks
+        arrays.accumulate(machine, function, container, index, value)
+        return
     if arrays.is_array(container) and arrays.is_array(old):
         arrays.write(machine, container, index, arrays.updated(machine, function, old, value))
         return

@@ -87,7 +87,7 @@ class Copier:
 
 
 def can_be_copied(loop: For) -> bool:
-    """Whether a `Copier` can repeat its body: no buffer's place or shape may be worked out there."""
+    """Whether a `Copier` can repeat its body: it may not work out a buffer's place or shape."""
     own = locals_of([loop])
     if any(isinstance(s, Address | Invoke | While | Reserve) for s in walk(loop.body)):
         return False

@@ -1,7 +1,7 @@
 """Which statements touch the same memory, and whether their order matters."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from srcad.backends.native.loops.indices import Index, Var, lowest, substitute, terms_of
 from srcad.backends.native.loops.nodes import (
@@ -19,7 +19,8 @@ from srcad.backends.native.loops.nodes import (
 )
 
 
-class Access(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Access:
     buffer: Buffer
     index: Subscripts | None  # None if it may be anywhere
     writes: bool

@@ -83,9 +83,12 @@ def branch_carrier(build: Context, result: ir.Value, yields: list[Any], border: 
         raise Unsupported(f"a branch chooses a {kind}")
     if first == last and max(first.buffer.serial, newest((*first.shape, *first.start))) < border:
         return Unchanged(first)
-    if first.shape == last.shape and newest(first.shape) < border:
-        if build.ownership.may_copy_into(result):
-            return Copy(build, kind, first.shape)
+    if (
+        first.shape == last.shape
+        and newest(first.shape) < border
+        and build.ownership.may_copy_into(result)
+    ):
+        return Copy(build, kind, first.shape)
     layout = layout_of(first)
     varying = newer_than(border, layout) | differences(layout, layout_of(last))
     return Reference(build, kind.dtype, layout, varying)

@@ -81,8 +81,8 @@ def _ring(operation: str, site: Site, a: Atom, b: Atom) -> Atom:
 
 for _ufunc in _REAL_FUNCTIONS:
     arithmetic(_ufunc, kinds="f")(partial(direct, _ufunc.__name__))
-for _ufunc in (np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert):
-    arithmetic(_ufunc, kinds="biu")(partial(direct, _ufunc.__name__))
+for _bitwise in (np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert):
+    arithmetic(_bitwise, kinds="biu")(partial(direct, _bitwise.__name__))
 arithmetic(np.add, kinds="bfiu")(partial(_ring, "add"))
 arithmetic(np.multiply, kinds="bfiu")(partial(_ring, "multiply"))
 arithmetic(np.subtract)(partial(_ring, "subtract"))
@@ -349,8 +349,8 @@ def _logical(operation: str, site: Site, *operands: Any) -> Numbers:
     return site.map(compute, *operands)
 
 
-for _ufunc in _COMPARISONS:
-    lowers(_ufunc)(partial(_comparison, _ufunc.__name__))
+for _compare in _COMPARISONS:
+    lowers(_compare)(partial(_comparison, _compare.__name__))
 for _name in ("and", "or", "xor"):
     lowers(getattr(np, f"logical_{_name}"))(partial(_logical, f"bitwise_{_name}"))
 lowers(np.logical_not, operator.not_)(partial(_logical, "invert"))

@@ -117,7 +117,8 @@ def _items(build: Context, index: Any, ndim: int) -> list[Any]:
         raise Abandon
     gap = next((k for k, item in enumerate(items) if item is ...), len(items))
     # An ellipsis that stands for nothing still separates arrays.
-    return [*items[:gap], *([slice(None)] * spare or [...]), *items[gap + 1 :]]
+    filling: list[Any] = [slice(None)] * spare if spare > 0 else [...]
+    return [*items[:gap], *filling, *items[gap + 1 :]]
 
 
 def _is_mask(item: Any) -> bool:

@@ -184,7 +184,8 @@ class ScalarBuilder:
             result = self.exact("multiply", a, b)
             return result if _within(result, LONGEST) else self.between(result, 0, LONGEST)
 
-        return reduce(times, lengths, 1)
+        one: Index = 1
+        return reduce(times, lengths, one)
 
     def smaller(self, a: Index, b: Index) -> Index:
         if at_most(a, b) or at_most(b, a):

@@ -240,10 +240,13 @@ def reshaped(build: Context, view: View, shape: Shape) -> View:
 def _reshape(site: Site, a: Any, shape: Any) -> View:
     build, view = site.build, site.build.array(a)
     kind = ir.operand_kind(site.call.args[0])
-    if site.is_written and isinstance(kind, Array):
-        # Whether NumPy makes a view depends on strides that need not be ours.
-        if not (kind.contiguous and build.is_packed(view)):
-            raise Unsupported("it writes to a reshaped array that may be a copy")
+    # Whether NumPy makes a view depends on strides that need not be ours.
+    if (
+        site.is_written
+        and isinstance(kind, Array)
+        and not (kind.contiguous and build.is_packed(view))
+    ):
+        raise Unsupported("it writes to a reshaped array that may be a copy")
     return reshaped(build, view, _resolved(build, shape, build.product(view.shape)))
 
 

@@ -206,11 +206,12 @@ class Tape(Listed):
             # A few entries are as cheap to keep as their place is.
             if lasts and not (settled and is_tiny(view.shape)):
                 self.keeping = _Keeping.PLACE
-        elif self.keeping is _Keeping.PLACE:
-            if not lasts or (view.buffer, view.steps) != (self.first.buffer, self.first.steps):
-                lessons.by_copy.add(self.value)
-                lessons.varying[self.value].clear()
-                raise Retry
+        elif self.keeping is _Keeping.PLACE and (
+            not lasts or (view.buffer, view.steps) != (self.first.buffer, self.first.steps)
+        ):
+            lessons.by_copy.add(self.value)
+            lessons.varying[self.value].clear()
+            raise Retry
 
     def _move_in(self, view: View, source: ir.Operand) -> bool:
         """Has a new array made on the tape in the first place, if it can be."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from srcad.backends.native.loops.copying import Copier
 from srcad.backends.native.loops.dependence import Access, Box, accesses_in
@@ -157,7 +157,7 @@ def _pairings(first: Kernel, second: Kernel) -> Iterator[dict[Var, Var]]:
 def _renamed(access: Access, axes: dict[Var, Var]) -> Access:
     if access.index is None:
         return access
-    return access._replace(index=tuple(substitute(subscript, axes) for subscript in access.index))
+    return replace(access, index=tuple(substitute(subscript, axes) for subscript in access.index))
 
 
 def _share(first: set[Access], second: set[Access], kernel: Kernel) -> bool:

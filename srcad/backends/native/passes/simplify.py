@@ -180,7 +180,7 @@ def _by_bounds(
         is_implied = all(at_most(n, a) for n in lows) and all(at_most(a, n) for n in highs)
         return a if is_implied else None
     if operation == "multiply" and any(isinstance(arg, int) for arg in args):
-        return a * args[1] if isinstance(args[1], int) else args[1] * a  # type: ignore[no-any-return]
+        return a * args[1] if isinstance(args[1], int) else args[1] * a
     return settled(operation, args)
 
 

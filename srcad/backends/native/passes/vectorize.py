@@ -103,7 +103,8 @@ def _edges(loop: For) -> tuple[int, int]:
         ]
         return answers.count(None), sum(edges)
 
-    choices = itertools.product(range(_MOST_PEELED + 1 if questions else 1), repeat=2)
+    widths = range(_MOST_PEELED + 1 if questions else 1)
+    choices = itertools.product(widths, widths)
     possible = [
         edges for edges in choices if not any(edges) or at_most(sum(edges), loop.count or 0)
     ]

@@ -73,7 +73,7 @@ def from_numpy() -> Provider | None:
 
 
 def from_scipy() -> Provider | None:
-    addresses = {}
+    addresses: dict[str, int] = {}
     try:
         for module, routines in (("cython_blas", _BLAS), ("cython_lapack", _LAPACK)):
             capsules = importlib.import_module(f"scipy.linalg.{module}").__pyx_capi__

@@ -61,7 +61,7 @@ def python_symbol(name: str) -> str:
 
 
 def permanent(builder: Builder, value: Any) -> Term:
-    """A borrowed reference to a builtin constant, a numeric dtype, or a type of Python's or NumPy's."""
+    """A borrowed reference to a builtin constant, a numeric dtype, or a Python or NumPy type."""
     if isinstance(value, np.dtype):
         name, value = f"dtype.{value.char}", np.dtype(value.char)
     elif isinstance(value, type):

@@ -71,12 +71,12 @@ def _log_series(k: int) -> Decimal:
 
 def _sine_series(k: int) -> Decimal:
     """(sin(r) - r) / r**3, in powers of r**2"""
-    return (-1) ** (k + 1) / Decimal(math.factorial(2 * k + 3))
+    return Decimal(-1) ** (k + 1) / Decimal(math.factorial(2 * k + 3))
 
 
 def _cosine_series(k: int) -> Decimal:
     """(cos(r) - 1 + r**2 / 2) / r**4, in powers of r**2"""
-    return (-1) ** k / Decimal(math.factorial(2 * k + 4))
+    return Decimal(-1) ** k / Decimal(math.factorial(2 * k + 4))
 
 
 def _split_exponential(x: Term, tail: Term | None = None) -> tuple[Term, Term]:
@@ -182,7 +182,8 @@ def _sine_in_quadrant(x: Term, ahead: int) -> Term:
     sine = muladd(r * square, odd, r)
     cosine = muladd(square * square, even, muladd(square, -0.5, 1.0))
     sign = (quadrant & 2) << (form.integer.width - 2)
-    return (_bits((quadrant & 1).eq(0).select(sine, cosine)) ^ sign).cast("bitcast", x.type)
+    signed: Term = _bits((quadrant & 1).eq(0).select(sine, cosine)) ^ sign
+    return signed.cast("bitcast", x.type)
 
 
 def sin(x: Term) -> tuple[Term, Term]:

@@ -163,11 +163,11 @@ class Term(ir.Value):  # type: ignore[misc]
 
     def at_most(self, limit: Value) -> Term:
         """Keeps a NaN."""
-        return (self > limit).select(limit, self)
+        return self._compare(">", limit).select(limit, self)
 
     def at_least(self, limit: Value) -> Term:
         """Keeps a NaN."""
-        return (self < limit).select(limit, self)
+        return self._compare("<", limit).select(limit, self)
 
     def cast(self, how: str, type: Type) -> Term:
         """Converts by the instruction `how`, as "zext" or "bitcast"."""

@@ -10,6 +10,7 @@ import contextlib
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 from srcad.backends.native.support import blas, heap
 from srcad.backends.native.support.emit import (
@@ -167,7 +168,7 @@ def _eliminate(space: _Workspace, singular: Variable) -> None:
         space.pivot(step).store((best.get() + 1).cast("trunc", _pivot_type()))
         _swap_rows(a, step, best.get())
         singular.set(singular.get() | a[step, step].eq(0.0))
-        inverse = 1.0 / a[step, step]
+        inverse: Any = 1.0 / a[step, step]
         with _span(step + 1, n) as row:
             # LAPACK multiplies too, unless the inverse overflows.
             overflowed = abs(inverse).eq(math.inf)

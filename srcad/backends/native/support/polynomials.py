@@ -3,13 +3,14 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from decimal import Decimal, localcontext
+from decimal import Context, Decimal, localcontext
 
 from srcad.backends.native.support.emit import Term, Value, intrinsic
 
 Series = Callable[[int], Decimal]
 
 _TERMS = 24
+_ZERO = Decimal(0)
 _DIGITS = 60
 
 
@@ -18,11 +19,13 @@ def fit(series: Series, low: float, high: float, degree: int) -> tuple[float, ..
     """Interpolates `sum(series(k) * x**k)` at the Chebyshev nodes; lowest coefficient first."""
     angles = [math.pi * (index + 0.5) / (degree + 1) for index in range(degree + 1)]
     nodes = [Decimal((low + high) / 2 + (high - low) / 2 * math.cos(angle)) for angle in angles]
-    with localcontext(prec=_DIGITS, traps=[]):
+    with localcontext(Context(prec=_DIGITS, traps=[])):
         # The interpolant is the remainder on dividing by the product of all (x - node).
         divisor = [Decimal(1)]
         for node in nodes:
-            divisor = [a - node * b for a, b in zip([0, *divisor], [*divisor, 0], strict=True)]
+            divisor = [
+                a - node * b for a, b in zip([_ZERO, *divisor], [*divisor, _ZERO], strict=True)
+            ]
         remainder = [series(power) for power in range(_TERMS)]
         while len(remainder) > degree + 1:
             leading = remainder.pop()

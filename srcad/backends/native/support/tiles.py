@@ -77,7 +77,8 @@ class _Vectors:
     def first(self, length: Term) -> Term:
         """A mask of the first `length` lanes."""
         lanes = ir.VectorType(I32, self.lanes)(list(range(self.lanes)))
-        return self.splat(length.cast("trunc", I32)) > lanes
+        inside: Term = self.splat(length.cast("trunc", I32)) > lanes
+        return inside
 
     def load(self, address: Term, mask: Term | None = None) -> Term:
         if mask is None:
@@ -200,7 +201,8 @@ def define_multiply(element: Type) -> Routine:
 
     @group.routine(VOID, I64, I64, I64, I64, element, element, *MATRIX * 3)
     def sweep(builder: Builder, m: Term, n: Term, k: Term, panel_step: Term, *rest: Term) -> None:
-        _sweep(*operands(element, m, n, k, *rest[2:]), panel_step, *rest[:2])
+        a, b, c = operands(element, m, n, k, *rest[2:])
+        _sweep(a, b, c, panel_step, *rest[:2])
 
     @group.routine(I1, PTR, I64, I64, I64, element, element, *MATRIX * 3)
     def multiply(builder: Builder, owner: Term, m: Term, n: Term, k: Term, *rest: Term) -> Value:
