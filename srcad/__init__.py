@@ -19,6 +19,9 @@ if TYPE_CHECKING:
     from srcad.api.jacobians import hessian, hvp, jacobian
     from srcad.api.partial import calc_gradient
     from srcad.api.products import jvp, vjp
+    from srcad.inspection.explaining import explain
+    from srcad.inspection.exporting.module import export
+    from srcad.inspection.sources import source
 
 __version__ = "0.1.0"
 __all__ = [
@@ -28,6 +31,8 @@ __all__ = [
     "check_grad",
     "checkpoint",
     "checkpointed",
+    "explain",
+    "export",
     "grad",
     "hessian",
     "hvp",
@@ -40,6 +45,7 @@ __all__ = [
     "register_jvp",
     "register_zero_gradient",
     "registry",
+    "source",
     "stop_gradient",
     "value_and_grad",
     "vjp",
@@ -48,17 +54,20 @@ __all__ = [
 # The compiler is imported when it is first used, so that importing srcad costs next to nothing.
 _SUBMODULES = ("nn", "registry")
 _HOMES = {
-    "checking": ("check_grad",),
-    "customizing": (
+    "api.checking": ("check_grad",),
+    "api.customizing": (
         "override_gradients",
         "register_gradient",
         "register_jvp",
         "register_zero_gradient",
     ),
-    "gradients": ("grad", "value_and_grad"),
-    "jacobians": ("hessian", "hvp", "jacobian"),
-    "partial": ("calc_gradient",),
-    "products": ("jvp", "vjp"),
+    "api.gradients": ("grad", "value_and_grad"),
+    "api.jacobians": ("hessian", "hvp", "jacobian"),
+    "api.partial": ("calc_gradient",),
+    "api.products": ("jvp", "vjp"),
+    "inspection.explaining": ("explain",),
+    "inspection.exporting.module": ("export",),
+    "inspection.sources": ("source",),
 }
 
 if not TYPE_CHECKING:
@@ -68,9 +77,7 @@ if not TYPE_CHECKING:
             return importlib.import_module(f"srcad.{name}")
         for home, names in _HOMES.items():
             if name in names:
-                found = globals()[name] = getattr(
-                    importlib.import_module(f"srcad.api.{home}"), name
-                )
+                found = globals()[name] = getattr(importlib.import_module(f"srcad.{home}"), name)
                 return found
         raise AttributeError(f"module 'srcad' has no attribute {name!r}")
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from srcad import runtime as rt
 from srcad.analysis.memory import Memory, is_write
-from srcad.ir.nodes import Block, Call, If, Loop, Operand, Value, inputs_of, walk
+from srcad.ir.nodes import Block, Call, If, Loop, Operand, Value, calls_in, inputs_of, walk
 from srcad.kinds import is_complex, is_inexact
 from srcad.rules.entry import Form
 
@@ -64,3 +64,11 @@ def _reached(graph: Graph, starts: Iterable[Value]) -> set[Value]:
                 found.add(value)
                 pending.append(value)
     return found
+
+
+def cuts_in(block: Block, inputs: Iterable[Value]) -> list[Call]:
+    """The calls that are given a value which depends on the inputs, and pass no derivative on."""
+    calls = [call for call in calls_in(block) if not has_derivative(call) and call.results]
+    operands = [value for call in calls for value in inputs_of(call)]
+    varied = active_values(block, Memory(block), inputs, operands)
+    return [call for call in calls if not varied.isdisjoint(inputs_of(call))]

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import functools
+import importlib
 import inspect
 from collections.abc import Callable, Mapping
 from types import MethodType
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, ParamSpec
 
 from srcad.api.compiled import Compiled, function_name
 from srcad.api.options import (
@@ -23,6 +23,8 @@ from srcad.compiler.outcomes import GENERAL
 from srcad.linker.levels import PLAIN, Level, Operator
 from srcad.rules import user
 
+P = ParamSpec("P")
+
 
 class CacheInfo(NamedTuple):
     hits: int
@@ -30,7 +32,7 @@ class CacheInfo(NamedTuple):
     disk_hits: int
 
 
-class Derivative(Operator):
+class Derivative(Operator, Generic[P]):
     """An operator applied to a function. All but its cached properties is plain data.
 
     `wrt` is a tuple of positions and parameter names, and `is_tuple` says whether the caller gave
@@ -65,7 +67,7 @@ class Derivative(Operator):
         about = inspect.cleandoc(getattr(function, "__doc__", None) or "")
         self.__doc__ = f"{self.summary} `{name}`.\n\n{about}".strip()
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> Any:
         if compiled := self.compiled:
             result = compiled.dispatcher().call(self.function, args, kwargs)
             if result is not GENERAL:
@@ -119,18 +121,42 @@ class Derivative(Operator):
         found = self.parameters or inspect.signature(lambda *args, **kwargs: None)
         return found.replace(return_annotation=inspect.Signature.empty)
 
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._attribute = name  # a bound method is pickled by its `__name__`
+
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self._as_method if instance is None else MethodType(self._as_method, instance)
 
     @functools.cached_property
-    def _as_method(self) -> Derivative:
+    def _as_method(self) -> Derivative[...]:
         """In a class, positions are counted from after `self`."""
-        method = copy.copy(self)
+        method: Derivative[...] = object.__new__(type(self))
+        vars(method).update(vars(self), __name__=vars(self).get("_attribute", self.__name__))
         method.wrt = tuple(w + 1 if isinstance(w, int) and w >= 0 else w for w in self.wrt)
         for name in ("job", "compiled"):
             vars(method).pop(name, None)
         vars(method)["_as_method"] = method
         return method
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The keywords that make this derivative of `function` again, without the overrides."""
+        return {"wrt": self.wrt if self.is_tuple else self.wrt[0], "backend": self.backend}
+
+    @functools.cached_property
+    def undecorated(self) -> Any:
+        """`function` under a name that leads here, as `@grad` has taken its own."""
+        from srcad.api.pickling import renamed
+
+        return renamed(self.function)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from srcad.api.pickling import reduced
+
+        return reduced(self)
+
+    def _repr_html_(self) -> str:
+        return str(importlib.import_module("srcad.inspection.display").as_html(self))
 
     def __repr__(self) -> str:
         return f"<srcad.{self.operator} of {self.function!r}>"

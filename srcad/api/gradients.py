@@ -2,35 +2,58 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any, overload
+from typing import Any, ParamSpec, Protocol, overload
 
 import numpy as np
 
-from srcad.api import running
 from srcad.api.derivative import Derivative
 from srcad.api.options import Selector, either, locate
 from srcad.compiler import jobs
 from srcad.errors import SrcadError
-from srcad.linker import structures
 from srcad.linker.levels import Level
 
 Wrt = Selector | tuple[Selector, ...]
-Decorator = Callable[[Callable[..., Any]], Derivative]
+P = ParamSpec("P")
 
 
-class ValueAndGradient(Derivative):
+class Decorator(Protocol):
+    def __call__(self, f: Callable[P, Any], /) -> Derivative[P]: ...
+
+
+class ValueAndGradient(Derivative[...]):
     operator, suffix, summary = "value_and_grad", "value_and_grad", "The value and the gradient of"
     with_value = True
 
+    def __init__(self, *args: Any, check_finite: bool = False, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self.check_finite = check_finite
+
+    @property
+    def options(self) -> dict[str, Any]:
+        own = {"has_aux": self.has_aux, "unconnected": self.unconnected}
+        return super().options | own | {"check_finite": self.check_finite}
+
     @functools.cached_property
-    def job(self) -> jobs.Job:
+    def job(self) -> jobs.Job | None:
+        if self.check_finite:
+            return None
         return jobs.Gradient(
             self.wrt, self.is_tuple, self.has_aux, self.with_value, self.unconnected
         )
 
     def evaluate(self, level: Level, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        # A call of cached code needs none of the general form, which is slow to import.
+        from srcad.api import debugging
+
+        with debugging.checking_finite() if self.check_finite else contextlib.nullcontext():
+            return self._record_and_pull(level, args, kwargs)
+
+    def _record_and_pull(self, level: Level, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        from srcad.api import running
+
         given, named = list(args), dict(kwargs)
         slots = locate(self.parameters, self.wrt, given, named)
         recording = running.prepare(level, slots, given, named)
@@ -51,7 +74,7 @@ class ValueAndGradient(Derivative):
                 f"returned {_described(returned)}"
             )
         value = returned[0] if self.has_aux else returned
-        is_number = structures.is_plain(value) or isinstance(value, float | int | np.ndarray)
+        is_number = isinstance(value, float | int | complex | np.number | np.bool_ | np.ndarray)
         if not is_number or np.ndim(value) > 0 or np.iscomplexobj(value):
             pair = ", or has_aux=True" if isinstance(value, tuple) and not self.has_aux else ""
             raise SrcadError(
@@ -78,7 +101,7 @@ class Gradient(ValueAndGradient):
 
 @overload
 def grad(
-    f: Callable[..., Any],
+    f: Callable[P, Any],
     wrt: Wrt = 0,
     *,
     has_aux: bool = False,
@@ -86,7 +109,8 @@ def grad(
     backend: str = "python",
     overrides: Mapping[Any, Any] | None = None,
     argnums: Wrt | None = None,
-) -> Derivative: ...
+    check_finite: bool = False,
+) -> Derivative[P]: ...
 @overload
 def grad(
     *,
@@ -96,6 +120,7 @@ def grad(
     backend: str = "python",
     overrides: Mapping[Any, Any] | None = None,
     argnums: Wrt | None = None,
+    check_finite: bool = False,
 ) -> Decorator: ...
 def grad(
     f: Any = ...,
@@ -106,19 +131,22 @@ def grad(
     backend: str = "python",
     overrides: Mapping[Any, Any] | None = None,
     argnums: Wrt | None = None,
+    check_finite: bool = False,
 ) -> Any:
     """A function with the signature of `f` that returns the gradient of its real scalar result.
 
     `wrt` (or `argnums`) is a position, a parameter name, or a tuple of them. With `has_aux`, `f`
     returns `(value, aux)` and the new function `(gradient, aux)`. For an argument that no path
     reaches, `unconnected` chooses "zero", "none" or "error". `backend` is "python" or "native",
-    and `overrides` maps functions to gradient rules. Without `f` this is a decorator.
+    and `overrides` maps functions to gradient rules. `check_finite` stops at the first NaN or
+    infinity in the backward sweep. Without `f` this is a decorator.
     """
     options: dict[str, Any] = {
         "has_aux": has_aux,
         "unconnected": unconnected,
         "backend": backend,
         "overrides": overrides,
+        "check_finite": check_finite,
     }
     make: Any = functools.partial(Gradient, wrt=either(wrt, argnums), **options)
     return make if f is ... else make(f)
@@ -126,7 +154,7 @@ def grad(
 
 @overload
 def value_and_grad(
-    f: Callable[..., Any],
+    f: Callable[P, Any],
     wrt: Wrt = 0,
     *,
     has_aux: bool = False,
@@ -134,7 +162,8 @@ def value_and_grad(
     backend: str = "python",
     overrides: Mapping[Any, Any] | None = None,
     argnums: Wrt | None = None,
-) -> Derivative: ...
+    check_finite: bool = False,
+) -> Derivative[P]: ...
 @overload
 def value_and_grad(
     *,
@@ -144,6 +173,7 @@ def value_and_grad(
     backend: str = "python",
     overrides: Mapping[Any, Any] | None = None,
     argnums: Wrt | None = None,
+    check_finite: bool = False,
 ) -> Decorator: ...
 def value_and_grad(
     f: Any = ...,
@@ -154,6 +184,7 @@ def value_and_grad(
     backend: str = "python",
     overrides: Mapping[Any, Any] | None = None,
     argnums: Wrt | None = None,
+    check_finite: bool = False,
 ) -> Any:
     """As `grad`, but returns `(value, gradient)`, or with `has_aux` `((value, aux), gradient)`."""
     options: dict[str, Any] = {
@@ -161,6 +192,7 @@ def value_and_grad(
         "unconnected": unconnected,
         "backend": backend,
         "overrides": overrides,
+        "check_finite": check_finite,
     }
     make: Any = functools.partial(ValueAndGradient, wrt=either(wrt, argnums), **options)
     return make if f is ... else make(f)

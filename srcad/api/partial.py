@@ -24,7 +24,7 @@ Names = str | Iterable[str]
 RESULT = "return"
 
 
-class PartialGradient(Derivative):
+class PartialGradient(Derivative[...]):
     operator, suffix, summary = "calc_gradient", "gradients", "Gradients between the variables of"
 
     def __init__(
@@ -51,6 +51,11 @@ class PartialGradient(Derivative):
                 f"there are {len(self.targets)} targets, but {len(seeds)} target_gradients"
             )
         self.target_gradients = tuple(seeds)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        names = {"targets": self.targets, "inputs": self.inputs, "no_grad_set": self.no_grad_set}
+        return names | {"target_gradients": self.target_gradients, "backend": self.backend}
 
     @property
     def body(self) -> FunctionType:
@@ -192,7 +197,7 @@ def calc_gradient(
     *,
     backend: str = "python",
     overrides: Mapping[Any, Any] | None = None,
-) -> Derivative:
+) -> Derivative[...]:
     """A function of the arguments of `f` that returns a list with one gradient for each input.
 
     `targets`, `inputs` and `no_grad_set` name parameters or local variables of `f`, or "return".

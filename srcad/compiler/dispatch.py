@@ -15,6 +15,7 @@ from srcad.optimize.settings import Settings
 
 if TYPE_CHECKING:
     from srcad.compiler.operators import Operators
+    from srcad.compiler.programs import Program
     from srcad.compiler.units import Unit
     from srcad.rules.entry import Entry
 
@@ -49,6 +50,7 @@ class Request:
 
 @dataclass(eq=False)
 class Variant:
+    program: Program
     enter: Enter
     settings: Settings
     is_from_disk: bool = False
@@ -77,10 +79,20 @@ class Pool:
     def compile(
         self, function: Any, args: Arguments, kwargs: Keywords, settings: Settings
     ) -> Variant:
+        shelf = None
+        if diskcache.is_enabled():
+            from srcad.compiler.storage import Shelf
+
+            shelf = Shelf(self.request, settings, function, args, kwargs)
+            if stored := shelf.take():
+                return Variant(stored, stored.load(), settings, is_from_disk=True)
         from srcad.compiler.loading import load
 
         unit = self.unit(function, args, kwargs, settings)
-        return Variant(load(unit, self.request.backend), settings)
+        program, enter = load(unit, self.request.backend)
+        if shelf:
+            shelf.put(unit.inputs, program)
+        return Variant(program, enter, settings)
 
     def extend(
         self, seen: tuple[Variant, ...], call: tuple[Any, Arguments, Keywords], reshapes: int
@@ -128,6 +140,11 @@ class Dispatcher:
                 self.counts.hits += 1
                 return self._recover(variant, result, function, args, kwargs)
         return self._first_call(function, args, kwargs, reshapes)
+
+    @property
+    def latest_text(self) -> str | None:
+        """The source of the variant that was last taken into use, if it has any."""
+        return self.variants[0].program.text if self.variants else None
 
     def _first_call(self, function: Any, args: Arguments, kwargs: Keywords, reshapes: int) -> Any:
         tried: set[Variant] = set(self.variants)

@@ -5,34 +5,15 @@ No text of the user's goes into this code: names and keys are passed as constant
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
-
-import numpy as np
 
 from srcad.analysis.lengths import spell
 from srcad.compiler import trees
-from srcad.compiler.outcomes import GENERAL, MISS, RAISED, RESHAPED, UNSURE, Enter
+from srcad.compiler.programs import Guard
 from srcad.compiler.units import Unit
 from srcad.frontend.specialize.inputs import Check, Read
 from srcad.ir.nodes import Value
 from srcad.kinds import Array
-from srcad.runtime import Unspecialized
-
-
-@dataclass(frozen=True)
-class Guard:
-    """`text` defines `enter(function, args, kwargs)`, given `constants` and the unit as `run`."""
-
-    text: str
-    constants: dict[str, Any]
-
-    def bind(self, run: Callable[..., Any] | None) -> Enter:
-        namespace = {**_HELPERS, **self.constants, "run": run}
-        exec(compile(self.text, "<srcad guard>", "exec", dont_inherit=True), namespace)
-        enter: Enter = namespace["enter"]
-        return enter
 
 
 def write_guard(unit: Unit) -> Guard:
@@ -65,7 +46,7 @@ class _Writer:
         named = f"tuple(kwargs) != {self.constant(keys)}" if keys else "kwargs"
         self.lines.append(f"if len(args) != {len(inputs.args.value)} or {named}: return MISS")
         self.check(inputs.function)
-        for read in inputs.reads:
+        for read in inputs.needed():
             self.fetch(read)
             self.check(read)
         for pair in self.unit.assumed:
@@ -116,7 +97,8 @@ class _Writer:
         if not trees.is_plain(unit.result):
             finished = f"restored({self.constant(trees.map_leaves(unit.result, _nothing))}, result)"
         if unit.is_observable:
-            return [*lines, f"result = {call}", f"return {finished}"]
+            noted = ["except Exception as error:", "    note_origin(error)", "    raise"]
+            return [*lines, "try:", f"    result = {call}", *noted, f"return {finished}"]
         lines += [f"{name}_before = {name}.copy()" for name in written]
         undefined = " or ".join(self.has_nan(path, value) for path, value in unit.to_check)
         attempt = [f"result = {call}", f"if not ({undefined or False}): return {finished}"]
@@ -146,29 +128,3 @@ def _nothing(leaf: Any) -> None:
 
 def _indented(lines: list[str]) -> list[str]:
     return ["    " + line for line in lines]
-
-
-def is_plain_memory(array: Any) -> bool:
-    """Whether the array can be written, and each entry has memory of its own."""
-    if array.flags.forc:
-        return bool(array.flags.writeable)
-    reach = array.itemsize
-    for stride, length in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
-        if length > 1 and stride < reach:
-            return False
-        reach += stride * (length - 1)
-    return bool(array.flags.writeable)
-
-
-_HELPERS = {
-    "MISS": MISS,
-    "RESHAPED": RESHAPED,
-    "GENERAL": GENERAL,
-    "UNSURE": UNSURE,
-    "RAISED": RAISED,
-    "Unspecialized": Unspecialized,
-    "overlap": np.may_share_memory,
-    "vdot": np.vdot,
-    "is_plain_memory": is_plain_memory,
-    "restored": trees.restored,
-}

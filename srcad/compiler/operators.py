@@ -14,10 +14,12 @@ from typing import Any
 
 import numpy as np
 
+from srcad.analysis.activity import cuts_in
 from srcad.analysis.memory import Memory
 from srcad.autodiff.builder import Builder, label
 from srcad.autodiff.transforms import with_gradients, with_tangents
 from srcad.compiler import jobs, trees
+from srcad.compiler.flattening import abstract_of, tree_of
 from srcad.compiler.jobs import Selector
 from srcad.compiler.trees import Node, Tree
 from srcad.errors import NotStatic
@@ -57,6 +59,9 @@ class Operators:
         self.builder, self.machine = builder, builder.machine
         # The leaves of the unit's result that are derivatives.
         self.derivatives: set[Value] = set()
+        # For `explain`: where paths are cut, and the arguments that none reaches.
+        self.cuts: list[Call] = []
+        self.unconnected: list[Value] = []
 
     def derivative(self, job: jobs.Job, callee: Abstract) -> Derived:
         def run(machine: Machine, /, *args: Abstract, **kwargs: Abstract) -> Abstract:
@@ -90,6 +95,7 @@ class Operators:
         with self.transforming():
             found = with_gradients(builder, trace.block, trace.inputs, [seed], options.with_value)
         _check_connections(options.unconnected, trace, found)
+        self.unconnected += [x for x, g in zip(trace.inputs, found, strict=True) if g is None]
         gradients = self.finish(trace, trace.arguments, found, options.unconnected == "none")
         if options.with_value:
             value = trace.block.yields.pop(0)
@@ -99,7 +105,7 @@ class Operators:
             result = _tuple(_tuple(value, aux) if options.has_aux else value, gradient)
         else:
             result = _tuple(gradient, aux) if options.has_aux else gradient
-        return trees.abstract_of(self.machine, result)
+        return abstract_of(self.machine, result)
 
     def jvp(
         self, callee: Abstract, args: Arguments, kwargs: Keywords, directions: dict[int, Abstract]
@@ -108,7 +114,7 @@ class Operators:
         trace = self.trace(callee, args, kwargs, tuple(directions))
         tangents = []
         for tree, direction in zip(trace.arguments, directions.values(), strict=True):
-            given = trees.matching_leaves(tree, trees.tree_of(self.machine, direction))
+            given = trees.matching_leaves(tree, tree_of(self.machine, direction))
             pairs = zip(trees.leaves(tree), given, strict=True)
             tangents += [self.checked(t, leaf) for leaf, t in pairs if _varies(leaf)]
         outputs = list(trees.leaves(trace.result))
@@ -119,7 +125,7 @@ class Operators:
         kept = [t for t, output in zip(found, outputs, strict=True) if _holds_floats(output)]
         (tangent,) = self.finish(trace, [result], kept)
         result = trees.with_leaves(trace.result, trace.block.yields)
-        return trees.abstract_of(self.machine, _tuple(result, tangent))
+        return abstract_of(self.machine, _tuple(result, tangent))
 
     def checked(self, given: Abstract, like: Value) -> Operand:
         """A tangent or cotangent from the caller, which must have the shape of `like`."""
@@ -160,18 +166,16 @@ class Operators:
             raise NotStatic("a parameter is named twice")
         for key in keys:
             given: Any = named if isinstance(key, str) else positional
-            tree = trees.tree_of(machine, given[key])
+            tree = tree_of(machine, given[key])
             _require_floats(tree)
             if not self.is_outermost:
                 tree = trees.map_leaves(tree, self._own_identity)
-                given[key] = trees.abstract_of(machine, tree, frozen=True)
+                given[key] = abstract_of(machine, tree, frozen=True)
             arguments.append(tree)
         start, mark = next(clock), machine.store.mark()
         with machine.inside(Block()) as block:
             try:
-                result = trees.tree_of(
-                    machine, calls.call(machine, callee, tuple(positional), named)
-                )
+                result = tree_of(machine, calls.call(machine, callee, tuple(positional), named))
             except Terminated:
                 raise NotStatic("the function always raises an error") from None
         if any(owner.birth < start for owner, _ in machine.store.roll_back(mark)):
@@ -180,7 +184,10 @@ class Operators:
             regions = (family.region for family in Memory(block).families())
             if any(region.external and region.writes for region in regions):
                 raise NotStatic("a differentiated function writes to arrays around it")
-        return Trace(block, arguments, result)
+        trace = Trace(block, arguments, result)
+        if self.builder.settings.explains:
+            self.cuts += cuts_in(block, trace.inputs)
+        return trace
 
     def _own_identity(self, leaf: Abstract) -> Abstract:
         if not _holds_floats(leaf):

@@ -1,26 +1,12 @@
-"""Nested arguments and results, as the specialiser holds them."""
+"""Nested arguments and results, whose leaves are operands."""
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from srcad.errors import NotStatic
-from srcad.frontend.specialize import Machine, attributes, containers
-from srcad.frontend.specialize.abstract import (
-    Abstract,
-    External,
-    Ref,
-    describe,
-    is_constant,
-    is_leaf,
-    rebuild_tuple,
-)
-from srcad.ir.nodes import Value
-
-_MAX_DEPTH = 16
 
 
 @dataclass(frozen=True)
@@ -35,38 +21,7 @@ class Node:
 Tree = Any  # a Node, or a leaf
 
 
-def tree_of(machine: Machine, value: Abstract, depth: int = 0) -> Tree:
-    is_whole = type(value) is Value or is_leaf(value) or is_constant(value)
-    if is_whole and not isinstance(value, tuple):
-        return value
-    if depth > _MAX_DEPTH:
-        raise NotStatic("a structure is nested too deeply")
-    cls, keys = containers.class_of(value), None
-    if containers.is_sequence(value):
-        items = containers.items_of(machine, value)
-    else:
-        entries = _entries(machine, value, cls)
-        keys, items = tuple(entries), tuple(entries.values())
-    return Node(cls, keys, tuple(tree_of(machine, item, depth + 1) for item in items))
-
-
-def _entries(machine: Machine, value: Abstract, cls: type) -> dict[Any, Abstract]:
-    if cls is dict:
-        return containers.entries_of(machine, value)
-    if isinstance(value, Ref | External) and dataclasses.is_dataclass(cls):
-        names = tuple(field.name for field in dataclasses.fields(cls))
-        if isinstance(value, Ref):
-            stored = tuple(machine.contents(value))
-        elif hasattr(value.read.value, "__dict__"):
-            stored = machine.inputs.keys(machine.inputs.attribute(value.read, "__dict__"))
-        else:
-            stored = names
-        if set(stored) == set(names):
-            return {name: attributes.get_attribute(machine, value, name) for name in names}
-    raise NotStatic(f"{describe(value)} is differentiated or returned")
-
-
-def leaves(tree: Tree) -> Iterator[Abstract]:
+def leaves(tree: Tree) -> Iterator[Any]:
     if isinstance(tree, Node):
         for child in tree.children:
             yield from leaves(child)
@@ -74,18 +29,18 @@ def leaves(tree: Tree) -> Iterator[Abstract]:
         yield tree
 
 
-def map_leaves(tree: Tree, function: Callable[[Abstract], Abstract]) -> Tree:
+def map_leaves(tree: Tree, function: Callable[[Any], Any]) -> Tree:
     if not isinstance(tree, Node):
         return function(tree)
     return Node(tree.cls, tree.keys, tuple(map_leaves(each, function) for each in tree.children))
 
 
-def with_leaves(tree: Tree, new: list[Abstract]) -> Tree:
+def with_leaves(tree: Tree, new: list[Any]) -> Tree:
     remaining = iter(new)
     return map_leaves(tree, lambda _: next(remaining))
 
 
-def matching_leaves(tree: Tree, other: Tree) -> Iterator[Abstract]:
+def matching_leaves(tree: Tree, other: Tree) -> Iterator[Any]:
     """The leaf of `other` that stands for each leaf of `tree`."""
     if not isinstance(tree, Node) and not isinstance(other, Node):
         yield other
@@ -95,18 +50,6 @@ def matching_leaves(tree: Tree, other: Tree) -> Iterator[Abstract]:
         raise NotStatic("two structures do not match")
     for pair in zip(tree.children, other.children, strict=True):
         yield from matching_leaves(*pair)
-
-
-def abstract_of(machine: Machine, tree: Tree, frozen: bool = False) -> Abstract:
-    if not isinstance(tree, Node):
-        return tree
-    items = [abstract_of(machine, child, frozen) for child in tree.children]
-    if issubclass(tree.cls, tuple):
-        return rebuild_tuple(tuple.__new__(tree.cls), items)
-    contents = tuple(items) if tree.keys is None else dict(zip(tree.keys, items, strict=True))
-    ref = machine.new_ref(tree.cls, contents)
-    ref.frozen = frozen
-    return ref
 
 
 def plain(tree: Tree) -> Any:

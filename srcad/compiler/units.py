@@ -14,12 +14,23 @@ from srcad.analysis.shapes import Shapes
 from srcad.autodiff.builder import Builder
 from srcad.compiler import jobs, trees
 from srcad.compiler.dispatch import Request
+from srcad.compiler.flattening import tree_of
 from srcad.compiler.operators import Operators, positional_names
 from srcad.errors import NotStatic
 from srcad.frontend.headroom import headroom
 from srcad.frontend.specialize import Inputs, Machine
 from srcad.frontend.specialize.inputs import Read
-from srcad.ir.nodes import Block, Function, Value, blocks_of, calls_in, inputs_of, values_in, walk
+from srcad.ir.nodes import (
+    Block,
+    Call,
+    Function,
+    Value,
+    blocks_of,
+    calls_in,
+    inputs_of,
+    values_in,
+    walk,
+)
 from srcad.kinds import Array
 from srcad.optimize import passes
 from srcad.optimize.settings import Settings
@@ -43,6 +54,10 @@ class Unit:
     # It prints or draws, so it cannot be run a second time.
     is_observable: bool = False
     is_careful: bool = False
+    # An `except` clause was left out: an exception sends the call to its general form.
+    ignores_handlers: bool = False
+    cuts: list[Call] = field(default_factory=list)
+    unconnected: list[Value] = field(default_factory=list)
 
 
 def build_unit(
@@ -92,10 +107,12 @@ def _build(request: Request, inputs: Inputs, settings: Settings) -> Unit:
     args, kwargs = inputs.arguments()
     result = operators.carry_out(request.job, inputs.load(inputs.function), args, kwargs)
 
-    tree, block = trees.tree_of(machine, result), machine.block
+    tree, block = tree_of(machine, result), machine.block
     block.yields = list(trees.leaves(tree))
     is_derivative = [type(leaf) is Value and leaf in operators.derivatives for leaf in block.yields]
     unit = Unit(inputs, read_of=machine.read_of, is_observable=_is_observable(block))
+    unit.ignores_handlers = machine.ignored_handlers
+    unit.cuts, unit.unconnected = operators.cuts, operators.unconnected
     if unit.is_observable:
         if builder.optimistic:
             raise _NeedsCare

@@ -8,7 +8,8 @@ from typing import Any
 
 from srcad import runtime as rt
 from srcad.analysis.shapes import Shapes
-from srcad.ir.nodes import Block, Call
+from srcad.ir.nodes import Block, Call, Operand, Value, all_blocks, calls_in, substitute
+from srcad.markers import stop_gradient
 from srcad.optimize import algebra, broadcasts, for_numpy
 from srcad.optimize.carried import drop_unchanged
 from srcad.optimize.copies import drop_copies
@@ -51,6 +52,7 @@ def optimize(block: Block, shapes: Shapes) -> None:
 
 def finish(block: Block, shapes: Shapes, settings: Settings, may_raise: bool) -> None:
     """With `may_raise`, an exception from the backward sweep is met by another run."""
+    _drop_markers(block)
     if settings.optimize:
         optimize(block, shapes)
     else:
@@ -60,3 +62,16 @@ def finish(block: Block, shapes: Shapes, settings: Settings, may_raise: bool) ->
         for_numpy.tune(block, shapes, may_raise)
     if not may_raise:
         for_numpy.never_raise(block)
+
+
+def _drop_markers(block: Block) -> None:
+    """Once every derivative is taken, `stop_gradient` is only its argument."""
+    markers = {call: None for call in calls_in(block) if call.function is stop_gradient}
+    originals: dict[Value, Operand] = {}
+    for call in markers:
+        (argument,) = call.args
+        originals[call.results[0]] = originals.get(argument, argument)
+    if markers:
+        for inner in all_blocks(block):
+            inner.body = [statement for statement in inner.body if statement not in markers]
+        substitute(block, originals)

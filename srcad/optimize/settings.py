@@ -12,3 +12,5 @@ class Settings:
     interpreted: bool = True
     # Lengths that are equal in this call may be assumed equal, under a guard.
     speculates: bool = True
+    # Note why gradients are zero, for a report.
+    explains: bool = False

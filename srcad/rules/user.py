@@ -46,11 +46,15 @@ def register(function: Any, **rules: Rule) -> None:
     table.add_registered(entry)
 
 
-def register_zero(function: Any) -> None:
+def zero_entry(function: Any) -> Entry:
     if not callable(function):
         raise TypeError(f"the function must be callable, not {function!r}")
     function = table.canonical(function)
-    table.add_registered(Entry(function, name_of(function), Form.ZERO, user=True))
+    return Entry(function, name_of(function), Form.ZERO, user=True)
+
+
+def register_zero(function: Any) -> None:
+    table.add_registered(zero_entry(function))
 
 
 def as_overrides(rules: Mapping[Any, Rule] | None) -> Overrides:

@@ -18,4 +18,6 @@ def compile_function(
     function: Function, fallback: Callable[[], Callable[..., Any]]
 ) -> NativeFunction:
     """`fallback()` gives the same function as Python. Code is made at the first call."""
-    return NativeFunction(function, fallback)
+    from srcad.backends.native.fingerprint import fingerprint
+
+    return NativeFunction(function, fallback, fingerprint(function))

@@ -18,7 +18,6 @@ from srcad.backends.native.callsites import (
     Run,
     is_plain_tuple,
 )
-from srcad.backends.native.fingerprint import fingerprint
 from srcad.backends.native.report import Report, make_report
 from srcad.backends.native.signatures import (
     Signature,
@@ -79,8 +78,10 @@ def _mismatch(*args: Any) -> Any:
 class NativeFunction:
     """Runs as machine code where it can, and else as the Python that `fallback()` gives."""
 
-    def __init__(self, function: ir.Function, fallback: Callable[[], Callable[..., Any]]) -> None:
-        self._function, self._make_fallback = function, fallback
+    def __init__(
+        self, function: ir.Function, fallback: Callable[[], Callable[..., Any]], fingerprint: str
+    ) -> None:
+        self._function, self._make_fallback, self._fingerprint = function, fallback, fingerprint
         self._versions: list[_Version] = []
         self._seen: list[Signature] = []
         self._latest: Callable[..., Any] = _mismatch
@@ -111,10 +112,6 @@ class NativeFunction:
     @cached_property
     def _fallback(self) -> Callable[..., Any]:
         return self._make_fallback()
-
-    @cached_property
-    def _fingerprint(self) -> str:
-        return fingerprint(self._function)
 
     def _dispatch(self, args: Sequence[Any]) -> Any:
         for known in self._versions:

@@ -4,6 +4,7 @@
 what is left, `statements` builds the syntax tree and `printer` writes it out.
 """
 
-from srcad.backends.python.module import Module, generate
+from srcad.backends.generated import Module
+from srcad.backends.python.module import generate
 
 __all__ = ["Module", "generate"]

@@ -58,9 +58,13 @@ class Inputs:
         self.read_of: dict[Value, Read] = {}
         self._assumed: list[Read] = []
 
-    @property
-    def reads(self) -> list[Read]:
-        return list(self._reads.values())
+    def needed(self) -> list[Read]:
+        """The reads that are checked or passed to the code, and those that lead to them."""
+        kept: set[Read | None] = set()
+        for read in reversed(self._reads.values()):
+            if read in kept or read.param is not None or (read.checks and read.parent is not None):
+                kept.update((read, read.parent))
+        return [read for read in self._reads.values() if read in kept]
 
     @property
     def params(self) -> list[Value]:

@@ -186,7 +186,8 @@ def _emit(
     result = machine.emit(function, args, outcome.kind, kwargs, entry)
     if not isinstance(result, tuple):
         return result
-    machine.containers[result[0]] = outcome.container
+    if result:
+        machine.containers[result[0]] = outcome.container
     if outcome.container is list:
         return machine.new_ref(list, result)
     return rebuild_tuple(tuple.__new__(outcome.container), list(result))

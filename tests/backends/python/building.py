@@ -29,7 +29,9 @@ class Builder:
 
     def call(self, function, *args, to=None, **kwargs):
         """`to` is the result, its kind, or a list of results to unpack."""
-        entry = table.lookup(function) or Entry(function, "", Form.ZERO, effect=Effect.OBSERVABLE)
+        entry = table.lookup(function)
+        if entry is None or entry.form is Form.STRUCTURAL:
+            entry = Entry(function, "", Form.ZERO, effect=Effect.OBSERVABLE)
         unpack = isinstance(to, list)
         results = to if unpack else [] if to is None else [to if type(to) is Value else Value(to)]
         self.add(Call(function, entry, args, kwargs, results, unpack=unpack))

@@ -1,0 +1,7 @@
+"""`python -m srcad`."""
+
+import sys
+
+from srcad.cli import main
+
+sys.exit(main())

@@ -1,0 +1,151 @@
+"""How gradient functions are pickled: as the call that makes them, never as compiled code.
+
+Stored pickles name `restore` and `Derivative.undecorated`, so both stay where they are.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import sys
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import srcad
+from srcad.api.derivative import Derivative
+from srcad.errors import SrcadError
+from srcad.linker.libraries import is_library, module_of
+from srcad.rules import table, user
+from srcad.rules.entry import Entry
+
+FORMAT = 1
+
+# A callable, and its `gradient` and `jvp` rules; with neither, its gradient is zero.
+Rule = tuple[Any, Any, Any]
+
+
+def reduced(derivative: Derivative[...]) -> tuple[Any, ...]:
+    holder, _ = _decorator_of(derivative.function)
+    function = derivative.function if holder is None else holder.undecorated
+    overrides = [_as_rule(entry) for entry in derivative.overrides.values()]
+    # The process that loads this may never run the code that registered these.
+    registered = [_as_rule(entry) for entry in _registered_for(derivative)]
+    return restore, (
+        FORMAT,
+        derivative.operator,
+        function,
+        derivative.options,
+        overrides,
+        registered,
+    )
+
+
+def restore(version: int, *parts: Any) -> Any:
+    if version > FORMAT:
+        raise SrcadError("this gradient function was pickled by a later srcad; upgrade to load it")
+    operator, function, options, overrides, registered = parts
+    derivative = getattr(srcad, operator)(function, **options)
+    missing = [rule for rule in registered if not getattr(table.lookup(rule[0]), "user", False)]
+    entries = [_as_entry(*rule) for rule in (*missing, *overrides)]
+    derivative.overrides = {table.key_of(entry.function): entry for entry in entries}
+    return derivative
+
+
+def _as_rule(entry: Entry) -> Rule:
+    return entry.function, entry.gradient, entry.jvp
+
+
+def _as_entry(function: Any, gradient: Any, jvp: Any) -> Entry:
+    if gradient is None and jvp is None:
+        return user.zero_entry(function)
+    return user.user_entry(function, gradient, jvp)
+
+
+def _decorator_of(function: Any) -> tuple[Derivative[...] | None, str]:
+    """The derivative that has taken the name of `function`, and the dotted path to it."""
+    if not isinstance(function, FunctionType):
+        return None, ""
+    path: str = function.__qualname__
+    found: Any = sys.modules.get(function.__module__)
+    for name in path.split("."):
+        found = getattr(found, name, None)
+    while isinstance(found, Derivative):
+        if found.function is function:
+            return found, path
+        found, path = found.function, f"{path}.function"
+    return None, ""
+
+
+def renamed(function: Any) -> Any:
+    """A twin that `pickle` can find by name, and that `cloudpickle` can send whole."""
+    holder, path = _decorator_of(function)
+    if holder is None:
+        return function
+    parts = function.__code__, function.__globals__, function.__name__, function.__defaults__
+    twin = FunctionType(*parts, function.__closure__)
+    functools.update_wrapper(twin, function)
+    del twin.__wrapped__  # type: ignore[attr-defined]
+    twin.__kwdefaults__, twin.__qualname__ = function.__kwdefaults__, f"{path}.undecorated"
+    return twin
+
+
+def _registered_for(derivative: Derivative[...]) -> list[Entry]:
+    """The registered rules for libraries' callables, and for those that the function can name."""
+    entries = table.registered()
+    if not entries:
+        return []
+    reached = _named_from(derivative.function)
+    return [
+        entry
+        for entry in entries
+        if id(entry.function) in reached or table.builtin(entry.function) is not None
+    ]
+
+
+def _named_from(function: Any) -> dict[int, Any]:
+    reached: dict[int, Any] = {}
+    names: set[str] = set()
+    modules: list[ModuleType] = []
+    pending = [function]
+    while pending:
+        item = pending.pop()
+        if id(item) not in reached:
+            reached[id(item)] = item
+            modules += [item] if isinstance(item, ModuleType) else []
+            pending += _held_by(item, names)
+        if not pending:
+            members = (vars(module).get(name) for module in modules for name in names)
+            pending = [member for member in members if id(member) not in reached]
+    return reached
+
+
+def _held_by(item: Any, names: set[str]) -> list[Any]:
+    """What calling or using `item` may lead to. The names in its code are added to `names`."""
+    if isinstance(item, Derivative):
+        return [item.function]
+    if isinstance(item, functools.partial):
+        return [item.func, *item.args, *item.keywords.values()]
+    if isinstance(item, MethodType | staticmethod | classmethod):
+        return [item.__func__, getattr(item, "__self__", None)]
+    if isinstance(item, list | tuple | dict):
+        return list(item.values() if isinstance(item, dict) else item)
+    if isinstance(item, property):
+        return [item.fget]
+    owner = item if isinstance(item, FunctionType | type) else type(item)
+    if is_library(module_of(owner) if isinstance(owner, FunctionType) else owner.__module__):
+        return []
+    if not isinstance(item, FunctionType):
+        bases = item.__bases__ if isinstance(item, type) else (owner,)
+        return [*bases, *getattr(item, "__dict__", {}).values()]
+    own = _names_in(item.__code__)
+    names |= own
+    cells = []
+    for cell in item.__closure__ or ():
+        with contextlib.suppress(ValueError):  # not assigned yet
+            cells.append(cell.cell_contents)
+    return [*map(item.__globals__.get, own), *cells, item.__defaults__, item.__kwdefaults__]
+
+
+def _names_in(code: CodeType) -> set[str]:
+    inner = (_names_in(each) for each in code.co_consts if isinstance(each, CodeType))
+    return set(code.co_names).union(*inner)

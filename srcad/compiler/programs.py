@@ -1,0 +1,117 @@
+"""A compiled unit as plain data, and the callable that it becomes.
+
+Loading a program from the disk cache goes through here, so this imports little of the compiler.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import CodeType
+from typing import Any
+
+import numpy as np
+
+from srcad.backends.generated import Module, note_origin
+from srcad.compiler import trees
+from srcad.compiler.outcomes import GENERAL, MISS, RAISED, RESHAPED, UNSURE, Enter
+from srcad.ir.nodes import Function
+from srcad.runtime import Unspecialized
+
+
+@dataclass(frozen=True)
+class Guard:
+    """`text` defines `enter(function, args, kwargs)`, given `constants` and the unit as `run`."""
+
+    text: str
+    constants: dict[str, Any]
+
+    def bind(self, run: Callable[..., Any] | None) -> Enter:
+        namespace = {**_HELPERS, **self.constants, "run": run}
+        exec(self._code, namespace)
+        enter: Enter = namespace["enter"]
+        return enter
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Guard, (self.text, self.constants)
+
+    @functools.cached_property
+    def _code(self) -> CodeType:
+        return compile(self.text, "<srcad guard>", "exec", dont_inherit=True)
+
+
+@dataclass(frozen=True)
+class Native:
+    """IR for the native back end, with the fingerprint under which its machine code is cached."""
+
+    function: Function
+    fingerprint: str
+
+    def load(self) -> Callable[..., Any]:
+        from srcad.backends.native import NativeFunction
+
+        return NativeFunction(self.function, lambda: self.in_python().load(), self.fingerprint)
+
+    def in_python(self) -> Module:
+        from srcad.backends.python import generate
+
+        return generate(self.function)
+
+
+@dataclass(frozen=True)
+class Program:
+    """Without `code`, the calls that fit the guard run in the general form."""
+
+    guard: Guard
+    code: Module | Native | None
+
+    def load(self) -> Enter:
+        return self.guard.bind(self.code.load() if self.code else None)
+
+    @property
+    def text(self) -> str | None:
+        module = self.code.in_python() if isinstance(self.code, Native) else self.code
+        return module.text if module else None
+
+    def fits(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        """Whether the call passes the guard. Nothing of the function runs."""
+        try:
+            return self.guard.bind(_stop)(function, args, kwargs) is GENERAL
+        except _Stopped:
+            return True
+
+
+class _Stopped(BaseException):
+    pass
+
+
+def _stop(*args: Any) -> None:
+    raise _Stopped
+
+
+def is_plain_memory(array: Any) -> bool:
+    """Whether the array can be written, and each entry has memory of its own."""
+    if array.flags.forc:
+        return bool(array.flags.writeable)
+    reach = array.itemsize
+    for stride, length in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if length > 1 and stride < reach:
+            return False
+        reach += stride * (length - 1)
+    return bool(array.flags.writeable)
+
+
+_HELPERS = {
+    "MISS": MISS,
+    "RESHAPED": RESHAPED,
+    "GENERAL": GENERAL,
+    "UNSURE": UNSURE,
+    "RAISED": RAISED,
+    "Unspecialized": Unspecialized,
+    "overlap": np.may_share_memory,
+    "vdot": np.vdot,
+    "is_plain_memory": is_plain_memory,
+    "note_origin": note_origin,
+    "restored": trees.restored,
+}

@@ -1,0 +1,157 @@
+"""A report on one call: what is saved, what has zero gradient, and what is machine code."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from srcad import runtime as rt
+from srcad.analysis.memory import Memory
+from srcad.backends.python.text import printable
+from srcad.compiler.units import Unit
+from srcad.frontend.headroom import headroom
+from srcad.inspection.general import Listing
+from srcad.inspection.subject import Subject, as_native
+from srcad.ir.nodes import Block, Call, Origin, Statement, Value, calls_in, inputs_of, walk
+from srcad.kinds import Array
+from srcad.markers import stop_gradient
+from srcad.rules.entry import Form
+
+
+class Report(str):
+    """Text that shows without quotes at a prompt."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def explain(df: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
+    """What a call of `df` saves, what has zero gradient and what is machine code, and why.
+
+    Nothing of the differentiated function runs.
+    """
+    subject = Subject.of("explain", df, args, kwargs)
+    name = subject.derivative.__name__
+    unit = subject.unit(explains=True) if subject.has_examples else None
+    with headroom():
+        if unit is None or unit.function is None:
+            reason = unit.reason if unit else "no example arguments were given"
+            return Report("\n\n".join(_general(subject, reason)))
+        sections = [
+            f"{name} is compiled in one piece for these arguments.",
+            _section("Saved for the backward sweep", _saved(unit.function.body)),
+            _section("Zero gradient", _zeros(unit)),
+            _machine_code(subject, unit),
+        ]
+    return Report("\n\n".join(sections))
+
+
+def _section(title: str, rows: Iterable[str]) -> str:
+    return "\n  ".join([f"{title}:", *(dict.fromkeys(map(printable, rows)) or ["nothing"])])
+
+
+def _line(origin: Origin | None) -> str:
+    return f"{os.path.basename(origin.filename)}:{origin.line}" if origin else "generated code"
+
+
+def _name(value: Value, made_at: Origin | None = None) -> str:
+    if value.name:
+        return f"`{value.name}`"
+    if value.of is not None:
+        prefix = {"d": "the gradient of ", "t": "the tangent of ", "old": "overwritten entries of "}
+        return prefix.get(value.role or "", "") + _name(value.of, made_at)
+    return f"a part of `{made_at.text}`" if made_at else "an intermediate value"
+
+
+def _saved(block: Block) -> Iterator[str]:
+    makers = {value: statement for statement in walk(block) for value in statement.results}
+    pops = {call.args[0]: call for call in calls_in(block) if call.function is rt.pop}
+    views, reported = Memory(block).view, set()
+
+    def named(value: Value) -> str:
+        maker = makers.get(value)
+        if isinstance(maker, Call) and maker.function is rt.snapshot and value.of is None:
+            return f"a copy of {named(maker.args[0])}"
+        return _name(value, maker.origin if maker else None)
+
+    for call in calls_in(block):
+        if call.function is rt.push and call.args[0].role == "saved":
+            stack, value = call.args
+            reported.add(value)
+            what = named(value) if type(value) is Value else repr(value)
+            reader = _line(pops[stack].origin if stack in pops else call.origin)
+            yield f"{what}, on every pass: the adjoint of {reader} reads it after the loop moves on"
+    for statement in filter(_is_adjoint, walk(block)):
+        for value in inputs_of(statement):
+            maker = makers.get(value)
+            if (
+                not isinstance(value.kind, Array)
+                or value in reported
+                or value in views
+                or not maker
+            ):
+                continue
+            reported.add(value)
+            reader = f"the adjoint of {_line(statement.origin)} reads it"
+            if not maker.derived:
+                yield f"{named(value)}, once: {reader}"
+            elif getattr(maker, "function", None) is rt.snapshot and maker.args[0].role is None:  # type: ignore[union-attr]
+                yield f"{named(value)}, once: {reader}, and it is overwritten before then"
+
+
+def _is_adjoint(statement: Statement) -> bool:
+    is_bookkeeping = getattr(statement, "function", None) in (rt.dim, rt.push, rt.snapshot)
+    return statement.derived and statement.origin is not None and not is_bookkeeping
+
+
+def _zeros(unit: Unit) -> Iterator[str]:
+    for value in unit.unconnected:
+        yield f"argument {_name(value)}: no differentiable path leads from it to the result"
+    for call in unit.cuts:
+        if (
+            call.origin
+            and call.function is not rt.dim
+            and not call.function.__name__.endswith("_like")
+        ):
+            yield f"{_line(call.origin)}: {call.origin.text}  ({_why_zero(call.entry)})"
+
+
+def _why_zero(entry: Any) -> str:
+    if entry.function is stop_gradient:
+        return "stop_gradient blocks it"
+    reason = "is registered as having no gradient" if entry.user else "is piecewise constant"
+    return f"{entry.name} {reason}"
+
+
+def _machine_code(subject: Subject, unit: Unit) -> str:
+    if subject.derivative.backend != "native":
+        return 'Nothing runs as machine code: the back end is "python". Pass backend="native".'
+    native, args = as_native(unit)
+    return str(native.report(*args))
+
+
+def _general(subject: Subject, reason: str) -> list[str]:
+    listing = Listing(subject.derivative.function, subject.overrides)
+    zeros = [
+        f"{os.path.basename(function.__code__.co_filename)}:{use.line}: {use.text}  ({why})"
+        for function, uses in listing.operations.items()
+        for use, entry in uses
+        if (why := _cut_by(use.callee, entry))
+    ]
+    return [
+        printable(f"{subject.derivative.__name__} runs in its general form: {reason}."),
+        _section(
+            "Saved for the backward sweep",
+            ["the operands that each operation's rule reads, on a tape that the call records"],
+        ),
+        _section("Zero gradient", zeros),
+        "Nothing runs as machine code: only code that compiles in one piece can.",
+    ]
+
+
+def _cut_by(callee: Any, entry: Any) -> str | None:
+    if callee is stop_gradient:
+        return "stop_gradient blocks it"
+    is_cut = entry and entry.form is Form.ZERO and not entry.inspects and "." in entry.name
+    return f"{entry.name} has no gradient" if is_cut else None

@@ -1,0 +1,42 @@
+"""The text of a gradient function, at each stage of the compiler."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from srcad.backends.python import generate
+from srcad.errors import SrcadError
+from srcad.frontend.headroom import headroom
+from srcad.inspection.general import general_text
+from srcad.inspection.subject import Subject, as_native
+from srcad.ir.printer import format_function
+
+STAGES = ("ir", "python", "llvm")
+
+
+def source(df: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
+    """The Python that `df` runs for these arguments; without them, its general form.
+
+    Nothing of the differentiated function runs. Callees' adjoints are part of the text.
+    """
+    return text_at("python", Subject.of("source", df, args, kwargs))
+
+
+def text_at(stage: str, subject: Subject) -> str:
+    derivative = subject.derivative
+    if subject.has_examples:
+        unit = subject.unit(**({"interpreted": False} if stage == "llvm" else {}))
+        reason = unit.reason
+    else:
+        unit, reason = None, "no example arguments were given"
+    if unit is None or unit.function is None:
+        if stage != "python":
+            raise SrcadError(f"{derivative.__name__} has no {stage} code here: {reason}")
+        heading = f"{derivative.__name__} in its general form, since {reason}."
+        return general_text(derivative.function, subject.overrides, heading)
+    with headroom():
+        if stage == "llvm":
+            native, args = as_native(unit)
+            return native.llvm_text(*args)
+        return format_function(unit.function) if stage == "ir" else generate(unit.function).text
