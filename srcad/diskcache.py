@@ -144,12 +144,15 @@ def _checksum(key: str, data: bytes) -> bytes:
 @functools.cache
 def _environment() -> bytes:
     """The dates and sizes of srcad's files stand for its version, so an edited checkout counts."""
-    package = Path(__file__).parent
-    files = []
-    for path in sorted(package.rglob("*.py")):
-        with contextlib.suppress(OSError):
-            status = path.stat()
-            files.append((str(path), status.st_size, status.st_mtime_ns))
+    files, folders = [], [os.path.dirname(__file__)]
+    for folder in folders:
+        with contextlib.suppress(OSError), os.scandir(folder) as listing:
+            for item in listing:
+                if item.name.endswith(".py"):
+                    files.append((item.path, item.stat().st_size, item.stat().st_mtime_ns))
+                elif item.name != "__pycache__" and item.is_dir():
+                    folders.append(item.path)
+    files.sort()
     version = getattr(sys.modules["srcad"], "__version__", None)
     return hashlib.sha256(ascii((version, files, sys.version, np.__version__)).encode()).digest()
 

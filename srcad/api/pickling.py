@@ -14,6 +14,8 @@ from typing import Any
 import srcad
 from srcad.api.derivative import Derivative
 from srcad.errors import SrcadError
+from srcad.frontend import source_files
+from srcad.frontend.source import NoSource, find_source
 from srcad.linker.libraries import is_library, module_of
 from srcad.rules import table, user
 from srcad.rules.entry import Entry
@@ -28,22 +30,24 @@ def reduced(derivative: Derivative[...]) -> tuple[Any, ...]:
     holder, _ = _decorator_of(derivative.function)
     function = derivative.function if holder is None else holder.undecorated
     overrides = [_as_rule(entry) for entry in derivative.overrides.values()]
+    reached = _named_from([derivative.function, overrides])
     # The process that loads this may never run the code that registered these.
-    registered = [_as_rule(entry) for entry in _registered_for(derivative)]
-    return restore, (
-        FORMAT,
-        derivative.operator,
-        function,
-        derivative.options,
-        overrides,
-        registered,
-    )
+    registered = [
+        _as_rule(entry)
+        for entry in table.registered()
+        if id(entry.function) in reached or table.builtin(entry.function) is not None
+    ]
+    sources = _sources([*reached.values(), *_named_from(registered).values()])
+    parts = derivative.operator, function, derivative.options, overrides, registered, sources
+    return restore, (FORMAT, *parts)
 
 
 def restore(version: int, *parts: Any) -> Any:
     if version > FORMAT:
         raise SrcadError("this gradient function was pickled by a later srcad; upgrade to load it")
-    operator, function, options, overrides, registered = parts
+    operator, function, options, overrides, registered, sources = parts
+    for name, text in sources:
+        source_files.receive(name, text)
     derivative = getattr(srcad, operator)(function, **options)
     missing = [rule for rule in registered if not getattr(table.lookup(rule[0]), "user", False)]
     entries = [_as_entry(*rule) for rule in (*missing, *overrides)]
@@ -89,24 +93,22 @@ def renamed(function: Any) -> Any:
     return twin
 
 
-def _registered_for(derivative: Derivative[...]) -> list[Entry]:
-    """The registered rules for libraries' callables, and for those that the function can name."""
-    entries = table.registered()
-    if not entries:
-        return []
-    reached = _named_from(derivative.function)
-    return [
-        entry
-        for entry in entries
-        if id(entry.function) in reached or table.builtin(entry.function) is not None
-    ]
+def _sources(objects: list[Any]) -> list[tuple[str, str]]:
+    """`cloudpickle` sends a script's functions and local ones as code, without their text."""
+    found = {}
+    for each in objects:
+        is_users = isinstance(each, FunctionType) and not is_library(module_of(each))
+        if is_users and (each.__module__ == "__main__" or "<" in each.__qualname__):
+            with contextlib.suppress(NoSource):
+                found[each.__code__.co_qualname, find_source(each).excerpt()] = None
+    return list(found)
 
 
-def _named_from(function: Any) -> dict[int, Any]:
+def _named_from(start: Any) -> dict[int, Any]:
     reached: dict[int, Any] = {}
     names: set[str] = set()
     modules: list[ModuleType] = []
-    pending = [function]
+    pending = [start]
     while pending:
         item = pending.pop()
         if id(item) not in reached:
@@ -128,7 +130,8 @@ def _held_by(item: Any, names: set[str]) -> list[Any]:
     if isinstance(item, MethodType | staticmethod | classmethod):
         return [item.__func__, getattr(item, "__self__", None)]
     if isinstance(item, list | tuple | dict):
-        return list(item.values() if isinstance(item, dict) else item)
+        items = item.values() if isinstance(item, dict) else item
+        return [each for each in items if not isinstance(each, float | int | str)]
     if isinstance(item, property):
         return [item.fget]
     owner = item if isinstance(item, FunctionType | type) else type(item)

@@ -4,6 +4,7 @@ A file may have been edited since it was imported, and one line may hold several
 tree is accepted only if it compiles to the same instructions as the running code.
 """
 
+import ast
 import warnings
 import weakref
 from collections.abc import Iterator
@@ -40,6 +41,18 @@ class Source:
     lines: list[str]
     # The innermost class around the function.
     class_name: str | None = None
+    # The names that count as imported when it is compiled.
+    imports: frozenset[str] = frozenset()
+
+    def excerpt(self) -> str:
+        """A file that holds only this definition, on the same lines."""
+        first = first_line(self.tree)
+        if isinstance(self.tree, gast.Lambda):
+            text = ast.unparse(gast.gast_to_ast(self.tree)) + "\n"
+        else:
+            text = "".join(self.lines[first - 1 : self.tree.end_lineno])
+        opening = "\n" * (first - 2) + "if 1:\n" if text[0].isspace() else "\n" * (first - 1)
+        return opening + text + "".join(f"import {name}\n" for name in sorted(self.imports))
 
     def mangle(self, name: str) -> str:
         """What a name or attribute in `tree` stands for: `_Model__cache` for `__cache`."""
@@ -73,26 +86,28 @@ def _search(code: CodeType, namespace: dict[str, Any]) -> Source:
     has_text = False
     for file in source_files(code, namespace):
         has_text = True
-        if definition := _proven_definition(code, file, namespace):
+        if proven := _proven_definition(code, file, namespace):
+            tree = gast.ast_to_gast(proven[0])
             classes = [name for name, is_class in enclosing_scopes(code) if is_class]
             class_name = classes[-1] if classes else None
-            return Source(gast.ast_to_gast(definition), code.co_filename, file.lines, class_name)
+            return Source(tree, code.co_filename, file.lines, class_name, proven[1])
     raise NoSource(_reason(code, has_text))
 
 
 def _proven_definition(
     code: CodeType, file: SourceFile, namespace: dict[str, Any]
-) -> Definition | None:
-    wanted, found = behaviour(code), None
+) -> tuple[Definition, frozenset[str]] | None:
+    wanted = behaviour(code)
+    found: tuple[Definition, frozenset[str]] | None = None
     for definition, imports in _candidates(code, file, namespace):
-        if found and first_line(definition) != first_line(found):
+        if found and first_line(definition) != first_line(found[0]):
             break
         compiled = compile_like(code, definition, imports, namespace)
         if compiled is not None and behaviour(compiled) == wanted:
             # Lambdas on one line may be alike in all but their columns.
             if code.co_name != "<lambda>" or compiled.co_linetable == code.co_linetable:
-                return definition
-            found = found or definition
+                return definition, imports
+            found = found or (definition, imports)
     return found
 
 

@@ -94,6 +94,7 @@ def _continues(line: str, indent: int) -> bool:
     return _indent_of(line) > indent or line.lstrip()[:1] in ("", "#", ")", "]", "}")
 
 
+_received: dict[str, dict[str, None]] = {}
 _source_file = functools.lru_cache(maxsize=8)(SourceFile)
 
 
@@ -107,6 +108,12 @@ def source_files(code: CodeType, namespace: dict[str, Any]) -> Iterator[SourceFi
         if text not in seen:
             seen.add(text)
             yield _source_file(text)
+    yield from map(_source_file, _received.get(code.co_qualname, ()))
+
+
+def receive(qualified_name: str, text: str) -> None:
+    """Text that came with a function from another process. Like any other, it must be proven."""
+    _received.setdefault(qualified_name, {})[text] = None
 
 
 def _remembered(code: CodeType, namespace: dict[str, Any]) -> str:
