@@ -226,6 +226,8 @@ class Shapes:
             kept -= changed
         for k in arrays:
             self._carry(loop.results[k], loop.inits[k], k, kept)
+            if loop.bounds == (0, 1, 1) and loop.body.yields[k] is not UNDEFINED:
+                self._shapes[loop.results[k]] = self.of(loop.body.yields[k])
 
     def _carry(self, value: Value, init: Operand, slot: int, kept: set[tuple[int, int]]) -> None:
         assert isinstance(value.kind, Array)

@@ -95,7 +95,7 @@ def renamed(function: Any) -> Any:
 
 def _sources(objects: list[Any]) -> list[tuple[str, str]]:
     """`cloudpickle` sends a script's functions and local ones as code, without their text."""
-    found = {}
+    found: dict[tuple[str, str], None] = {}
     for each in objects:
         is_users = isinstance(each, FunctionType) and not is_library(module_of(each))
         if is_users and (each.__module__ == "__main__" or "<" in each.__qualname__):

@@ -13,16 +13,18 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from srcad import runtime as rt
-from srcad.analysis.memory import Family, Memory, is_write
+from srcad.analysis.memory import Family, Memory, Site, is_write
 from srcad.autodiff.builder import Builder, label
 from srcad.frontend.specialize import arrays
 from srcad.ir.nodes import (
     Block,
     Call,
+    Loop,
     Operand,
     Statement,
     Value,
     all_blocks,
+    calls_in,
     inputs_of,
     is_basic_index,
     map_values,
@@ -67,6 +69,10 @@ class Overwrites:
         for family in memory.families():
             if family.region.written == [family] and not family.receives:
                 self._plans[family] = _Plan()
+        for loop in memory.site:
+            if isinstance(loop, Loop) and loop.recomputes:
+                for write in filter(is_write, calls_in(loop.body)):
+                    self._plans.pop(memory.family(write.args[0]), None)
         looping = set()
         for call, site in memory.site.items():
             if not isinstance(call, Call) or call.entry.form is not Form.MEMORY or not call.args:
@@ -135,6 +141,21 @@ class Overwrites:
             stand_in = self.builder.read(stand_in, ...)
         plan.readings.append(_Reading(stand_in, value, call))
         return stand_in
+
+    def on_entry(self, root: Value, loop: Loop) -> Value:
+        """An array that will still hold what `root` held when the current pass began."""
+        first = loop.body.body[0] if loop.body.body else None
+        if first is None:
+            return root
+        site = self.memory.site[first]
+        if not self.memory.overwritten(root, Site(site.position - 1, site.loops)):
+            return root
+        saving = Block()
+        with self.builder.deriving(saving):
+            self.builder.at(loop.origin)
+            copy: Value = self.builder.copy(root)
+        self._before[first][:0] = saving.body
+        return copy
 
     def _rewound(self, value: Value) -> Value:
         view = self.memory.view.get(value)

@@ -18,6 +18,7 @@ from srcad.autodiff import rules
 from srcad.autodiff.builder import Builder, derivative_kind
 from srcad.autodiff.cotangents import Cotangents
 from srcad.autodiff.overwrites import Overwrites
+from srcad.autodiff.recomputing import Differentiate, is_recomputed, reverse_pass
 from srcad.frontend.specialize import arrays
 from srcad.ir.nodes import (
     Block,
@@ -40,8 +41,10 @@ from srcad.rules.entry import Form
 
 
 class Sweep:
-    def __init__(self, builder: Builder, memory: Memory, active: set[Value]) -> None:
-        self.builder, self.memory = builder, memory
+    def __init__(
+        self, builder: Builder, memory: Memory, active: set[Value], differentiate: Differentiate
+    ) -> None:
+        self.builder, self.memory, self.differentiate = builder, memory, differentiate
         self.cotangents = Cotangents(builder, memory, active)
         self.overwrites = Overwrites(builder, memory)
 
@@ -203,8 +206,12 @@ class Sweep:
         pinned, cotangents.pinned = cotangents.pinned, cotangents.pinned | set(roots)
         with builder.deriving(block):
             cotangents.current.update(zip(scalars, params[len(slots) :], strict=True))
-            self._hand_back([body.yields[k] for k in slots], list(params[: len(slots)]))
-            self.reverse(body)
+            outputs, seeds = [body.yields[k] for k in slots], list[Operand](params[: len(slots)])
+            if is_recomputed(forward):
+                reverse_pass(self, forward, outputs, seeds)
+            else:
+                self._hand_back(outputs, seeds)
+                self.reverse(body)
             builder.at(None)
             block.yields = [cotangents.take_or_zeros(value) for value in carried]
         cotangents.pinned = pinned

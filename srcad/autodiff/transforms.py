@@ -7,6 +7,7 @@ The block's `yields` are its outputs, followed by any other values that are want
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,7 +18,18 @@ from srcad.autodiff import forward, reverse
 from srcad.autodiff.builder import Builder, label
 from srcad.autodiff.saving import bring_into_scope
 from srcad.errors import NotStatic
-from srcad.ir.nodes import Block, Call, Operand, Value, calls_in, values_in
+from srcad.ir.nodes import (
+    UNDEFINED,
+    Block,
+    Call,
+    Loop,
+    Operand,
+    Value,
+    blocks_of,
+    calls_in,
+    values_in,
+)
+from srcad.kinds import Array, is_inexact
 from srcad.optimize import passes
 from srcad.optimize.carried import drop_unchanged
 from srcad.optimize.dead_code import drop_dead_code
@@ -32,7 +44,7 @@ def with_gradients(
     There is a seed for each output. Unless the outputs are to `keep`, they leave the yields.
     """
     memory, active = _analysed(builder, block, inputs, len(seeds))
-    sweep, backward = reverse.Sweep(builder, memory, active), Block()
+    sweep, backward = reverse.Sweep(builder, memory, active, with_gradients), Block()
     with builder.deriving(backward):
         builder.at(None)
         for output, seed in zip(block.yields, seeds, strict=False):
@@ -89,6 +101,7 @@ def _analysed(
         drop_unchanged(block)
         shapes.analyse(block)
         drop_dead_code(block, shapes)
+    _define_carried_arrays(builder, block)
     shapes.analyse(block)
     memory = Memory(block)
     if handover := first_shared_write(memory):
@@ -98,6 +111,35 @@ def _analysed(
         failure.place = f"{origin.filename}:{origin.line}" if origin else None
         raise failure
     return memory, active_values(block, memory, inputs, values_in(block.yields[:count]))
+
+
+def _define_carried_arrays(builder: Builder, block: Block, is_in_loop: bool = False) -> None:
+    """The zero derivative of a carried array needs its shape, also before it has a value."""
+
+    def defined(operands: list[Operand], targets: list[Value], into: Block) -> list[Operand]:
+        with builder.deriving(into):
+            builder.at(None)
+            return [
+                builder.emit(
+                    np.zeros, (0,) * kind.ndim, kind.dtype, kind=replace(kind, contiguous=True)
+                )
+                if operand is UNDEFINED
+                and isinstance(kind := target.kind, Array)
+                and is_inexact(kind)
+                else operand
+                for operand, target in zip(operands, targets, strict=True)
+            ]
+
+    statements, block.body = block.body, []
+    for statement in statements:
+        is_loop = isinstance(statement, Loop)
+        if isinstance(statement, Loop):
+            statement.inits = defined(statement.inits, statement.results, block)
+        for inner in blocks_of(statement):
+            _define_carried_arrays(builder, inner, is_in_loop or is_loop)
+            if is_in_loop or is_loop:
+                inner.yields = defined(inner.yields, statement.results, inner)
+        block.body.append(statement)
 
 
 def _relax(builder: Builder, block: Block, memory: Memory) -> None:

@@ -23,7 +23,7 @@ from srcad.compiler.flattening import abstract_of, tree_of
 from srcad.compiler.jobs import Selector
 from srcad.compiler.trees import Node, Tree
 from srcad.errors import NotStatic
-from srcad.frontend.specialize import Machine, Terminated, arrays, calls
+from srcad.frontend.specialize import Machine, Terminated, arrays, calls, lists
 from srcad.frontend.specialize.abstract import Abstract, Builtin, Closure, External, clock
 from srcad.ir.nodes import Block, Call, Operand, Value, map_values, operand_kind, substitute
 from srcad.kinds import FLOAT, Array, Scalar, is_complex, is_inexact
@@ -178,6 +178,7 @@ class Operators:
                 result = tree_of(machine, calls.call(machine, callee, tuple(positional), named))
             except Terminated:
                 raise NotStatic("the function always raises an error") from None
+        lists.require_unwritten(machine, block)
         if any(owner.birth < start for owner, _ in machine.store.roll_back(mark)):
             raise NotStatic("a differentiated function changes variables around it")
         if not self.is_outermost:

@@ -8,6 +8,7 @@ An *operand* is a `Value`, a Python constant, or a tuple, list, dict or slice of
 
 from __future__ import annotations
 
+import dataclasses
 import enum
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -107,6 +108,8 @@ class Loop:
     origin: Origin | None = None
     derived: bool = False
     mirror: Loop | None = None
+    # The backward sweep saves only what each pass starts from, and runs the pass again.
+    recomputes: bool = False
 
 
 Statement = Call | If | Loop
@@ -247,3 +250,30 @@ def calls_in(block: Block) -> Iterator[Call]:
 
 def all_blocks(block: Block) -> list[Block]:
     return [block, *(inner for statement in walk(block) for inner in blocks_of(statement))]
+
+
+def clone(block: Block, replacements: dict[Value, Operand]) -> Block:
+    """The same statements with new values, which are added to `replacements`."""
+
+    def new(value: Value) -> Value:
+        made = replacements[value] = dataclasses.replace(value)
+        return made
+
+    def read(value: Value) -> Operand:
+        return replacements.get(value, value)
+
+    copy = Block(params=[*map(new, block.params)])
+    for original in block.body:
+        statement = dataclasses.replace(original)
+        replace_inputs(statement, read)
+        if isinstance(statement, If):
+            statement.then, statement.orelse = (
+                clone(arm, replacements) for arm in blocks_of(original)
+            )
+        elif isinstance(statement, Loop):
+            statement.index = statement.index and new(statement.index)
+            statement.body = clone(statement.body, replacements)
+        statement.results = [*map(new, original.results)]
+        copy.body.append(statement)
+    copy.yields = map_values(block.yields, read)
+    return copy

@@ -10,11 +10,23 @@ from srcad.ir.nodes import (
     Operand,
     Statement,
     Value,
+    all_blocks,
     map_values,
     replace_inputs,
     substitute,
 )
 from srcad.optimize.share import operand_key
+
+
+def unwrap_single_passes(block: Block) -> None:
+    """A checkpointed call is a loop of one pass, which is of use only until it is reversed."""
+    for inner in all_blocks(block):
+        for position, loop in enumerate(inner.body):
+            if isinstance(loop, Loop) and loop.bounds == (0, 1, 1) and loop.condition is None:
+                start = dict(zip(loop.body.params, loop.inits, strict=True))
+                substitute(loop.body, start | ({loop.index: 0} if loop.index else {}))
+                inner.body[position] = If(True, loop.body, Block(), loop.results)
+    drop_unchanged(block)
 
 
 def drop_unchanged(block: Block) -> None:

@@ -11,7 +11,7 @@ from srcad.analysis.shapes import Shapes
 from srcad.ir.nodes import Block, Call, Operand, Value, all_blocks, calls_in, substitute
 from srcad.markers import stop_gradient
 from srcad.optimize import algebra, broadcasts, for_numpy
-from srcad.optimize.carried import drop_unchanged
+from srcad.optimize.carried import drop_unchanged, unwrap_single_passes
 from srcad.optimize.copies import drop_copies
 from srcad.optimize.dead_code import drop_dead_code
 from srcad.optimize.rewriting import Rewrite, Rewriter, turn_into
@@ -53,6 +53,7 @@ def optimize(block: Block, shapes: Shapes) -> None:
 def finish(block: Block, shapes: Shapes, settings: Settings, may_raise: bool) -> None:
     """With `may_raise`, an exception from the backward sweep is met by another run."""
     _drop_markers(block)
+    unwrap_single_passes(block)
     if settings.optimize:
         optimize(block, shapes)
     else:

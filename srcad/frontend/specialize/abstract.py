@@ -11,7 +11,7 @@ import itertools
 import types
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -142,6 +142,33 @@ class Iterator(Owner):
     """Can be consumed once. `items` is a `Sequence` or a `Stream`."""
 
     items: Any
+
+
+@dataclass(eq=False)
+class Pile(Owner):
+    """The run-time stack of a list that grows in a loop. It was made inside `regions` regions."""
+
+    stack: Value
+    regions: int
+    has_kind: bool = False
+    # Its items were lists or tuples, so it can only become an array.
+    is_nested: bool = False
+
+
+class Growing(NamedTuple):
+    """The contents of a list whose length is known only at run time."""
+
+    pile: Pile
+    length: Abstract
+    last: Abstract
+
+
+class Packed(NamedTuple):
+    """The contents of such a list once it has been read: `array` has a row for each item."""
+
+    array: Value
+    is_builtin: bool  # the items are Python's numbers
+    is_nested: bool
 
 
 @dataclass(frozen=True, eq=False)

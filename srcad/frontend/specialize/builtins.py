@@ -18,9 +18,11 @@ from srcad.frontend.specialize import (
     arrays,
     attributes,
     calls,
+    checkpoints,
     containers,
     definitions,
     iteration,
+    lists,
     names,
     operators,
     primitives,
@@ -98,6 +100,9 @@ _BORROWED: dict[Any, Any] = {
     operator.setitem: containers.set_item,
     operator.not_: operators.negate,
     dataclasses.replace: attributes.replace,
+    markers.checkpoint: checkpoints.checkpoint,
+    markers.call_checkpointed: checkpoints.call_checkpointed,
+    markers.checkpointed: checkpoints.checkpointed,
     sum: _defined_as(definitions.total),
     math.prod: _defined_as(definitions.product),
     any: _defined_as(definitions.any_true),
@@ -120,6 +125,8 @@ def _len(machine: Machine, value: Abstract) -> Abstract:
         return arrays.length(machine, value)
     if isinstance(value, Span):
         return iteration.span_length(machine, value)
+    if lists.is_long(machine, value):
+        return lists.length(machine, value)
     if isinstance(value, External) and containers.class_of(value) in (list, dict):
         return machine.inputs.length(value.read)
     if isinstance(value, Ref) and value.cls in (list, dict):
@@ -145,7 +152,9 @@ def _slice(machine: Machine, first: Abstract, *rest: Abstract) -> Abstract:
 
 @_handles(list)
 def make_list(machine: Machine, iterable: Abstract = ()) -> Abstract:
-    return machine.new_ref(list, iteration.unroll(machine, iterable))
+    made = machine.new_ref(list, ())
+    containers.extend(machine, made, iterable)
+    return made
 
 
 @_handles(tuple)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from srcad.errors import NotStatic
-from srcad.frontend.specialize import arrays, attributes, calls, iteration, primitives
+from srcad.frontend.specialize import arrays, attributes, calls, iteration, lists, primitives
 from srcad.frontend.specialize.abstract import (
     Abstract,
     Builtin,
@@ -85,6 +85,8 @@ def has_key(machine: Machine, mapping: Abstract, key: Abstract) -> bool:
 def get_item(machine: Machine, container: Abstract, index: Abstract) -> Abstract:
     if isinstance(container, Value):
         return arrays.read(machine, container, index)
+    if lists.is_long(machine, container):
+        return lists.get_item(machine, container, index)
     if is_sequence(container):
         return _sequence_item(machine, container, index)
     if is_dict(container):
@@ -103,7 +105,7 @@ def get_item(machine: Machine, container: Abstract, index: Abstract) -> Abstract
 def _sequence_item(machine: Machine, sequence: Abstract, index: Abstract) -> Abstract:
     items = items_of(machine, sequence)
     try:
-        index = as_key(machine, index)
+        index = index if type(index) is int else as_key(machine, index)
     except NotStatic:
         kinds = {operand_kind(item) for item in items}
         uniform = len(kinds) == 1 and isinstance(kind := kinds.pop(), Scalar)
@@ -201,12 +203,15 @@ def _equal(machine: Machine, left: Abstract, right: Abstract) -> Abstract:
 
 
 def _append(machine: Machine, items: Abstract, item: Abstract) -> None:
-    _edit(machine, items, lambda contents: contents.append(item))
+    if lists.is_long(machine, items):
+        lists.append(machine, items, item)
+    else:
+        _edit(machine, items, lambda contents: contents.append(item))
 
 
 def extend(machine: Machine, items: Abstract, more: Abstract) -> None:
-    added = iteration.unroll(machine, more)
-    _edit(machine, items, lambda contents: contents.extend(added))
+    added = iteration.items_of(machine, items_of(machine, more) if more is items else more)
+    iteration.for_each(machine, items, added, lambda item: _append(machine, items, item))
 
 
 def _insert(machine: Machine, items: Abstract, position: Abstract, item: Abstract) -> None:
@@ -257,16 +262,32 @@ def update(machine: Machine, mapping: Abstract, other: Abstract = (), /, **named
     _edit(machine, mapping, lambda contents: contents.update(added, **named))
 
 
-def _keys(machine: Machine, mapping: Abstract) -> Abstract:
-    return iteration.once(keys_of(machine, mapping))
+def listed(machine: Machine, container: Abstract, part: str = "keys") -> iteration.Listed:
+    """A sequence's items, or a dict's `part`. Each is read when its turn comes, as in Python."""
+
+    def layout() -> Any:
+        if is_dict(container):
+            return keys_of(machine, container)
+        return range(len(items_of(machine, container)))
+
+    keys = layout()
+
+    def check() -> None:
+        if isinstance(container, Ref) and layout() != keys:
+            raise NotStatic(f"the {container.cls.__name__} changes while it is iterated over")
+
+    def item(position: int) -> Abstract:
+        check()
+        if is_dict(container) and part == "keys":
+            return keys[position]
+        value = get_item(machine, container, keys[position])
+        return (keys[position], value) if part == "items" else value
+
+    return iteration.Listed(len(keys), item, check)
 
 
-def _values(machine: Machine, mapping: Abstract) -> Abstract:
-    return iteration.once(tuple(entries_of(machine, mapping).values()))
-
-
-def _items(machine: Machine, mapping: Abstract) -> Abstract:
-    return iteration.once(tuple(entries_of(machine, mapping).items()))
+def _view(part: str) -> Callable[..., Abstract]:
+    return lambda machine, mapping: iteration.once(listed(machine, mapping, part))
 
 
 _LIST_METHODS: dict[str, Callable[..., Abstract]] = {
@@ -284,9 +305,7 @@ _DICT_METHODS: dict[str, Callable[..., Abstract]] = {
     "update": update,
     "pop": _pop,
     "copy": _copy,
-    "keys": _keys,
-    "values": _values,
-    "items": _items,
+    **{part: _view(part) for part in ("keys", "values", "items")},
 }
 
 

@@ -1,7 +1,9 @@
-"""Builtins that consume an iterable, as loops for the specialiser to inline."""
+"""Functions that consume an iterable, in a form that the specialiser can inline."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
+
+import numpy as np
 
 
 def total(items: Iterable[Any], /, start: Any = 0) -> Any:
@@ -35,3 +37,37 @@ def reduce(function: Callable[[Any, Any], Any], items: Any, /, *initial: Any) ->
     for item in items if initial else items[1:]:
         result = function(result, item)
     return result
+
+
+# The functions that join a list of arrays, given the array that has those for its rows.
+
+
+def stacked(rows: Any, axis: int = 0) -> Any:
+    return np.moveaxis(rows, 0, axis).copy()
+
+
+def concatenated(rows: Any, axis: int = 0) -> Any:
+    if rows.ndim < 2 or axis >= rows.ndim - 1 or axis < 1 - rows.ndim:
+        raise ValueError("the arrays do not have the axis to be joined along")
+    axis = axis % (rows.ndim - 1)
+    shape = rows.shape[1:]
+    joined = (*shape[:axis], len(rows) * shape[axis], *shape[axis + 1 :])
+    return np.moveaxis(rows, 0, axis).copy().reshape(joined)
+
+
+def stacked_as_rows(rows: Any) -> Any:
+    return rows[:, None] if rows.ndim == 1 else rows if rows.ndim == 2 else concatenated(rows)
+
+
+def stacked_side_by_side(rows: Any) -> Any:
+    return rows if rows.ndim == 1 else concatenated(rows, 0 if rows.ndim == 2 else 1)
+
+
+def stacked_as_columns(rows: Any) -> Any:
+    return (
+        rows[None]
+        if rows.ndim == 1
+        else stacked(rows, 1)
+        if rows.ndim == 2
+        else concatenated(rows, 1)
+    )

@@ -115,6 +115,16 @@ class Inputs:
     def has_key(self, parent: Read, key: Any) -> bool:
         return bool(self.fact(parent, "{1} in {0}", key, key in parent.value))
 
+    def is_taken_apart(self, parent: Read) -> bool:
+        return (parent, "{0}[{1}]", (int, 0)) in self._reads
+
+    def as_array(self, parent: Read) -> Value:
+        """A list of numbers of one type, which is copied into an array on each call."""
+        self.fact(parent, "frozenset(map(type, {0}))", None, frozenset(map(type, parent.value)))
+        read = self.step(parent, "{1}({0})", np.array, np.array(parent.value), parent.label)
+        array: Value = self.load(read)
+        return array
+
     def pin(self, param: Value) -> Any:
         """The value of an integer parameter, which the compiled code now assumes; else None."""
         read = self.read_of.get(param)

@@ -14,6 +14,8 @@ from srcad.frontend.specialize.abstract import (
     Conflict,
     External,
     Frame,
+    Growing,
+    Packed,
     Ref,
     is_immutable,
 )
@@ -68,6 +70,8 @@ class Machine:
         self.unseen_by_rules: list[Value] = []
         # An `except` clause was left out, so any exception must send the call to its general form.
         self.ignored_handlers = False
+        # The pushes and rows of lists that grow at run time. No one may write to those items.
+        self.listed: list[Call] = []
         self._steps = 0
 
     def step(self) -> None:
@@ -148,6 +152,8 @@ class Machine:
         contents = self.store[ref.location]
         if isinstance(contents, Conflict):
             raise NotStatic(f"the {ref.cls.__name__} {contents.reason}")
+        if isinstance(contents, Growing | Packed):
+            raise NotStatic("the length of a list is known only at run time")
         return contents
 
     def replace_contents(self, ref: Ref, contents: Any) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import gast
 
 from srcad.errors import NotStatic
-from srcad.frontend.specialize import arrays, attributes, calls, containers, primitives
+from srcad.frontend.specialize import arrays, attributes, calls, containers, lists, primitives
 from srcad.frontend.specialize.abstract import (
     Abstract,
     Closure,
@@ -58,6 +58,8 @@ def truth(machine: Machine, value: Abstract) -> Abstract:
         if isinstance(kind, Scalar) and kind.dtype == bool:
             return value
         return machine.emit(bool, (value,), BOOL)
+    if lists.is_long(machine, value):
+        return truth(machine, lists.length(machine, value))
     if containers.is_sequence(value):
         return bool(containers.items_of(machine, value))
     if containers.is_dict(value):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from srcad.errors import NotStatic
-from srcad.frontend.specialize import calls, containers
+from srcad.frontend.specialize import calls, containers, lists
 from srcad.frontend.specialize.abstract import (
     Abstract,
     External,
@@ -41,6 +41,8 @@ def call_entry(
     machine: Machine, entry: Entry, function: Any, args: Arguments, kwargs: Keywords
 ) -> Abstract:
     entry = outputs.entry_for_call(function, entry, args, kwargs)
+    if (result := lists.call_on_arrays(machine, entry, function, args, kwargs)) is not None:
+        return result
     if entry.form is Form.ZERO and entry.definition and is_complex(operand_kind(args[0])):
         return calls.call(machine, machine.trust(entry.definition), args, kwargs)
     if entry.form is Form.COMPOSITE:
@@ -78,6 +80,7 @@ def to_operand(machine: Machine, value: Abstract) -> Any:
 
 def as_numeric(machine: Machine, value: Abstract) -> Operand:
     """Makes an array of a list, tuple or range."""
+    value = lists.as_array(machine, value)
     operand = to_operand(machine, value)
     if isinstance(operand, list | tuple | range):
         return apply(machine, np.array, value)

@@ -15,16 +15,35 @@ from srcad.frontend.specialize.abstract import (
     Frame,
     Location,
     Owner,
+    Ref,
     clock,
 )
 from srcad.frontend.specialize.machine import MAX_NESTING, Machine, NeverStatic, Terminated
-from srcad.frontend.specialize.merging import Path, Same, Slot, Template, instantiate, variable_name
+from srcad.frontend.specialize.merging import (
+    Clash,
+    Path,
+    Same,
+    Slot,
+    Template,
+    instantiate,
+    variable_name,
+)
 from srcad.ir.nodes import Block, If, Loop, Operand, Value
 from srcad.kinds import INT
 
 Action = Callable[[], Abstract]
 
 _MAX_PASSES = 12
+
+
+class ListsGrow(NotStatic):
+    def __init__(self, refs: list[Ref]) -> None:
+        super().__init__("a list changes its length at run time")
+        self.refs = refs
+
+
+class FirstPassDiffers(NotStatic):
+    """A variable starts as None or a plain number, and the loop makes something else of it."""
 
 
 def nothing() -> None:
@@ -60,6 +79,15 @@ def branch(machine: Machine, condition: Abstract, then: Action, orelse: Action) 
     if isinstance(result, Conflict):
         raise NotStatic(f"the expression {result.reason}")
     return result
+
+
+def require(machine: Machine, condition: Abstract, otherwise: str) -> None:
+    """Where `condition` is false, the call runs in its general form."""
+
+    def fail() -> None:
+        raise NotStatic(otherwise)
+
+    branch(machine, condition, nothing, fail)
 
 
 def _run_arm(machine: Machine, block: Block, action: Action, outcome: Location) -> Path | None:
@@ -136,7 +164,8 @@ def loop(
     body: Callable[[Value | None], None],
     condition: Location | None = None,
     reverse: bool = False,
-) -> None:
+    may_peel: bool = False,
+) -> Loop:
     """Emits a loop, specialising `body` again until the kinds that it carries settle.
 
     It ends early once `condition` holds a false value. `key` names it from one trial to the next.
@@ -159,11 +188,26 @@ def loop(
                     templates[location] = new
                     params.pop(location, None)
                     settled = settled and location not in exposed
+        _report_clashes(templates, before, may_peel)
         if settled:
             machine.loop_guesses[key, machine.frame] = templates
             _finish(machine, statement, templates, params, before, after, condition)
-            return
+            return statement
     raise NotStatic("the kinds that the loop carries never settle")
+
+
+def _report_clashes(templates: dict[Location, Template], before: Path, may_peel: bool) -> None:
+    """Raises for the clashes that the caller can mend. Any other fails only if it is read."""
+    clashes = [location for location, template in templates.items() if isinstance(template, Clash)]
+    growing = [
+        owner
+        for owner, key in clashes
+        if isinstance(owner, Ref) and owner.cls is list and type(before[owner, key]) is tuple
+    ]
+    if growing:
+        raise ListsGrow(growing)
+    if may_peel and any(type(before[each]) in (type(None), int, float) for each in clashes):
+        raise FirstPassDiffers("a variable changes its kind in the first pass of a loop")
 
 
 def _first_guess(machine: Machine, key: Any, before: Path) -> dict[Location, Template]:

@@ -21,6 +21,7 @@ from srcad.frontend.specialize import (
     containers,
     expressions,
     iteration,
+    looping,
     names,
     operators,
     primitives,
@@ -310,15 +311,12 @@ def _for(machine: Machine, node: Any) -> None:
     iterable = expressions.evaluate(machine, node.iter)
     items = iteration.items_of(machine, iterable)
     running, frame, origin = _start_loop(machine), machine.frame, machine.origin
-    watched = machine.store.peek(iterable.location) if isinstance(iterable, Ref) else None
 
     def consume(item: Abstract) -> None:
         with machine.in_frame(frame):
             machine.origin = origin
             assign(machine, node.target, item)
             _one_pass(machine, running, node.body)
-        if isinstance(iterable, Ref) and machine.store.peek(iterable.location) is not watched:
-            raise NotStatic(f"the {iterable.cls.__name__} changes while it is iterated over")
 
     iteration.for_each(machine, node, items, consume, running)
     _finish_loop(machine, running, node.orelse)
@@ -337,9 +335,17 @@ def _while(machine: Machine, node: Any) -> None:
         _one_pass(machine, running, node.body)
         store[test] = regions.branch(machine, store[running], next_test, lambda: False)
 
+    def whole(may_peel: bool) -> None:
+        if store[test] is not False:
+            regions.loop(machine, node, None, body, test, may_peel=may_peel)
+
+    def peel() -> looping.Step:
+        regions.require(machine, store[test], "a loop has no passes")
+        body(None)
+        return lambda: whole(False)
+
     store[test] = next_test()
-    if store[test] is not False:
-        regions.loop(machine, node, None, body, test)
+    looping.specialise(machine, whole, peel)
     _finish_loop(machine, running, node.orelse)
 
 
@@ -362,6 +368,15 @@ def _with(machine: Machine, node: Any) -> None:
         execute(machine, node.body)
     finally:
         machine.origin = outer
+
+
+@_executes(gast.Try)
+def _try(machine: Machine, node: Any) -> None:
+    """The handlers are left to the general form, which any exception sends the call to."""
+    if node.finalbody:
+        raise NotStatic("it holds a `finally` clause")
+    machine.ignored_handlers = True
+    execute(machine, [*node.body, *node.orelse])
 
 
 @_executes(gast.Raise)

@@ -1,0 +1,62 @@
+"""Chooses how a loop is specialised: whole, with its first pass apart, or pass by pass."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from srcad.errors import NotStatic
+from srcad.frontend.specialize import lists, regions
+from srcad.frontend.specialize.machine import Machine, NeverStatic
+
+Step = Callable[[], None]
+
+
+def specialise(
+    machine: Machine,
+    whole: Callable[[bool], None],
+    peel: Callable[[], Step],
+    unrolling: Callable[[], Step | None] = lambda: None,
+) -> None:
+    """`whole(may_peel)` emits the loop. `peel()` emits one pass, and gives what emits the rest.
+
+    `unrolling()` gives what emits every pass, or None if there are too many.
+    """
+    try:
+        return _with_lists(machine, lambda: whole(True), unrolling)
+    except NeverStatic:
+        raise
+    except NotStatic as error:
+        failure = error
+    differs = isinstance(failure, regions.FirstPassDiffers)
+    if not differs and (unrolled := unrolling()):
+        return unrolled()
+    try:
+        with machine.attempt():
+            return _with_lists(machine, peel(), lambda: None)
+    except NeverStatic:
+        raise
+    except NotStatic:
+        if not differs:
+            raise failure from None
+    if unrolled := unrolling():
+        return unrolled()
+    return _with_lists(machine, lambda: whole(False), unrolling)
+
+
+def _with_lists(machine: Machine, emit: Step, unrolling: Callable[[], Step | None]) -> None:
+    """Tries again for each list that has to change its form before the loop."""
+    with machine.attempt():
+        while True:
+            try:
+                with machine.attempt():
+                    return emit()
+            except lists.ReadTooDeep as error:
+                if error.regions != machine.regions:
+                    raise
+                lists.packed(machine, error.ref)
+            except regions.ListsGrow as error:
+                # A short list stays a list of values, which may differ in kind and shape.
+                if unrolling():
+                    raise NotStatic(error.reason) from None
+                for ref in error.refs:
+                    lists.start_growing(machine, ref)
