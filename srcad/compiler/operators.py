@@ -20,6 +20,7 @@ from srcad.autodiff.builder import Builder, label
 from srcad.autodiff.transforms import with_gradients, with_tangents
 from srcad.compiler import jobs, trees
 from srcad.compiler.flattening import abstract_of, tree_of
+from srcad.compiler.jacobians import jacobian_blocks
 from srcad.compiler.jobs import Selector
 from srcad.compiler.trees import Node, Tree
 from srcad.errors import NotStatic
@@ -79,7 +80,9 @@ class Operators:
         if isinstance(job, jobs.HessianProduct) and len(args) >= 2:
             gradient = self.derivative(jobs.Gradient(), callee)
             return self.jvp(gradient, (args[0], *args[2:]), kwargs, {0: args[1]})[1]
-        raise NotStatic("this operator runs in the general form")
+        if isinstance(job, jobs.Jacobian):
+            return self.jacobian(job, callee, args, kwargs)
+        raise NotStatic("hvp is not given a point and a vector")
 
     def gradient(
         self, options: jobs.Gradient, callee: Abstract, args: Arguments, kwargs: Keywords
@@ -126,6 +129,29 @@ class Operators:
         (tangent,) = self.finish(trace, [result], kept)
         result = trees.with_leaves(trace.result, trace.block.yields)
         return abstract_of(self.machine, _tuple(result, tangent))
+
+    def jacobian(
+        self, options: jobs.Jacobian, callee: Abstract, args: Arguments, kwargs: Keywords
+    ) -> Any:
+        mode = options.mode
+        if options.of_gradient:
+            callee = self.derivative(jobs.Gradient(options.wrt, options.is_tuple), callee)
+            mode = "forward"
+        trace = self.trace(callee, args, kwargs, options.wrt)
+        outputs = list(trees.leaves(trace.result))
+        with self.transforming():
+            blocks = jacobian_blocks(self.builder, trace.block, trace.inputs, outputs, mode)
+
+        def row(parts: list[Operand]) -> Tree:
+            remaining = iter(parts)
+            each = [
+                trees.map_leaves(tree, lambda leaf: next(remaining) if _varies(leaf) else None)
+                for tree in trace.arguments
+            ]
+            return _tuple(*each) if options.is_tuple else each[0]
+
+        (result,) = self.emit(trace, [trees.with_leaves(trace.result, [*map(row, blocks)])])
+        return abstract_of(self.machine, result)
 
     def checked(self, given: Abstract, like: Value) -> Operand:
         """A tangent or cotangent from the caller, which must have the shape of `like`."""
@@ -216,6 +242,9 @@ class Operators:
         with builder.deriving(trace.block):
             builder.at(None)
             results = [trees.map_leaves(tree, derivative) for tree in like]
+        return self.emit(trace, results)
+
+    def emit(self, trace: Trace, results: list[Tree]) -> list[Tree]:
         originals = {
             value: self.machine.originals[value]
             for value in trace.inputs
