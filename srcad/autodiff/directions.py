@@ -18,6 +18,7 @@ from srcad.analysis.memory import Memory, holds_memory, is_write
 from srcad.autodiff import direction_rules
 from srcad.autodiff.builder import Builder
 from srcad.autodiff.direction_rules import Carrier
+from srcad.autodiff.factoring import Factoring
 from srcad.errors import NotStatic
 from srcad.frontend.specialize import arrays
 from srcad.ir.nodes import (
@@ -63,6 +64,7 @@ def stand_ins(builder: Builder, values: list[Operand]) -> tuple[list[Value], lis
 
 def carry_directions(builder: Builder, block: Block) -> Carrier:
     """Rewrites the block. Its yields stay the old values, for the carrier to look up."""
+    builder.shapes.analyse(block)
     memory = Memory(block)
     rewriting = _Rewriting(builder, memory, _dependents(block, memory))
     rewriting.block(block)
@@ -115,6 +117,11 @@ class _Rewriting:
     def __init__(self, builder: Builder, memory: Memory, dependents: set[Value]) -> None:
         self.builder, self.memory, self.dependents = builder, memory, dependents
         self.carrier = Carrier(builder)
+        # Machine code fuses the table away, and a careful product must see each zero.
+        is_worthwhile = builder.settings.interpreted and builder.settings.optimize
+        self.factoring = (
+            Factoring(self.carrier, memory) if is_worthwhile and builder.optimistic else None
+        )
         for family in memory.families():
             is_shaky = family.external or (family.receives and family.reshaped)
             if family.root in dependents and family.region.writes and is_shaky:
@@ -180,6 +187,9 @@ class _Rewriting:
             builder.machine.block.body.append(call)
         elif is_write(call) and is_fed:
             direction_rules.write(carrier, call)
+        elif is_fed and self.factoring and (summed := self.factoring.shortcut(call)):
+            dtype = arrays.numeric_kind(call.results[0]).dtype
+            self._define(call.results[0], builder.in_dtype(summed, dtype))
         elif is_fed:
             found = direction_rules.results(carrier, call)
             if (
@@ -216,7 +226,7 @@ class _Rewriting:
             size = builder.apply(operator.mul, size, length)
         offset = builder.apply(operator.neg, start)
         rows = builder.apply(np.eye, count, size, offset, arrays.numeric_kind(like).dtype)
-        basis: Value = builder.apply(np.reshape, rows, (count, *shape))
+        basis: Value = rows if len(shape) == 1 else builder.apply(np.reshape, rows, (count, *shape))
         return basis
 
     def _one_by_one(self, call: Call) -> list[Value]:

@@ -16,7 +16,7 @@ from srcad.frontend.specialize import arrays, regions
 from srcad.ir.nodes import Block, Operand, Value, calls_in
 
 # Past this many entries in the directions and the result, the general form takes them in batches.
-_MOST_ENTRIES = 2**25
+_MOST_ENTRIES = 30_000_000
 _MOST_BLIND_DIRECTIONS = 64
 
 

@@ -118,9 +118,16 @@ def _unused_division(rewriter: Rewriter, call: Call) -> None:
         call.args = 1, call.args[1]
 
 
+def _compare_known(rewriter: Rewriter, call: Call) -> Operand | None:
+    """Lengths become constants as the shapes are worked out."""
+    return call.function(*call.args) if all(type(arg) is int for arg in call.args) else None
+
+
+_COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
 _OPPOSITES = {rt.add_to: rt.subtract_from, rt.subtract_from: rt.add_to}
 
 REWRITES: dict[Any, list[Rewrite]] = {
+    **{comparison: [_compare_known] for comparison in _COMPARISONS},
     rt.chain: [_chain],
     np.multiply: [_derived(_multiply)],
     np.add: [_derived(_add)],

@@ -46,6 +46,7 @@ def simplify(block: Block, shapes: Shapes) -> None:
 
 def optimize(block: Block, shapes: Shapes) -> None:
     simplify(block, shapes)
+    drop_unchanged(block)
     share_repeats(block)
     drop_copies(block)
 

@@ -49,11 +49,18 @@ def recurrence(x):
     return s * t
 
 
+def mixtures(x):
+    t, (a, d) = np.linspace(0, 1, 4), x.reshape(2, 3)
+    rows = np.sum(a * np.exp(-d * t[:, None]) / (2 + a), axis=1)
+    columns = np.sum(np.cos(a[:, None] * t - d[:, None]), axis=0)
+    return rows * columns + np.exp(-((t[:, None] - a) ** 2)) @ d + np.sum(a * t[:, None], -1)
+
+
 def constant(x):
     return np.ones(2)
 
 
-PROGRAMS = [products, in_place, gathers, broadcasts, solves, recurrence, constant]
+PROGRAMS = [products, in_place, gathers, broadcasts, solves, recurrence, mixtures, constant]
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
