@@ -41,7 +41,7 @@ class Span:
     end: int = 0
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)  # not frozen, which would make it slow to build
 class Site:
     position: int
     loops: tuple[Span, ...] = ()
@@ -121,7 +121,7 @@ def holds_memory(operand: Operand) -> bool:
     if type(operand) is not Value:
         return False
     kind = operand.kind
-    return isinstance(kind.item if isinstance(kind, Stack) else kind, Array)
+    return type(kind) is Array or (type(kind) is Stack and type(kind.item) is Array)
 
 
 class Memory:
@@ -278,9 +278,10 @@ class Memory:
 
     def _visit_call(self, call: Call, site: Site) -> None:
         arrays = [value for value in inputs_of(call) if holds_memory(value)]
-        if call.function is not rt.dim:
-            for value in arrays:
-                self._use(value, site)
+        if call.function is rt.dim:
+            return
+        for value in arrays:
+            self._use(value, site)
         if call.function is rt.push:
             self._hand_over(call.args[1:], [call.args[0]], site, call)
         elif is_write(call):

@@ -18,6 +18,7 @@ from srcad.kinds import Kind, is_integer, kind_of
 from srcad.rules.entry import Entry
 
 Operand = Any
+_COMPOUND = frozenset({tuple, list, slice, dict})
 
 
 class Undefined(enum.Enum):
@@ -145,7 +146,10 @@ def _collect(operand: Operand, found: list[Value]) -> None:
         found.append(operand)
     elif cls is tuple or cls is list:
         for item in operand:
-            _collect(item, found)
+            if type(item) is Value:
+                found.append(item)
+            elif type(item) in _COMPOUND:
+                _collect(item, found)
     elif cls is slice:
         _collect((operand.start, operand.stop, operand.step), found)
     elif cls is dict:
@@ -158,7 +162,8 @@ def map_values(operand: Operand, replace: Callable[[Value], Any]) -> Any:
     if cls is Value:
         return replace(operand)
     if cls is tuple or cls is list:
-        return cls([map_values(item, replace) for item in operand])
+        items = [replace(x) if type(x) is Value else map_values(x, replace) for x in operand]
+        return items if cls is list else tuple(items)
     if cls is slice:
         return slice(*map_values((operand.start, operand.stop, operand.step), replace))
     if cls is dict:
@@ -177,7 +182,11 @@ def blocks_of(statement: Statement) -> tuple[Block, ...]:
 def inputs_of(statement: Statement) -> list[Value]:
     """The values that a statement reads itself, not counting its blocks."""
     if isinstance(statement, Call):
-        return values_in((statement.args, statement.kwargs))
+        found: list[Value] = []
+        _collect(statement.args, found)
+        if statement.kwargs:
+            _collect(statement.kwargs, found)
+        return found
     if isinstance(statement, If):
         return values_in(statement.condition)
     return values_in((statement.bounds, statement.inits))
