@@ -56,7 +56,7 @@ def quiet() -> Iterator[None]:
 def modules_of(name: str) -> Iterator[ModuleType]:
     try:
         module = importlib.import_module(name)
-    except ImportError:
+    except Exception:  # as where it needs an optional package
         return
     yield module
     for found in pkgutil.iter_modules(getattr(module, "__path__", ())):

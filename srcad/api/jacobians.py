@@ -78,7 +78,7 @@ class HessianProduct(Derivative[...]):
         return {"backend": self.backend}
 
     def evaluate(self, level: Level, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        from srcad.api import products
+        from srcad.api import general_products
         from srcad.linker import structures
 
         if len(args) < 2:
@@ -87,10 +87,10 @@ class HessianProduct(Derivative[...]):
         if structures.is_plain(x) and not structures.holds_floats(x):
             x = x * 1.0
         tangents = [v, *(None for _ in rest)]
-        recording, seeds = products.record_along(
+        recording, seeds = general_products.record_along(
             level, Gradient(self.function), [x, *rest], tangents, kwargs
         )
-        return products.result_tangent(level, recording, recording.push(level, seeds))
+        return general_products.result_tangent(level, recording, recording.push(level, seeds))
 
     @property
     def __signature__(self) -> inspect.Signature:

@@ -2,44 +2,17 @@
 
 from __future__ import annotations
 
-import inspect
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
-from srcad.api import running
 from srcad.api.compiled import dispatcher_for
-from srcad.api.options import ArgumentError, checked_backend, checked_function, locate
+from srcad.api.options import checked_backend
 from srcad.compiler import jobs
 from srcad.compiler.outcomes import Outcome
-from srcad.linker import levels, structures
-from srcad.linker.arguments import holds_integers
-from srcad.linker.levels import PLAIN, Level, Operator
-from srcad.linker.loans import restored
-from srcad.linker.recording import Recording
+from srcad.linker import levels
+from srcad.linker.levels import PLAIN, Level
 from srcad.rules import user
-
-
-class Pullback(Operator):
-    """From a cotangent of the result to a tuple with one gradient for each argument."""
-
-    def __init__(self, recording: Recording) -> None:
-        recording.keep()
-        self._recording = recording
-        self._like = restored(recording.sweep.loans.save(recording.result, contents=False))
-
-    def __call__(self, cotangent: Any) -> tuple[Any, ...]:
-        return self.at_level(PLAIN, cotangent)
-
-    def at_level(self, level: Level, /, cotangent: Any) -> tuple[Any, ...]:
-        recording = self._recording
-        cotangents = running.shadows_for(level, self._like, cotangent, "the cotangent")
-        found = running.gradients(level, recording, recording.pull(level, cotangents))
-        return tuple(
-            gradient if any(leaf.holder for leaf in leaves) else None
-            for gradient, (_, leaves) in zip(found, recording.arguments.layouts, strict=True)
-        )
 
 
 def vjp(
@@ -54,26 +27,9 @@ def vjp(
     `pullback(cotangent)` returns one gradient for each argument, None for one that holds no
     floats. It can be called many times, and later changes to the arguments do not affect it.
     """
-    return general_vjp(PLAIN, f, *args, backend=backend, overrides=overrides)
-
-
-def general_vjp(
-    level: Level,
-    f: Any,
-    /,
-    *args: Any,
-    backend: str = "python",
-    overrides: Mapping[Any, Any] | None = None,
-) -> tuple[Any, Pullback]:
-    checked_backend(backend)
-    recording = Recording(level)
-    names = _names(checked_function(f, "vjp"), args)
-    adopted = [
-        recording.arguments.adopt(*pair, integers=False) for pair in zip(names, args, strict=True)
-    ]
-    with user.overriding(user.as_overrides(overrides)):
-        result = recording.run(f, adopted, {})
-    return result, Pullback(recording)
+    return levels.at_level[vjp](  # type: ignore[no-any-return]
+        PLAIN, f, *args, backend=backend, overrides=overrides
+    )
 
 
 def jvp(
@@ -94,7 +50,9 @@ def jvp(
         result = dispatcher.call(f, (*primals, *tangents), {})
         if type(result) is not Outcome:
             return result  # type: ignore[no-any-return]
-    return general_jvp(PLAIN, f, primals, tangents, backend=backend, overrides=overrides)
+    return levels.at_level[jvp](  # type: ignore[no-any-return]
+        PLAIN, f, primals, tangents, backend=backend, overrides=overrides
+    )
 
 
 def _are_paired(primals: Any, tangents: Any) -> bool:
@@ -102,71 +60,11 @@ def _are_paired(primals: Any, tangents: Any) -> bool:
     return are_sequences and len(primals) == len(tangents)
 
 
-def general_jvp(
-    level: Level,
-    /,
-    f: Any,
-    primals: Sequence[Any],
-    tangents: Sequence[Any],
-    *,
-    backend: str = "python",
-    overrides: Mapping[Any, Any] | None = None,
-) -> tuple[Any, Any]:
-    checked_backend(backend)
-    if not (isinstance(primals, tuple | list) and isinstance(tangents, tuple | list)):
-        raise ArgumentError(
-            "jvp takes a tuple of primals and a tuple of tangents, as in (x,), (v,)"
-        )
-    if len(primals) != len(tangents):
-        raise ArgumentError(f"jvp got {len(primals)} primals, but {len(tangents)} tangents")
-    with user.overriding(user.as_overrides(overrides)):
-        recording, seeds = record_along(level, checked_function(f, "jvp"), primals, tangents, {})
-    return recording.result, result_tangent(level, recording, recording.push(level, seeds))
+def _in_general_form(name: str, level: Level, /, *args: Any, **kwargs: Any) -> Any:
+    from srcad.api import general_products
+
+    return getattr(general_products, name)(level, *args, **kwargs)
 
 
-def record_along(
-    level: Level, f: Any, primals: Sequence[Any], tangents: Sequence[Any], kwargs: dict[str, Any]
-) -> tuple[Recording, list[Any]]:
-    """Records a call in which the primals that have tangents are active, and lists those."""
-    names, args = _names(f, primals), list(primals)
-    given = {
-        k: running.shadows_for(level, primals[k], tangent, f"the tangent of `{names[k]}`")
-        for k, tangent in enumerate(tangents)
-        if tangent is not None
-    }
-    moves = {
-        k
-        for k in given
-        if holds_integers(primals[k]) and any(np.any(t) for t in given[k] if t is not None)
-    }
-    recording, seeds = Recording(level, bool(moves)), []
-    for k, parts in given.items():
-        args[k] = recording.arguments.adopt(names[k], primals[k], integers=k in moves)
-        # The function may overwrite the caller's tangent, which could be the primal itself.
-        leaves = recording.arguments.layouts[-1][1]
-        seeds += [
-            level.copy(t) if type(t) is np.ndarray else t
-            for t, leaf in zip(parts, leaves, strict=True)
-            if leaf.holder
-        ]
-    recording.run(f, args, kwargs)
-    return recording, seeds
-
-
-def result_tangent(level: Level, recording: Recording, found: Sequence[Any]) -> Any:
-    parts = [
-        running.owned(level, tangent, output) if structures.is_plain(output) else None
-        for output, tangent in zip(recording.outputs, found, strict=True)
-    ]
-    return structures.with_leaves(recording.result, parts)
-
-
-def _names(function: Any, args: Sequence[Any]) -> list[str]:
-    try:
-        signature = inspect.signature(function)
-    except (TypeError, ValueError):
-        signature = None
-    return [slot.name for slot in locate(signature, range(len(args)), list(args), {})]
-
-
-levels.at_level.update({vjp: general_vjp, jvp: general_jvp})
+levels.at_level[vjp] = functools.partial(_in_general_form, "general_vjp")
+levels.at_level[jvp] = functools.partial(_in_general_form, "general_jvp")

@@ -19,7 +19,7 @@ from srcad.rules import nesting
 
 
 def _enclosing(level: Level) -> nesting.Nesting:
-    from srcad.api.products import general_jvp
+    from srcad.api.general_products import general_jvp
 
     return nesting.Nesting(len(level.sweeps), functools.partial(general_jvp, PLAIN))
 

@@ -8,7 +8,7 @@ from types import MethodType
 from typing import Any
 
 from srcad.api.derivative import Derivative
-from srcad.api.options import ArgumentError
+from srcad.api.options import ArgumentError, locate
 from srcad.backends.native import NativeFunction, compile_function
 from srcad.backends.python import generate
 from srcad.compiler.units import Unit
@@ -39,6 +39,8 @@ class Subject:
                 raise ArgumentError(
                     f"the arguments do not fit {function.__name__}: {error}"
                 ) from None
+        if has_examples:
+            locate(function.parameters, function.wrt, list(args), dict(kwargs))
         return Subject(function, args, kwargs, has_examples)
 
     @property

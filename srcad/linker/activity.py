@@ -47,6 +47,8 @@ class Activity(Level):
         self.sharings: dict[int, Sharing] = {}
         # Objects made from active values by code that no sweep could follow.
         self.tainted: dict[int, tuple[Any, Refusal]] = {}
+        # The hashes of active values, with their origins. A cache may be keyed by one.
+        self.digests: dict[int, int] = {}
         # A function that is followed even if it can reach nothing active.
         self.watched: Any = self.key
         self.bytes_made = 0

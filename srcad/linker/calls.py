@@ -17,7 +17,7 @@ from srcad import markers
 from srcad.linker import attributes, blocking, checkpoints, frames, indexing, iteration, objects
 from srcad.linker.classes import python_method, special_method
 from srcad.linker.levels import Operator, at_level
-from srcad.linker.libraries import is_followed, module_of, only_observes
+from srcad.linker.libraries import is_followed, is_search, module_of, only_observes
 from srcad.linker.opaque import call_opaque, call_unseen
 from srcad.linker.primitives import call_entry
 from srcad.linker.proxies import IN_PLACE
@@ -59,6 +59,7 @@ _CARRIED_OUT: dict[Any, Linked] = {
     operator.delitem: indexing.delete_item,
     dict.__getitem__: indexing.dict_item,
     dict.get: indexing.dict_get,
+    hash: indexing.hash_of,
     getattr: attributes.builtin_getattr,
     hasattr: attributes.builtin_hasattr,
     setattr: attributes.set_attribute,
@@ -163,6 +164,9 @@ def _with_source(sweep: Sweep, function: FunctionType) -> Linked:
         return function
     if not is_followed(module):
         return _handed_over(sweep, function)
+    if is_search(module, function.__name__):
+        cause = "the steps of a search have no derivative that tells how its answer moves"
+        return opaque(sweep, function, cause)
     if generated := objects.generated_function(sweep, function):
         return generated
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 import operator
 from typing import TYPE_CHECKING, Any
 
@@ -12,9 +13,10 @@ from srcad import runtime
 from srcad.linker import memory, structures
 from srcad.linker.classes import special_method
 from srcad.linker.memory import Array, Cell, root_of
-from srcad.linker.opaque import call_opaque, refusal_for
+from srcad.linker.opaque import call_opaque
 from srcad.linker.primitives import OTHER_TYPE, as_operand, call_entry, is_involved
-from srcad.linker.reach import reachable
+from srcad.linker.reach import origins_within, reachable
+from srcad.linker.refusals import Refusal, trail
 from srcad.linker.steps import Read, Unknown, Write
 from srcad.rules.entry import UnhandledArgument
 
@@ -35,7 +37,7 @@ def get_item(sweep: Sweep, container: Any, key: Any) -> Any:
     elif kind in _LISTS:
         return container[key]
     elif kind is dict:
-        return container[key] if type(key) is str else looked_up(sweep, container[key], key)
+        return looked_up(sweep, container[key], key)
     elif kind in structures.FLOATS:
         is_active = any(id(container) in each.cells for each in sweep.sweeps)
         if not is_active or not isinstance(container, np.generic):
@@ -70,19 +72,35 @@ def dict_get(sweep: Sweep, mapping: dict[Any, Any], key: Any, default: Any = Non
     return found if found is default else looked_up(sweep, found, key)
 
 
+def _key_origins(sweep: Sweep, key: Any) -> int:
+    if type(key) is tuple:
+        return functools.reduce(operator.or_, (_key_origins(sweep, part) for part in key), 0)
+    if type(key) is int:
+        return sweep.digests.get(key, 0)
+    return origins_within(sweep, (key,)) if is_involved(sweep, (key,)) else 0
+
+
+def hash_of(sweep: Sweep, value: Any, /) -> int:
+    digest: int = sweep.outer.call(hash, value)
+    if origins := _key_origins(sweep, value):
+        sweep.digests[digest] = origins
+    return digest
+
+
 def looked_up(sweep: Sweep, value: Any, key: Any) -> Any:
     """A constant that is found under an active key was cached by an earlier call."""
-    if type(key) is int or type(key) is str or not is_involved(sweep, (key,)):
+    if type(key) is str and id(key) not in sweep.tainted:
         return value
-    active = [part for part in structures.leaves(key) if sweep.origins_of(part)]
-    if not active or any(map(sweep.origins_of, reachable((value,)))):
+    is_identity = type(key).__hash__ is object.__hash__
+    origins = 0 if is_identity else _key_origins(sweep, key)
+    if not origins or any(map(sweep.origins_of, reachable((value,)))):
         return value
-    refusal = refusal_for(
-        sweep,
-        active,
+    refusal = Refusal(
         "this lookup",
-        "its key is an active value, and what it finds was stored without a derivative",
+        "its key comes from an active value, and what it finds was stored without a derivative",
         "Clear or bypass the cache, or wrap the key in srcad.stop_gradient.",
+        trail(),
+        origins,
     )
 
     def marked(leaf: Any) -> Any:

@@ -27,6 +27,11 @@ _NOT_FOLLOWED = (
     *("torch", "jax", "tensorflow", "numba", "sympy", "mpmath"),
 )
 
+_SEARCHES = (
+    *("minimize", "fmin", "golden", "brute", "direct", "shgo"),
+    *("differential_evolution", "basinhopping", "dual_annealing"),
+)
+
 
 @functools.cache
 def is_library(module: object) -> bool:
@@ -52,6 +57,11 @@ def only_observes(module: str) -> bool:
 @functools.cache
 def is_followed(module: str) -> bool:
     return not _is_within(module, _NOT_FOLLOWED)
+
+
+def is_search(module: str, name: str) -> bool:
+    """Whether this is one of SciPy's minimisers, which pick their steps by comparing values."""
+    return module.startswith("scipy.optimize.") and name.lstrip("_").startswith(_SEARCHES)
 
 
 def module_of(function: FunctionType) -> str:

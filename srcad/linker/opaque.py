@@ -36,6 +36,7 @@ _TRANSPARENT = (
     *(type, ModuleType, FunctionType, BuiltinFunctionType, MethodType, BaseException, np.dtype),
     *(int, np.integer, np.bool_, np.random.Generator, np.random.RandomState),
 )
+_SMALLEST_DIGEST = 1 << 20
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 
 
@@ -73,6 +74,8 @@ def call_opaque(
     try:
         sweep.loans.recall_all()
         result = sweep.outer.call(function, *args, **kwargs)
+        if type(result) is int and abs(result) >= _SMALLEST_DIGEST:
+            sweep.digests[result] = refusal.origins
         if not (len(active) == 1 and result is active[0]):
             result = marker.with_new_scalars(result)
     finally:

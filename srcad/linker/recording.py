@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import operator
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from srcad.errors import SrcadError
+from srcad.frontend.general import is_general
 from srcad.linker import structures
 from srcad.linker.activity import ALIASED
 from srcad.linker.arguments import Arguments, Leaf
@@ -22,13 +24,28 @@ from srcad.linker.reach import reachable
 from srcad.linker.refusals import Refusal
 from srcad.linker.shadows import Refused, Shadows
 from srcad.linker.steps import Step
-from srcad.linker.sweep import Sweep
+from srcad.linker.sweep import MAX_CALL_DEPTH, Sweep
 from srcad.rules import user
 
 # While it is set, every step notes its place, and this is called to take each step backward.
 observer: ContextVar[Callable[[Step, Shadows], None] | None] = ContextVar(
     "srcad_observer", default=None
 )
+
+
+class TooDeep(SrcadError, RecursionError):
+    @staticmethod
+    def after(error: RecursionError) -> RecursionError:
+        if isinstance(error, TooDeep):
+            return error
+        frames = [
+            pair for pair in traceback.walk_tb(error.__traceback__) if is_general(pair[0].f_code)
+        ]
+        place = f"{frames[-1][0].f_code.co_filename}:{frames[-1][1]}: " if frames else ""
+        return TooDeep(
+            f"{place}calls nest too deeply; srcad follows them to a depth of {MAX_CALL_DEPTH:,}. "
+            "Check that the recursion ends, or write it as a loop."
+        )
 
 
 class Recording:
@@ -63,6 +80,8 @@ class Recording:
         try:
             try:
                 returned = (through or sweep.link(function))(*args, **kwargs)
+            except RecursionError as error:
+                raise TooDeep.after(error) from None
             finally:
                 self.arguments.finish((function, args, kwargs))
             self.result = returned if select is None else select(returned)

@@ -1,5 +1,6 @@
 """Arithmetic on tangents and cotangents."""
 
+import cmath
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ def chain(g: Any, slope: Any) -> Any:
         if undefined.any():
             product[undefined & (g == 0)] = 0
         return product
-    return type(product)(0) if product != product and g == 0 else product
+    return type(product)(0) if g == 0 and cmath.isnan(product) else product
 
 
 def chain_matmul(a: Any, b: Any, side: int) -> Any:

@@ -15,7 +15,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import srcad
-from srcad.api.products import general_jvp
+from srcad.api.general_products import general_jvp
 from srcad.compiler.outcomes import GENERAL
 from srcad.linker.levels import PLAIN
 from tests.programs.generator import HEADER, program

@@ -161,6 +161,8 @@ class _Lowering:
         test = self.spell.operand(condition)
         if is_and or is_or:
             step.node = _boolean(ast.And() if is_and else ast.Or(), test, arms[0].node)
+        elif chosen is False and other is True:
+            step.node = ast.UnaryOp(ast.Not(), test)
         else:
             step.node = ast.IfExp(test, first.node, second.node)
         sequence.append(step)

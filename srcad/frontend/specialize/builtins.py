@@ -309,6 +309,11 @@ def call_string_method(
     return calls.adopt(machine, primitives.evaluate_now(method.__name__, method, args, kwargs))
 
 
+@_handles(markers.map_gradient)
+def _map_gradient(machine: Machine, *args: Abstract, **kwargs: Abstract) -> Abstract:
+    raise NotStatic("map_gradient calls its function in the backward sweep, exactly once")
+
+
 @_handles(markers.stop_gradient)
 def stop_gradient(machine: Machine, x: Abstract) -> Abstract:
     if isinstance(x, Value):

@@ -125,6 +125,8 @@ class _Defaults:
 
 def inline(machine: Machine, read: Read, args: Arguments, kwargs: Keywords) -> Abstract:
     function, inputs = read.value, machine.inputs
+    if str(function.__globals__.get("__name__")).startswith("srcad.api."):
+        raise NotStatic(f"it calls srcad's {function.__qualname__}")
     try:
         source = find_source(function)
     except NoSource as error:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import base64
 import builtins
+import collections
 import sys
 import textwrap
 import zlib
@@ -115,6 +116,10 @@ class Bundle(Symbols):
         elif isinstance(target, type) and _is_bare_exception(target):
             base = next(cls for cls in target.__mro__ if cls.__module__ == "builtins")
             self.helpers.append(f"class {name}({self.text(base)}):\n{INDENT}pass\n")
+        elif (
+            isinstance(target, type) and target.__bases__ == (tuple,) and hasattr(target, "_fields")
+        ):
+            self.helpers.append(self._named_tuple(name, target))
         elif type(target) is np.ndarray and is_plain_dtype(target.dtype):
             self.data.append(f"{name} = {self._array(target)}\n")
         elif path and _is_available(path[0]):
@@ -160,6 +165,22 @@ class Bundle(Symbols):
             for each in arguments.kwonlyargs
         ]
         return ast.unparse(definition) + "\n"
+
+    def _named_tuple(self, name: str, cls: Any) -> str:
+        defaults = tuple(cls._field_defaults.values())
+        maker = self.text(collections.namedtuple)
+        base = f"{maker}({name!r}, {cls._fields}, defaults={self.text(defaults)})"
+        methods = []
+        for key, member in vars(cls).items():
+            function = getattr(member, "fget", None) or getattr(member, "__func__", member)
+            if (
+                isinstance(function, FunctionType)
+                and function.__module__ == cls.__module__
+                and key != "__annotate_func__"
+            ):
+                decorator = "" if function is member else f"@{type(member).__name__}\n"
+                methods.append(textwrap.indent(decorator + self._function(key, function), INDENT))
+        return f"class {name}({base}):\n" + ("\n".join(methods) or f"{INDENT}pass\n")
 
     def _default(self, value: Any) -> ast.expr:
         if type(value) is np.ndarray or (type(value) is tuple and not is_data(value, lists=False)):

@@ -88,7 +88,8 @@ class Entry:
                 yield from self._checks(read, text)
         for pair in self.unit.assumed:
             left, right = (spell(length, self._text_of) for length in pair)
-            yield f"{left} == {right}", f"{left} == {right}"
+            test = ast.unparse(ast.parse(f"{left} == {right}"))
+            yield test, test
         arrays = [self.unit.read_of(v) for v in self.unit.inputs.params if type(v.kind) is Array]
         given = [self.live[read] for read in arrays if read in self.live]
         for value in self.unit.written:
