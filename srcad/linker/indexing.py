@@ -91,7 +91,7 @@ def looked_up(sweep: Sweep, value: Any, key: Any) -> Any:
     """A constant that is found under an active key was cached by an earlier call."""
     if type(key) is str and id(key) not in sweep.tainted:
         return value
-    is_identity = type(key).__hash__ is object.__hash__
+    is_identity = operator.is_(type(key).__hash__, object.__hash__)
     origins = 0 if is_identity else _key_origins(sweep, key)
     if not origins or any(map(sweep.origins_of, reachable((value,)))):
         return value
