@@ -221,7 +221,9 @@ def _builtin(sweep: Sweep, function: Any) -> Linked:
         )
     classes = (function.__objclass__,) if is_method else type(owner).__mro__
     for cls in classes:
-        if type(descriptor := cls.__dict__.get(name)) in _DESCRIPTORS:
+        descriptor = cls.__dict__.get(name)
+        # A pybind11 function has an owner too, but is no method of it.
+        if type(descriptor) in _DESCRIPTORS and descriptor.__get__(owner, cls) == function:  # type: ignore[union-attr]
             return MethodType(sweep.link(descriptor), owner)
     return opaque(sweep, function)
 

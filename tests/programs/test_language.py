@@ -9,8 +9,10 @@ import zlib
 
 import numpy as np
 import pytest
+import scipy.linalg
 import scipy.optimize
 import scipy.sparse
+import scipy.special
 
 import srcad
 from tests.reference import assert_close, check_gradient
@@ -124,6 +126,20 @@ def keyed_by_value(x):
     return max(groups[True]) * groups.pop(False)[0] * len(groups)
 
 
+class Named:
+    def __init__(self, name, size):
+        self.name, self.size = name, size
+
+
+def keywords_like_the_compilers_own(x):
+    return Named(name="a", size=x[0] * x[1]).size
+
+
+def attributes_of_compiled_objects(x):
+    routine = scipy.linalg.get_lapack_funcs("getrf", (np.eye(2),))
+    return np.sum(x**2) if routine.typecode == "d" else 0.0
+
+
 def constant_data_of_other_types(x):
     masked = np.ma.array([1.0, 2.0, 9.0], mask=[0, 0, 1])
     return np.sum(scipy.sparse.csr_array(np.tri(4)) @ x**2) * float(masked.mean())
@@ -134,10 +150,15 @@ def constant_data_of_other_types(x):
     [
         *(counter_closure, functions_as_values, objects, generators, statements),
         *(tree_recursion, keyed_by_value, constant_data_of_other_types),
+        *(keywords_like_the_compilers_own, attributes_of_compiled_objects),
     ],
 )
 def test_gradient(function):
     check_gradient(function, X)
+
+
+def test_a_rule_with_errstate_is_differentiated_directly():
+    assert_close(srcad.grad(scipy.special.logsumexp)(X), np.exp(X) / np.sum(np.exp(X)))
 
 
 def test_a_written_global_is_written_once():

@@ -180,7 +180,9 @@ def has_special(instance: Abstract, name: str) -> bool:
     return isinstance(instance, External | Ref) and hasattr(containers.class_of(instance), name)
 
 
-def call_special(machine: Machine, instance: Abstract, name: str, *args: Any, **kwargs: Any) -> Any:
+def call_special(
+    machine: Machine, instance: Abstract, name: str, /, *args: Any, **kwargs: Any
+) -> Any:
     """Calls a special method, which Python looks up on the class alone."""
     if not has_special(instance, name):
         raise NotStatic(f"{describe(instance)} has no {name}")

@@ -352,8 +352,8 @@ def _while(machine: Machine, node: Any) -> None:
 @_executes(gast.With)
 def _with(machine: Machine, node: Any) -> None:
     outer = machine.origin
-    assert outer is not None
-    errstate = dict(outer.errstate)
+    inner = outer or Origin(machine.frame.source.filename, node.lineno, "with np.errstate(...):")
+    errstate = dict(inner.errstate)
     for item in node.items:
         manager = item.context_expr
         called = isinstance(manager, gast.Call) and item.optional_vars is None
@@ -363,7 +363,7 @@ def _with(machine: Machine, node: Any) -> None:
         if args or not all(mode in ("ignore", "warn") for mode in settings.values()):
             raise NotStatic("np.errstate is asked to do more than ignore or warn")
         errstate = settings if "all" in settings else errstate | settings
-    machine.origin = dataclasses.replace(outer, errstate=tuple(errstate.items()))
+    machine.origin = dataclasses.replace(inner, errstate=tuple(errstate.items()))
     try:
         execute(machine, node.body)
     finally:

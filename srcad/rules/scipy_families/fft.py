@@ -11,16 +11,26 @@ from srcad.rules.families.fourier import as_input, opposite, passes, transform_s
 
 def _along_one_axis(transform: Any) -> Any:
     def definition(
-        x: Any, n: Any = None, axis: int = -1, norm: Any = None, *, workers: Any = None
+        x: Any,
+        n: Any = None,
+        axis: int = -1,
+        norm: Any = None,
+        overwrite_x: bool = False,
+        workers: Any = None,
     ) -> Any:
-        return transform(x, n, axis, norm)
+        return transform(x, n, axis, norm)  # `overwrite_x` allows a write, and promises none
 
     return definition
 
 
 def _along_axes(transform: Any, default: Any) -> Any:
     def definition(
-        x: Any, s: Any = None, axes: Any = default, norm: Any = None, *, workers: Any = None
+        x: Any,
+        s: Any = None,
+        axes: Any = default,
+        norm: Any = None,
+        overwrite_x: bool = False,
+        workers: Any = None,
     ) -> Any:
         return transform(x, _listed(s), _listed(axes), norm)
 

@@ -97,6 +97,7 @@ def svd_tangent(
     compute_uv: bool = True,
     *,
     check_finite: bool = True,
+    lapack_driver: str = "gesdd",
 ) -> Any:
     return spectra.svd_tangent(tangents, out, a, full_matrices, compute_uv)
 
@@ -110,6 +111,7 @@ def svd_gradient(
     compute_uv: bool = True,
     *,
     check_finite: bool = True,
+    lapack_driver: str = "gesdd",
 ) -> Any:
     return spectra.svd_gradient(g, out, a, full_matrices, compute_uv)
 

@@ -208,6 +208,8 @@ def _rows(a: Any, order: Any) -> Any:
 
 def _square_factors(lu: Any) -> Any:
     """L and U, each filled out to a square by the identity."""
+    if lu.ndim < 2:
+        raise UnhandledArgument("only a matrix has a rule")
     rows, columns = lu.shape[-2], lu.shape[-1]
     fit = np.eye(columns, rows, dtype=lu.dtype)
     filling = np.eye(columns, dtype=lu.dtype) * (np.arange(columns) >= rows)

@@ -1,0 +1,133 @@
+"""Measures Jacobians, Hessian products and checkpoints against their targets, on one core."""
+
+import functools
+import sys
+
+import numpy as np
+from harness import contest, report, tools
+from harness.contest import Contestant
+from harness.report import number
+from scipy.optimize._numdiff import approx_derivative
+
+import srcad
+
+TIMES = np.linspace(0, 10, 2000)
+PARAMETERS = np.linspace(0.1, 1, 20)
+STEPS, SIDE = 10_000, 128
+
+
+def fit_with_a_loop(p, t):
+    model = np.zeros_like(t)
+    for k in range(5):
+        model += p[k] * np.exp(-p[5 + k] * t) * np.cos(p[10 + k] * t + p[15 + k])
+    return model - np.sin(t)
+
+
+def fit_with_a_table(p, t, xp=np):
+    size, decay, frequency, phase = p.reshape(4, 5)
+    waves = size * xp.exp(-decay * t[:, None]) * xp.cos(frequency * t[:, None] + phase)
+    return xp.sum(waves, axis=1) - xp.sin(t)
+
+
+def jacobian_by(tool, function):
+    if tool == "scipy":
+        return lambda: approx_derivative(function, PARAMETERS, method="2-point", args=(TIMES,))
+    if tool == "jax":
+        import jax
+
+        in_jax = functools.partial(fit_with_a_table, xp=jax.numpy)
+        return tools.jitted(jax.jacfwd(in_jax), (PARAMETERS, TIMES))
+    return functools.partial(srcad.jacobian(function, backend=tool), PARAMETERS, TIMES)
+
+
+def jacobian_targets(rounds):
+    expected = [approx_derivative(fit_with_a_table, PARAMETERS, args=(TIMES,))]
+    for function in (fit_with_a_loop, fit_with_a_table):
+        contestants = {
+            tool: Contestant([], jacobian_by, (tool, function), expected, atol=1e-6)
+            for tool in ("scipy", "jax", *tools.BACKENDS)
+        }
+        found = _checked(contest.hold(contestants, rounds))
+        what = f"Jacobian of a {function.__name__.replace('_', ' ')}"
+        ratio = found["python"].time / found["scipy"].time
+        yield f"{what}: Python / SciPy", "< 1", number(ratio), ratio < 1
+        ratio = found["native"].time / found["jax"].time
+        yield f"{what}: native / JAX", "≤ 2", number(ratio), ratio <= 2
+
+
+def product_by(operator, name, backend):
+    workload = tools.load(name)
+    first, *rest = workload.args()
+    if operator == "grad":
+        return functools.partial(srcad.grad(workload.primal, backend=backend), first, *rest)
+    return functools.partial(srcad.hvp(workload.primal, backend=backend), first, first, *rest)
+
+
+def product_targets(rounds):
+    for name in ("rosenbrock", "logistic", "heat2d", "scalar_loop"):
+        workload = tools.load(name)
+        first, *rest = workload.args()
+        gradient = srcad.grad(workload.primal)
+        ahead, behind = (gradient(first * (1 + step), *rest) for step in (1e-6, -1e-6))
+        expected = {"grad": None, "hvp": [np.asarray((ahead - behind) / 2e-6)]}
+        for backend in tools.BACKENDS:
+            contestants = {
+                operator: Contestant([], product_by, (operator, name, backend), wanted, 1e-4, 1e-6)
+                for operator, wanted in expected.items()
+            }
+            found = _checked(contest.hold(contestants, rounds))
+            ratio = found["hvp"].time / found["grad"].time
+            yield f"hvp / gradient: {name}, {backend}", "≤ 4", number(ratio), ratio <= 4
+
+
+def diffuse(start, steps):
+    u = start.copy()
+    for _ in steps:
+        around = u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2]
+        u[1:-1, 1:-1] += 0.1 * (around - 4 * u[1:-1, 1:-1]) - 1e-4 * u[1:-1, 1:-1] ** 3
+    return np.sum(u**2)
+
+
+def saving_every_step(start):
+    return diffuse(start, range(STEPS))
+
+
+def with_checkpoints(start):
+    return diffuse(start, srcad.checkpointed(range(STEPS)))
+
+
+def simulation_by(function, backend):
+    start = np.random.default_rng(0).random((SIDE, SIDE))
+    return functools.partial(srcad.grad(function, backend=backend), start)
+
+
+def checkpoint_targets(rounds):
+    expected = contest.result_of(Contestant([], simulation_by, (saving_every_step, "python")))
+    for backend in tools.BACKENDS:
+        contestants = {
+            each: Contestant([], simulation_by, (each, backend), expected, backend=backend)
+            for each in (saving_every_step, with_checkpoints)
+        }
+        contestants = {function.__name__: each for function, each in contestants.items()}
+        plain, saved = _checked(contest.hold(contestants, min(rounds, 2), memory=True)).values()
+        measured = f"{number(saved.memory, 1e-6)} MB, of {number(plain.memory, 1e-6)}"
+        yield f"checkpointed memory, {backend}", "< 60 MB", measured, saved.memory < 60e6
+        ratio = saved.time / plain.time
+        yield f"checkpointed time / plain, {backend}", "≤ 2", number(ratio), ratio <= 2
+
+
+def _checked(outcomes):
+    if failures := report.failures(outcomes):
+        sys.exit("\n".join(failures))
+    return outcomes
+
+
+def main():
+    options = report.parser(__doc__).parse_args()
+    parts = jacobian_targets, product_targets, checkpoint_targets
+    rows = [row for part in parts for row in part(options.rounds)]
+    report.publish({"higher order": report.targets(rows)}, options.write)
+
+
+if __name__ == "__main__":
+    main()
