@@ -49,7 +49,9 @@ def _multiply(rewriter: Rewriter, call: Call) -> Operand | None:
             return other
         if is_number(this, -1) and is_inexact(operand_kind(other)):
             return make(operator.neg, other)
-        if (inner := rewriter.made_by(this, np.divide)) and is_number(inner.args[0], 1):
+        # One division and many products are quicker than many divisions.
+        inner = rewriter.made_by(this, np.divide) if is_scalar(this) == is_scalar(other) else None
+        if inner and is_number(inner.args[0], 1):
             return make(operator.truediv, other, inner.args[1])
         if (inner := rewriter.made_by(this, np.negative, only_here=False)) and not is_scalar(other):
             # The sign moves outwards, where an addition can take it in.
@@ -104,6 +106,17 @@ def _sum_of_negated(rewriter: Rewriter, call: Call) -> Operand | None:
     return rewriter.make(operator.neg, total)
 
 
+def _sum_of_scaled(rewriter: Rewriter, call: Call) -> Operand | None:
+    """The forward sweep has often found the sum already."""
+    inner = rewriter.made_by(call.args[0], np.multiply, only_here=False)
+    if not call.derived or inner is None or len(call.args) > 1 or call.kwargs:
+        return None
+    for factor, rest in (inner.args, inner.args[::-1]):
+        if is_scalar(factor) and not is_scalar(rest) and is_inexact(operand_kind(rest)):
+            return rewriter.make(operator.mul, factor, rewriter.make(np.sum, rest))
+    return None
+
+
 def _update(rewriter: Rewriter, call: Call) -> None:
     """`a[i] += -x` becomes `a[i] -= x`."""
     array, index, value = call.args
@@ -135,7 +148,7 @@ REWRITES: dict[Any, list[Rewrite]] = {
     np.negative: [_derived(_negative)],
     np.divide: [_derived(_unless_one), _unused_division],
     np.power: [_derived(_unless_one)],
-    np.sum: [_sum_of_negated],
+    np.sum: [_sum_of_negated, _sum_of_scaled],
     rt.add_to: [_derived(_update)],
     rt.subtract_from: [_derived(_update)],
 }

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 import srcad
-from srcad.api.products import general_jvp, general_vjp
+from srcad.api.general_products import general_jvp, general_vjp
 from srcad.linker.levels import PLAIN
 from tests.rules.sampling import Input
 

@@ -28,9 +28,9 @@ def cholesky_tangent(tangents: Any, out: Any, a: Any, /, *, upper: bool = False)
 @explicit(np.linalg.cholesky, jvp=cholesky_tangent, complex=Complex.HANDLED, shape=shapes.same)
 def cholesky_gradient(g: Any, out: Any, a: Any, /, *, upper: bool = False) -> Any:
     factor, g_factor = (adjoint(out), adjoint(g)) if upper else (out, g)
-    inverse = np.linalg.inv(factor)
     whitened = half_diagonal(adjoint(factor) @ g_factor, True)
-    return onto_triangle(adjoint(inverse) @ whitened @ inverse, not upper)
+    left = np.linalg.solve(adjoint(factor), whitened)
+    return onto_triangle(adjoint(np.linalg.solve(adjoint(factor), adjoint(left))), not upper)
 
 
 _RAW = "mode='raw' returns Householder reflectors, which have no rule"

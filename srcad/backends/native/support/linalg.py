@@ -203,17 +203,30 @@ def _substitute(a: Matrix, b: Matrix, lower: Term, unit: Term) -> None:
         b[row, column] = unit.select(rest.get(), rest.get() / a[row, row])
 
 
+def _is_lower(a: Matrix) -> Term:
+    builder = a.rows.builder
+    is_clear = Variable(builder, a[Term(builder, 0), a.rows - 1].eq(0.0))
+    with builder.if_then(is_clear.get()), _span(1, a.rows) as column, _span(0, column) as row:
+        is_clear.set(is_clear.get() & a[row, column].eq(0.0))
+    return is_clear.get()
+
+
 def _solve(owner: Term, a: Matrix, width: Term, *rest: Term) -> Value:
     """Right-hand sides with null data stand for the identity."""
     builder, n = owner.builder, a.rows
     sides, out = (Matrix(a.element, n, width, *part) for part in (rest[:3], rest[3:]))
     space = _Workspace.of(owner, a, width)
-    space.leave_if(_factor(space))
     with builder.if_else(sides.data.eq(NULL)) as (identity, given):
         with identity, _span(0, width) as column, _span(0, n) as row:
             space.b[row, column] = row.eq(column).cast("uitofp", a.element)
         with given:
             space.b.copy_from(sides)
+    # Code without SciPy solves with a Cholesky factor this way, which needs no factorisation.
+    with builder.if_then(n > _SMALL):
+        lower = _is_lower(space.a)
+        with builder.if_then(lower | _is_lower(space.a.transposed())):
+            builder.ret(_finish_triangular(space, out, lower, Term(builder, I1(0))))
+    space.leave_if(_factor(space))
     with space.by_size() as (small, large):
         with small:
             with _span(0, n) as row:
@@ -232,9 +245,14 @@ def _triangular(owner: Term, a: Matrix, width: Term, *rest: Term) -> Value:
     n, (lower, unit) = a.rows, rest[6:]
     sides, out = (Matrix(a.element, n, width, *part) for part in (rest[:3], rest[3:6]))
     space = _Workspace.of(owner, a, width)
+    space.b.copy_from(sides)
+    return _finish_triangular(space, out, lower, unit)
+
+
+def _finish_triangular(space: _Workspace, out: Matrix, lower: Term, unit: Term) -> Value:
+    a, n, width, owner = space.a, out.rows, out.columns, space.owner
     with _span(0, n) as row:
         space.leave_if(~unit & a[row, row].eq(0.0))
-    space.b.copy_from(sides)
     with space.by_size() as (small, large):
         with small:
             _substitute(space.a, space.b, lower, unit)
