@@ -76,7 +76,8 @@ def main():
                 measured(options.rounds, program, n, backend) for n in (count // 10, count)
             )
             growth = [b / a for a, b in zip(small, large, strict=True)]
-            what = f"{count:,} against {count // 10:,}: {program.__name__.replace('_', ' ')}, {backend}"
+            name = program.__name__.replace("_", " ")
+            what = f"{count:,} against {count // 10:,}: {name}, {backend}"
             shown = f"{number(growth[0])}x time ({number(large[0])} s), {number(growth[1])}x memory"
             rows.append((what, f"≤ {LIMIT}x", shown, max(growth) <= LIMIT))
     report.publish({"scale": report.targets(rows)}, options.write)

@@ -20,6 +20,7 @@ from srcad.errors import NotStatic
 from srcad.frontend.headroom import headroom
 from srcad.frontend.specialize import Inputs, Machine
 from srcad.frontend.specialize.inputs import Read
+from srcad.frontend.specialize.looping import MAX_UNROLLED_PASSES
 from srcad.ir.nodes import (
     Block,
     Call,
@@ -68,13 +69,19 @@ def build_unit(
     settings: Settings,
 ) -> Unit:
     inputs = Inputs(function, args, kwargs)
+    machine = Machine(inputs, request.overrides)
+    if settings.unrolls_lists:
+        machine.longest_listed = MAX_UNROLLED_PASSES
     try:
         with headroom():
-            return _build(request, inputs, settings)
+            return _build(request, machine, settings)
     except _NeedsCare:
         return build_unit(request, function, args, kwargs, replace(settings, careful=True))
     except Exception as error:
-        return Unit(inputs, reason=excuse(error))
+        reason = excuse(error)
+    if machine.has_long_lists and not settings.unrolls_lists:
+        return build_unit(request, function, args, kwargs, replace(settings, unrolls_lists=True))
+    return Unit(inputs, reason=reason)
 
 
 def excuse(error: Exception) -> str:
@@ -92,8 +99,8 @@ class _NeedsCare(Exception):
     """The function cannot be run twice, so its first run has to be right."""
 
 
-def _build(request: Request, inputs: Inputs, settings: Settings) -> Unit:
-    machine = Machine(inputs, request.overrides)
+def _build(request: Request, machine: Machine, settings: Settings) -> Unit:
+    inputs = machine.inputs
 
     def current(value: Value) -> Any:
         read = machine.read_of(value)

@@ -14,3 +14,5 @@ class Settings:
     speculates: bool = True
     # Note why gradients are zero, for a report.
     explains: bool = False
+    # Lists stay lists of values wherever their loops can be unrolled.
+    unrolls_lists: bool = False

@@ -182,6 +182,52 @@ def handler_reached(x):
     return y * x[1]
 
 
+def list_as_an_array(x):
+    n = len(x)
+    carried = [0] * n
+    for i in range(1, n):
+        carried[i] = math.sin(carried[i - 1]) + x[i]
+    before = carried[:3]
+    for i in range(n - 2, -1, -1):
+        carried[i] -= 0.5 * carried[i + 1]
+    return sum(value * value for value in carried) + before[2]
+
+
+def table_of_lists(x, n=None):
+    n = n or len(x)
+    best = [[0.0] * (n + 1) for _ in range(n + 1)]
+    for i in range(1, n + 1):
+        row = best[i]
+        for j in range(1, n + 1):
+            row[j] = np.logaddexp(best[i - 1][j], row[j - 1]) / 2 + x[i - 1] * x[n - j]
+    return best[n][n] + best[-2][3]
+
+
+def small_table_of_lists(x):
+    return table_of_lists(x, 12) + table_of_lists(x, 4)
+
+
+def short_list_unpacked(x):
+    first, *_, last = [x[i] ** 2 for i in range(12)]
+    return first * last
+
+
+def one_row_many_times(x):
+    rows = [[0.0] * 40] * 40
+    for i in range(40):
+        rows[i][i] = x[i] ** 2
+    return sum(rows[0])
+
+
+def one_row_appended_many_times(x):
+    row, rows = [0.0] * 40, []
+    for _ in range(40):
+        rows.append(row)
+    for i in range(40):
+        rows[i][i] = x[i] ** 2
+    return sum(row)
+
+
 def same_array_appended(x):
     u, history = x[:2].copy(), []
     for value in x:
@@ -225,10 +271,11 @@ COMPILED = [
     *(zero_becomes_array, none_becomes_number, none_in_a_while_loop, sum_of_arrays),
     *(edited_under_enumerate, edited_under_zip, edited_under_items, generator_under_enumerate),
     *(handler_not_reached, first_assigned_in_the_loop, array_returned_from_a_loop),
+    *(list_as_an_array, table_of_lists, small_table_of_lists, short_list_unpacked),
 ]
 GENERAL = [
     *(handler_reached, same_array_appended, row_written_through_the_list, ragged),
-    *(grows_while_iterated, generators_zipped),
+    *(grows_while_iterated, generators_zipped, one_row_many_times, one_row_appended_many_times),
 ]
 
 

@@ -54,6 +54,7 @@ class Ref(Owner):
     """
 
     cls: type
+    regions: int  # how many run-time branches and loops were open when it was made
     frozen: bool = False
 
     @property
@@ -151,8 +152,9 @@ class Pile(Owner):
     stack: Value
     regions: int
     has_kind: bool = False
-    # Its items were lists or tuples, so it can only become an array.
+    # Its items were lists or tuples, and whether each was a list of its own, with no other name.
     is_nested: bool = False
+    owns_rows: bool = True
 
 
 class Growing(NamedTuple):
@@ -169,6 +171,7 @@ class Packed(NamedTuple):
     array: Value
     is_builtin: bool  # the items are Python's numbers
     is_nested: bool
+    owns_rows: bool = False
 
 
 @dataclass(frozen=True, eq=False)

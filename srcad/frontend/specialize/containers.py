@@ -107,6 +107,10 @@ def _sequence_item(machine: Machine, sequence: Abstract, index: Abstract) -> Abs
     try:
         index = index if type(index) is int else as_key(machine, index)
     except NotStatic:
+        if items and isinstance(items[0], Ref):
+            lists.require_table(machine, sequence)
+        if lists.is_long(machine, sequence):
+            return lists.get_item(machine, sequence, index)
         kinds = {operand_kind(item) for item in items}
         uniform = len(kinds) == 1 and isinstance(kind := kinds.pop(), Scalar)
         if not (uniform and is_integer(operand_kind(index))):
@@ -142,8 +146,16 @@ def _edit(machine: Machine, container: Abstract, change: Callable[[Any], Any]) -
 def set_item(machine: Machine, container: Abstract, index: Abstract, value: Abstract) -> None:
     if isinstance(container, Value):
         arrays.write(machine, container, index, value)
+    elif lists.is_long(machine, container):
+        lists.set_item(machine, container, index, value)
     elif is_sequence(container) or is_dict(container):
-        key = as_key(machine, index)
+        try:
+            key = as_key(machine, index)
+        except NotStatic:
+            lists.require_table(machine, container)
+            if not lists.is_long(machine, container):
+                raise
+            return lists.set_item(machine, container, index, value)
         stored = iteration.unroll(machine, value) if isinstance(key, slice) else value
         _edit(machine, container, lambda contents: operator.setitem(contents, key, stored))
     else:
@@ -166,6 +178,10 @@ def contains(machine: Machine, container: Abstract, item: Abstract) -> bool:
 
 def combine(machine: Machine, function: Any, left: Abstract, right: Abstract) -> Abstract:
     """A binary operator on sequences, such as `[a] + rest` or `shape == (3,)`."""
+    if function is operator.mul:
+        table = lists.repeated(machine, left, right) or lists.repeated(machine, right, left)
+        if table:
+            return table
     cls = tuple if isinstance(left if is_sequence(left) else right, tuple) else list
     sides = [
         items_of(machine, side) if is_sequence(side) else as_key(machine, side)

@@ -30,13 +30,11 @@ from srcad.frontend.specialize.abstract import (
     describe,
 )
 from srcad.frontend.specialize.inputs import MAX_UNROLLED_ITEMS
+from srcad.frontend.specialize.looping import MAX_UNROLLED_PASSES
 from srcad.frontend.specialize.machine import Machine
 from srcad.ir.nodes import Value
 from srcad.kinds import INT
 from srcad.runtime.scalars import largest, smallest
-
-# A loop that cannot be typed as a loop is unrolled, if it has no more passes than this.
-MAX_UNROLLED_PASSES = 32
 
 Consumer = Callable[[Abstract], None]
 
@@ -136,9 +134,9 @@ def _run_counted(
         rest = primitives.apply(machine, operator.add, start, 1), stop, 1
         return lambda: emit(dataclasses.replace(counted, bounds=rest), False)
 
-    def unrolling() -> looping.Step | None:
+    def unrolling(limit: int) -> looping.Step | None:
         try:
-            known = _as_listed(machine, items, MAX_UNROLLED_PASSES)
+            known = _as_listed(machine, items, limit)
         except NotStatic:
             return None
         return lambda: _run_unrolled(machine, known, consume, running)

@@ -1,11 +1,13 @@
 """Lists of numbers or arrays whose length is known only at run time.
 
 While such a list grows, its items go on a stack. The first read moves them into an array. A long
-list of floats from outside is such an array from the start.
+list of floats from outside is such an array from the start, and so is a *table*: a list of floats,
+or of lists of floats, that is written or read at run-time positions.
 """
 
 from __future__ import annotations
 
+import contextlib
 import operator
 from typing import Any
 
@@ -15,11 +17,21 @@ from srcad import runtime as rt
 from srcad.analysis.memory import Memory
 from srcad.errors import NotStatic
 from srcad.frontend.specialize import arrays, calls, containers, definitions, primitives, regions
-from srcad.frontend.specialize.abstract import DEAD, Abstract, External, Growing, Packed, Pile, Ref
+from srcad.frontend.specialize.abstract import (
+    DEAD,
+    Abstract,
+    Conflict,
+    External,
+    Growing,
+    Packed,
+    Pile,
+    Ref,
+)
 from srcad.frontend.specialize.machine import Machine, NeverStatic
 from srcad.ir.nodes import Block, Value, operand_kind
-from srcad.kinds import FLOAT, Array, Scalar, Stack, is_inexact, is_integer, join
+from srcad.kinds import FLOAT, INT, Array, Scalar, Stack, is_inexact, is_integer, join
 from srcad.rules.entry import Entry, Form
+from srcad.runtime.scalars import largest
 
 _LONGEST_UNPACKED = 32
 _CONVERTERS = (np.array, np.asarray, np.asanyarray, np.ascontiguousarray)
@@ -32,12 +44,79 @@ _JOINERS: dict[Any, Any] = {
 }
 
 
-class ReadTooDeep(NeverStatic):
-    """A list must be packed before the loop that reads it."""
+class Unpacked(NeverStatic):
+    """A list must become an array before the loop that uses it, inside `regions` regions."""
 
-    def __init__(self, ref: Ref, pile: Pile) -> None:
-        super().__init__("a list that grows at run time is read inside a branch or loop")
-        self.ref, self.regions = ref, pile.regions
+    def __init__(self, ref: Ref, regions: int) -> None:
+        super().__init__("a list is used at run-time positions inside a branch or loop")
+        self.ref, self.regions = ref, regions
+
+
+def pack(machine: Machine, ref: Ref) -> None:
+    if is_long(machine, ref):
+        packed(machine, ref)
+        return
+    rows = machine.contents(ref)
+    array = primitives.apply(machine, np.array, as_array(machine, ref), np.float64)
+    is_nested = isinstance(rows[0], Ref)
+    machine.replace_contents(ref, Packed(array, True, is_nested, is_nested))
+    for position, row in enumerate(rows) if is_nested else ():
+        machine.replace_contents(row, Packed(arrays.read(machine, array, position), True, False))
+
+
+def require_table(machine: Machine, value: Abstract) -> None:
+    """Asks for a list that is indexed at run time to become a table, if it can be one."""
+    if not isinstance(value, Ref) or value.cls is not list or value.frozen:
+        return
+    items = machine.contents(value)
+    rows = [item for item in items if isinstance(item, Ref) and item.cls is list]
+    is_nested = len(set(rows)) == len(items) and not any(row.frozen for row in rows)
+    lists = rows if is_nested else [value]
+    # A short list is as well served by unrolling the loop, which keeps its items in registers.
+    if len(items) > machine.longest_listed and all(_holds_floats(machine, each) for each in lists):
+        if value.regions != machine.regions:
+            raise Unpacked(value, value.regions)
+        pack(machine, value)
+
+
+def _holds_floats(machine: Machine, ref: Ref) -> bool:
+    contents = machine.store[ref.location]
+    if isinstance(contents, Packed):
+        return contents.array.kind == Array(np.dtype(float), 1, True)
+    return type(contents) is tuple and all(map(_is_float, contents))
+
+
+def _is_float(item: Abstract) -> bool:
+    """A small whole number that is written out stands for the float that it equals."""
+    kind = operand_kind(item)
+    return (type(item) is int and abs(item) < 2) or (
+        isinstance(kind, Scalar) and kind.dtype == float
+    )
+
+
+def repeated(machine: Machine, items: Abstract, count: Abstract) -> Abstract | None:
+    """`[0.0] * count` as a table; None for any other product, or a short one."""
+    contents = machine.store[items.location] if isinstance(items, Ref) else None
+    if not (type(contents) is tuple and len(contents) == 1 and _is_float(contents[0])):
+        return None
+    if not is_integer(operand_kind(count)) or machine.frame.trusted:
+        return None
+    with contextlib.suppress(NotStatic), machine.inputs.tentatively():
+        if machine.pin(count) <= machine.longest_listed:
+            return None
+        raise NotStatic("its length need not be assumed")
+    machine.has_long_lists = True
+    length = machine.emit(largest, (count, 0), INT)
+    array = primitives.apply(machine, np.full, (length,), contents[0], np.float64)
+    return machine.new_ref(list, Packed(array, True, False))
+
+
+def set_item(machine: Machine, ref: Abstract, index: Abstract, item: Abstract) -> None:
+    rows = packed(machine, ref) if isinstance(ref, Ref) and not ref.frozen else None
+    fits = rows and rows.array.kind.ndim == 1 and rows.array.kind.dtype == float  # type: ignore[union-attr]
+    if not (rows and fits and is_integer(operand_kind(index)) and _is_float(item)):
+        raise NotStatic("a long list is changed other than by setting one float")
+    arrays.write(machine, rows.array, index, item)
 
 
 def is_long(machine: Machine, value: Abstract) -> bool:
@@ -65,9 +144,13 @@ def append(machine: Machine, ref: Abstract, item: Abstract) -> None:
         raise NotStatic("it appends to a long list that it has read, or did not make")
     pile = contents.pile
     if containers.is_sequence(item):
-        if isinstance(item, Ref):
-            item.frozen = True
-        item, pile.is_nested = primitives.apply(machine, np.array, item), True
+        row, item, pile.is_nested = item, primitives.apply(machine, np.array, item), True
+        is_own = isinstance(row, Ref) and row.regions == machine.regions and not row.frozen
+        pile.owns_rows &= is_own and row.birth > pile.birth and item.kind.ndim == 1
+        if isinstance(row, Ref):
+            row.frozen = True
+        if is_own:
+            machine.store[row.location] = Conflict("is used after it went into a growing list")
     kind = arrays.numeric_kind(item)
     assert isinstance(pile.stack.kind, Stack)
     joined = join(pile.stack.kind.item, kind) if pile.has_kind else kind
@@ -92,10 +175,17 @@ def get_item(machine: Machine, value: Abstract, index: Abstract) -> Abstract:
     if wants_last and isinstance(contents, Growing) and not contents.pile.is_nested:
         return _last(machine, contents)
     rows = packed(machine, value)
-    if rows.is_nested or not (type(index) is slice or is_integer(operand_kind(index))):
+    is_position = is_integer(operand_kind(index))
+    if not (
+        is_position and rows.owns_rows if rows.is_nested else is_position or type(index) is slice
+    ):
         raise NotStatic("a list of lists whose length is known only at run time is indexed")
     found = arrays.read(machine, rows.array, index)
+    if rows.is_nested:
+        return machine.new_ref(list, Packed(found, found.kind.dtype == float, False))  # type: ignore[union-attr]
     if type(index) is slice:
+        if arrays.numeric_kind(found).ndim == 1:
+            found = primitives.apply(machine, np.copy, found)
         return machine.new_ref(list, rows._replace(array=found))
     cls = type(arrays.numeric_kind(found).dtype.type(0).item())
     return primitives.apply(machine, cls, found) if rows.is_builtin else found
@@ -117,7 +207,7 @@ def packed(machine: Machine, value: Abstract) -> Packed:
         return contents
     pile = contents.pile
     if pile.regions != machine.regions:
-        raise ReadTooDeep(value, pile)
+        raise Unpacked(value, pile.regions)
     last, kind = _last(machine, contents), pile.stack.kind.item
     shape = arrays.shape(machine, last)
     fresh = Array(kind.dtype, kind.ndim + 1, True)
@@ -132,9 +222,10 @@ def packed(machine: Machine, value: Abstract) -> Packed:
 
     regions.loop(machine, fill, (0, contents.length, 1), fill, reverse=True)
     rows = machine.emit(rt.snapshot, (array,), fresh)
-    machine.listed.append(machine.definitions[rows])
+    if kind.ndim and not pile.is_nested:
+        machine.listed.append(machine.definitions[rows])
     is_builtin = isinstance(kind, Scalar) and kind.python is True
-    machine.store[value.location] = found = Packed(rows, is_builtin, pile.is_nested)
+    machine.store[value.location] = found = Packed(rows, is_builtin, pile.is_nested, pile.owns_rows)
     return found
 
 

@@ -9,17 +9,21 @@ from srcad.frontend.specialize import lists, regions
 from srcad.frontend.specialize.machine import Machine, NeverStatic
 
 Step = Callable[[], None]
+Unrolling = Callable[[int], Step | None]
+
+# A loop that cannot be typed as a loop is unrolled, if it has no more passes than this.
+MAX_UNROLLED_PASSES = 32
 
 
 def specialise(
     machine: Machine,
     whole: Callable[[bool], None],
     peel: Callable[[], Step],
-    unrolling: Callable[[], Step | None] = lambda: None,
+    unrolling: Unrolling = lambda limit: None,
 ) -> None:
     """`whole(may_peel)` emits the loop. `peel()` emits one pass, and gives what emits the rest.
 
-    `unrolling()` gives what emits every pass, or None if there are too many.
+    `unrolling(limit)` gives what emits every pass, or None if there are more than `limit`.
     """
     try:
         return _with_lists(machine, lambda: whole(True), unrolling)
@@ -28,35 +32,38 @@ def specialise(
     except NotStatic as error:
         failure = error
     differs = isinstance(failure, regions.FirstPassDiffers)
-    if not differs and (unrolled := unrolling()):
+    if not differs and (unrolled := unrolling(MAX_UNROLLED_PASSES)):
         return unrolled()
     try:
         with machine.attempt():
-            return _with_lists(machine, peel(), lambda: None)
+            return _with_lists(machine, peel(), lambda limit: None)
     except NeverStatic:
         raise
     except NotStatic:
         if not differs:
             raise failure from None
-    if unrolled := unrolling():
+    if unrolled := unrolling(MAX_UNROLLED_PASSES):
         return unrolled()
     return _with_lists(machine, lambda: whole(False), unrolling)
 
 
-def _with_lists(machine: Machine, emit: Step, unrolling: Callable[[], Step | None]) -> None:
+def _with_lists(machine: Machine, emit: Step, unrolling: Unrolling) -> None:
     """Tries again for each list that has to change its form before the loop."""
     with machine.attempt():
         while True:
             try:
                 with machine.attempt():
                     return emit()
-            except lists.ReadTooDeep as error:
+            except lists.Unpacked as error:
                 if error.regions != machine.regions:
                     raise
-                lists.packed(machine, error.ref)
+                lists.pack(machine, error.ref)
             except regions.ListsGrow as error:
                 # A short list stays a list of values, which may differ in kind and shape.
-                if unrolling():
+                if unrolling(
+                    MAX_UNROLLED_PASSES if machine.frame.trusted else machine.longest_listed
+                ):
                     raise NotStatic(error.reason) from None
+                machine.has_long_lists = True
                 for ref in error.refs:
                     lists.start_growing(machine, ref)

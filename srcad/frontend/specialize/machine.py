@@ -72,6 +72,9 @@ class Machine:
         self.ignored_handlers = False
         # The pushes and rows of lists that grow at run time. No one may write to those items.
         self.listed: list[Call] = []
+        # A list that grows in a loop of up to this many passes stays a list of values.
+        self.longest_listed = 8
+        self.has_long_lists = False
         self._steps = 0
 
     def step(self) -> None:
@@ -144,7 +147,7 @@ class Machine:
         return error
 
     def new_ref(self, cls: type, contents: Any) -> Ref:
-        ref = Ref(cls)
+        ref = Ref(cls, self.regions)
         self.store[ref.location] = contents
         return ref
 

@@ -92,6 +92,21 @@ def _accumulate(ufunc: Any) -> Any:
     return accumulate
 
 
+def _segment_sums(array: Any, starts: Any, axis: int) -> Any:
+    """A segment that does not end after its start is that one entry."""
+    stops = np.full(len(starts), array.shape[axis])
+    stops[:-1] = starts[1:]
+    lengths = np.maximum(stops - starts, 1)
+    segments = np.repeat(np.arange(len(starts)), lengths)
+    positions = np.arange(len(segments)) + (starts + lengths - np.cumsum(lengths))[segments]
+    shape = list(array.shape)
+    shape[axis] = len(starts)
+    sums = np.zeros(tuple(shape), array.dtype)
+    entries = array[along(axis, array.ndim, positions)]
+    scatter_add(sums, along(axis, array.ndim, segments), entries)
+    return sums
+
+
 def _reduceat(ufunc: Any) -> Any:
     reduce = ufunc.reduce
 
@@ -100,6 +115,8 @@ def _reduceat(ufunc: Any) -> Any:
         length = array.shape[axis]
         if np.any((starts < 0) | (starts >= length)):
             raise IndexError("index out-of-bounds in reduceat")
+        if ufunc is np.add and array.dtype.kind in "fc":
+            return _segment_sums(array, starts, axis)
         result = np.take(array, starts, axis).astype(_result_dtype(ufunc, array))
         for i in range(len(starts)):
             stop = starts[i + 1] if i + 1 < len(starts) else length

@@ -1,4 +1,4 @@
-"""Numerical programs in many styles, all of which should run wholly as machine code."""
+"""Numerical programs in many styles."""
 
 import math
 
@@ -330,3 +330,24 @@ def sliding_filter(image, taps):
             out[i, j] = np.sum(image[i : i + 3, j : j + 3] * taps)
     out[out < 0] = 0.0
     return out.reshape(4, 2, 4, 2).max(axis=(1, 3)).sum()
+
+
+@case((12,), (5,), (3, 4))
+def slides_and_repeats(signal, taps, table):
+    slid = [np.convolve(signal, taps, mode) for mode in ("full", "same", "valid")]
+    slid.append(np.convolve(taps[:4], signal, "same"))
+    wide = np.repeat(table, 2, axis=0).sum(0) @ np.repeat(taps[:3], np.array([3, 0, 1]))
+    framed = np.pad(table, ((1, 0), (2, 1))) * np.arange(7)
+    return np.sum(np.sin(np.concatenate(slid))) + wide + np.sum(np.cumsum(framed, 0) ** 2)
+
+
+@case((300,), (300,))
+def segment_sums(entries, x):
+    sums = np.add.reduceat(entries * np.take(x, COLUMNS), np.array([0, 7, 7, 200, 40]))
+    return np.sum(np.sin(sums))
+
+
+@case(positive_definite(20), (20, 3))
+def solves_with_a_factor(covariance, data):
+    factor = np.linalg.cholesky(covariance)
+    return np.sum(np.linalg.solve(factor, data) ** 2) + np.sum(np.linalg.inv(factor.T) ** 3)

@@ -22,7 +22,15 @@ from srcad.kinds import Array, Scalar, Stack
 from srcad.rules import entry as facts
 from srcad.rules import shapes
 
-for _family in ("elementwise", "indexing", "linalg", "reductions", "shaping", "special"):
+for _family in (
+    "elementwise",
+    "gathering",
+    "indexing",
+    "linalg",
+    "reductions",
+    "shaping",
+    "special",
+):
     importlib.import_module(f"{__package__}.{_family}")
 
 
