@@ -16,6 +16,7 @@ from srcad.autodiff.builder import Builder
 from srcad.errors import NotStatic
 from srcad.ir.nodes import (
     Block,
+    Call,
     Loop,
     Operand,
     Value,
@@ -67,8 +68,9 @@ def reverse_pass(sweep: Sweep, loop: Loop, outputs: list[Operand], seeds: list[O
         for value in arrays:
             _view_again(sweep, value, own)
     copy = clone(Block(body.body, outputs), own)
+    # Arithmetic stays the user's, so that it is rounded as it was the first time.
     for statement in walk(copy):
-        statement.derived = True
+        statement.derived |= not isinstance(statement, Call) or is_write(statement)
     again.body += copy.body
 
     # What the pass leaves in an array from outside is one more of its results.

@@ -84,7 +84,7 @@ class Nest:
             return
         for store in self.accumulated[level]:
             self.sums[store] = out.slot(type_name(store.buffer.dtype, lanes), 64)
-            out.write(self.sums[store], self._identity(store, lanes))
+            out.write(self.sums[store], self.identity(store, lanes))
         axis = self.plan.order[level]
         if axis is self.plan.axis and lanes > 1:
             out.axis, out.lanes = axis, lanes
@@ -149,7 +149,8 @@ class Nest:
         self.tail = out.apply("less", literals(range(self.plan.lanes)), left)
         self._enter(level)
 
-    def _identity(self, store: Store, lanes: int = 1) -> Operand:
+    @staticmethod
+    def identity(store: Store, lanes: int = 1) -> Operand:
         assert store.combine is not None
         dtype = store.buffer.dtype
         is_sum = store.combine == "add" and dtype.kind == "f"
@@ -199,7 +200,7 @@ class Nest:
         if step == 0 and store.combine and self.traffic.is_always_valid(store):
             value = out.spread(value, self.plan.lanes)
             if mask is not None:
-                value = out.select(mask, value, self._identity(store))
+                value = out.select(mask, value, self.identity(store))
             address = out.address(store.buffer, store.index, True)
             out.store(store.buffer, address, out.fold(store.combine, value), store.combine)
         else:

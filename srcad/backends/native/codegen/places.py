@@ -67,6 +67,8 @@ class Places(Arithmetic):
         # Inside a vector loop: its variable, whose value is that of the first lane.
         self.axis: Var | None = None
         self.lanes = 1
+        # What is known not to change in the innermost scalar loop.
+        self.steady: set[Var] = set()
 
     def atom(self, atom: Atom, first_lane: bool = False) -> Operand:
         if isinstance(atom, Const):
@@ -165,7 +167,23 @@ class Places(Arithmetic):
             return
         if operation == "divide" and (inverse := _inverse(let.args[1], loose)) is not None:
             operation, args[1] = "multiply", inverse
+        elif operation == "divide" and loose and self._is_shared(let.args[1], *args):
+            operation, args[1] = "multiply", self._reciprocal(args[1])
         self.values[let.result] = self.apply(operation, *args, loose=loose)
+
+    def _is_shared(self, variable: Atom, dividend: Operand, divisor: Operand) -> bool:
+        """Whether one reciprocal would serve many divisions."""
+        return divisor.lanes < dividend.lanes or (
+            isinstance(variable, Var) and variable in self.steady
+        )
+
+    def _reciprocal(self, divisor: Operand) -> Operand:
+        """That of a subnormal number may overflow where the quotient would not."""
+        zero, least = (literal(n, divisor.dtype) for n in (0, np.finfo(divisor.dtype).tiny))
+        is_small = self.apply("outweighs", least, divisor)
+        is_subnormal = self.apply("bitwise_and", is_small, self.apply("not_equal", divisor, zero))
+        self.leave_unless(self.apply("invert", is_subnormal), "abandon")
+        return self.apply("divide", literal(1, divisor.dtype), divisor)
 
     def product(self, factors: Sequence[Index], scale: int = 1) -> Operand:
         result = literal(scale, INDEX)

@@ -135,6 +135,8 @@ def plan_of(traffic: Traffic) -> Plan:
     has_sums = bool(summed) or any(traffic.step(store, axis) == 0 for store in updates)
     if has_sums and _is_light(traffic, axis):  # Several sums at once hide each other's latency.
         lanes *= 4 if summed or typical(extent) >= 16 * lanes else 1
+    if _has_long_chains(traffic) and typical(extent) >= 16 * lanes:
+        lanes *= 2
     while lanes > 2 and highest(extent) <= lanes // 2:
         lanes //= 2
     return Plan((*[other for other in order if other not in summed], axis, *summed), axis, lanes)
@@ -146,3 +148,8 @@ def _is_light(traffic: Traffic, axis: Var) -> bool:
         return False
     is_dense = all(traffic.step(access, axis) in (0, 1) for access in traffic.accesses)
     return is_dense and len(body) <= _LIGHT_BODY and len(traffic.updates) <= 4
+
+
+def _has_long_chains(traffic: Traffic) -> bool:
+    """A polynomial's steps wait for each other, so two vectors take little longer than one."""
+    return any(isinstance(s, Let) and is_elementary_function(s) for s in traffic.kernel.body)

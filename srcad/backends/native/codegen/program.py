@@ -7,6 +7,7 @@ output, and `%abandoned`. It calls `@result.k` to make the array that is output 
 import math
 
 from srcad.backends.native.codegen.kernels import Nest
+from srcad.backends.native.codegen.parallel import run_in_chunks, split_of
 from srcad.backends.native.codegen.places import Unit, stored_dtype
 from srcad.backends.native.codegen.plans import Traffic, plan_of
 from srcad.backends.native.codegen.rounding import exact_results
@@ -14,7 +15,7 @@ from srcad.backends.native.codegen.storage import Storage
 from srcad.backends.native.codegen.text import METADATA, Operand, literal, type_name
 from srcad.backends.native.codegen.vectors import Vectors
 from srcad.backends.native.loops.costs import cost_of, repetitions, work_of
-from srcad.backends.native.loops.indices import ADDRESS, FLAG, at_most
+from srcad.backends.native.loops.indices import ADDRESS, FLAG, Var, at_most
 from srcad.backends.native.loops.nodes import (
     Address,
     Allocate,
@@ -35,6 +36,9 @@ from srcad.backends.native.loops.nodes import (
     Stride,
     While,
     bodies_of,
+    defined_by,
+    used_by,
+    walk,
 )
 from srcad.backends.native.support.engine import host
 
@@ -162,7 +166,8 @@ class _Body(Vectors):
         return work > _UNINTERRUPTED
 
     def _for(self, loop: For) -> None:
-        outer = self.polls, self.frequency
+        outer = self.polls, self.frequency, self.steady
+        self.steady = _steady_in(loop)
         self.polls = self._is_long(loop)
         self.frequency *= max(repetitions(loop), 1)
         count = None if loop.count is None else self.atom(loop.count)
@@ -172,12 +177,15 @@ class _Body(Vectors):
             self.exits.append(end)
             self._block(loop.body)
             self.exits.pop()
-        self.polls, self.frequency = outer
+        self.polls, self.frequency, self.steady = outer
 
     def _kernel(self, kernel: Kernel) -> None:
         traffic = Traffic(kernel)
         plan, work = plan_of(traffic), sum(map(cost_of, kernel.body))
         brief = self.frequency * repetitions(kernel) * work <= _NEGLIGIBLE * plan.lanes
+        if split := split_of(traffic, plan):
+            run_in_chunks(self, traffic, plan, split, self.polls)
+            return
         nest = Nest(self, traffic, plan, brief and repetitions(kernel) > 16)
         occupied = literal(True, FLAG)
         for extent in kernel.extents:
@@ -199,3 +207,15 @@ def _straight_work(body: list[Statement]) -> int:
     """The work of one pass, leaving out inner loops."""
     inner = [b for s in body if isinstance(s, Branch) for b in bodies_of(s)]
     return math.ceil(1 + sum(map(cost_of, body)) + sum(map(_straight_work, inner)) / 2)
+
+
+def _steady_in(loop: For) -> set[Var]:
+    """The variables that its body reads, and that are the same in every pass."""
+    statements = list(walk([loop]))
+    made = {variable for statement in statements for variable in defined_by(statement)}
+    steady = {variable for statement in statements for variable in used_by(statement)} - made
+    steady.discard(loop.counter)
+    for statement in loop.body:
+        if isinstance(statement, Let) and steady.issuperset(used_by(statement)):
+            steady.add(statement.result)
+    return {variable for variable in steady if variable.dtype.kind == "f"}

@@ -2,8 +2,8 @@
 
 from srcad.backends.native.codegen.arithmetic import LANE
 from srcad.backends.native.codegen.places import Places, stored_dtype
-from srcad.backends.native.codegen.text import Operand, literal, type_name, type_suffix
-from srcad.backends.native.loops.indices import ADDRESS
+from srcad.backends.native.codegen.text import Operand, literal, literals, type_name, type_suffix
+from srcad.backends.native.loops.indices import ADDRESS, FLAG
 from srcad.backends.native.loops.nodes import Buffer, Subscripts
 
 
@@ -106,9 +106,29 @@ class Vectors(Places):
         if mask is None:
             self.store(buffer, address, value, combine)
             return
+        if count := _known_prefix(mask):
+            self._store_first(buffer, address, value, combine, count)
+            return
         if combine is not None:
             value = self.combined(buffer, combine, self._load_run(buffer, address, mask), value)
         value = self.packed(value)
         name = f"masked.store.{type_suffix(value.dtype, value.lanes)}.p0"
         alignment = literal(value.dtype.itemsize, LANE)
         self.emit(self.intrinsic(name, "void", value, address, alignment, mask))
+
+    def _store_first(
+        self, buffer: Buffer, address: Operand, value: Operand, combine: str | None, count: int
+    ) -> None:
+        """In pieces, since some processors take dozens of cycles over a masked store."""
+        done = 0
+        while done < count:
+            size = 1 << (count - done).bit_length() - 1
+            piece = self.shuffle(value, list(range(done, done + size)))
+            self.store(buffer, self.moved(address, literal(done), buffer.dtype), piece, combine)
+            done += size
+
+
+def _known_prefix(mask: Operand) -> int:
+    """How many lanes a constant mask keeps, if they are the first ones; else 0."""
+    count = mask.text.count("true")
+    return count if mask == literals([k < count for k in range(mask.lanes)], FLAG) else 0

@@ -131,10 +131,14 @@ def _tile(a: Matrix, b: Matrix, out: Matrix, scales: tuple[Term, Term], width: i
                 total.set(
                     muladd(vectors.load(line.offset(start, element), mask), beta, total.get())
                 )
-    for row, totals in zip(rows, sums, strict=True):
-        line = out.at(row, 0)
-        for total, start, mask in zip(totals, starts, masks, strict=True):
-            vectors.store(line.offset(start, element), total.get(), mask)
+    # Some processors take dozens of cycles over a masked store.
+    unmasked: list[Term | None] = [None] * width
+    with builder.if_else(out.columns >= width * vectors.lanes) as branches:
+        for branch, chosen in zip(branches, (unmasked, masks), strict=True):
+            with branch:
+                for row, totals in zip(rows, sums, strict=True):
+                    for total, start, mask in zip(totals, starts, chosen, strict=True):
+                        vectors.store(out.at(row, start), total.get(), mask)
 
 
 def _pack(source: Matrix, panel: Matrix) -> None:
