@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,8 @@ from srcad.rules.entry import Effect
 
 # Up to this many multiplications, a call to BLAS costs more than it saves.
 _LARGEST_KERNEL = 1024
+# With one long side and two of at most this length, the short ones are spelled out.
+_NARROW, _LONG = 12, 128
 
 
 def invoke_on_matrices(
@@ -73,13 +76,30 @@ class Product:
     def wants_blas(self) -> bool:
         sizes = self._box[-3:]
         is_large = 1 not in sizes and largest_size(sizes) > _LARGEST_KERNEL
-        return is_large and self.site.dtype.kind == "f"
+        return is_large and self.site.dtype.kind == "f" and self._long_side is None
+
+    @property
+    def _long_side(self) -> int | None:
+        """0 for a tall matrix times a small one, and 1 for two tall ones that make a small one."""
+        sizes = self._box[-3:]
+        short = [isinstance(n, int) and 1 < n <= _NARROW for n in sizes]
+        if self.batch or self.absorbing is not None or short.count(False) != 1 or not short[2]:
+            return None
+        side = short.index(False)
+        return side if highest(sizes[side]) >= _LONG and self.site.dtype.kind == "f" else None
+
+    @property
+    def is_narrow(self) -> bool:
+        return self._long_side is not None
 
     def evaluate(self) -> View:
         build, dtype = self.site.build, self.site.dtype
         if self.wants_blas:
             result = build.allocate(self._shape, dtype)
             self._by_blas(result, 0)
+        elif self._long_side == 0:
+            result = build.allocate(self._shape, dtype)
+            self._along_long_side(result, None)
         elif set(self._shape) == {1}:
             axes = [len(self.batch) + 1]
             result = fold(build, "add", self._box, axes, dtype, self._term).without(axes)
@@ -126,7 +146,25 @@ class Product:
             return build.apply("multiply", left, right)
         return absorbing_product(self.site, *((right, left) if self.absorbing else (left, right)))
 
+    def _along_long_side(self, out: View, combine: str | None) -> None:
+        build, (m, k, n) = self.site.build, self._box
+        short = range(int(setting(m if self._long_side else k)))
+
+        def visit(point: Point) -> None:
+            (at,) = point
+            for j in range(int(setting(n))):
+                if self._long_side:
+                    for i in short:
+                        build.store(out, (i, j), self._term((i, at, j)), "add")
+                else:
+                    terms = [self._term((at, inner, j)) for inner in short]
+                    build.store(out, (at, j), reduce(partial(build.apply, "add"), terms), combine)
+
+        build.each((k if self._long_side else m,), visit)
+
     def _by_kernel(self, out: View) -> None:
+        if self._long_side is not None:
+            return self._along_long_side(out, "add")
         m, _, n = self._box[-3:]
         # A matrix-vector product follows its matrix's memory, as the kernels next to it do.
         matrix = self.a if n == 1 else self.b if m == 1 else None
@@ -161,7 +199,11 @@ def _matmul(site: Site, a: Any, b: Any, side: Any = None) -> View | Product:
     if product.wants_blas and side is not None:
         raise NotLowered("zeros must cancel NaN in a large product")
     rows_reuse = highest(left.shape[-2]) > 1 and right.shape[-1] != 1
-    if rows_reuse and _is_transposed(right) and not (product.wants_blas or is_tiny(right.shape)):
+    if (
+        rows_reuse
+        and _is_transposed(right)
+        and not (product.wants_blas or is_tiny(right.shape) or product.is_narrow)
+    ):
         product = Product(site, left, build.copy(right), batch, dropped, setting(side))
     return product if site.call in build.deferred else product.evaluate()
 
