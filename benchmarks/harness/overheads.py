@@ -21,34 +21,29 @@ def product(x, w):
     return np.dot(x, w) if isinstance(x, np.ndarray) else x * w
 
 
-def scalar_gradient(x, w):
-    return w
-
-
-def array_gradient(x, w):
-    return w.copy()
-
-
-def _prepare(backend, args):
-    if backend is None:
-        return functools.partial(array_gradient if np.ndim(args[0]) else scalar_gradient, *args)
+def _prepare(backend, args, is_bare):
     import srcad
 
-    return functools.partial(srcad.grad(product, backend=backend), *args)
+    derivative = srcad.grad(product, backend=backend)
+    derivative(*args)
+    code = derivative.compiled.dispatcher().variants[0].program.code
+    return functools.partial(code.load() if is_bare else derivative, *args)
 
 
 def call_overhead(backend, rounds):
-    """Seconds over the same gradient written by hand, in the worse of the cases."""
+    """Seconds over calling the generated code itself, in the worse of the cases."""
     excesses = []
     for args in CASES.values():
         contestants = {
-            name: contest.Contestant(["srcad"], _prepare, (choice, args), [np.asarray(args[1])])
-            for name, choice in {"by hand": None, "srcad": backend}.items()
+            name: contest.Contestant(
+                ["srcad"], _prepare, (backend, args, name == "bare"), [np.asarray(args[1])]
+            )
+            for name in ("bare", "guarded")
         }
-        by_hand, ours = contest.hold(contestants, rounds).values()
-        if ours.failure:
-            raise RuntimeError(ours.failure)
-        excesses.append(ours.time - by_hand.time)
+        bare, guarded = contest.hold(contestants, rounds).values()
+        if failure := bare.failure or guarded.failure:
+            raise RuntimeError(failure)
+        excesses.append(guarded.time - bare.time)
     return max(excesses)
 
 

@@ -14,7 +14,7 @@ import io
 import pickle
 import sys
 from collections.abc import Callable
-from types import FunctionType, ModuleType
+from types import FunctionType, GetSetDescriptorType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 from srcad import diskcache
@@ -142,6 +142,8 @@ class _Writer(pickle.Pickler):
 
     def reducer_override(self, value: Any) -> Any:
         """By its name alone, a function or class of the user's could be another by now."""
+        if isinstance(value, GetSetDescriptorType):
+            return getattr, (value.__objclass__, value.__name__)
         is_named = isinstance(value, type | FunctionType)
         if is_named and str(value.__module__).partition(".")[0] not in _LIBRARIES:
             raise _Unstorable

@@ -27,7 +27,7 @@ MAIN = """
 import sys, numpy as np, srcad, helper
 {rules}
 def f(x):
-    return helper.SCALE * np.sum(helper.shape(helper.identity(x)))
+    return helper.SCALE * np.sum(helper.shape(helper.identity(x.T)))
 df = srcad.grad(f, backend=sys.argv[1])
 print((df(np.array([3.0])).item(), df.cache_info().disk_hits, "srcad.linker.sweep" in sys.modules))
 """
