@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from harvest import Call, TimeUp, quiet, time_limit
+from packages.harvest import Call, TimeUp, quiet, time_limit
 
 import srcad
 

@@ -30,6 +30,8 @@ _INTRINSICS = {
 
 
 class Arithmetic(Writer):
+    inlines_functions = True
+
     def spread(self, value: Operand, lanes: int) -> Operand:
         if value.lanes == lanes:
             return value
@@ -140,9 +142,8 @@ class Arithmetic(Writer):
             return self.select(self._compare("ne", args[1], args[1]), args[1], best)
         name = "pow" if operation == "power" else operation.replace("arc", "a")
         routine = f"@rt.{name}.{type_suffix(x.dtype, x.lanes)}"
-        return self.define(
-            x.dtype, x.lanes, f"call {x.type} {routine}({', '.join(map(str, args))})"
-        )
+        call = f"call {x.type} {routine}({', '.join(map(str, args))})"
+        return self.define(x.dtype, x.lanes, call if self.inlines_functions else f"{call} noinline")
 
     def _whole(self, operation: str, args: tuple[Operand, ...]) -> Operand:
         x = args[0]

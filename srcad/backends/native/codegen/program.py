@@ -14,7 +14,7 @@ from srcad.backends.native.codegen.rounding import exact_results
 from srcad.backends.native.codegen.storage import Storage
 from srcad.backends.native.codegen.text import METADATA, Operand, literal, type_name
 from srcad.backends.native.codegen.vectors import Vectors
-from srcad.backends.native.loops.costs import cost_of, repetitions, work_of
+from srcad.backends.native.loops.costs import cost_of, is_elementary_function, repetitions, work_of
 from srcad.backends.native.loops.indices import ADDRESS, FLAG, Var, at_most
 from srcad.backends.native.loops.nodes import (
     Address,
@@ -46,6 +46,8 @@ from srcad.backends.native.support.engine import host
 _UNINTERRUPTED = 2**23
 # A kernel that does no more work than this in the whole call is kept short, not made fast.
 _NEGLIGIBLE = 2**11
+# With more calls of `exp` and its kin than this, LLVM would take long over inlining them.
+_MOST_INLINED = 48
 
 
 def program_text(program: Program) -> str:
@@ -61,6 +63,8 @@ class _Body(Vectors):
     def __init__(self, unit: Unit, program: Program) -> None:
         super().__init__(unit)
         self.program, self.storage = program, unit.storage
+        lets = (each for each in walk(program.body) if isinstance(each, Let))
+        self.inlines_functions = sum(map(is_elementary_function, lets)) <= _MOST_INLINED
         self.exits: list[str] = []
         # How often the current statement may run, and whether its work is yet to be counted.
         self.frequency = 1.0

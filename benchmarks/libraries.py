@@ -1,7 +1,7 @@
 """Differentiates published packages' functions as they are, and prints right, refused and wrong.
 
     pip install -e ".[packages]"
-    python benchmarks/packages/run.py [PACKAGE ...] [--backend native] [-k TEXT] [-v]
+    python benchmarks/libraries.py [PACKAGE ...] [--backend native] [-k TEXT] [-v]
 
 Every function that has a usable example is judged once, in all its float arguments. The exit status
 is 1 if any is wrong or crashes.
@@ -16,10 +16,11 @@ import warnings
 from collections import Counter
 from collections.abc import Iterator
 
-import harvest
 import numpy as np
-from judge import problem_for
-from sources import SOURCES, Source
+from harness import report
+from packages import harvest
+from packages.judge import problem_for
+from packages.sources import SOURCES, Source
 
 VERDICTS = ("right", "refused", "wrong", "crashed")
 
@@ -50,10 +51,10 @@ def judge_package(source: Source, options: argparse.Namespace) -> tuple[Counter[
     return counts, seconds
 
 
-def row(name: str, field: str, counts: Counter[str], seconds: list[float]) -> str:
-    share = f"{100 * counts['right'] / max(counts.total(), 1):9.1f}"
-    median = f"{1e3 * np.median(seconds or [0]):11.0f}"
-    return f"{name:18}{field:22}" + "".join(f"{counts[v]:9}" for v in VERDICTS) + share + median
+def row(name: str, field: str, counts: Counter[str], seconds: list[float]) -> list[str]:
+    share = f"{100 * counts['right'] / max(counts.total(), 1):.1f}"
+    median = f"{1e3 * np.median(seconds or [0]):.0f}"
+    return [name, field, *(str(counts[verdict]) for verdict in VERDICTS), share, median]
 
 
 def main() -> int:
@@ -65,6 +66,7 @@ def main() -> int:
     parser.add_argument("--general", action="store_true", help="use only the general form")
     parser.add_argument("-k", default="", metavar="TEXT", help="only functions with TEXT in name")
     parser.add_argument("-v", action="store_true", help="print whole messages")
+    parser.add_argument("--write", action="store_true", help="put the table in the docs")
     options = parser.parse_args()
     if unknown := set(options.packages) - SOURCES.keys():
         parser.error(f"no such package: {', '.join(sorted(unknown))}")
@@ -74,15 +76,15 @@ def main() -> int:
     for name in options.packages or SOURCES:
         source = SOURCES[name]
         if importlib.util.find_spec(source.modules[0].partition(".")[0]) is None:
-            rows.append(f"{name:18}not installed")
+            rows.append([name, "not installed", *"-" * 6])
             continue
         counts, seconds = judge_package(source, options)
         rows.append(row(name, source.subject, counts, seconds))
         total += counts
         all_seconds += seconds
-    heads = "".join(f"{word:>9}" for word in (*VERDICTS, "% right"))
-    print(f"\n{'package':18}{'field':22}{heads}{'median ms':>11}", *rows, sep="\n")
-    print(row("all", "", total, all_seconds))
+    titles = ["package", "field", *VERDICTS, "% right", "median ms"]
+    table = report.table(titles, [*rows, row("all", "", total, all_seconds)])
+    report.publish({"packages": table}, options.write)
     return int(bool(total["wrong"] + total["crashed"]) or not total)
 
 
