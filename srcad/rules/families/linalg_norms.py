@@ -104,9 +104,14 @@ def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any
     return np.expand_dims(norm, axes) if keepdims else norm
 
 
+# Older versions of NumPy give a complex matrix's condition number a complex dtype.
+_IS_COND_COMPLEX = bool(np.iscomplexobj(np.linalg.cond(np.eye(1) * 1j, 1)))
+
+
 @composite(np.linalg.cond, operands=1)
 def cond(x: Any, p: Any = None) -> Any:
     if p is None or p in (2, -2):
         s = np.linalg.svd(x, compute_uv=False)
         return s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1]
-    return np.linalg.norm(x, p, (-2, -1)) * np.linalg.norm(np.linalg.inv(x), p, (-2, -1))
+    number = np.linalg.norm(x, p, (-2, -1)) * np.linalg.norm(np.linalg.inv(x), p, (-2, -1))
+    return number + 0j if _IS_COND_COMPLEX and np.iscomplexobj(x) else number

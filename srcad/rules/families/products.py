@@ -142,6 +142,9 @@ def _components(a: Any) -> Any:
     return [a[k] if a.ndim == 1 else a[..., k] for k in range(3)]
 
 
+_TAKES_PLANAR_VECTORS = np.lib.NumpyVersion(np.__version__) < "2.5.0.dev0"
+
+
 @composite(np.cross, result=layouts.unknown)
 def cross(
     a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
@@ -166,6 +169,8 @@ def _spatial_cross(a: Any, b: Any, axisc: int) -> Any:
 
 def _planar_cross(a: Any, b: Any, axisc: int) -> Any:
     """Vectors of two components lie in the plane z = 0."""
+    if not _TAKES_PLANAR_VECTORS:
+        raise ValueError("Both input arrays must be (arrays of) 3-dimensional vectors")
     if a.shape[-1] not in (2, 3) or b.shape[-1] not in (2, 3):
         raise ValueError("incompatible dimensions for cross product (dimension must be 2 or 3)")
     if a.shape[-1] == b.shape[-1]:

@@ -158,6 +158,8 @@ def lstsq_tangent(
 def lstsq_gradient(
     g: Any, out: Any, a: Any, b: Any, cond: Any = None, *, check_finite: bool = True
 ) -> Any:
+    # From SciPy 1.18, a complex problem's sum of squares has a complex dtype.
+    g = g[0], np.real(g[1]), g[2], g[3]
     return systems.least_squares_gradient(g, out, _one_matrix(a), b)
 
 

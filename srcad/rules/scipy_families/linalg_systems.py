@@ -106,14 +106,17 @@ def cholesky_gradient(
     return onto_triangle(_between_solves(out, whitened, 2 if lower else 0, lower), lower)
 
 
+# Up to SciPy 1.17, the triangle that is not read stays as it was.
+_KEEPS_OTHER_TRIANGLE = bool(linalg.cho_factor(np.ones((2, 2)) + np.eye(2))[0][1, 0])
+
+
 @composite(linalg.cho_factor)
 @overwriting(linalg.cho_factor)
 def cho_factor(
     a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> Any:
     factor = linalg.cholesky(a, lower, check_finite=check_finite)
-    # LAPACK leaves the other triangle as it found it.
-    return factor + triangle(a, not lower, strict=True), lower
+    return factor + triangle(a, not lower, strict=True) if _KEEPS_OTHER_TRIANGLE else factor, lower
 
 
 @composite(linalg.cho_solve)
@@ -234,6 +237,14 @@ def lu_factor_gradient(g: Any, out: Any, a: Any, *, check_finite: bool = True) -
     return _rows(inner, np.argsort(row_order(out[1], a.shape[-2]), axis=-1))
 
 
+def _each_factored(a: Any, check_finite: bool) -> Any:
+    """Before SciPy 1.16, `lu` took a stack of matrices and `lu_factor` did not."""
+    if a.ndim <= 2:
+        return linalg.lu_factor(a, check_finite=check_finite)
+    pairs = [_each_factored(matrix, check_finite) for matrix in a]
+    return np.stack([pair[0] for pair in pairs]), np.stack([pair[1] for pair in pairs])
+
+
 @composite(linalg.lu)
 @overwriting(linalg.lu)
 def lu(
@@ -243,7 +254,7 @@ def lu(
     check_finite: bool = True,
     p_indices: bool = False,
 ) -> Any:
-    both, pivots = linalg.lu_factor(a, check_finite=check_finite)
+    both, pivots = _each_factored(np.asarray(a), check_finite)
     rows, count = both.shape[-2], pivots.shape[-1]
     lower = np.tril(both[..., :count], -1) + np.eye(rows, count, dtype=both.dtype)
     upper = np.triu(both[..., :count, :])

@@ -7,7 +7,8 @@ MASK = np.array([True, False, True])
 SAMPLES = [
     sample(np.roll, normal(2, 3), 1, axis=1).also_complex(),
     sample(np.roll, normal(2, 3), (1, -1), (0, 1)),
-    sample(np.roll, normal(2, 3), np.uint8(2)),
+    # NumPy 2.0 itself fails on an unsigned shift.
+    sample(np.roll, normal(2, 3), np.int8(2) if np.__version__.startswith("2.0.") else np.uint8(2)),
     sample(np.tile, normal(2, 3), 2),
     sample(np.tile, normal(2), (2, 1, 3)),
     sample(np.tile, normal(), 2),

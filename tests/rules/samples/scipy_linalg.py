@@ -1,9 +1,13 @@
 import numpy as np
+import scipy
 from scipy import linalg
 
 from srcad.rules.scipy_families.linalg_options import scratch
 from tests.rules.samples.linalg import ROTATING, invertible, spread
 from tests.rules.sampling import also_complex, at, each, normal, sample
+
+# Older versions solve with one triangular matrix at a time.
+STACK = (2,) if np.lib.NumpyVersion(scipy.__version__) >= "1.16.0" else ()
 
 PIVOTED = at([[0.3, 2, 1], [0.5, 0.1, 3], [4, 1, -1]])
 PIVOTS = np.array([2, 2, 2], np.int32)
@@ -18,7 +22,7 @@ SAMPLES = also_complex(
         ],
         sample(linalg.solve_triangular, invertible(3, 3), normal(3), lower=True),
         sample(linalg.solve_triangular, invertible(3, 3), normal(3, 2), "T", overwrite_b=False),
-        sample(linalg.solve_triangular, invertible(2, 3, 3), normal(3), 2, True, True),
+        sample(linalg.solve_triangular, invertible(*STACK, 3, 3), normal(3), 2, True, True),
         *each([linalg.cholesky, linalg.cho_factor], spread(3, 3)),
         *each([linalg.cholesky, linalg.cho_factor], spread(3, 3), lower=True),
         sample(linalg.cho_solve, (invertible(3, 3), False), normal(3)),

@@ -1,5 +1,7 @@
 """Emits scalar statements, folding what is constant and sharing what is repeated."""
 
+from __future__ import annotations
+
 import math
 from collections import ChainMap
 from collections.abc import Iterable, Iterator
