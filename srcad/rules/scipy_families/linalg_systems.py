@@ -106,8 +106,9 @@ def cholesky_gradient(
     return onto_triangle(_between_solves(out, whitened, 2 if lower else 0, lower), lower)
 
 
-# Up to SciPy 1.17, the triangle that is not read stays as it was.
-_KEEPS_OTHER_TRIANGLE = bool(linalg.cho_factor(np.ones((2, 2)) + np.eye(2))[0][1, 0])
+# Up to SciPy 1.17, the triangle that is not read stays as it was, and the flag is no array.
+_SAMPLE = linalg.cho_factor(np.ones((2, 2)) + np.eye(2))
+_KEEPS_OTHER_TRIANGLE, _FLAG_IS_ARRAY = bool(_SAMPLE[0][1, 0]), type(_SAMPLE[1]) is np.ndarray
 
 
 @composite(linalg.cho_factor)
@@ -116,7 +117,9 @@ def cho_factor(
     a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> Any:
     factor = linalg.cholesky(a, lower, check_finite=check_finite)
-    return factor + triangle(a, not lower, strict=True) if _KEEPS_OTHER_TRIANGLE else factor, lower
+    if _KEEPS_OTHER_TRIANGLE:
+        factor = factor + triangle(a, not lower, strict=True)
+    return factor, np.array(lower) if _FLAG_IS_ARRAY else lower
 
 
 @composite(linalg.cho_solve)
@@ -125,7 +128,12 @@ def cho_solve(
     c_and_lower: Any, b: Any, overwrite_b: bool = False, check_finite: bool = True
 ) -> Any:
     factor, b = operand(c_and_lower[0], check_finite), operand(b, check_finite)
-    lower = c_and_lower[1]
+    if c_and_lower[1]:  # which may be known only at run time
+        return _solved_with_factor(factor, b, True)
+    return _solved_with_factor(factor, b, False)
+
+
+def _solved_with_factor(factor: Any, b: Any, lower: bool) -> Any:
     half = _solve_triangular(factor, b, 0 if lower else 2, lower, False, b.ndim == 1)
     return _solve_triangular(factor, half, 2 if lower else 0, lower, False, b.ndim == 1)
 
