@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import importlib.machinery
 import importlib.util
 import os
 import sys
@@ -83,12 +84,17 @@ def _show(options: argparse.Namespace) -> str:
 
 def _imported(path: Path) -> ModuleType:
     name = path.stem if path.stem not in sys.modules else f"{path.stem}_shown"
-    spec = importlib.util.spec_from_file_location(name, path)
-    if not path.is_file() or spec is None or spec.loader is None:
+    loader = importlib.machinery.SourceFileLoader(name, str(path))
+    spec = importlib.util.spec_from_file_location(name, path, loader=loader)
+    if not path.is_file() or spec is None:
         raise SrcadError(f"{path} is not a Python file")
     sys.path.insert(0, str(path.resolve().parent))
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    try:
+        code = loader.source_to_code(path.read_bytes(), str(path))
+    except (SyntaxError, ValueError, OSError) as error:
+        raise SrcadError(f"cannot import {path}: {error}") from None
+    exec(code, vars(module))
     return module
 
 

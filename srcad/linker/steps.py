@@ -14,7 +14,7 @@ import numpy as np
 
 from srcad import runtime
 from srcad.linker.memory import Buffer, Cell, Ref, Region, View, overlaps_itself
-from srcad.linker.refusals import Refusal, Trail
+from srcad.linker.refusals import Refusal
 from srcad.linker.shadows import Refused, Shadows
 
 Holder = Cell | Buffer
@@ -148,29 +148,3 @@ class Unknown(Step):
     def forward(self, shadows: Shadows) -> None:
         if self.refusal.origins & shadows.origins:
             shadows.unknown(self.results, self.refusal)
-
-
-@dataclass(slots=True, eq=False)
-class Pulled(Step):
-    """A call that brings its own pullback: from a list of cotangents to a list of gradients."""
-
-    results: Sequence[Holder]
-    inputs: Sequence[Ref | None]
-    pullback: Callable[[list[Any]], Sequence[Any]]
-    where: Trail
-
-    def backward(self, shadows: Shadows) -> None:
-        cotangents = [shadows.take(result) for result in self.results]
-        if any(g is not None for g in cotangents):
-            found = shadows.each(lambda g: list(shadows.level.call(self.pullback, g)), cotangents)
-            for ref, gradient in zip(self.inputs, found, strict=True):
-                if ref is not None and gradient is not None:
-                    shadows.contribute(ref, gradient)
-
-    def forward(self, shadows: Shadows) -> None:
-        refusal = Refusal("this call", "it has only a pullback", "Use reverse mode.", self.where)
-        shadows.unknown(self.results, refusal)
-
-    @property
-    def prefers_reverse(self) -> bool:
-        return True

@@ -6,7 +6,6 @@ A sweep runs the function once and records a tape, which both modes then read.
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Callable, Sequence
 from types import CellType, CodeType, FunctionType
 from typing import TYPE_CHECKING, Any
@@ -21,12 +20,10 @@ from srcad.linker.activity import Activity
 from srcad.linker.classes import find, python_method
 from srcad.linker.levels import Level
 from srcad.linker.loans import Loans
-from srcad.linker.memory import Array, Buffer
 from srcad.linker.opaque import call_opaque, taint
 from srcad.linker.reach import LEAVES, has_loops, origins_within, reachable
 from srcad.linker.refusals import REGISTER_OR_STOP, Refusal, trail
-from srcad.linker.steps import Pulled, Step
-from srcad.linker.structures import holds_floats
+from srcad.linker.steps import Step
 from srcad.rules import table, user
 from srcad.rules.entry import Entry
 
@@ -152,36 +149,6 @@ class Sweep(Activity):
     def note_cut(self, name: str, values: Sequence[Any]) -> None:
         if self.cuts is not None and (origins := origins_within(self, values)):
             self.cuts.append(Refusal(name, "", "", trail(), origins))
-
-    def record_step(
-        self,
-        inputs: Sequence[Any],
-        run: Callable[[], tuple[Sequence[Any], Callable[[list[Any]], Sequence[Any]]]],
-        written: Sequence[Array] = (),
-    ) -> list[Any]:
-        """Records compiled code as one step, and returns its outputs under their new identities.
-
-        `run()` returns the outputs, which are numbers or new arrays, and a pullback. That takes a
-        list with the cotangent of each output and then of each `written` array, None for zero,
-        and returns one gradient for each of `inputs`. It must be callable many times, keep its
-        own copies of what it reads, and change no cotangent.
-        """
-        refs = [self.ref(value) for value in inputs]
-        origins = functools.reduce(operator.or_, (r.holder.origins for r in refs if r), 0)
-        for array in written:
-            self.loans.recall(array)
-        outputs, pullback = run()
-        outputs, results = list(outputs), []
-        for position, output in enumerate(outputs):
-            holder = Buffer(np.empty(0), 0)
-            if origins and holds_floats(output):
-                outputs[position], holder = self.adopt(output, origins)  # type: ignore[assignment]
-            results.append(holder)
-        contents = [Buffer(np.empty_like(array), origins) for array in written]
-        self.tape.append(Pulled([*results, *contents], refs, pullback, trail()))
-        for array, new in zip(written, contents, strict=True):
-            indexing.record_write(self, operator.setitem, array, (...,), new if origins else None)
-        return outputs
 
     # The rest of the general form's vocabulary
 

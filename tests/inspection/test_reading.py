@@ -157,6 +157,16 @@ def test_the_command_refuses_clearly(arguments, expected, capsys, monkeypatch):
     assert expected in capsys.readouterr().err
 
 
+def test_show_takes_any_extension_and_names_a_syntax_error(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "good.PY").write_text("def f(x):\n    return 3 * x\n")
+    (tmp_path / "bad.py").write_text("\ndef f(x:\n")
+    assert main(["show", f"{tmp_path}/good.PY:f", "1.0"]) == 0
+    assert main(["show", f"{tmp_path}/bad.py:f"]) == 1
+    shown = capsys.readouterr()
+    assert "return 3.0" in shown.out and "bad.py, line 2" in shown.err
+
+
 def test_rules_are_searched(capsys):
     main(["rules", "ARGMAX"])
     rows = capsys.readouterr().out.splitlines()
