@@ -166,6 +166,8 @@ class _Printer(astunparse.Unparser):  # type: ignore[misc]
 
     def _Expr(self, node: ast.Expr) -> None:
         self.fill_value("", node.value)
+        if not isinstance(node.value, ast.Call):
+            self.write("  # can raise")
 
     def _Return(self, node: ast.Return) -> None:
         self.fill_value("return ", node.value or ast.Constant(None))
