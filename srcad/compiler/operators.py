@@ -204,7 +204,7 @@ class Operators:
                 result = tree_of(machine, calls.call(machine, callee, tuple(positional), named))
             except Terminated:
                 raise NotStatic("the function always raises an error") from None
-        lists.require_unwritten(machine, block)
+        lists.require_faithful(machine, block)
         if any(owner.birth < start for owner, _ in machine.store.roll_back(mark)):
             raise NotStatic("a differentiated function changes variables around it")
         if not self.is_outermost:

@@ -212,6 +212,13 @@ def short_list_unpacked(x):
     return first * last
 
 
+def table_of_large_integers(x):
+    counts = [1] * len(x)
+    for i in range(2, len(x)):
+        counts[i] = (counts[i - 1] * counts[i - 2] * 31 + 7) % 1_000_000_007
+    return x[0] ** 2 * (counts[-1] % 10)
+
+
 def one_row_many_times(x):
     rows = [[0.0] * 40] * 40
     for i in range(40):
@@ -276,6 +283,7 @@ COMPILED = [
 GENERAL = [
     *(handler_reached, same_array_appended, row_written_through_the_list, ragged),
     *(grows_while_iterated, generators_zipped, one_row_many_times, one_row_appended_many_times),
+    table_of_large_integers,
 ]
 
 

@@ -28,7 +28,7 @@ from srcad.frontend.specialize.abstract import (
     Ref,
 )
 from srcad.frontend.specialize.machine import Machine, NeverStatic
-from srcad.ir.nodes import Block, Value, operand_kind
+from srcad.ir.nodes import Block, Value, calls_in, operand_kind
 from srcad.kinds import FLOAT, INT, Array, Scalar, Stack, is_inexact, is_integer, join
 from srcad.rules.entry import Entry, Form
 from srcad.runtime.scalars import largest
@@ -56,6 +56,7 @@ def pack(machine: Machine, ref: Ref) -> None:
     if is_long(machine, ref):
         packed(machine, ref)
         return
+    machine.has_long_lists = True
     rows = machine.contents(ref)
     array = primitives.apply(machine, np.array, as_array(machine, ref), np.float64)
     is_nested = isinstance(rows[0], Ref)
@@ -83,21 +84,20 @@ def _holds_floats(machine: Machine, ref: Ref) -> bool:
     contents = machine.store[ref.location]
     if isinstance(contents, Packed):
         return contents.array.kind == Array(np.dtype(float), 1, True)
-    return type(contents) is tuple and all(map(_is_float, contents))
+    return type(contents) is tuple and all(_is_float(machine, item) for item in contents)
 
 
-def _is_float(item: Abstract) -> bool:
+def _is_float(machine: Machine, item: Abstract) -> bool:
     """A small whole number that is written out stands for the float that it equals."""
-    kind = operand_kind(item)
-    return (type(item) is int and abs(item) < 2) or (
-        isinstance(kind, Scalar) and kind.dtype == float
-    )
+    kind, is_whole = operand_kind(item), type(item) is int and abs(item) < 2
+    machine.has_whole_numbers |= is_whole
+    return is_whole or (isinstance(kind, Scalar) and kind.dtype == float)
 
 
 def repeated(machine: Machine, items: Abstract, count: Abstract) -> Abstract | None:
     """`[0.0] * count` as a table; None for any other product, or a short one."""
     contents = machine.store[items.location] if isinstance(items, Ref) else None
-    if not (type(contents) is tuple and len(contents) == 1 and _is_float(contents[0])):
+    if not (type(contents) is tuple and len(contents) == 1 and _is_float(machine, contents[0])):
         return None
     if not is_integer(operand_kind(count)) or machine.frame.trusted:
         return None
@@ -114,7 +114,7 @@ def repeated(machine: Machine, items: Abstract, count: Abstract) -> Abstract | N
 def set_item(machine: Machine, ref: Abstract, index: Abstract, item: Abstract) -> None:
     rows = packed(machine, ref) if isinstance(ref, Ref) and not ref.frozen else None
     fits = rows and rows.array.kind.ndim == 1 and rows.array.kind.dtype == float  # type: ignore[union-attr]
-    if not (rows and fits and is_integer(operand_kind(index)) and _is_float(item)):
+    if not (rows and fits and is_integer(operand_kind(index)) and _is_float(machine, item)):
         raise NotStatic("a long list is changed other than by setting one float")
     arrays.write(machine, rows.array, index, item)
 
@@ -270,8 +270,13 @@ def call_on_arrays(
     return primitives.call_entry(machine, entry, function, (*converted, *args[count:]), kwargs)
 
 
-def require_unwritten(machine: Machine, block: Block) -> None:
-    """A real list would share its arrays with their other names, where the packed one cannot."""
+def require_faithful(machine: Machine, block: Block) -> None:
+    """Fails where an array would not behave as the list that it stands for."""
+    for call in calls_in(block) if machine.has_whole_numbers and machine.has_long_lists else ():
+        is_division = call.entry.function in (np.remainder, np.floor_divide)
+        if is_division and is_inexact(call.results[0].kind):
+            raise NotStatic("a list may hold integers that are too large for a float")
+    # A real list would share its arrays with their other names.
     if not machine.listed:
         return
     memory = Memory(block)

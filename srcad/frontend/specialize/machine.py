@@ -75,6 +75,8 @@ class Machine:
         # A list that grows in a loop of up to this many passes stays a list of values.
         self.longest_listed = 8
         self.has_long_lists = False
+        # A table holds as floats what may have been integers.
+        self.has_whole_numbers = False
         self._steps = 0
 
     def step(self) -> None:
