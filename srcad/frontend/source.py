@@ -132,7 +132,8 @@ def _candidates(
 
 
 def _reason(code: CodeType, has_text: bool) -> str:
-    if has_text:
+    # Python 3.13.0 files the text of `-c` under the name that `exec` uses too.
+    if has_text and code.co_filename != "<string>":
         return (
             f"the text of {code.co_filename} is not the code that runs: the file has changed since "
             "it was imported, or a tool rewrote the function; reload the module or restart Python"
