@@ -83,6 +83,11 @@ def kind_of(value: object) -> Numeric | None:
     return _BUILTIN_KINDS.get(type(value))
 
 
+def is_heap_type(cls: type) -> bool:
+    """Whether the class was made at run time, as every class written in Python is."""
+    return bool(cls.__flags__ & 1 << 9)
+
+
 def is_inexact(kind: Kind | None) -> bool:
     """Whether values of this kind can carry a derivative."""
     if isinstance(kind, Stack):

@@ -8,13 +8,14 @@ from __future__ import annotations
 import contextlib
 import functools
 import sys
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import srcad
 from srcad.api.derivative import Derivative
 from srcad.errors import SrcadError
 from srcad.frontend import source_files
+from srcad.frontend.general.recompile import nested_code
 from srcad.frontend.source import NoSource, find_source
 from srcad.linker.libraries import is_library, module_of
 from srcad.rules import table, user
@@ -140,15 +141,11 @@ def _held_by(item: Any, names: set[str]) -> list[Any]:
     if not isinstance(item, FunctionType):
         bases = item.__bases__ if isinstance(item, type) else (owner,)
         return [*bases, *getattr(item, "__dict__", {}).values()]
-    own = _names_in(item.__code__)
+    codes = item.__code__, *nested_code(item.__code__)
+    own = {name for code in codes for name in code.co_names}
     names |= own
     cells = []
     for cell in item.__closure__ or ():
         with contextlib.suppress(ValueError):  # not assigned yet
             cells.append(cell.cell_contents)
     return [*map(item.__globals__.get, own), *cells, item.__defaults__, item.__kwdefaults__]
-
-
-def _names_in(code: CodeType) -> set[str]:
-    inner = (_names_in(each) for each in code.co_consts if isinstance(each, CodeType))
-    return set(code.co_names).union(*inner)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from srcad.compiler import jobs
+from srcad.kinds import is_heap_type
 from srcad.rules.entry import Entry
 
 _WRITTEN_OUT = (
@@ -19,7 +20,6 @@ _WRITTEN_OUT = (
     *(types.MethodDescriptorType, types.WrapperDescriptorType, types.GetSetDescriptorType),
     types.MemberDescriptorType,
 )
-_HEAP_TYPE = 1 << 9
 
 
 class Unrecognizable(Exception):
@@ -96,7 +96,7 @@ def _code(code: types.CodeType) -> str:
 
 def _class(cls: type) -> str:
     """Its members' names, and the defaults with which the specialiser makes instances."""
-    if not cls.__flags__ & _HEAP_TYPE:
+    if not is_heap_type(cls):
         return _named(cls)
     members = vars(cls)
     names = sorted((name, type(member).__name__) for name, member in members.items())

@@ -12,8 +12,6 @@ from srcad.inspection.general import general_text
 from srcad.inspection.subject import Subject, as_native
 from srcad.ir.printer import format_function
 
-STAGES = ("ir", "python", "llvm")
-
 
 def source(df: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
     """The Python that `df` runs for these arguments; without them, its general form.

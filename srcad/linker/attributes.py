@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from srcad.kinds import is_heap_type
 from srcad.linker import structures
 from srcad.linker.classes import MISSING, find, python_method
 from srcad.linker.indexing import write
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
 _PARTS: dict[str, Any] = {"real": np.real, "imag": np.imag, "T": np.transpose}
 _RAW_MEMORY = frozenset({"data", "ctypes", "__array_interface__", "__array_struct__"})
 _SPECIAL = frozenset({*_PARTS, *_RAW_MEMORY, "flat"})
-_HEAP_TYPE = 1 << 9
 _INERT = frozenset({ModuleType, list, dict, tuple, str, int, FunctionType, np.dtype, np.ufunc})
 
 
@@ -73,7 +73,7 @@ def usual_attribute(sweep: Sweep, owner: Any, name: str, /) -> Any:
             return sweep.call(found.fget, owner)
         if getter and (is_data or name not in getattr(owner, "__dict__", ())):
             return sweep.call(getter, found, owner, kind)
-    if not kind.__flags__ & _HEAP_TYPE:  # it may find attributes in a way that Python cannot name
+    if not is_heap_type(kind):  # it may find attributes in a way that Python cannot name
         return getattr(owner, name)
     native = next(c for c in kind.__mro__ if _is_native(c.__dict__.get("__getattribute__")))
     return native.__getattribute__(owner, name)  # type: ignore[call-arg]

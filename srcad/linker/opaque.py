@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from srcad.kinds import is_heap_type
 from srcad.linker import structures
 from srcad.linker.libraries import is_followed
 from srcad.linker.memory import Array, Buffer, root_of
@@ -37,7 +38,7 @@ _TRANSPARENT = (
     *(int, np.integer, np.bool_, np.random.Generator, np.random.RandomState),
 )
 _SMALLEST_DIGEST = 1 << 20
-_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+_IMMUTABLE_TYPE = 1 << 8
 
 
 def call_unseen(sweep: Sweep, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -157,9 +158,7 @@ class _Marker:
 def _hides_numbers(kind: type) -> bool:
     """Whether instances may hold numbers that are not Python objects."""
     is_python = all(
-        base.__flags__ & _HEAP_TYPE
-        and not base.__flags__ & _IMMUTABLE_TYPE
-        and "__dict__" in dir(base)
+        is_heap_type(base) and not base.__flags__ & _IMMUTABLE_TYPE and "__dict__" in dir(base)
         for base in kind.__mro__[:-1]
     )
     return not is_python or not is_followed(str(kind.__module__))
