@@ -1,6 +1,7 @@
 """Random programs, differentiated in every way that srcad has.
 
-For a long run: `python -m tests.programs.test_random_programs FIRST_SEED COUNT [NATIVE_EVERY]`.
+For a long run: `python -m tests.programs.test_random_programs FIRST_SEED COUNT [EVERY]`. It takes
+each gradient on both back ends, and runs forward mode natively for one program in `EVERY`.
 """
 
 import copy
@@ -22,6 +23,7 @@ from tests.programs.generator import HEADER, program
 
 rng = np.random.default_rng(0)
 POINT, DIRECTION = ((rng.normal(size=4), rng.normal(size=(3, 4)), rng.normal()) for _ in range(2))
+PYTHON, BOTH = ["python"], ["python", "native"]
 
 
 def define(text):
@@ -43,7 +45,7 @@ def slope_by_differences(f, step):
     return (at(step) - at(-step)) / (2 * step)
 
 
-def check(text, native):
+def check(text, reverse_on=BOTH, forward_on=BOTH):
     """Returns whether the program compiled in one piece."""
     f, state = define(text), copy.deepcopy(POINT)
     value = f(*state)
@@ -71,13 +73,12 @@ def check(text, native):
     if abs(coarse - fine) < 1e-7 * max(1, abs(fine)):
         np.testing.assert_allclose(slope, fine, 1e-5, 1e-6)
 
-    backends = ["python", "native"] if native else ["python"]
-    others = [compiled("python", optimize=False), *map(compiled, backends)]
+    others = [compiled("python", optimize=False), *map(compiled, reverse_on)]
     for found in others:
         for mine, expected in zip(found, gradients, strict=True) if found is not GENERAL else ():
             np.testing.assert_allclose(mine, expected, 0, tolerance)
     tangents = [run(lambda *args: general_jvp(PLAIN, f, args, DIRECTION))]
-    tangents += [run(lambda *a, b=b: srcad.jvp(f, a, DIRECTION, backend=b)) for b in backends]
+    tangents += [run(lambda *a, b=b: srcad.jvp(f, a, DIRECTION, backend=b)) for b in forward_on]
     np.testing.assert_allclose(tangents, slope, 0, 20 * tolerance)
     return others[1] is not GENERAL
 
@@ -88,25 +89,25 @@ seeded = settings(derandomize=True, deadline=None, database=None, suppress_healt
 @settings(seeded, max_examples=120)
 @given(st.randoms(use_true_random=False))
 def test_python_back_end(source_of_choices):
-    check(program(source_of_choices), native=False)
+    check(program(source_of_choices), PYTHON, PYTHON)
 
 
 @settings(seeded, max_examples=15)
 @given(st.randoms(use_true_random=False))
 def test_both_back_ends(source_of_choices):
-    check(program(source_of_choices), native=True)
+    check(program(source_of_choices))
 
 
 def test_most_programs_compile_in_one_piece():
-    assert sum(check(program(random.Random(seed)), native=False) for seed in range(30)) >= 15
+    assert sum(check(program(random.Random(seed)), PYTHON, PYTHON) for seed in range(30)) >= 15
 
 
-def main(first, count, native_every=1):
+def main(first, count, every=1):
     failed, compiled = [], 0
     for seed in range(first, first + count):
         text = program(random.Random(seed))
         try:
-            compiled += check(text, native=seed % native_every == 0)
+            compiled += check(text, forward_on=PYTHON if seed % every else BOTH)
         except Exception:
             failed.append(seed)
             print(
