@@ -17,7 +17,7 @@ from srcad.errors import SrcadError
 from srcad.frontend import source_files
 from srcad.frontend.general.recompile import nested_code
 from srcad.frontend.source import NoSource, find_source
-from srcad.linker.libraries import is_library, module_of
+from srcad.libraries import is_library, module_of
 from srcad.rules import table, user
 from srcad.rules.entry import Entry
 

@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING, Any
 from srcad import diskcache
 from srcad.compiler.identities import identity
 from srcad.compiler.programs import Program
+from srcad.libraries import is_library
 from srcad.rules import table
 from srcad.rules.entry import Entry
 
@@ -29,7 +30,6 @@ if TYPE_CHECKING:
     from srcad.optimize.settings import Settings
 
 _PROGRAMS_PER_KEY = 8
-_LIBRARIES = ("numpy", "scipy", "srcad", *sys.stdlib_module_names)
 _BY_VALUE = (bool, int, float, complex, str, bytes, tuple, frozenset, range, type(None))
 # How much of a read's object the code depends on.
 _NOTHING, _CLASS, _OBJECT = range(3)
@@ -144,8 +144,7 @@ class _Writer(pickle.Pickler):
         """By its name alone, a function or class of the user's could be another by now."""
         if isinstance(value, GetSetDescriptorType):
             return getattr, (value.__objclass__, value.__name__)
-        is_named = isinstance(value, type | FunctionType)
-        if is_named and str(value.__module__).partition(".")[0] not in _LIBRARIES:
+        if isinstance(value, type | FunctionType) and not is_library(value.__module__):
             raise _Unstorable
         return NotImplemented
 

@@ -14,7 +14,7 @@ from srcad.frontend.headroom import headroom
 from srcad.frontend.source import NoSource
 from srcad.inspection.callees import Use, owner_of, underlying, uses_in
 from srcad.inspection.definitions import bare_definition
-from srcad.linker.libraries import is_library, module_of
+from srcad.libraries import is_library, module_of
 from srcad.rules import table
 from srcad.rules.entry import Entry, Form
 from srcad.rules.user import Overrides

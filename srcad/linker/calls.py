@@ -14,10 +14,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from srcad import markers
+from srcad.libraries import module_of
 from srcad.linker import attributes, blocking, checkpoints, frames, indexing, iteration, objects
 from srcad.linker.classes import python_method, special_method
 from srcad.linker.levels import Operator, at_level
-from srcad.linker.libraries import is_followed, is_search, module_of, only_observes
+from srcad.linker.libraries import is_followed, is_search, only_observes
 from srcad.linker.opaque import call_opaque, call_unseen
 from srcad.linker.primitives import call_entry
 from srcad.linker.proxies import IN_PLACE

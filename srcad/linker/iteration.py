@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from srcad.frontend.general import is_general
+from srcad.libraries import module_of
 from srcad.linker import checkpoints
 from srcad.linker.classes import MISSING, python_method, special_method
-from srcad.linker.libraries import module_of
 from srcad.linker.opaque import call_opaque
 from srcad.linker.primitives import is_involved
 

@@ -2,10 +2,8 @@
 
 import functools
 import sys
-from types import FunctionType
 
-# They keep none of the user's numbers in their own globals and classes.
-_LIBRARIES = frozenset({"numpy", "scipy", "pandas", "srcad"})
+from srcad.libraries import is_library
 
 # They only show or check what they are given, so they run as they are.
 _OBSERVERS = (
@@ -33,16 +31,6 @@ _SEARCHES = (
 )
 
 
-@functools.cache
-def is_library(module: object) -> bool:
-    """Whether this is the name of a known library, and not of a user's file that hides one."""
-    package = str(module).partition(".")[0]
-    if package not in sys.stdlib_module_names:
-        return package in _LIBRARIES
-    file = getattr(sys.modules.get(package), "__file__", None)
-    return file is None or file.startswith((sys.base_prefix, sys.base_exec_prefix))
-
-
 def _is_within(module: str, packages: tuple[str, ...]) -> bool:
     is_hidden = module.partition(".")[0] in sys.stdlib_module_names and not is_library(module)
     prefixes = tuple(name if name.endswith("_") else f"{name}." for name in packages)
@@ -62,8 +50,3 @@ def is_followed(module: str) -> bool:
 def is_search(module: str, name: str) -> bool:
     """Whether this is one of SciPy's minimisers, which pick their steps by comparing values."""
     return module.startswith("scipy.optimize.") and name.lstrip("_").startswith(_SEARCHES)
-
-
-def module_of(function: FunctionType) -> str:
-    """Where a function was written; `functools.wraps` changes `__module__`."""
-    return str(function.__globals__.get("__name__"))

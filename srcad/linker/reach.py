@@ -15,8 +15,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from srcad.frontend.general.recompile import nested_code
+from srcad.libraries import is_library, module_of
 from srcad.linker.levels import Level
-from srcad.linker.libraries import is_followed, is_library, module_of, only_observes
+from srcad.linker.libraries import is_followed, only_observes
 from srcad.linker.structures import NUMBERS
 
 if TYPE_CHECKING:

@@ -15,7 +15,7 @@ from types import CodeType, FrameType
 
 from srcad.errors import SrcadError
 from srcad.frontend.general import is_general
-from srcad.linker.libraries import is_library
+from srcad.libraries import is_library
 
 _LONGEST_CHAIN = 12
 REGISTER_OR_STOP = (

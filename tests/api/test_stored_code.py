@@ -81,3 +81,15 @@ def test_a_damaged_entry_is_rebuilt(run, tmp_path):
     for entry in (tmp_path / "cache").iterdir():
         entry.write_bytes(entry.read_bytes()[:-9])
     assert [run("native")[:2], run("native")[:2]] == [(12, 0), (12, 1)]
+
+
+@pytest.mark.parametrize(("module", "is_stored"), [("colorsys", True), ("tabnanny", False)])
+def test_a_file_that_hides_a_standard_module_is_not_trusted_by_name(tmp_path, module, is_stored):
+    (tmp_path / "tabnanny.py").write_text("def rgb_to_hls(): pass\n")
+    script = (
+        f"import io, types, {module}; from srcad.compiler import storage; "
+        "shelf = types.SimpleNamespace(rule_objects=list); "
+        f"storage._Writer(io.BytesIO(), shelf).dump({module}.rgb_to_hls)"
+    )
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
+    assert (done.returncode == 0, b"_Unstorable" in done.stderr) == (is_stored, not is_stored)

@@ -20,7 +20,7 @@ from srcad.backends.python.symbols import Symbols, public_path
 from srcad.backends.python.text import INDENT, LINE_LENGTH, identifier, unused_name
 from srcad.frontend.source import NoSource
 from srcad.inspection.definitions import bare_definition, outside_values
-from srcad.linker.libraries import is_library
+from srcad.libraries import is_library
 
 _LONGEST_LISTED_ARRAY = 64
 
