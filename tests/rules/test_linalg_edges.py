@@ -7,6 +7,9 @@ import scipy.linalg
 import srcad
 
 TALL = np.array([[2.0, 0.5], [0.3, 1.0], [1.0, -1.0], [0.2, 0.7]])
+# Its two zero eigenvalues come out as different rounding errors.
+RANK_ONE = np.outer([0.3, 0.7, -1.1], [0.3, 0.7, -1.1])
+JORDAN_BLOCK = np.array([[1.0, 1.0], [0.0, 1.0]])
 
 
 def squared_eigenvalues(a):
@@ -78,6 +81,38 @@ def root_by_eigenvectors(a):
     return (vectors * np.sqrt(values) @ vectors.T)[0, 1]
 
 
+def exponential_by_eigenvectors(a):
+    values, vectors = np.linalg.eigh(a)
+    return (vectors * np.exp(values) @ vectors.T)[0, 1]
+
+
+def exponential_by_singular_vectors(a):
+    u, s, _ = np.linalg.svd(a)
+    return (u * np.exp(s) @ u.T)[0, 1]
+
+
+def squares_by_eigvals(a):
+    return np.sum(np.real(np.linalg.eigvals(a)) ** 2)
+
+
+def squares_by_eig(a):
+    return np.sum(np.real(np.linalg.eig(a)[0]) ** 2)
+
+
+def test_repeated_values_with_vectors_of_their_own_keep_their_slope():
+    np.testing.assert_allclose(srcad.grad(squares_by_eigvals)(np.eye(2)), 2 * np.eye(2))
+
+
+def lowest_vector(a):
+    vector = np.linalg.eigh(a)[1][:, 0]
+    return vector[0] * vector[1]
+
+
+def test_small_values_beside_a_huge_one_are_not_taken_for_repeats():
+    gradient = srcad.grad(lowest_vector)(np.diag([1.0, 3.0, 1e20]))
+    np.testing.assert_allclose(gradient, [[0, 0, 0], [-0.5, 0, 0], [0, 0, 0]], atol=1e-12)
+
+
 def extra_vector(a):
     return np.linalg.svd(a)[0][0, 3]
 
@@ -110,6 +145,12 @@ def overwritten_triangular(a):
     ("f", "a", "reason"),
     [
         (root_by_eigenvectors, np.eye(2), "repeated eigenvalue"),
+        (exponential_by_eigenvectors, RANK_ONE, "repeated eigenvalue"),
+        (exponential_by_eigenvectors, RANK_ONE.astype(np.float32), "repeated eigenvalue"),
+        (root_by_eigenvectors, 1000 * RANK_ONE + np.eye(3), "repeated eigenvalue"),
+        (exponential_by_singular_vectors, RANK_ONE, "repeated eigenvalue"),
+        (squares_by_eigvals, JORDAN_BLOCK, "too few eigenvectors"),
+        (squares_by_eig, JORDAN_BLOCK, "too few eigenvectors"),
         (extra_vector, TALL, "extra vectors"),
         (extra_column, TALL, "extra vectors"),
         (truncated, TALL, "cutoff"),
@@ -123,6 +164,15 @@ def test_refused(f, a, reason):
         srcad.grad(f)(a)
 
 
-@pytest.mark.parametrize(("f", "a"), [(root_by_eigenvectors, np.eye(2)), (extra_vector, TALL)])
-def test_undetermined_vectors_have_no_tangent(f, a):
+@pytest.mark.parametrize(
+    ("f", "a"),
+    [
+        (root_by_eigenvectors, np.eye(2)),
+        (exponential_by_eigenvectors, RANK_ONE),
+        (squares_by_eigvals, JORDAN_BLOCK),
+        (squares_by_eig, JORDAN_BLOCK),
+        (extra_vector, TALL),
+    ],
+)
+def test_what_is_undetermined_has_no_tangent(f, a):
     assert np.isnan(srcad.jvp(f, (a,), (np.ones_like(a),))[1])

@@ -1,8 +1,9 @@
 """Eigenvalues, singular values and their vectors.
 
 Where values repeat they keep a finite derivative, but their vectors have none: reverse mode
-refuses if those vectors are used, and forward mode gives them NaN. Complex vectors follow the
-phase that LAPACK gives them, which makes one entry of each, its anchor, real.
+refuses if those vectors are used, and forward mode gives them NaN. The same goes for the values
+themselves where they share one vector. Complex vectors follow the phase that LAPACK gives them,
+which makes one entry of each, its anchor, real.
 """
 
 from typing import Any
@@ -30,16 +31,32 @@ _REPEATED = (
     "cannot differentiate the vectors of a repeated eigenvalue or singular value: the matrix does "
     "not determine them. Use only the values, or a matrix function such as scipy.linalg.sqrtm."
 )
+_DEFECTIVE = (
+    "cannot differentiate a repeated eigenvalue that has too few eigenvectors, or a repeated root: "
+    "its slope is infinite. Use np.trace, np.linalg.det or a matrix function such as "
+    "scipy.linalg.expm."
+)
 _NULL = (
     "cannot differentiate the vector of a zero singular value of a rectangular matrix: the matrix "
     "does not determine it. Use only the vectors of the other singular values."
 )
 
 
-def _inverse_gaps(values: Any) -> Any:
+def _entry_sizes(values: Any, vectors: Any) -> Any:
+    """For each value, the size of the matrix's entries where its vector lies.
+
+    Rounding those entries splits a repeated value, even one that is far smaller than they are.
+    """
+    weights, sizes = np.abs(vectors) ** 2, np.abs(values)
+    of_rows = np.sum(weights * sizes[..., None, :], axis=-1, keepdims=True)
+    return np.maximum(np.sum(weights * of_rows, axis=-2), sizes)
+
+
+def _inverse_gaps(values: Any, vectors: Any) -> Any:
     """1 / (values[j] - values[i]), or 0 where they agree to rounding; and those pairs i != j."""
     gaps = values[..., None, :] - values[..., None]
-    close = np.abs(gaps) <= 16 * np.finfo(values.dtype).eps * np.abs(values[..., None])
+    rounding = 16 * np.finfo(values.dtype).eps * _entry_sizes(values, vectors)
+    close = np.abs(gaps) <= np.maximum(rounding[..., None, :], rounding[..., None])
     repeated = close & ~np.eye(values.shape[-1], dtype=bool)
     return reciprocal_or_zero(np.where(close, 0, gaps)), repeated
 
@@ -74,7 +91,7 @@ def _phase_cotangent(vectors: Any, overlaps: Any, anchors: Any) -> Any:
 
 def hermitian_tangent(d_a: Any, values: Any, vectors: Any, lower: bool) -> Any:
     turned = adjoint(vectors) @ hermitian_from(d_a, lower) @ vectors
-    inverse_gaps, repeated = _inverse_gaps(values)
+    inverse_gaps, repeated = _inverse_gaps(values, vectors)
     d_vectors = vectors @ (turned * inverse_gaps)
     if np.iscomplexobj(vectors):
         anchors = _row(vectors, 0 if lower else vectors.shape[-2] - 1)
@@ -88,7 +105,7 @@ def hermitian_gradient(g: Any, values: Any, vectors: Any, lower: bool) -> Any:
         anchors = _row(vectors, 0 if lower else vectors.shape[-2] - 1)
         overlaps = _column_products(vectors, g_vectors)
         g_vectors = g_vectors + _phase_cotangent(vectors, overlaps, anchors)
-    inverse_gaps, repeated = _inverse_gaps(values)
+    inverse_gaps, repeated = _inverse_gaps(values, vectors)
     g_vectors = refuse_if(g_vectors, _uses(g_vectors, repeated), _REPEATED)
     turned = adjoint(vectors) @ g_vectors * inverse_gaps + diagonal_matrix(g_values)
     return onto_triangle(vectors @ turned @ adjoint(vectors), lower)
@@ -124,27 +141,43 @@ def _largest_real(vectors: Any) -> Any:
     return np.arange(vectors.shape[-2])[:, None] == np.argmax(sizes, axis=-2)[..., None, :]
 
 
+def _defective(values: Any, vectors: Any) -> Any:
+    """Which values are repeated and share one vector."""
+    parallel = np.abs(adjoint(vectors) @ vectors) > 1 - np.finfo(values.dtype).eps ** 0.5
+    return np.any(_inverse_gaps(values, vectors)[1] & parallel, axis=-2)
+
+
+def _values_tangent(turned: Any, values: Any, vectors: Any) -> Any:
+    return np.where(_defective(values, vectors), np.nan, diagonal(turned))
+
+
+def _values_cotangent(g: Any, values: Any, vectors: Any) -> Any:
+    return refuse_if(g, _defective(values, vectors) & (g != 0), _DEFECTIVE)
+
+
 def eig_tangent(tangents: Any, out: Any, a: Any) -> Any:
     values, vectors = out
     turned = np.linalg.solve(vectors, tangents[0] @ vectors)
-    inverse_gaps, repeated = _inverse_gaps(values)
+    inverse_gaps, repeated = _inverse_gaps(values, vectors)
     d_vectors = vectors @ (turned * inverse_gaps)
     d_vectors = d_vectors - vectors * real_part(_column_products(vectors, d_vectors))
     if np.iscomplexobj(vectors):
         d_vectors = d_vectors + vectors * _phase_change(vectors, d_vectors, _largest_real(vectors))
-    return diagonal(turned), _undetermined(d_vectors, np.any(repeated, axis=-2))
+    d_values = _values_tangent(turned, values, vectors)
+    return d_values, _undetermined(d_vectors, np.any(repeated, axis=-2))
 
 
 @explicit(np.linalg.eig, jvp=eig_tangent, complex=Complex.HANDLED, result=unknown_kind)
 def eig_gradient(g: Any, out: Any, a: Any) -> Any:
     values, vectors = out
-    inverse_gaps, repeated = _inverse_gaps(values)
+    inverse_gaps, repeated = _inverse_gaps(values, vectors)
     g_vectors = refuse_if(g[1], _uses(g[1], repeated), _REPEATED)
     overlaps = _column_products(vectors, g_vectors)
     if np.iscomplexobj(vectors):
         g_vectors = g_vectors + _phase_cotangent(vectors, overlaps, _largest_real(vectors))
     g_vectors = g_vectors - vectors * real_part(overlaps)
-    turned = adjoint(vectors) @ g_vectors * conjugate(inverse_gaps) + diagonal_matrix(g[0])
+    g_values = _values_cotangent(g[0], values, vectors)
+    turned = adjoint(vectors) @ g_vectors * conjugate(inverse_gaps) + diagonal_matrix(g_values)
     return np.linalg.solve(adjoint(vectors), turned @ adjoint(vectors))
 
 
@@ -164,13 +197,14 @@ def _ranks(values: Any) -> Any:
 
 def eigvals_tangent(tangents: Any, out: Any, a: Any) -> Any:
     vectors = _vectors_in_order(out, a)
-    return diagonal(np.linalg.solve(vectors, tangents[0] @ vectors))
+    return _values_tangent(np.linalg.solve(vectors, tangents[0] @ vectors), out, vectors)
 
 
 @explicit(np.linalg.eigvals, jvp=eigvals_tangent, complex=Complex.HANDLED, result=unknown_kind)
 def eigvals_gradient(g: Any, out: Any, a: Any) -> Any:
     vectors = _vectors_in_order(out, a)
-    return np.linalg.solve(adjoint(vectors), g[..., None] * adjoint(vectors))
+    g_values = _values_cotangent(g, out, vectors)
+    return np.linalg.solve(adjoint(vectors), g_values[..., None] * adjoint(vectors))
 
 
 def singular_values_tangent(d_a: Any, a: Any) -> Any:
@@ -186,7 +220,7 @@ def singular_values_gradient(g: Any, a: Any) -> Any:
 
 def _tall_svd_tangent(d_a: Any, u: Any, s: Any, v: Any) -> Any:
     turned = adjoint(u) @ d_a @ v
-    inverse_gaps, repeated = _inverse_gaps(s)
+    inverse_gaps, repeated = _inverse_gaps(s, v)
     together = (turned + adjoint(turned)) * inverse_gaps / 2
     apart = (turned - adjoint(turned)) * reciprocal_or_zero(s[..., None] + s[..., None, :]) / 2
     d_u, d_v = u @ (together + apart), v @ (together - apart)
@@ -201,7 +235,7 @@ def _tall_svd_tangent(d_a: Any, u: Any, s: Any, v: Any) -> Any:
 
 
 def _tall_svd_gradient(g_u: Any, g_s: Any, g_v: Any, u: Any, s: Any, v: Any) -> Any:
-    inverse_gaps, repeated = _inverse_gaps(s)
+    inverse_gaps, repeated = _inverse_gaps(s, v)
     g_u = refuse_if(g_u, np.any(_uses(g_u, repeated)) | np.any(_uses(g_v, repeated)), _REPEATED)
     if np.iscomplexobj(u):
         overlaps = _column_products(u, g_u) + _column_products(v, g_v)
