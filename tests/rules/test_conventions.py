@@ -145,6 +145,16 @@ def test_tangent(f, point, expected):
     assert tangent == pytest.approx(direction @ expected)
 
 
+def correlation(x):
+    return np.corrcoef(x, np.array([1.0, 2.0, 4.0]))[0, 1]
+
+
+def test_a_perfect_correlation_keeps_its_curvature():
+    x, step = np.array([3.0, 6.0, 12.0]), np.array([1e-3, 0, 0])
+    expected = (correlation(x + step) - 2 * correlation(x) + correlation(x - step)) / 1e-6
+    assert srcad.hessian(correlation)(x)[0, 0] == pytest.approx(expected, rel=1e-5)
+
+
 def quantile_by_level(q):
     return np.quantile(np.arange(5.0), q)
 

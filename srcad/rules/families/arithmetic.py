@@ -58,6 +58,8 @@ def power(out: Any, x: Any, y: Any) -> Any:
     by_exponent = out * np.log(base + (x == 0))
     if np.ndim(y) == 0 and y != 0:
         return y * x ** (y - 1), by_exponent
+    if np.result_type(y).kind == "u":  # 0 - 1 would wrap around
+        return y * x ** (y - (y != 0)), by_exponent
     return y * x ** (y - 1 + ((x == 0) & (y == 0))), by_exponent
 
 

@@ -55,7 +55,7 @@ def bincount_tangent(
 
 @explicit(np.bincount, jvp=bincount_tangent, operands=2)
 def bincount(g: Any, out: Any, x: Any, weights: Any = None, minlength: Any = 0) -> Any:
-    return None, g[x]
+    return None, np.take(g, x)  # a subscript would read booleans as a mask
 
 
 def _bin_edges(a: Any, bins: Any, bounds: Any) -> Any:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from srcad.kinds import Array, Kind, Scalar
+from srcad.markers import stop_gradient
 from srcad.rules import layouts, shapes
 from srcad.rules.declare import composite, explicit, multilinear
 from srcad.rules.entry import Complex
@@ -195,4 +196,7 @@ def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -
         return moments / moments
     spread = np.sqrt(np.real(np.diagonal(moments)))
     ratios = moments / spread[:, None] / spread
-    return ratios if np.iscomplexobj(ratios) else np.clip(ratios, -1, 1)
+    if np.iscomplexobj(ratios):
+        return ratios
+    # Clipping only undoes rounding, so it must not flatten the curvature at a perfect correlation.
+    return ratios + stop_gradient(np.clip(ratios, -1, 1) - ratios)

@@ -34,10 +34,10 @@ def _as_dtype(array: Any, dtype: Any) -> Any:
 
 def _fold(ufunc: Any, array: Any, axis: Any, initial: Any, where: Any) -> Any:
     rows = lanes(array, axis)
-    if initial is None and where is True and rows.shape[-1] > 0:
+    first = ufunc.identity if initial is None else initial
+    if first is None and where is True and rows.shape[-1] > 0:
         total, start = rows[..., 0].astype(_result_dtype(ufunc, array)), 1
     else:
-        first = ufunc.identity if initial is None else initial
         if first is None:
             raise ValueError("a reduction with no identity needs an initial value here")
         total, start = np.full(rows.shape[:-1], first, _result_dtype(ufunc, array)), 0
@@ -120,7 +120,7 @@ def _reduceat(ufunc: Any) -> Any:
         result = np.take(array, starts, axis).astype(_result_dtype(ufunc, array))
         for i in range(len(starts)):
             stop = starts[i + 1] if i + 1 < len(starts) else length
-            if stop > starts[i]:
+            if stop > starts[i] + 1:
                 segment = array[along(axis, array.ndim, slice(starts[i], stop))]
                 result[along(axis, array.ndim, i)] = reduce(segment, axis)
         return result

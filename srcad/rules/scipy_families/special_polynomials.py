@@ -15,7 +15,8 @@ def _below(evaluate: Any, n: Any, *args: Any) -> Any:
 
 @elementwise(special.eval_legendre, total=True)
 def legendre(out: Any, n: Any, x: Any) -> Any:
-    return NotImplemented, _below(special.eval_gegenbauer, n, 1.5, x)
+    degree = np.abs(n) - (n < 0)  # P(n) is P(-n - 1)
+    return NotImplemented, _below(special.eval_gegenbauer, degree, 1.5, x)
 
 
 @elementwise(special.eval_chebyt, total=True)
@@ -25,7 +26,8 @@ def chebyt(out: Any, n: Any, x: Any) -> Any:
 
 @elementwise(special.eval_chebyu, total=True)
 def chebyu(out: Any, n: Any, x: Any) -> Any:
-    return NotImplemented, 2 * _below(special.eval_gegenbauer, n, 2.0, x)
+    degree, sign = np.abs(n) - 2 * (n < 0), 1 - 2 * (n < 0)  # U(n) is -U(-n - 2)
+    return NotImplemented, 2 * sign * _below(special.eval_gegenbauer, degree, 2.0, x)
 
 
 @elementwise(special.eval_gegenbauer, total=True)

@@ -17,6 +17,7 @@ SAMPLES = [
     *each([operator.neg, operator.pos, abs, math.fabs], normal()),
     sample(operator.pow, at([0.0, -1.5, 2.0]), 2),
     sample(operator.pow, at([0.0, -1.5, 2.0]), np.array([[0], [1], [3]])),
+    sample(operator.pow, at([30.0, 0.0, 2.0]), np.arange(3, dtype=np.uint8)),
     sample(operator.pow, np.array([0.0, 2.0]), positive(2)),
     sample(np.power, positive(2), at([0.0, 1.0])),
     sample(operator.pow, -2.0, at([1.0 + 0.5j])),

@@ -43,6 +43,8 @@ SAMPLES = [
     *each([np.add.reduce, np.logaddexp.reduce], normal(2, 3), axis=None, keepdims=True),
     *each([np.maximum.reduce, np.hypot.reduce], GRID, initial=0.5, where=MASK),
     sample(np.logaddexp.reduce, normal(3)),
+    sample(np.hypot.reduce, at([-3.0])),
+    sample(np.hypot.reduceat, at([-3.0, -1.0, 2.0]), [0, 1]),
     sample(np.multiply.reduce, [normal(2), normal(2)]),
     sample(np.maximum.accumulate, normal(2, 4), axis=1),
     sample(np.add.reduceat, normal(2, 4), [0, 3], axis=1),
