@@ -74,16 +74,20 @@ def _log_probability(p: Any, complement: Any) -> Any:
         return np.where(large, np.log1p(-np.where(large, complement, 0)), np.log(p))
 
 
-def _logcdf(form: Any, x: Any, args: Any, kwargs: Any) -> Any:
-    if hasattr(form, "logcdf"):
-        return _tail(form, form.logcdf, (-np.inf, 0.0), x, args, kwargs)
+def _log_of_cdf(form: Any, x: Any, args: Any, kwargs: Any) -> Any:
     return _log_probability(_cdf(form, x, args, kwargs), _sf(form, x, args, kwargs))
 
 
-def _logsf(form: Any, x: Any, args: Any, kwargs: Any) -> Any:
-    if hasattr(form, "logsf"):
-        return _tail(form, form.logsf, (0.0, -np.inf), x, args, kwargs)
+def _log_of_sf(form: Any, x: Any, args: Any, kwargs: Any) -> Any:
     return _log_probability(_sf(form, x, args, kwargs), _cdf(form, x, args, kwargs))
+
+
+def _logcdf(form: Any, x: Any, args: Any, kwargs: Any) -> Any:
+    return _tail(form, form.logcdf, (-np.inf, 0.0), x, args, kwargs)
+
+
+def _logsf(form: Any, x: Any, args: Any, kwargs: Any) -> Any:
+    return _tail(form, form.logsf, (0.0, -np.inf), x, args, kwargs)
 
 
 def _ppf(form: Any, q: Any, args: Any, kwargs: Any) -> Any:
@@ -140,7 +144,9 @@ def _frozen_definition(name: str) -> Method:
 
 
 _DENSITIES = {"logpdf": _logpdf, "pdf": _pdf, "cdf": _cdf, "sf": _sf}
-_DENSITIES |= {"logcdf": _logcdf, "logsf": _logsf}
+_DENSITIES |= {"logcdf": _log_of_cdf, "logsf": _log_of_sf}
+# Each is used for the distributions that have a formula of its name.
+_BY_FORMULA = {"logcdf": _logcdf, "logsf": _logsf, "ppf": _ppf}
 _MASSES = {"logpmf": _logpmf, "pmf": _pmf, "cdf": _count_cdf}
 _ORIGINALS: dict[type, Any] = {}
 
@@ -156,7 +162,8 @@ def _declare(name: str, form: Any, methods: dict[str, Any], point: str) -> None:
 
 
 for _name, _form in CONTINUOUS.items():
-    _declare(_name, _form, _DENSITIES | ({"ppf": _ppf} if hasattr(_form, "ppf") else {}), "x")
+    _own = {short: method for short, method in _BY_FORMULA.items() if hasattr(_form, short)}
+    _declare(_name, _form, _DENSITIES | _own, "x")
 for _name, _counting in DISCRETE.items():
     _declare(_name, _counting, _MASSES, "k")
 
