@@ -26,3 +26,19 @@ for spelling, entry in declare.declared[common:]:
 
 def test_a_program_reads_only_the_families_it_uses():
     subprocess.run([sys.executable, "-c", ON_DEMAND], check=True)
+
+
+WITH_SUBPACKAGE = """
+import sys
+from srcad.rules import table
+import scipy
+assert table.builtin(print.__call__) is None
+assert "scipy.special" not in sys.modules
+import scipy.special
+assert table.builtin(scipy.special.erf).name == "scipy.special.erf"
+assert "scipy.stats" not in sys.modules and "scipy.spatial" not in sys.modules
+"""
+
+
+def test_a_family_loads_only_with_its_subpackage():
+    subprocess.run([sys.executable, "-c", WITH_SUBPACKAGE], check=True)

@@ -1,7 +1,4 @@
-"""SciPy rules in whole programs: loading, refusals, and constants that change."""
-
-import subprocess
-import sys
+"""SciPy rules in whole programs: refusals, singular points, and constants that change."""
 
 import numpy as np
 import pytest
@@ -9,21 +6,6 @@ from scipy import sparse, special, stats
 from scipy.spatial import distance
 
 import srcad
-
-LOADING = """
-import sys
-from srcad.rules import table
-import scipy
-assert table.builtin(print.__call__) is None
-assert "scipy.special" not in sys.modules
-import scipy.special
-assert table.builtin(scipy.special.erf).name == "scipy.special.erf"
-assert "scipy.stats" not in sys.modules and "scipy.spatial" not in sys.modules
-"""
-
-
-def test_a_family_loads_only_with_its_subpackage():
-    subprocess.run([sys.executable, "-c", LOADING], check=True)
 
 
 def bessel(order, x):
@@ -91,6 +73,18 @@ def both_sides(x, matrix):
 @pytest.mark.parametrize("layout", [sparse.csr_array, sparse.csc_matrix, sparse.dia_array])
 def test_sparse_products(layout):
     np.testing.assert_allclose(srcad.grad(both_sides)(np.ones(3), layout(DENSE)), [7, -6, -1])
+
+
+def squared_product(x, matrix):
+    return np.sum((matrix @ x) ** 2)
+
+
+@pytest.mark.parametrize("layout", [sparse.csr_array, sparse.csc_matrix])
+def test_a_compressed_matrix_times_a_vector_compiles_in_one_piece(layout):
+    gradient, x = srcad.grad(squared_product), np.array([0.3, 0.5, 0.9])
+    assert "general form" not in str(srcad.explain(gradient, x, layout(DENSE)))
+    for dense in (DENSE, np.ones((5, 3)), np.zeros((1, 3))):
+        np.testing.assert_allclose(gradient(x, layout(dense)), 2 * dense.T @ dense @ x)
 
 
 def rescaled_after_use(x, matrix):

@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from srcad.kinds import Kind
+from srcad.rules import layouts, shapes
 from srcad.rules.declare import composite, multilinear
 from srcad.rules.entry import UnhandledArgument
-from srcad.rules.families.linalg_parts import unknown_kind
+from srcad.rules.shapes import Lengths
 from srcad.runtime import chain
 
 
@@ -21,7 +23,22 @@ def compressed_product(data: Any, x: Any, indices: Any, indptr: Any, shape: Any,
     return layout((data, indices, indptr), shape=shape) @ x
 
 
-@multilinear(compressed_product, result=unknown_kind)
+def _product_kind(data: Any, x: Any, *layout: Any) -> Kind | None:
+    entries, dense = layouts.numeric(data), layouts.numeric(x)
+    if entries is None or dense is None:
+        return None
+    dtype = np.result_type(entries.dtype, dense.dtype)
+    # SciPy has no loops for half precision, and widens it.
+    return None if dtype == np.float16 else layouts.of_dtype(dtype, dense.ndim)
+
+
+def _product_lengths(
+    data: Any, x: Any, indices: Any, indptr: Any, shape: Any, rows: bool
+) -> Lengths:
+    return (*shapes.given(shape)[:1], *shapes.shape_of(x)[1:])
+
+
+@multilinear(compressed_product, result=_product_kind, shape=_product_lengths)
 def compressed_product_transposes(
     g: Any, out: Any, data: Any, x: Any, indices: Any, indptr: Any, shape: Any, rows: bool
 ) -> Any:
