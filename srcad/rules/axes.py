@@ -1,8 +1,18 @@
-"""What the rules of reductions and scans need to know about their axes."""
+"""Axis arguments, and what the rules of reductions and scans need to know about their axes."""
 
 from typing import Any
 
 import numpy as np
+
+
+def checked_axis(axis: int, ndim: int) -> int:
+    if axis < -ndim or axis >= ndim:
+        raise np.exceptions.AxisError(axis, ndim)
+    return axis % ndim
+
+
+def as_tuple(axes: Any) -> tuple[Any, ...]:
+    return (axes,) if np.ndim(axes) == 0 else tuple(axes)
 
 
 def reduced_axes(a: Any, axis: Any) -> Any:
@@ -73,3 +83,9 @@ def from_lanes(values: Any, a: Any, axis: Any) -> Any:
 def along(axis: Any, ndim: int, index: Any) -> Any:
     """The subscript that applies `index` to one axis."""
     return (slice(None),) * (axis % ndim) + (index,)
+
+
+def laid_along(vector: Any, axis: Any, ndim: int) -> Any:
+    """`vector`, shaped to broadcast along one axis of an array that has `ndim`."""
+    trailing = ndim - 1 - axis % ndim
+    return vector[(slice(None),) + (None,) * trailing] if trailing else vector

@@ -7,6 +7,7 @@ import numpy as np
 
 from srcad.kinds import INT, Array, Kind
 from srcad.rules import layouts, shapes
+from srcad.rules.axes import laid_along
 from srcad.rules.declare import composite, explicit, linear, zero_gradient
 from srcad.rules.entry import Complex, UnhandledArgument, View
 from srcad.rules.variants import unusual_calls
@@ -263,10 +264,7 @@ def arange_by_keyword(start: Any = 0, stop: Any = None, step: Any = 1, dtype: An
 
 def _fractions(out: Any, num: Any, endpoint: bool, axis: int) -> Any:
     """How far each entry of `out` is from the start to the stop."""
-    fractions = np.linspace(0.0, 1.0, num, endpoint)
-    if out.ndim == 1:
-        return fractions
-    return fractions[(slice(None),) + (None,) * (out.ndim - 1 - axis % out.ndim)]
+    return laid_along(np.linspace(0.0, 1.0, num, endpoint), axis, out.ndim)
 
 
 def _summed(g: Any, bound: Any, axis: int) -> Any:

@@ -14,11 +14,10 @@ from numpy.random import Generator, RandomState
 
 from srcad.kinds import FLOAT, Array, Kind, Opaque, Scalar
 from srcad.rules import layouts
-from srcad.rules.axes import along
+from srcad.rules.axes import along, as_tuple
 from srcad.rules.declare import composite, declare, explicit, zero_gradient
 from srcad.rules.entry import Effect, Form, Rule
 from srcad.rules.families.intrinsics import plainly
-from srcad.rules.families.reshaping import as_tuple
 from srcad.rules.variants import unusual_calls
 from srcad.runtime import chain
 

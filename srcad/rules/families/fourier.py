@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from srcad.rules import shapes
+from srcad.rules.axes import laid_along
+from srcad.rules.conjugation import conjugated
 from srcad.rules.declare import composite, linear
 from srcad.rules.entry import Complex
-from srcad.rules.families.linalg_parts import conjugate
 
 
 def fit_length(x: Any, length: int, axis: int) -> Any:
@@ -41,8 +42,7 @@ def _multiplicities(half: Any, n: int, axis: int) -> Any:
     """How often each term of a half spectrum stands in the whole one."""
     k = np.arange(n // 2 + 1)
     counts = np.where((k == 0) | (2 * k == n), 1, 2).astype(np.float32)
-    trailing = half.ndim - 1 - axis % half.ndim
-    return np.reshape(counts, (-1,) + (1,) * trailing) if trailing else counts
+    return laid_along(counts, axis, half.ndim)
 
 
 def transform_shape(a: Any, n: Any = None, axis: int = -1, norm: Any = None) -> shapes.Lengths:
@@ -77,7 +77,7 @@ def irfft(g: Any, out: Any, a: Any, n: Any = None, axis: int = -1, norm: Any = N
 
 @composite(np.fft.hfft, operands=1)
 def hfft(a: Any, n: Any = None, axis: int = -1, norm: Any = None) -> Any:
-    return np.fft.irfft(conjugate(a), n, axis, opposite(norm))
+    return np.fft.irfft(conjugated(a), n, axis, opposite(norm))
 
 
 @composite(np.fft.ihfft, operands=1)

@@ -19,7 +19,7 @@ for _write in (operator.setitem, rt.add_to, rt.subtract_from, rt.scatter_add, rt
 declare(rt.new_stack, form=Form.MEMORY, total=True)
 
 zero_gradient(rt.dim, result=lambda array, axis: INT, total=True)
-zero_gradient(rt.last_writes, result=lambda shape, index: None)
+zero_gradient(rt.last_writes, result=layouts.unknown)
 zero_gradient(rt.leave, rt.throw, effect=Effect.OBSERVABLE)
 
 

@@ -5,10 +5,9 @@ from typing import Any
 import numpy as np
 
 from srcad.rules import layouts
-from srcad.rules.axes import along
+from srcad.rules.axes import along, checked_axis
 from srcad.rules.declare import composite, linear
 from srcad.rules.entry import Complex, UnhandledArgument
-from srcad.rules.families.reshaping import checked_axis
 from srcad.rules.shapes import Lengths, shape_of
 
 

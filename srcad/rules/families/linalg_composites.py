@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from srcad.rules import layouts
 from srcad.rules.declare import composite, zero_gradient
 from srcad.rules.entry import View
-from srcad.rules.families.linalg_parts import identity_like, unknown_kind
+from srcad.rules.families.linalg_parts import identity_like
 
 zero_gradient(np.linalg.matrix_rank)
 
@@ -115,7 +116,7 @@ def tensorsolve(a: Any, b: Any, axes: Any = None) -> Any:
     return np.reshape(np.linalg.solve(matrix, np.ravel(b)), shape)
 
 
-@composite(np.roots, result=unknown_kind)
+@composite(np.roots, result=layouts.unknown)
 def roots(p: Any) -> Any:
     p = np.atleast_1d(p)
     if p.ndim > 1:

@@ -5,25 +5,11 @@ from typing import Any
 import numpy as np
 
 from srcad.rules import shapes
+from srcad.rules.conjugation import adjoint, conjugated, transposed
 from srcad.rules.declare import explicit
 from srcad.rules.entry import Complex
-from srcad.rules.families.linalg_parts import (
-    adjoint,
-    conjugate,
-    diagonal,
-    diagonal_matrix,
-    inner_product,
-    per_matrix,
-    transposed,
-)
-
-
-def _products_of_others(values: Any) -> Any:
-    """For each entry on the last axis, the product of the rest, found without dividing."""
-    ones = np.ones_like(values[..., :1])
-    before = np.cumprod(np.concatenate([ones, values[..., :-1]], axis=-1), axis=-1)
-    after = np.cumprod(np.concatenate([ones, values[..., :0:-1]], axis=-1), axis=-1)
-    return before * after[..., ::-1]
+from srcad.rules.families.linalg_parts import diagonal, diagonal_matrix, inner_product, per_matrix
+from srcad.rules.families.reductions import products_of_others
 
 
 def cofactors(a: Any) -> Any:
@@ -32,20 +18,18 @@ def cofactors(a: Any) -> Any:
     if np.all(determinant != 0) or not np.isfinite(a).all():
         return per_matrix(determinant) * transposed(np.linalg.inv(a))
     u, s, vh = np.linalg.svd(a)
-    return per_matrix(np.linalg.det(u @ vh)) * np.conj(
-        u * _products_of_others(s)[..., None, :] @ vh
-    )
+    return per_matrix(np.linalg.det(u @ vh)) * np.conj(u * products_of_others(s)[..., None, :] @ vh)
 
 
 def cofactors_along(a: Any, direction: Any) -> Any:
     """The derivative of `cofactors`, worked out in the bases that make `a` diagonal."""
     u, s, vh = np.linalg.svd(a)
     same = np.eye(s.shape[-1], dtype=bool)
-    pairs = np.where(same, 0, _products_of_others(np.where(same, 1, s[..., None, :])))
+    pairs = np.where(same, 0, products_of_others(np.where(same, 1, s[..., None, :])))
     turned = adjoint(u) @ direction @ adjoint(vh)
     change = diagonal_matrix(np.sum(pairs * diagonal(turned)[..., None, :], axis=-1))
     change = change - pairs * transposed(turned)
-    return per_matrix(np.linalg.det(u @ vh)) * (conjugate(u) @ change @ conjugate(vh))
+    return per_matrix(np.linalg.det(u @ vh)) * (conjugated(u) @ change @ conjugated(vh))
 
 
 def _cofactors_curvature(a: Any, first: Any, second: Any) -> Any:

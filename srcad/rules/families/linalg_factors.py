@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from srcad.rules import shapes
+from srcad.rules.conjugation import adjoint
 from srcad.rules.declare import explicit
 from srcad.rules.entry import Complex, UnhandledArgument
 from srcad.rules.families.linalg_parts import (
-    adjoint,
     complete_tangent,
     half_diagonal,
     hermitian_from,

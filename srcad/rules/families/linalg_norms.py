@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from srcad.rules import shapes
+from srcad.rules.conjugation import conjugated, real_part
 from srcad.rules.declare import composite, explicit
 from srcad.rules.entry import Complex
-from srcad.rules.families.linalg_parts import conjugate, real_part
 from srcad.rules.families.linalg_spectra import singular_values_gradient
 from srcad.runtime import chain
 
@@ -69,9 +69,9 @@ def norm_tangent(
     tangents: Any, out: Any, x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False
 ) -> Any:
     if _is_euclidean(x, ord, axis):
-        along = real_part(chain(tangents[0], conjugate(x)))
+        along = real_part(chain(tangents[0], conjugated(x)))
         return np.sum(along, axis=axis, keepdims=keepdims) / (out + (out == 0))
-    along = real_part(chain(tangents[0], conjugate(_slope(out, x, ord, axis, keepdims))))
+    along = real_part(chain(tangents[0], conjugated(_slope(out, x, ord, axis, keepdims))))
     return np.sum(along, axis=axis, keepdims=keepdims)
 
 

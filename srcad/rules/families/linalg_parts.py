@@ -5,25 +5,10 @@ from typing import Any
 import numpy as np
 
 from srcad.errors import SrcadError
-from srcad.kinds import Array, Scalar, kind_of
-from srcad.rules import shapes
+from srcad.kinds import Numeric
+from srcad.rules import layouts, shapes
+from srcad.rules.conjugation import adjoint
 from srcad.rules.declare import linear
-
-
-def transposed(a: Any) -> Any:
-    return a.T if a.ndim == 2 else np.swapaxes(a, -1, -2)
-
-
-def conjugate(a: Any) -> Any:
-    return np.conj(a) if np.iscomplexobj(a) else a
-
-
-def real_part(a: Any) -> Any:
-    return np.real(a) if np.iscomplexobj(a) else a
-
-
-def adjoint(a: Any) -> Any:
-    return transposed(conjugate(a))
 
 
 def diagonal(a: Any) -> Any:
@@ -73,14 +58,6 @@ def onto_triangle(g: Any, lower: bool) -> Any:
     return half_diagonal(g + adjoint(g), lower)
 
 
-def kind_of_first(value: Any, *args: Any, **kwargs: Any) -> Any:
-    return value if isinstance(value, Array | Scalar) else kind_of(value)
-
-
-def unknown_kind(*args: Any, **kwargs: Any) -> None:
-    return None
-
-
 def refuse_if(value: Any, undefined: Any, reason: str) -> Any:
     """A copy of `value`, unless the derivative that it is part of is `undefined` anywhere."""
     if np.any(undefined):
@@ -88,7 +65,11 @@ def refuse_if(value: Any, undefined: Any, reason: str) -> Any:
     return value * 1
 
 
-@linear(refuse_if, shape=shapes.same, result=kind_of_first)
+def _kind_of_first(value: Any, undefined: Any, reason: str) -> Numeric | None:
+    return layouts.numeric(value)
+
+
+@linear(refuse_if, shape=shapes.same, result=_kind_of_first)
 def refuse_if_transpose(g: Any, out: Any, value: Any, undefined: Any, reason: str) -> Any:
     return g
 

@@ -10,21 +10,19 @@ from typing import Any
 
 import numpy as np
 
+from srcad.rules import layouts
+from srcad.rules.conjugation import adjoint, conjugated, real_part
 from srcad.rules.declare import explicit
 from srcad.rules.entry import Complex, UnhandledArgument
 from srcad.rules.families.linalg_parts import (
-    adjoint,
     complete_tangent,
-    conjugate,
     diagonal,
     diagonal_matrix,
     hermitian_from,
     leading_cotangent,
     onto_triangle,
-    real_part,
     reciprocal_or_zero,
     refuse_if,
-    unknown_kind,
 )
 
 _REPEATED = (
@@ -66,7 +64,7 @@ def _undetermined(d_vectors: Any, columns: Any) -> Any:
 
 
 def _column_products(a: Any, b: Any) -> Any:
-    return np.sum(conjugate(a) * b, axis=-2, keepdims=True)
+    return np.sum(conjugated(a) * b, axis=-2, keepdims=True)
 
 
 def _row(vectors: Any, index: int) -> Any:
@@ -127,7 +125,7 @@ def eigh_gradient(g: Any, out: Any, a: Any, UPLO: Any = "L") -> Any:
 def eigvalsh_tangent(tangents: Any, out: Any, a: Any, UPLO: Any = "L") -> Any:
     vectors = np.linalg.eigh(a, UPLO)[1]
     moved = hermitian_from(tangents[0], UPLO in ("L", "l")) @ vectors
-    return real_part(np.sum(conjugate(vectors) * moved, axis=-2))
+    return real_part(np.sum(conjugated(vectors) * moved, axis=-2))
 
 
 @explicit(np.linalg.eigvalsh, jvp=eigvalsh_tangent, complex=Complex.HANDLED)
@@ -167,7 +165,7 @@ def eig_tangent(tangents: Any, out: Any, a: Any) -> Any:
     return d_values, _undetermined(d_vectors, np.any(repeated, axis=-2))
 
 
-@explicit(np.linalg.eig, jvp=eig_tangent, complex=Complex.HANDLED, result=unknown_kind)
+@explicit(np.linalg.eig, jvp=eig_tangent, complex=Complex.HANDLED, result=layouts.unknown)
 def eig_gradient(g: Any, out: Any, a: Any) -> Any:
     values, vectors = out
     inverse_gaps, repeated = _inverse_gaps(values, vectors)
@@ -177,7 +175,7 @@ def eig_gradient(g: Any, out: Any, a: Any) -> Any:
         g_vectors = g_vectors + _phase_cotangent(vectors, overlaps, _largest_real(vectors))
     g_vectors = g_vectors - vectors * real_part(overlaps)
     g_values = _values_cotangent(g[0], values, vectors)
-    turned = adjoint(vectors) @ g_vectors * conjugate(inverse_gaps) + diagonal_matrix(g_values)
+    turned = adjoint(vectors) @ g_vectors * conjugated(inverse_gaps) + diagonal_matrix(g_values)
     return np.linalg.solve(adjoint(vectors), turned @ adjoint(vectors))
 
 
@@ -200,7 +198,7 @@ def eigvals_tangent(tangents: Any, out: Any, a: Any) -> Any:
     return _values_tangent(np.linalg.solve(vectors, tangents[0] @ vectors), out, vectors)
 
 
-@explicit(np.linalg.eigvals, jvp=eigvals_tangent, complex=Complex.HANDLED, result=unknown_kind)
+@explicit(np.linalg.eigvals, jvp=eigvals_tangent, complex=Complex.HANDLED, result=layouts.unknown)
 def eigvals_gradient(g: Any, out: Any, a: Any) -> Any:
     vectors = _vectors_in_order(out, a)
     g_values = _values_cotangent(g, out, vectors)
@@ -209,7 +207,7 @@ def eigvals_gradient(g: Any, out: Any, a: Any) -> Any:
 
 def singular_values_tangent(d_a: Any, a: Any) -> Any:
     u, s, vh = np.linalg.svd(a, full_matrices=False)
-    return real_part(np.sum(conjugate(u) * (d_a @ adjoint(vh)), axis=-2)) * (s > 0)
+    return real_part(np.sum(conjugated(u) * (d_a @ adjoint(vh)), axis=-2)) * (s > 0)
 
 
 def singular_values_gradient(g: Any, a: Any) -> Any:

@@ -6,16 +6,14 @@ import numpy as np
 
 from srcad.markers import stop_gradient
 from srcad.rules import shapes
+from srcad.rules.conjugation import adjoint, real_part, transposed
 from srcad.rules.declare import explicit
 from srcad.rules.entry import Complex
 from srcad.rules.families.linalg_parts import (
-    adjoint,
     hermitian_from,
     inner_product,
     onto_triangle,
-    real_part,
     refuse_if,
-    transposed,
 )
 from srcad.rules.families.linalg_spectra import singular_values_gradient, singular_values_tangent
 from srcad.runtime import chain, chain_matmul

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from srcad.rules import layouts
+from srcad.rules.axes import as_tuple, checked_axis
 from srcad.rules.declare import composite
 from srcad.rules.entry import UnhandledArgument
-from srcad.rules.families.reshaping import as_tuple, checked_axis
 
 
 @composite(np.vectorize.__call__, name="numpy.vectorize.__call__", result=layouts.unknown)

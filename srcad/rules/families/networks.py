@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from srcad import nn
-from srcad.kinds import Array, Scalar, kind_of
+from srcad.kinds import Array
 from srcad.nn.convolution import conv2d_filter_gradient, conv2d_input_gradient
 from srcad.nn.pooling import avg_pool2d_gradient, gather_windows, max_shares, scatter_windows
-from srcad.rules import shapes
+from srcad.rules import layouts, shapes
 from srcad.rules.declare import elementwise, explicit, linear, multilinear, zero_gradient
 from srcad.rules.entry import Complex
 from srcad.runtime import chain
@@ -54,7 +54,7 @@ def log_softmax_gradient(g: Any, out: Any, x: Any, axis: Any = -1) -> Any:
 
 
 def _array_kind(ndim: int, *operands: Any, floats: bool = False) -> Array | None:
-    kinds = [x if isinstance(x, Array | Scalar) else kind_of(x) for x in operands]
+    kinds = [layouts.numeric(x) for x in operands]
     dtypes = [kind.dtype for kind in kinds if kind is not None]
     if len(dtypes) < len(kinds):
         return None
@@ -62,7 +62,7 @@ def _array_kind(ndim: int, *operands: Any, floats: bool = False) -> Array | None
 
 
 def one_hot_kind(indices: Any, depth: Any, dtype: Any = np.float64) -> Array | None:
-    kind = indices if isinstance(indices, Array | Scalar) else kind_of(indices)
+    kind = layouts.numeric(indices)
     return None if kind is None else Array(np.dtype(dtype), kind.ndim + 1)
 
 

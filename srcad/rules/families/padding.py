@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from srcad.rules import layouts
-from srcad.rules.axes import along
+from srcad.rules.axes import along, laid_along
 from srcad.rules.declare import linear
 from srcad.rules.entry import Complex, UnhandledArgument
 from srcad.rules.shapes import Lengths
@@ -107,6 +107,6 @@ def _mirrored(a: Any, axis: int, places: Any, repeats_edge: bool, odd: bool) -> 
     if not odd:
         return values
     first, last = a[along(axis, a.ndim, slice(1))], a[along(axis, a.ndim, slice(-1, None))]
-    column = (slice(None),) + (None,) * (a.ndim - 1 - axis)
-    turns = (places // period).astype(a.dtype)[column]
-    return np.where(backward[column], 2 * last - values, values) + 2 * turns * (last - first)
+    turns = laid_along((places // period).astype(a.dtype), axis, a.ndim)
+    backward = laid_along(backward, axis, a.ndim)
+    return np.where(backward, 2 * last - values, values) + 2 * turns * (last - first)

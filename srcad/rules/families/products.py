@@ -6,13 +6,11 @@ from typing import Any
 import numpy as np
 
 from srcad.rules import layouts, shapes
+from srcad.rules.axes import as_tuple, checked_axis
+from srcad.rules.conjugation import conjugated, transposed
 from srcad.rules.declare import composite, multilinear
-from srcad.rules.families.reshaping import as_tuple, checked_axis, permuted
+from srcad.rules.families.reshaping import permuted
 from srcad.runtime import chain, chain_matmul, unbroadcast
-
-
-def _transposed(a: Any) -> Any:
-    return a.T if a.ndim == 2 else np.swapaxes(a, -1, -2)
 
 
 @multilinear(np.matmul, operator.matmul, shape=shapes.matrix_product)
@@ -29,8 +27,8 @@ def matmul_transposes(g: Any, out: Any, a: Any, b: Any) -> Any:
         rows = g[..., None, :]
         return unbroadcast(chain(rows, b).sum(axis=-1), a.shape), chain(rows, a[:, None])
     return (
-        unbroadcast(chain_matmul(g, _transposed(b), 0), a.shape),
-        unbroadcast(chain_matmul(_transposed(a), g, 1), b.shape),
+        unbroadcast(chain_matmul(g, transposed(b), 0), a.shape),
+        unbroadcast(chain_matmul(transposed(a), g, 1), b.shape),
     )
 
 
@@ -46,10 +44,6 @@ def _flat(a: Any) -> Any:
     return np.asarray(a) if np.ndim(a) == 1 else np.ravel(a)
 
 
-def conjugated(a: Any) -> Any:
-    return np.conjugate(a) if np.iscomplexobj(a) else a
-
-
 @composite(np.vdot)
 def vdot(a: Any, b: Any, /) -> Any:
     return conjugated(_flat(a)) @ _flat(b)
@@ -58,7 +52,7 @@ def vdot(a: Any, b: Any, /) -> Any:
 @composite(np.inner)
 def inner(a: Any, b: Any, /) -> Any:
     a, b = np.asanyarray(a), np.asanyarray(b)
-    return np.dot(a, b if b.ndim < 2 or a.ndim == 0 else _transposed(b))
+    return np.dot(a, b if b.ndim < 2 or a.ndim == 0 else transposed(b))
 
 
 @composite(np.outer)

@@ -6,10 +6,10 @@ import numpy as np
 
 from srcad.kinds import Array, Kind, Scalar
 from srcad.rules import layouts, shapes
-from srcad.rules.axes import along
+from srcad.rules.axes import along, as_tuple, checked_axis, laid_along
 from srcad.rules.declare import composite, explicit, linear, zero_gradient
 from srcad.rules.entry import Complex, UnhandledArgument
-from srcad.rules.families.reshaping import as_tuple, checked_axis, positions, scattered
+from srcad.rules.families.reshaping import positions, scattered
 from srcad.runtime import scatter_add
 
 
@@ -120,8 +120,7 @@ def index_along_axis(a: Any, indices: Any, axis: int) -> Any:
 
 
 def _steps(a: Any, axis: int) -> Any:
-    steps = np.arange(a.shape[axis])
-    return steps if axis == a.ndim - 1 else steps[(slice(None),) + (None,) * (a.ndim - 1 - axis)]
+    return laid_along(np.arange(a.shape[axis]), axis, a.ndim)
 
 
 @composite(np.take_along_axis)

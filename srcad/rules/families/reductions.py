@@ -64,13 +64,16 @@ def _summed_like(out: Any, terms: Any, axis: Any) -> Any:
     return np.sum(terms, axis=axis, keepdims=np.ndim(out) == np.ndim(terms))
 
 
-def _products_of_others(a: Any, axis: Any, initial: Any, where: Any) -> Any:
-    """For each entry, the product of the rest. Nothing is divided, so zeros are safe."""
-    rows = lanes(masked(a, where, 1), axis)
+def products_of_others(rows: Any) -> Any:
+    """For each entry, the product of the rest of its row. Nothing is divided, so zeros are safe."""
     ones = np.ones((*rows.shape[:-1], 1), rows.dtype)
     before = np.cumprod(np.concatenate([ones, rows], axis=-1), axis=-1)[..., :-1]
     after = np.cumprod(np.concatenate([ones, rows[..., ::-1]], axis=-1), axis=-1)[..., :-1]
-    others = from_lanes(before * after[..., ::-1], a, axis)
+    return before * after[..., ::-1]
+
+
+def _product_slopes(a: Any, axis: Any, initial: Any, where: Any) -> Any:
+    others = from_lanes(products_of_others(lanes(masked(a, where, 1), axis)), a, axis)
     return others if initial is None else others * initial
 
 
@@ -85,7 +88,7 @@ def prod_tangent(
     initial: Any = None,
     where: Any = True,
 ) -> Any:
-    terms = chain(tangents[0], _products_of_others(a, axis, initial, where))
+    terms = chain(tangents[0], _product_slopes(a, axis, initial, where))
     return _summed_like(out, masked(terms, where), axis)
 
 
@@ -103,7 +106,7 @@ def prod(
     initial: Any = None,
     where: Any = True,
 ) -> Any:
-    return masked(chain(aligned(g, a, axis), _products_of_others(a, axis, initial, where)), where)
+    return masked(chain(aligned(g, a, axis), _product_slopes(a, axis, initial, where)), where)
 
 
 def _winners(out: Any, a: Any, axis: Any, initial: Any, where: Any) -> Any:

@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 from srcad.kinds import Array, Kind
 from srcad.rules import layouts, shapes
-from srcad.rules.axes import along
+from srcad.rules.axes import along, as_tuple, checked_axis
 from srcad.rules.declare import composite, linear
 from srcad.rules.entry import Complex, UnhandledArgument, View
 from srcad.rules.shapes import Lengths, shape_of
@@ -18,16 +18,6 @@ from srcad.runtime import scatter_add, unbroadcast
 _VIEW: dict[str, Any] = {"view": View.ALWAYS, "complex": Complex.HANDLED}
 # The same call on a shadow would be read-only and could name an entry twice.
 _READ_ONLY_VIEW: dict[str, Any] = {"view": View.MAYBE, "complex": Complex.HANDLED}
-
-
-def checked_axis(axis: int, ndim: int) -> int:
-    if axis < -ndim or axis >= ndim:
-        raise np.exceptions.AxisError(axis, ndim)
-    return axis % ndim
-
-
-def as_tuple(axes: Any) -> tuple[Any, ...]:
-    return (axes,) if np.ndim(axes) == 0 else tuple(axes)
 
 
 def _reshaped_kind(a: Any, shape: Any) -> Kind | None:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from srcad.rules.axes import along
+from srcad.rules.axes import along, laid_along
 from srcad.rules.declare import composite, explicit, linear
 from srcad.rules.entry import Complex
 from srcad.rules.shapes import shape_of
@@ -135,17 +135,13 @@ def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
     return steps
 
 
-def _laid_along(vector: Any, axis: Any, ndim: int) -> Any:
-    return vector[(slice(None),) + (None,) * (ndim - 1 - axis % ndim)]
-
-
 @composite(np.trapezoid)
 def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
     y = np.asarray(y)
     if x is None:
         widths = dx
     elif np.ndim(x) == 1:
-        widths = _laid_along(np.diff(x), axis, y.ndim)
+        widths = laid_along(np.diff(x), axis, y.ndim)
     else:
         widths = np.diff(x, axis=axis)
     return np.sum(widths * (_part(y, axis, 1, None) + _part(y, axis, None, -1)) / 2.0, axis)
@@ -161,7 +157,7 @@ def _slope_along(f: Any, spacing: Any, axis: Any, edge_order: Any) -> Any:
     else:
         if np.ndim(spacing) != 1 or len(spacing) != f.shape[axis]:
             raise ValueError("distances must be scalars, or match the length of their dimension")
-        steps = _laid_along(np.diff(np.asarray(spacing) * 1.0), axis, f.ndim)
+        steps = laid_along(np.diff(np.asarray(spacing) * 1.0), axis, f.ndim)
         left, right = steps[:-1], steps[1:]
         chords = np.diff(f, axis=axis) / steps
         before, after = _part(chords, axis, None, -1), _part(chords, axis, 1, None)

@@ -7,9 +7,9 @@ import numpy as np
 from srcad.kinds import Array, Kind, Scalar
 from srcad.markers import stop_gradient
 from srcad.rules import layouts, shapes
+from srcad.rules.conjugation import conjugated
 from srcad.rules.declare import composite, explicit, multilinear
 from srcad.rules.entry import Complex
-from srcad.rules.families.products import conjugated
 from srcad.rules.variants import unusual_calls
 from srcad.runtime import chain, scatter_add
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import fft
 
+from srcad.rules.axes import laid_along
 from srcad.rules.declare import composite, linear
 from srcad.rules.families.fourier import as_input, opposite, passes, transform_shape
 
@@ -78,7 +79,7 @@ def _doubled(g: Any, axis: int, first: bool, last: bool) -> Any:
     """Weights along an axis of `g` that are 2 at the chosen ends and 1 elsewhere."""
     k = np.arange(g.shape[axis])
     ends = (first & (k == 0)) | (last & (k == g.shape[axis] - 1))
-    return np.reshape((1 + ends).astype(np.float32), (-1,) + (1,) * (g.ndim - 1 - axis % g.ndim))
+    return laid_along((1 + ends).astype(np.float32), axis, g.ndim)
 
 
 def _transposed(transform: Any, g: Any, type: int, axis: int, norm: Any, ends: Any) -> Any:

@@ -7,10 +7,10 @@ import numpy as np
 from scipy import linalg
 
 from srcad.markers import stop_gradient
-from srcad.rules import shapes
+from srcad.rules import layouts, shapes
+from srcad.rules.conjugation import adjoint, transposed
 from srcad.rules.declare import composite, explicit
 from srcad.rules.entry import Complex
-from srcad.rules.families.linalg_parts import adjoint, transposed, unknown_kind
 
 
 def _size(a: Any) -> Any:
@@ -41,7 +41,7 @@ def logm_tangent(tangents: Any, out: Any, A: Any) -> Any:
     return _frechet(linalg.logm, A, tangents[0])
 
 
-@explicit(linalg.logm, jvp=logm_tangent, complex=Complex.HOLOMORPHIC, result=unknown_kind)
+@explicit(linalg.logm, jvp=logm_tangent, complex=Complex.HOLOMORPHIC, result=layouts.unknown)
 def logm_gradient(g: Any, out: Any, A: Any) -> Any:
     return _frechet(linalg.logm, transposed(A), g)
 
@@ -56,7 +56,7 @@ def sqrtm_tangent(tangents: Any, out: Any, A: Any) -> Any:
     return _sylvester(out, out, tangents[0])
 
 
-@explicit(linalg.sqrtm, jvp=sqrtm_tangent, complex=Complex.HOLOMORPHIC, result=unknown_kind)
+@explicit(linalg.sqrtm, jvp=sqrtm_tangent, complex=Complex.HOLOMORPHIC, result=layouts.unknown)
 def sqrtm_gradient(g: Any, out: Any, A: Any) -> Any:
     return _sylvester(transposed(out), transposed(out), g)
 

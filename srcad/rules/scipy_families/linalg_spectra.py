@@ -6,12 +6,14 @@ import numpy as np
 from scipy import linalg
 
 from srcad.markers import stop_gradient
+from srcad.rules import layouts
+from srcad.rules.conjugation import adjoint
 from srcad.rules.declare import composite, explicit, zero_gradient
 from srcad.rules.entry import Complex, UnhandledArgument
 from srcad.rules.families import linalg_factors as factors
 from srcad.rules.families import linalg_spectra as spectra
 from srcad.rules.families import linalg_systems as systems
-from srcad.rules.families.linalg_parts import adjoint, hermitian_from, unknown_kind
+from srcad.rules.families.linalg_parts import hermitian_from
 from srcad.rules.scipy_families.linalg_options import (
     allow_overwriting,
     operand,
@@ -23,7 +25,7 @@ def plain_eigh(a: Any, b: Any, options: Any) -> Any:
     return linalg.eigh(a, b, **options)
 
 
-zero_gradient(plain_eigh, result=unknown_kind)
+zero_gradient(plain_eigh, result=layouts.unknown)
 
 
 def _generalized_eigh(a: Any, b: Any, lower: bool) -> Any:
@@ -75,7 +77,7 @@ def eig_tangent(tangents: Any, out: Any, a: Any, *, check_finite: bool = True) -
     return spectra.eig_tangent(tangents, out, a)
 
 
-@explicit(linalg.eig, jvp=eig_tangent, complex=Complex.HANDLED, result=unknown_kind)
+@explicit(linalg.eig, jvp=eig_tangent, complex=Complex.HANDLED, result=layouts.unknown)
 def eig_gradient(g: Any, out: Any, a: Any, *, check_finite: bool = True) -> Any:
     return spectra.eig_gradient(g, out, a)
 
@@ -84,7 +86,7 @@ def eigvals_tangent(tangents: Any, out: Any, a: Any, *, check_finite: bool = Tru
     return spectra.eigvals_tangent(tangents, out, a)
 
 
-@explicit(linalg.eigvals, jvp=eigvals_tangent, complex=Complex.HANDLED, result=unknown_kind)
+@explicit(linalg.eigvals, jvp=eigvals_tangent, complex=Complex.HANDLED, result=layouts.unknown)
 def eigvals_gradient(g: Any, out: Any, a: Any, *, check_finite: bool = True) -> Any:
     return spectra.eigvals_gradient(g, out, a)
 
@@ -154,7 +156,9 @@ def lstsq_tangent(
     return d_x, np.reshape(d_squares[: np.size(out[1])], np.shape(out[1])), None, d_spectrum
 
 
-@explicit(linalg.lstsq, jvp=lstsq_tangent, operands=2, complex=Complex.HANDLED, result=unknown_kind)
+@explicit(
+    linalg.lstsq, jvp=lstsq_tangent, operands=2, complex=Complex.HANDLED, result=layouts.unknown
+)
 def lstsq_gradient(
     g: Any, out: Any, a: Any, b: Any, cond: Any = None, *, check_finite: bool = True
 ) -> Any:

@@ -6,20 +6,12 @@ import numpy as np
 from scipy import linalg
 
 from srcad.markers import stop_gradient
-from srcad.rules import shapes
+from srcad.rules import layouts, shapes
+from srcad.rules.conjugation import adjoint, conjugated, transposed
 from srcad.rules.declare import composite, explicit, zero_gradient
 from srcad.rules.entry import Complex, UnhandledArgument
 from srcad.rules.families import linalg_determinants as determinants
-from srcad.rules.families.linalg_parts import (
-    adjoint,
-    conjugate,
-    half_diagonal,
-    hermitian_from,
-    onto_triangle,
-    transposed,
-    triangle,
-    unknown_kind,
-)
+from srcad.rules.families.linalg_parts import half_diagonal, hermitian_from, onto_triangle, triangle
 from srcad.rules.families.linalg_systems import solution_shape
 from srcad.rules.scipy_families.linalg_options import (
     allow_overwriting,
@@ -80,9 +72,9 @@ def solve_triangular_gradient(
     check_finite: bool = True,
 ) -> Any:
     back = 2 if trans in (0, "N") else 0
-    matrix = conjugate(a) if trans in (1, "T") else a
+    matrix = conjugated(a) if trans in (1, "T") else a
     d_b = _solve_triangular(matrix, g, back, lower, unit_diagonal, b.ndim == 1)
-    outer = d_b[..., None] * conjugate(out)[..., None, :] if b.ndim == 1 else d_b @ adjoint(out)
+    outer = d_b[..., None] * conjugated(out)[..., None, :] if b.ndim == 1 else d_b @ adjoint(out)
     return -triangle(_oriented(outer, trans), lower, unit_diagonal), d_b
 
 
@@ -208,7 +200,7 @@ def row_order(pivots: Any, rows: int) -> Any:
     return order
 
 
-zero_gradient(row_order, result=unknown_kind)
+zero_gradient(row_order, result=layouts.unknown)
 
 
 def _rows(a: Any, order: Any) -> Any:
@@ -320,7 +312,7 @@ def solve_banded_tangent(
     jvp=solve_banded_tangent,
     operands=3,
     complex=Complex.HOLOMORPHIC,
-    result=unknown_kind,
+    result=layouts.unknown,
 )
 def solve_banded_gradient(
     g: Any, out: Any, l_and_u: Any, ab: Any, b: Any, *, check_finite: bool = True

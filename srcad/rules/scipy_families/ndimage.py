@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
+from srcad.rules.axes import as_tuple, checked_axis
+from srcad.rules.conjugation import conjugated
 from srcad.rules.declare import composite
 from srcad.rules.entry import Effect, UnhandledArgument
-from srcad.rules.families.products import conjugated
-from srcad.rules.families.reshaping import as_tuple, checked_axis
 from srcad.rules.scipy_families.signal_parts import whole_convolution
 
 _PADDINGS: dict[str, Any] = {

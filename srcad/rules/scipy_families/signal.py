@@ -7,9 +7,9 @@ from scipy import signal
 
 from srcad.rules import shapes
 from srcad.rules.axes import along
+from srcad.rules.conjugation import conjugated
 from srcad.rules.declare import composite, explicit
 from srcad.rules.entry import Complex, UnhandledArgument
-from srcad.rules.families.products import conjugated
 from srcad.rules.scipy_families.signal_parts import whole_convolution
 
 _BOUNDARIES = {"wrap": "wrap", "circular": "wrap", "symm": "symmetric", "symmetric": "symmetric"}

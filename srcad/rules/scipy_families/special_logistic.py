@@ -6,9 +6,9 @@ import numpy as np
 from scipy import special
 
 from srcad.markers import stop_gradient
+from srcad.rules.conjugation import real_part
 from srcad.rules.declare import composite, elementwise
 from srcad.rules.entry import Complex
-from srcad.rules.families.linalg_parts import real_part
 from srcad.runtime import chain
 
 
