@@ -16,7 +16,8 @@ _NUMPY, _SCIPY = "srcad.rules.families", "srcad.rules.scipy_families"
 # Families that are read only when a callable of their library has not been found yet, commonest
 # first. Every other module in `families/` is read at the first lookup.
 _DEFERRED = {
-    "numpy": "joining rearranging diagonals scans order averages einsum signals padding writers "
+    "numpy": "joining rearranging diagonals scans differences order einsum splitting averages "
+    "signals interpolation padding writers index_tricks nan_reductions covariance histograms "
     "mapping sets ufunc_methods polynomials",
     "numpy.linalg": "linalg_parts linalg_norms linalg_systems linalg_factors linalg_determinants "
     "linalg_spectra linalg_composites",

@@ -1,13 +1,11 @@
-"""Weighted averages and counts, and the reductions that skip NaN."""
+"""Weighted averages."""
 
 from typing import Any
 
 import numpy as np
 
 from srcad.rules.axes import reduced_axes
-from srcad.rules.declare import composite, explicit
-from srcad.rules.entry import UnhandledArgument
-from srcad.runtime import scatter_add
+from srcad.rules.declare import composite
 
 
 def _weights_for(a: Any, weights: Any, axis: Any) -> Any:
@@ -45,103 +43,3 @@ def average(
     if returned:
         return mean, np.broadcast_to(total, np.shape(mean)).copy()[()]
     return mean
-
-
-def bincount_tangent(
-    tangents: Any, out: Any, x: Any, weights: Any = None, minlength: Any = 0
-) -> Any:
-    return np.bincount(x, tangents[1], minlength)
-
-
-@explicit(np.bincount, jvp=bincount_tangent, operands=2)
-def bincount(g: Any, out: Any, x: Any, weights: Any = None, minlength: Any = 0) -> Any:
-    return None, np.take(g, x)  # a subscript would read booleans as a mask
-
-
-def _bin_edges(a: Any, bins: Any, bounds: Any) -> Any:
-    if isinstance(bins, str):
-        raise UnhandledArgument("bins must be a number or the edges, not the name of a method")
-    if np.ndim(bins) == 1:
-        edges = np.asarray(bins)
-        if np.any(edges[:-1] > edges[1:]):
-            raise ValueError("`bins` must increase monotonically, when an array")
-        return edges
-    low, high = (np.min(a), np.max(a)) if bounds is None else bounds
-    if bins < 1 or not (low <= high and np.isfinite(high - low)):
-        raise ValueError("a histogram needs at least one bin, over a finite range")
-    margin = 0.5 if low == high else 0.0
-    dtype = np.result_type(low, high, a, 1.0)
-    return np.linspace(low - margin, high + margin, bins + 1, dtype=dtype)
-
-
-@composite(np.histogram)
-def histogram(
-    a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
-) -> Any:
-    if weights is not None and np.shape(weights) != np.shape(a):
-        raise ValueError("weights should have the same shape as a.")
-    a = np.ravel(a)
-    edges = _bin_edges(a, bins, range)
-    inside = (a >= edges[0]) & (a <= edges[-1])
-    places = np.searchsorted(edges[1:-1], a[inside], side="right")
-    if weights is None:
-        counts = np.bincount(places, minlength=len(edges) - 1)
-    else:
-        kept = np.ravel(weights)[inside]
-        counts = np.zeros(len(edges) - 1, kept.dtype)
-        scatter_add(counts, places, kept)
-    if density:
-        return counts / np.diff(edges).astype(float) / np.sum(counts), edges
-    return counts, edges
-
-
-def _nan_as(a: Any, fill: int) -> Any:
-    a = np.asarray(a)
-    return np.where(np.isnan(a), fill, a) if a.dtype.kind in "fc" else a
-
-
-@composite(np.nansum)
-def nansum(a: Any, axis: Any = None, dtype: Any = None, **options: Any) -> Any:
-    return np.sum(_nan_as(a, 0), axis, dtype, **options)
-
-
-@composite(np.nanprod)
-def nanprod(a: Any, axis: Any = None, dtype: Any = None, **options: Any) -> Any:
-    return np.prod(_nan_as(a, 1), axis, dtype, **options)
-
-
-@composite(np.nancumsum)
-def nancumsum(a: Any, axis: Any = None, dtype: Any = None) -> Any:
-    return np.cumsum(_nan_as(a, 0), axis, dtype)
-
-
-@composite(np.nancumprod)
-def nancumprod(a: Any, axis: Any = None, dtype: Any = None) -> Any:
-    return np.cumprod(_nan_as(a, 1), axis, dtype)
-
-
-def _over_numbers(reduce: Any, a: Any, axis: Any, dtype: Any, where: Any, options: Any) -> Any:
-    present = ~np.isnan(a)
-    included = present if where is True else present & where
-    return reduce(_nan_as(a, 0), axis, dtype, where=included, **options)
-
-
-@composite(np.nanmean)
-def nanmean(
-    a: Any, axis: Any = None, dtype: Any = None, *, where: Any = True, **options: Any
-) -> Any:
-    return _over_numbers(np.mean, a, axis, dtype, where, options)
-
-
-@composite(np.nanvar)
-def nanvar(
-    a: Any, axis: Any = None, dtype: Any = None, *, where: Any = True, **options: Any
-) -> Any:
-    return _over_numbers(np.var, a, axis, dtype, where, options)
-
-
-@composite(np.nanstd)
-def nanstd(
-    a: Any, axis: Any = None, dtype: Any = None, *, where: Any = True, **options: Any
-) -> Any:
-    return _over_numbers(np.std, a, axis, dtype, where, options)

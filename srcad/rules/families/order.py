@@ -8,7 +8,6 @@ from srcad.rules import shapes
 from srcad.rules.axes import from_lanes, lanes, reduced_axes
 from srcad.rules.declare import composite, explicit
 from srcad.rules.entry import Complex, Effect
-from srcad.runtime import scatter_add
 
 
 def _ranks(a: Any, axis: Any) -> Any:
@@ -128,54 +127,3 @@ _declare_median(np.median)
 _declare_median(np.nanmedian)
 for _statistic in (np.quantile, np.nanquantile, np.percentile, np.nanpercentile):
     _declare_quantile(_statistic)
-
-
-def _distinct(a: Any, axis: Any, equal_nan: Any) -> Any:
-    """For each entry or slice of `a`, where `np.unique` put it and how many it stands for."""
-    _, places, counts = np.unique(
-        a, return_inverse=True, return_counts=True, axis=axis, equal_nan=equal_nan
-    )
-    places = np.ravel(places)
-    return places, counts[places].astype(a.dtype)
-
-
-def unique_tangent(
-    tangents: Any,
-    out: Any,
-    ar: Any,
-    return_index: Any = False,
-    return_inverse: Any = False,
-    return_counts: Any = False,
-    axis: Any = None,
-    *,
-    equal_nan: Any = True,
-) -> Any:
-    values = out[0] if isinstance(out, tuple) else out
-    places, counts = _distinct(ar, axis, equal_nan)
-    merged = np.zeros(values.shape, values.dtype)
-    if axis is None:
-        scatter_add(merged, places, np.ravel(tangents[0]) / counts)
-    else:
-        shares = np.moveaxis(tangents[0], axis, -1) / counts
-        scatter_add(np.moveaxis(merged, axis, -1), (..., places), shares)
-    return (merged,) + (None,) * (len(out) - 1) if isinstance(out, tuple) else merged
-
-
-@explicit(np.unique, jvp=unique_tangent, complex=Complex.HANDLED)
-def unique(
-    g: Any,
-    out: Any,
-    ar: Any,
-    return_index: Any = False,
-    return_inverse: Any = False,
-    return_counts: Any = False,
-    axis: Any = None,
-    *,
-    equal_nan: Any = True,
-) -> Any:
-    """Equal entries share evenly, as ties do in `np.max`."""
-    by_value = g[0] if isinstance(g, tuple) else g
-    places, counts = _distinct(ar, axis, equal_nan)
-    if axis is None:
-        return np.reshape(by_value[places] / counts, ar.shape)
-    return np.moveaxis(np.moveaxis(by_value, axis, -1)[..., places] / counts, -1, axis)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from srcad.rules import shapes
+from srcad.rules import layouts, shapes
 from srcad.rules.declare import declare, zero_gradient
 from srcad.rules.entry import Effect, Form
 
@@ -91,6 +91,9 @@ zero_gradient(
     total=True,
 )
 zero_gradient(np.shape, np.size, *_named(np.ndarray, "shape size nbytes strides"), total=True)
+zero_gradient(np.ndarray.__len__)
+# They tell how an array lies in memory, which its kind does not.
+zero_gradient(np.ndarray.flags, np.isfortran, result=layouts.unknown)
 zero_gradient(np.ndarray.device, inspects=True, total=True)
 zero_gradient(
     *_named(np, "array2string array_repr array_str"),

@@ -1,10 +1,10 @@
-"""Running sums and products, differences, and quadrature."""
+"""Running sums and products."""
 
 from typing import Any
 
 import numpy as np
 
-from srcad.rules.axes import along, laid_along
+from srcad.rules.axes import along
 from srcad.rules.declare import composite, explicit, linear
 from srcad.rules.entry import Complex
 from srcad.rules.shapes import shape_of
@@ -94,107 +94,3 @@ def cumulative_prod(
 if hasattr(np, "cumulative_sum"):
     composite(np.cumulative_sum)(cumulative_sum)
     composite(np.cumulative_prod)(cumulative_prod)
-
-
-def _part(a: Any, axis: Any, start: Any, stop: Any) -> Any:
-    return a[along(axis, a.ndim, slice(start, stop))]
-
-
-def _as_edge(edge: Any, a: Any, axis: int) -> Any:
-    edge = np.asarray(edge)
-    if edge.ndim > 0:
-        return edge
-    return np.broadcast_to(edge, (*a.shape[:axis], 1, *a.shape[axis + 1 :]))
-
-
-@composite(np.diff)
-def diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = None, append: Any = None) -> Any:
-    if n == 0:
-        return a
-    a = np.asarray(a)
-    if n < 0 or not -a.ndim <= axis < a.ndim:
-        raise ValueError("diff needs an order that is not negative, and an axis of its input")
-    if prepend is not None:
-        a = np.concatenate([_as_edge(prepend, a, axis % a.ndim), a], axis=axis)
-    if append is not None:
-        a = np.concatenate([a, _as_edge(append, a, axis % a.ndim)], axis=axis)
-    for _ in range(n):
-        later, earlier = _part(a, axis, 1, None), _part(a, axis, None, -1)
-        a = later != earlier if a.dtype.kind == "b" else later - earlier
-    return a
-
-
-@composite(np.ediff1d)
-def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
-    flat = np.ravel(ary)
-    steps = flat[1:] - flat[:-1]
-    if to_begin is not None:
-        steps = np.concatenate([np.ravel(to_begin).astype(flat.dtype), steps])
-    if to_end is not None:
-        steps = np.concatenate([steps, np.ravel(to_end).astype(flat.dtype)])
-    return steps
-
-
-@composite(np.trapezoid)
-def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
-    y = np.asarray(y)
-    if x is None:
-        widths = dx
-    elif np.ndim(x) == 1:
-        widths = laid_along(np.diff(x), axis, y.ndim)
-    else:
-        widths = np.diff(x, axis=axis)
-    return np.sum(widths * (_part(y, axis, 1, None) + _part(y, axis, None, -1)) / 2.0, axis)
-
-
-def _slope_along(f: Any, spacing: Any, axis: Any, edge_order: Any) -> Any:
-    """The slope of the parabola through each point and its neighbours."""
-    if f.shape[axis] < edge_order + 1:
-        raise ValueError("Shape of array too small to calculate a numerical gradient")
-    if np.ndim(spacing) == 0:
-        chords = np.diff(f, axis=axis) / spacing
-        inner = (_part(f, axis, 2, None) - _part(f, axis, None, -2)) / (2.0 * spacing)
-    else:
-        if np.ndim(spacing) != 1 or len(spacing) != f.shape[axis]:
-            raise ValueError("distances must be scalars, or match the length of their dimension")
-        steps = laid_along(np.diff(np.asarray(spacing) * 1.0), axis, f.ndim)
-        left, right = steps[:-1], steps[1:]
-        chords = np.diff(f, axis=axis) / steps
-        before, after = _part(chords, axis, None, -1), _part(chords, axis, 1, None)
-        inner = (right * before + left * after) / (left + right)
-    first, last = _part(chords, axis, None, 1), _part(chords, axis, -1, None)
-    if edge_order == 2:
-        # A chord's slope is the mean of the parabola's slopes at its ends.
-        first = 2 * first - _part(inner, axis, None, 1)
-        last = 2 * last - _part(inner, axis, -1, None)
-    return np.concatenate([first, inner, last], axis=axis).astype(f.dtype)
-
-
-@composite(np.gradient)
-def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: Any = 1) -> Any:
-    f = np.asarray(f)
-    if f.dtype.kind not in "fc":
-        f = f.astype(float)
-    if axis is None:
-        axis = tuple(range(f.ndim))
-    axes = tuple(axis) if isinstance(axis, (tuple, list)) else (axis,)
-    spacings = varargs or (1.0,)
-    if len(spacings) == 1 and np.ndim(spacings[0]) == 0:
-        spacings = spacings * len(axes)
-    if len(spacings) != len(axes):
-        raise TypeError("invalid number of arguments")
-    if edge_order > 2:
-        raise ValueError("'edge_order' greater than 2 not supported")
-    slopes = [_slope_along(f, spacings[k], axes[k], edge_order) for k in range(len(axes))]
-    return slopes[0] if len(axes) == 1 else tuple(slopes)
-
-
-def unwrap_tangent(tangents: Any, out: Any, p: Any, *args: Any, **kwargs: Any) -> Any:
-    return tangents[0]
-
-
-@explicit(np.unwrap, jvp=unwrap_tangent)
-def unwrap(
-    g: Any, out: Any, p: Any, discont: Any = None, axis: Any = -1, *, period: Any = None
-) -> Any:
-    return g

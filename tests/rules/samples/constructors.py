@@ -1,41 +1,10 @@
 import numpy as np
 
-from tests.rules.sampling import also_complex, at, each, normal, positive, sample
+from tests.rules.sampling import normal, sample
 
 SAMPLES = [
     sample(np.ndarray, normal(2)).through(lambda x: np.ndarray((3, 0)).sum() + x),
     sample(np.full, (2, 3), normal()).also_complex(),
     sample(np.full, (2, 3), normal(3), order="F"),
     sample(np.full_like, np.ones((2, 2)), normal()),
-    sample(np.array, [[normal(), 0], [1.0, normal()]]).also_complex(),
-    sample(np.array, (normal(2), [normal(), 2]), dtype=complex),
-    sample(np.array, normal(2), copy=False, ndmin=3),
-    sample(np.array, normal(2), float, copy=True),
-    *each((np.asarray, np.asanyarray, np.asarray_chkfinite), normal(2), dtype=float),
-    sample(np.asarray, [normal(), 1]),
-    sample(np.asarray, normal(2, 2), order="F"),
-    *each((np.ascontiguousarray, np.asfortranarray), normal(2, 3)),
-    sample(np.ascontiguousarray, normal()),
-    sample(np.ascontiguousarray, normal(2), complex),
-    *each((np.copy, np.ndarray.copy, np.ndarray.__copy__, np.ndarray.__array__), normal(2, 2)),
-    sample(np.ndarray.__deepcopy__, normal(2), {}),
-    sample(np.ndarray.__getitem__, normal(3), slice(1, None)),
-    sample(np.ndarray.astype, normal(2), complex),
-    sample(np.ndarray.astype, normal(2), float, copy=False),
-    sample(np.astype, normal(2), np.float64),
-    sample(np.ndarray.item, normal(1, 1)).also_complex(),
-    sample(np.ndarray.item, normal(2, 2), 2),
-    sample(np.ndarray.item, normal(2, 2), 1, 0),
-    sample(np.ndarray.tolist, normal(2, 2)),
-    sample(np.arange, at(0.1), at(2.0), at(0.6)).float64_only(),
-    sample(np.arange, at(0.1), 3, step=at(0.7)).float64_only(),
-    sample(np.arange, at(2.5)).float64_only(),
-    sample(np.linspace, normal(), normal(), 4).also_complex(),
-    sample(np.linspace, normal(2, 1), normal(3), num=3, endpoint=False, axis=1),
-    sample(np.linspace, 0, normal(), 3, retstep=True),
-    sample(np.logspace, normal(), normal(), 3, base=positive()),
-    sample(np.logspace, normal(), normal(2), 3, base=positive(2), axis=-1),
-    *also_complex([sample(np.geomspace, positive(), positive(2), 3)]),
-    sample(np.meshgrid, normal(2), normal(3), normal()),
-    sample(np.meshgrid, normal(2), normal(3), indexing="ij", copy=False),
 ]

@@ -20,7 +20,4 @@ SAMPLES = [
     sample(np.nanmedian, GAPS, axis=1),
     sample(np.nanquantile, GAPS, 0.3, axis=1),
     sample(np.nanpercentile, GAPS, [30, 60]),
-    sample(np.unique, normal(2, 2)),
-    sample(np.unique, normal(3), return_inverse=True, return_counts=True),
-    sample(np.unique, normal(3, 2), axis=0),
 ]
