@@ -1,12 +1,13 @@
-"""Bessel functions. Their slopes in the order have no closed form."""
+"""Bessel, Airy and Struve functions. Their slopes in the order have no closed form."""
 
 from typing import Any
 
 import numpy as np
 from scipy import special
 
-from srcad.rules.declare import elementwise
+from srcad.rules.declare import elementwise, explicit
 from srcad.rules.entry import Complex
+from srcad.runtime import chain
 
 
 @elementwise(special.jv, total=True)
@@ -139,3 +140,20 @@ def spherical_in(out: Any, n: Any, z: Any) -> Any:
 @elementwise(special.spherical_kn)
 def spherical_kn(out: Any, n: Any, z: Any) -> Any:
     return NotImplemented, n * out / z - special.spherical_kn(n + 1, z)
+
+
+def airy_tangent(tangents: Any, out: Any, z: Any) -> Any:
+    d_z = tangents[0]
+    return chain(d_z, out[1]), chain(d_z, z * out[0]), chain(d_z, out[3]), chain(d_z, z * out[2])
+
+
+@explicit(special.airy, jvp=airy_tangent, complex=Complex.HOLOMORPHIC)
+def airy_gradient(g: Any, out: Any, z: Any) -> Any:
+    values = chain(g[0], out[1]) + chain(g[2], out[3])
+    return values + z * (chain(g[1], out[0]) + chain(g[3], out[2]))
+
+
+@elementwise(special.struve, total=True)
+def struve(out: Any, v: Any, x: Any) -> Any:
+    source = (x / 2) ** v * special.rgamma(v + 1.5) / np.sqrt(np.pi)
+    return NotImplemented, (special.struve(v - 1, x) - special.struve(v + 1, x) + source) / 2

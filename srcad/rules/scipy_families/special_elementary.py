@@ -1,4 +1,4 @@
-"""SciPy's forms of the elementary functions, and the Box-Cox transforms."""
+"""SciPy's forms of the elementary functions, the Box-Cox transforms, and Lambert's W."""
 
 import math
 from typing import Any
@@ -94,3 +94,13 @@ def tandg(out: Any, x: Any) -> Any:
 @elementwise(special.cotdg, total=True)
 def cotdg(out: Any, x: Any) -> Any:
     return -DEGREE * (1 + out * out)
+
+
+@elementwise(special.lambertw, operands=1)
+def lambertw(out: Any, z: Any, k: Any = 0, tol: float = 1e-8) -> Any:
+    return np.exp(-out) / (1 + out)
+
+
+@elementwise(special.wrightomega, total=True)
+def wrightomega(out: Any, z: Any) -> Any:
+    return out / (1 + out)

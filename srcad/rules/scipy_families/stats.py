@@ -12,8 +12,8 @@ from scipy import stats
 
 from srcad.rules.declare import composite, declare
 from srcad.rules.entry import Form
-from srcad.rules.scipy_families.stats_counts import DISCRETE
-from srcad.rules.scipy_families.stats_forms import CONTINUOUS
+from srcad.rules.scipy_families.stats_continuous import CONTINUOUS
+from srcad.rules.scipy_families.stats_discrete import DISCRETE
 
 Method = Callable[..., Any]
 

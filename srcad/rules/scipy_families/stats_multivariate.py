@@ -8,7 +8,7 @@ from scipy import special, stats
 from srcad.markers import stop_gradient
 from srcad.rules.declare import composite
 from srcad.rules.entry import UnhandledArgument
-from srcad.rules.scipy_families.stats_forms import LOG_ROOT_TWO_PI
+from srcad.rules.scipy_families.stats_continuous import LOG_ROOT_TWO_PI
 
 _Frozen = type(stats.multivariate_normal())
 

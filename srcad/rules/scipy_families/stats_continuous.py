@@ -19,7 +19,7 @@ def _no_shapes(self: Any, loc: Any = 0, scale: Any = 1) -> Any:
     return (), loc, scale
 
 
-class Form:
+class Continuous:
     low, high = -math.inf, math.inf
     # The density's formula does not hold at `low` itself.
     open_below = False
@@ -27,7 +27,7 @@ class Form:
     arguments: Any = _no_shapes
 
 
-class Symmetric(Form):
+class Symmetric(Continuous):
     cdf: Any
 
     def sf(self, z: Any, *shapes: Any) -> Any:
@@ -101,7 +101,7 @@ class Logistic(Symmetric):
         return special.logit(q)
 
 
-class GumbelR(Form):
+class GumbelR(Continuous):
     def logpdf(self, z: Any) -> Any:
         return -z - np.exp(-z)
 
@@ -115,7 +115,7 @@ class GumbelR(Form):
         return -np.expm1(-np.exp(-z))
 
 
-class Uniform(Form):
+class Uniform(Continuous):
     low, high = 0.0, 1.0
 
     def logpdf(self, z: Any) -> Any:
@@ -131,7 +131,7 @@ class Uniform(Form):
         return q
 
 
-class Expon(Form):
+class Expon(Continuous):
     low = 0.0
 
     def logpdf(self, z: Any) -> Any:
@@ -150,7 +150,7 @@ class Expon(Form):
         return -np.log1p(-q)
 
 
-class Halfnorm(Form):
+class Halfnorm(Continuous):
     low = 0.0
 
     def logpdf(self, z: Any) -> Any:
@@ -163,7 +163,7 @@ class Halfnorm(Form):
         return 2 * special.ndtr(-z)
 
 
-class Lognorm(Form):
+class Lognorm(Continuous):
     low, open_below = 0.0, True
 
     def arguments(self, s: Any, loc: Any = 0, scale: Any = 1) -> Any:
@@ -188,7 +188,7 @@ class Lognorm(Form):
         return np.exp(s * special.ndtri(q))
 
 
-class Gamma(Form):
+class Gamma(Continuous):
     low = 0.0
 
     def arguments(self, a: Any, loc: Any = 0, scale: Any = 1) -> Any:
@@ -217,7 +217,7 @@ class Invgamma(Gamma):
         return special.gammainc(a, 1 / z)
 
 
-class Chi2(Form):
+class Chi2(Continuous):
     low = 0.0
 
     def arguments(self, df: Any, loc: Any = 0, scale: Any = 1) -> Any:
@@ -226,7 +226,7 @@ class Chi2(Form):
     logpdf, cdf, sf = Gamma.logpdf, Gamma.cdf, Gamma.sf
 
 
-class WeibullMin(Form):
+class WeibullMin(Continuous):
     low = 0.0
 
     def arguments(self, c: Any, loc: Any = 0, scale: Any = 1) -> Any:
@@ -245,7 +245,7 @@ class WeibullMin(Form):
         return -(z**c)
 
 
-class Beta(Form):
+class Beta(Continuous):
     low, high = 0.0, 1.0
 
     def arguments(self, a: Any, b: Any, loc: Any = 0, scale: Any = 1) -> Any:

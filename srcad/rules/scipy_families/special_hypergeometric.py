@@ -1,0 +1,28 @@
+"""Hypergeometric functions. Their slopes in the parameters have no closed form."""
+
+from typing import Any
+
+from scipy import special
+
+from srcad.rules.declare import elementwise
+
+
+@elementwise(special.hyp1f1, total=True)
+def hyp1f1(out: Any, a: Any, b: Any, x: Any) -> Any:
+    return NotImplemented, NotImplemented, a / b * special.hyp1f1(a + 1, b + 1, x)
+
+
+@elementwise(special.hyp2f1, total=True)
+def hyp2f1(out: Any, a: Any, b: Any, c: Any, z: Any) -> Any:
+    slope = a * b / c * special.hyp2f1(a + 1, b + 1, c + 1, z)
+    return NotImplemented, NotImplemented, NotImplemented, slope
+
+
+@elementwise(special.hyp0f1, total=True)
+def hyp0f1(out: Any, v: Any, z: Any) -> Any:
+    return NotImplemented, special.hyp0f1(v + 1, z) / v
+
+
+@elementwise(special.hyperu, total=True)
+def hyperu(out: Any, a: Any, b: Any, x: Any) -> Any:
+    return NotImplemented, NotImplemented, -a * special.hyperu(a + 1, b + 1, x)
