@@ -9,7 +9,7 @@ from srcad import runtime as rt
 from srcad.errors import SrcadError
 from srcad.kinds import INT
 from srcad.rules import layouts, shapes
-from srcad.rules.declare import composite, declare, elementwise, linear, multilinear, zero_gradient
+from srcad.rules.declare import declare, elementwise, linear, multilinear, zero_gradient
 from srcad.rules.entry import Complex, Effect, Form, View
 from srcad.rules.families.products import matmul_transposes
 
@@ -18,14 +18,8 @@ for _write in (operator.setitem, rt.add_to, rt.subtract_from, rt.scatter_add, rt
     declare(_write, form=Form.MEMORY, complex=Complex.HANDLED, effect=Effect.WRITES)
 declare(rt.new_stack, form=Form.MEMORY, total=True)
 
-
-@composite(np.ndarray.__getitem__)
-def getitem_method(a: Any, key: Any, /) -> Any:
-    return a[key]
-
-
 zero_gradient(rt.dim, result=lambda array, axis: INT, total=True)
-zero_gradient(rt.last_writes, result=layouts.unknown)
+zero_gradient(rt.last_writes, result=lambda shape, index: None)
 zero_gradient(rt.leave, rt.throw, effect=Effect.OBSERVABLE)
 
 

@@ -288,6 +288,11 @@ def rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Any:
     return np.swapaxes(np.flip(m, second if k % 4 == 1 else first), first, second)
 
 
+@composite(np.ndarray.__getitem__)
+def getitem_method(a: Any, key: Any, /) -> Any:
+    return a[key]
+
+
 @composite(np.ndarray.view)
 def view(a: Any, dtype: Any = np.ndarray, type: Any = np.ndarray) -> Any:
     if type is not np.ndarray or (dtype is not np.ndarray and a.dtype != dtype):

@@ -17,5 +17,4 @@ SAMPLES = [
     sample(rt.add_to, normal(3), slice(1, None), normal()),
     sample(rt.subtract_from, normal(3), 1, normal()),
     sample(rt.scatter_add, normal(3), np.array([2, 0, 2]), normal(3)),
-    sample(np.ndarray.__getitem__, normal(3), slice(1, None)),
 ]

@@ -44,4 +44,5 @@ SAMPLES = [
     sample(sliding_window_view, normal(4), 2),
     sample(sliding_window_view, normal(2, 4), (3,), axis=(1,)),
     sample(as_strided, normal(6)).through(overlapping),
+    sample(np.ndarray.__getitem__, normal(3), slice(1, None)),
 ]
