@@ -96,3 +96,16 @@ def rescaled_after_use(x, matrix):
 def test_a_sparse_matrix_that_changes_after_use():
     slope = srcad.grad(rescaled_after_use)(np.ones(3), sparse.csr_array(DENSE))
     np.testing.assert_allclose(slope, [11, 0, -11])
+
+
+def transformed_zero(power):
+    return special.boxcox(0.0, power)
+
+
+def test_box_cox_of_zero():
+    assert srcad.grad(transformed_zero)(0.5) == pytest.approx(4.0)  # it is -1 / power
+    assert srcad.grad(transformed_zero)(-0.5) == np.inf
+
+
+def test_the_slope_of_exprel_overflows_with_its_value():
+    assert srcad.grad(lambda x: special.exprel(x))(1e300) == np.inf

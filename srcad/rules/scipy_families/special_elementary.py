@@ -29,15 +29,20 @@ def cbrt(out: Any, x: Any) -> Any:
     return 1 / (3 * out * out)
 
 
+def _exprel_slope(x: Any) -> Any:
+    # It overflows before 1000, and SciPy's time grows with x: for infinity it never returns.
+    return special.hyp1f1(2, 3, np.minimum(x, 1000)) / 2
+
+
 @elementwise(special.exprel, total=True)
 def exprel(out: Any, x: Any) -> Any:
-    return special.hyp1f1(2, 3, x) / 2
+    return _exprel_slope(x)
 
 
 @elementwise(special.boxcox, total=True)
 def boxcox(out: Any, x: Any, lmbda: Any) -> Any:
-    log = np.log(x)
-    return np.power(x, lmbda - 1.0), log * log * special.hyp1f1(2, 3, lmbda * log) / 2
+    log = np.maximum(np.log(x), -1e12)  # finite at x = 0, where the slope tends to 1 / lmbda**2
+    return np.power(x, lmbda - 1.0), log * log * _exprel_slope(lmbda * log)
 
 
 @elementwise(special.boxcox1p, total=True)

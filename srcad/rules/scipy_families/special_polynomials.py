@@ -26,7 +26,7 @@ def chebyt(out: Any, n: Any, x: Any) -> Any:
 
 @elementwise(special.eval_chebyu, total=True)
 def chebyu(out: Any, n: Any, x: Any) -> Any:
-    degree, sign = np.abs(n) - 2 * (n < 0), 1 - 2 * (n < 0)  # U(n) is -U(-n - 2)
+    degree, sign = np.abs(n + 1) - (n != -1), np.sign(n + 1)  # U(n) is -U(-n - 2)
     return NotImplemented, 2 * sign * _below(special.eval_gegenbauer, degree, 2.0, x)
 
 

@@ -57,7 +57,7 @@ SAMPLES = [
     ],
     *each(named("eval_gegenbauer eval_genlaguerre"), ORDERS * 2, 0.7, normal(3)),
     *each(named("eval_legendre eval_chebyt eval_chebyu"), np.arange(-4, 0), normal(4)),
-    *each(named("eval_legendre eval_chebyu"), np.array([-2.5, -1.3, -0.4]), between(0, 0.9, 3)),
+    *each(named("eval_legendre eval_chebyu"), np.array([-2.5, -1.0, -0.4]), between(0, 0.9, 3)),
     sample(special.eval_jacobi, ORDERS * 2, 0.7, 1.2, normal(3)),
     sample(special.hyp2f1, 0.5, 1.5, 2.5, between(-0.5, 0.5, 3)),
     sample(special.multigammaln, between(2, 3, 2), 3).float64_only(),
