@@ -109,3 +109,19 @@ def test_box_cox_of_zero():
 
 def test_the_slope_of_exprel_overflows_with_its_value():
     assert srcad.grad(lambda x: special.exprel(x))(1e300) == np.inf
+
+
+@pytest.mark.parametrize(
+    ("mass", "edge", "expected"),
+    [
+        (lambda k, p: stats.poisson.pmf(k, p), 0.0, [-1, 1, 0, 0]),
+        (lambda k, p: stats.bernoulli.pmf(k, p), 0.0, [-1, 1, 0, 0]),
+        (lambda k, p: stats.binom.pmf(k, 3, p), 1.0, [0, 0, -3, 3]),
+        (lambda k, p: stats.geom.pmf(k, p), 1.0, [0, 1, -1, 0]),
+    ],
+    ids=["poisson", "bernoulli", "binom", "geom"],
+)
+@pytest.mark.parametrize("mode", ["forward", "reverse"])
+def test_a_mass_that_is_zero_at_the_edge_of_its_parameter_has_a_slope(mass, edge, expected, mode):
+    slopes = srcad.jacobian(mass, wrt=1, mode=mode)(np.arange(4), edge)
+    np.testing.assert_allclose(slopes, expected, atol=1e-12)

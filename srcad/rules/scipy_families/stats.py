@@ -106,14 +106,18 @@ def _counts(form: Any, k: Any, args: Any, kwargs: Any) -> Any:
     return count, [np.where(allowed, shape, np.nan) for shape in shapes]
 
 
-def _logpmf(form: Any, k: Any, args: Any, kwargs: Any) -> Any:
+def _mass(form: Any, formula: Method, impossible: float, k: Any, args: Any, kwargs: Any) -> Any:
     count, shapes = _counts(form, k, args, kwargs)
     outside = (count < 0) | (count > form.high(*shapes)) | (np.floor(count) < count)
-    return np.where(outside, -np.inf, form.logpmf(np.where(outside, 0, count), *shapes))
+    return np.where(outside, impossible, formula(np.where(outside, 0, count), *shapes))
+
+
+def _logpmf(form: Any, k: Any, args: Any, kwargs: Any) -> Any:
+    return _mass(form, form.logpmf, -np.inf, k, args, kwargs)
 
 
 def _pmf(form: Any, k: Any, args: Any, kwargs: Any) -> Any:
-    return np.exp(_logpmf(form, k, args, kwargs))
+    return _mass(form, form.pmf, 0.0, k, args, kwargs)
 
 
 def _count_cdf(form: Any, k: Any, args: Any, kwargs: Any) -> Any:
