@@ -41,7 +41,8 @@ def exprel(out: Any, x: Any) -> Any:
 
 @elementwise(special.boxcox, total=True)
 def boxcox(out: Any, x: Any, lmbda: Any) -> Any:
-    log = np.maximum(np.log(x), -1e12)  # finite at x = 0, where the slope tends to 1 / lmbda**2
+    # A finite stand-in for log(0) gives the slope its limit there, 1 / lmbda**2.
+    log = np.log(x + (x == 0)) - 1e12 * (x == 0)
     return np.power(x, lmbda - 1.0), log * log * _exprel_slope(lmbda * log)
 
 
