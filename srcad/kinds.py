@@ -99,6 +99,10 @@ def is_complex(kind: Kind | None) -> bool:
     return isinstance(kind, Scalar | Array) and kind.dtype.kind == "c"
 
 
+def is_boolean(kind: Kind | None) -> bool:
+    return isinstance(kind, Scalar | Array) and kind.dtype.kind == "b"
+
+
 def is_integer(kind: Kind | None) -> bool:
     """Whether this is an integer scalar, fit to be an index."""
     return isinstance(kind, Scalar) and kind.dtype.kind in "iu"

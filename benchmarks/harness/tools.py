@@ -3,6 +3,8 @@
 import functools
 import importlib
 
+import numpy as np
+
 from harness.contest import Contestant
 
 PEERS = ("jax", "torch", "autograd")
@@ -58,6 +60,8 @@ def jitted(function, args):
 
 
 def _prepare(tool, name, args):
+    # An unpickled array has a dtype object of its own, which sends `np.add.at` down a slow path.
+    args = [a.view(a.dtype.type) if isinstance(a, np.ndarray) else a for a in args]
     workload = load(name)
     if tool == "plain":
         return functools.partial(workload.primal, *args)

@@ -7,8 +7,9 @@ and a guard checks that on every later call.
 
 from __future__ import annotations
 
+import contextlib
 import operator
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,6 +28,15 @@ class Symbol:
     value: int | None = None
     depth: int = 0
 
+    @property
+    def is_shallow(self) -> bool:
+        """Whether its formula is short enough to be worth following."""
+        return self.depth <= _MAX_DEPTH
+
+    @property
+    def is_length(self) -> bool:
+        return self.formula.startswith(("len(", "{}.shape"))
+
 
 Length = int | Symbol
 
@@ -40,12 +50,15 @@ ARITHMETIC: dict[Any, str] = {
     smallest: "min({}, {})",
     largest: "max({}, {})",
 }
+SLICED = "len(range({})[{}:{}:{}])"
 
 
 class Lengths:
     def __init__(self, speculate: bool = True) -> None:
         self.speculate = speculate
         self.assumed: list[tuple[Length, Length]] = []
+        # Each must be at least 0. The choice of loops to vectorise rests on them.
+        self.limits: list[Length] = []
         self._symbols: dict[Hashable, Symbol] = {}
         self._equals: dict[Length, Length] = {}
 
@@ -77,7 +90,33 @@ class Lengths:
             start, stop, step = (start or 0) - (stop or 0), None, None
         if not start and stop is None and step in (None, -1) and (step is None or start is None):
             return length
-        return self.computed("len(range({})[{}:{}:{}])", _slice_length, length, start, stop, step)
+        return self.computed(SLICED, _slice_length, length, start, stop, step)
+
+    def product(self, lengths: list[Length]) -> Length:
+        total, *others = lengths or [1]
+        for other in others:
+            total = self.computed(ARITHMETIC[operator.mul], operator.mul, total, other)
+        return total
+
+    def counted(self, *bounds: Any) -> Length:
+        return self.computed("len(range({}, {}, {}))", _range_length, *bounds)
+
+    def declare_same(self, length: Length, other: Length) -> None:
+        """Records what has been proved of a length that does not follow from the inputs."""
+        length, other = self._representative(length), self._representative(other)
+        if length is not other and not follows_from_inputs(length):
+            self._equals[length] = other
+
+    @contextlib.contextmanager
+    def attempt(self) -> Iterator[None]:
+        """Forgets the new limits, and what was proved from them, if an exception passes through."""
+        count, equals = len(self.limits), dict(self._equals)
+        try:
+            yield
+        except Exception:
+            del self.limits[count:]
+            self._equals = equals
+            raise
 
     def same(self, a: Any, b: Any) -> bool:
         """Whether the two are equal, which may add an assumption."""
@@ -94,7 +133,7 @@ class Lengths:
             return True
         if not (isinstance(a, Symbol) and isinstance(b, Symbol)):
             return False
-        alike = bool(a.formula) and a.formula == b.formula and a.depth <= _MAX_DEPTH
+        alike = bool(a.formula) and a.formula == b.formula and a.is_shallow
         return alike and all(map(self.same, a.parts, b.parts))
 
     def broadcast(self, lengths: tuple[Length, ...]) -> tuple[Length, bool]:
@@ -111,11 +150,20 @@ class Lengths:
         """Whether it is at least 0, which may add an assumption."""
         if isinstance(length, int):
             return length >= 0
-        if length.formula.startswith(("len(", "{}.shape")):
+        if length.is_length:
             return True
         if length.formula in (ARITHMETIC[operator.add], ARITHMETIC[operator.mul]):
             return all(map(self.is_natural, length.parts))
         return self.same(self.computed(ARITHMETIC[largest], max, length, 0), length)
+
+    def stays_natural(self, length: Length) -> bool:
+        """Whether it is at least 0 in the call at hand. If so, that becomes a limit."""
+        if isinstance(length, int):
+            return length >= 0
+        if length.value is None or length.value < 0:
+            return False
+        self.limits.append(length)
+        return True
 
     def _representative(self, length: Any) -> Any:
         while length in self._equals:
@@ -138,6 +186,10 @@ def spell(length: Length | None, name: Callable[[Value], str]) -> str:
 
 def _slice_length(length: int, start: int | None, stop: int | None, step: int | None) -> int:
     return len(range(length)[start:stop:step])
+
+
+def _range_length(start: int, stop: int, step: int) -> int:
+    return len(range(start, stop, step))
 
 
 def _stretched(first: int, other: int) -> int:

@@ -24,7 +24,7 @@ from srcad.ir.nodes import (
 )
 from srcad.kinds import Array, is_integer
 from srcad.rules.entry import Form
-from srcad.rules.shapes import Broadcast, Shaped
+from srcad.rules.shapes import Broadcast, Counted, Product, Shaped
 
 Shape = tuple[Length, ...]
 # Where a length can be read at run time: an integer operand, or an array and one of its axes.
@@ -158,6 +158,10 @@ class Shapes:
             length, fits = self.lengths.broadcast(parts)
             if not fits:
                 self.may_mismatch.add(call)
+        if isinstance(length, Product):
+            return self.lengths.product([self._resolved(part, call) for part in length.lengths])
+        if isinstance(length, Counted) and all(type(n) in (int, Symbol) for n in length.bounds):
+            return self.lengths.counted(*length.bounds)
         if isinstance(length, Symbol):
             # A length that is asked for may be -1, which stands for whatever fits.
             is_asked = call.function is np.reshape

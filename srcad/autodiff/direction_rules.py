@@ -65,7 +65,7 @@ def _rule(*functions: Any) -> Callable[[Rule], Rule]:
     return register
 
 
-def results(carrier: Carrier, call: Call) -> list[Value] | None:
+def results(carrier: Carrier, call: Call, keeps_dtype: bool = True) -> list[Value] | None:
     if call.entry.user or call.unpack or not call.results:
         return None
     (result,), function = call.results, call.entry.function
@@ -82,7 +82,9 @@ def results(carrier: Carrier, call: Call) -> list[Value] | None:
     else:
         found = None
     dtype = arrays.numeric_kind(result).dtype
-    return None if found is None else [carrier.builder.in_dtype(found, dtype)]
+    if found is None:
+        return None
+    return [carrier.builder.in_dtype(found, dtype) if keeps_dtype else found]
 
 
 def _ndim(operand: Operand) -> int:

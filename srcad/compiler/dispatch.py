@@ -10,7 +10,17 @@ from typing import TYPE_CHECKING, Any
 
 from srcad import diskcache
 from srcad.compiler.jobs import Job
-from srcad.compiler.outcomes import GENERAL, MISS, RAISED, RESHAPED, UNSURE, Counts, Enter, Outcome
+from srcad.compiler.outcomes import (
+    GENERAL,
+    MISS,
+    RAISED,
+    RESHAPED,
+    RESIZED,
+    UNSURE,
+    Counts,
+    Enter,
+    Outcome,
+)
 from srcad.optimize.settings import Settings
 
 if TYPE_CHECKING:
@@ -24,6 +34,7 @@ MAX_VARIANTS = 16
 _FREE_COMPILATIONS = 32
 _CALLS_PER_COMPILATION = 20
 _MAX_RESHAPES = 3
+_MISFITS = (MISS, RESHAPED, RESIZED)
 
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
@@ -122,7 +133,7 @@ class Dispatcher:
 
     def call(self, function: Any, args: Arguments, kwargs: Keywords) -> Any:
         """The result, or GENERAL if the general form has to run. Then nothing has happened."""
-        reshapes = 0
+        misfits: list[Outcome] = []
         for variant in self.variants:
             if variant.calls_left and variant.careful:
                 result = variant.careful.enter(function, args, kwargs)
@@ -134,43 +145,50 @@ class Dispatcher:
             if type(result) is not Outcome:
                 self.counts.hits += 1
                 return result
-            if result is RESHAPED:
-                reshapes += 1
-            elif result is not MISS:
+            if result not in _MISFITS:
                 self.counts.hits += 1
                 return self._recover(variant, result, function, args, kwargs)
-        return self._first_call(function, args, kwargs, reshapes)
+            misfits.append(result)
+        return self._first_call(function, args, kwargs, misfits)
 
     @property
     def latest_text(self) -> str | None:
         """The source of the variant that was last taken into use, if it has any."""
         return self.variants[0].program.text if self.variants else None
 
-    def _first_call(self, function: Any, args: Arguments, kwargs: Keywords, reshapes: int) -> Any:
+    def _first_call(
+        self, function: Any, args: Arguments, kwargs: Keywords, misfits: list[Outcome]
+    ) -> Any:
         tried: set[Variant] = set(self.variants)
+        # As in machine code, a new length is no miss, whatever is compiled for it.
+        is_known = RESIZED in misfits
         while True:
             seen = self.pool.variants
             for variant in seen:
                 if variant not in tried:
                     tried.add(variant)
                     result = variant.enter(function, args, kwargs)
-                    if result is not MISS and result is not RESHAPED:
+                    if type(result) is not Outcome or result not in _MISFITS:
                         # The tally is what it would be if this function had a process to itself.
-                        self._adopt(variant, diskcache.is_enabled())
+                        self._adopt(variant, diskcache.is_enabled(), is_known)
                         return self._recover(variant, result, function, args, kwargs)
-                    reshapes += result is RESHAPED
-            added = self.pool.extend(seen, (function, args, kwargs), reshapes)
+                    misfits.append(result)
+            added = self.pool.extend(seen, (function, args, kwargs), misfits.count(RESHAPED))
             if isinstance(added, Variant):
-                self._adopt(added, added.is_from_disk)
+                self._adopt(added, added.is_from_disk, is_known)
                 result = added.enter(function, args, kwargs)
                 return self._recover(added, result, function, args, kwargs)
             if added is GENERAL:
                 return GENERAL
 
-    def _adopt(self, variant: Variant, was_stored: bool) -> None:
+    def _adopt(self, variant: Variant, was_stored: bool, is_known: bool) -> None:
         self.variants = (variant, *self.variants[: MAX_VARIANTS - 1])
-        self.counts.disk_hits += was_stored
-        self.counts.misses += not was_stored
+        if is_known:
+            self.counts.hits += 1
+        elif was_stored:
+            self.counts.disk_hits += 1
+        else:
+            self.counts.misses += 1
 
     def _recover(
         self, variant: Variant, outcome: Any, function: Any, args: Arguments, kwargs: Keywords

@@ -52,6 +52,8 @@ class _Writer:
         for pair in self.unit.assumed:
             left, right = (spell(length, self.name) for length in pair)
             self.lines.append(f"if {left} != {right}: return RESHAPED")
+        for length in self.unit.limits:
+            self.lines.append(f"if {spell(length, self.name)} < 0: return RESIZED")
         checks = ["try:", *_indented(self.lines), "except Exception:", "    return MISS"]
         body = [*checks, *(self.run() if self.unit.function else ["return GENERAL"])]
         text = "\n".join(["def enter(function, args, kwargs):", *_indented(body), ""])
@@ -86,7 +88,8 @@ class _Writer:
     def run(self) -> list[str]:
         unit, lines = self.unit, []
         assert unit.function is not None
-        call = f"run({', '.join(map(self.name, unit.function.params))})"
+        given = ", ".join(map(self.name, unit.function.params))
+        call = f"strictly(run, {given})" if unit.is_vectorized else f"run({given})"
         written = [self.name(value) for value in unit.written]
         arrays = [self.name(v) for v in unit.inputs.params if isinstance(v.kind, Array)]
         for name in written:

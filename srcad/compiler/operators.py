@@ -26,9 +26,20 @@ from srcad.compiler.trees import Node, Tree
 from srcad.errors import NotStatic
 from srcad.frontend.specialize import Machine, Terminated, arrays, calls, lists
 from srcad.frontend.specialize.abstract import Abstract, Builtin, Closure, External, clock
-from srcad.ir.nodes import Block, Call, Operand, Value, map_values, operand_kind, substitute
+from srcad.ir.nodes import (
+    Block,
+    Call,
+    Loop,
+    Operand,
+    Value,
+    map_values,
+    operand_kind,
+    substitute,
+    walk,
+)
 from srcad.kinds import FLOAT, Array, Scalar, is_complex, is_inexact
 from srcad.runtime import conform
+from srcad.vectorize import vectorize
 
 Arguments = tuple[Abstract, ...]
 Keywords = dict[str, Abstract]
@@ -63,6 +74,8 @@ class Operators:
         # For `explain`: where paths are cut, and the arguments that none reaches.
         self.cuts: list[Call] = []
         self.unconnected: list[Value] = []
+        # Work that has left its loop may fail where the function would not.
+        self.has_moved_work = self.has_vectorized = False
 
     def derivative(self, job: jobs.Job, callee: Abstract) -> Derived:
         def run(machine: Machine, /, *args: Abstract, **kwargs: Abstract) -> Abstract:
@@ -214,7 +227,17 @@ class Operators:
         trace = Trace(block, arguments, result)
         if self.builder.settings.explains:
             self.cuts += cuts_in(block, trace.inputs)
+        self._vectorize(trace)
         return trace
+
+    def _vectorize(self, trace: Trace) -> None:
+        settings, block = self.builder.settings, trace.block
+        is_wanted = settings.vectorizes and settings.optimize and settings.interpreted
+        if is_wanted and not settings.careful and any(type(s) is Loop for s in walk(block)):
+            block.yields = list(trees.leaves(trace.result))
+            self.has_moved_work = True
+            self.has_vectorized |= vectorize(self.builder, block)
+            trace.result, block.yields = trees.with_leaves(trace.result, block.yields), []
 
     def _own_identity(self, leaf: Abstract) -> Abstract:
         if not _holds_floats(leaf):

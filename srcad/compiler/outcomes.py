@@ -11,6 +11,7 @@ class Outcome:
 
 MISS = Outcome()  # the unit was compiled for other kinds
 RESHAPED = Outcome()  # for other relations between lengths
+RESIZED = Outcome()  # for loops that are shorter, or longer
 GENERAL = Outcome()  # the call must run in its general form
 UNSURE = Outcome()  # the code gave a NaN, where the careful variant may not
 RAISED = Outcome()  # the code raised an exception

@@ -15,7 +15,7 @@ import numpy as np
 
 from srcad.backends.generated import Module, note_origin
 from srcad.compiler import trees
-from srcad.compiler.outcomes import GENERAL, MISS, RAISED, RESHAPED, UNSURE, Enter
+from srcad.compiler.outcomes import GENERAL, MISS, RAISED, RESHAPED, RESIZED, UNSURE, Enter
 from srcad.ir.nodes import Function
 from srcad.runtime import Unspecialized
 
@@ -102,9 +102,16 @@ def is_plain_memory(array: Any) -> bool:
     return bool(array.flags.writeable)
 
 
+@np.errstate(divide="raise", over="raise", invalid="raise")
+def _strictly(run: Callable[..., Any], *args: Any) -> Any:
+    return run(*args)
+
+
 _HELPERS = {
     "MISS": MISS,
     "RESHAPED": RESHAPED,
+    "RESIZED": RESIZED,
+    "strictly": _strictly,
     "GENERAL": GENERAL,
     "UNSURE": UNSURE,
     "RAISED": RAISED,

@@ -48,6 +48,7 @@ class Unit:
     # The result's structure, of which the function returns the plain form.
     result: trees.Tree = None
     assumed: list[tuple[Length, Length]] = field(default_factory=list)
+    limits: list[Length] = field(default_factory=list)
     read_of: Callable[[Value], Read | None] = field(default=lambda value: None)
     written: list[Value] = field(default_factory=list)
     # The paths to those leaves of the result in which a NaN calls for the careful variant.
@@ -55,6 +56,8 @@ class Unit:
     # It prints or draws, so it cannot be run a second time.
     is_observable: bool = False
     is_careful: bool = False
+    # A floating-point error has to stop it, so that its loops can run as they were written.
+    is_vectorized: bool = False
     # An `except` clause was left out: an exception sends the call to its general form.
     ignores_handlers: bool = False
     cuts: list[Call] = field(default_factory=list)
@@ -72,13 +75,21 @@ def build_unit(
     machine = Machine(inputs, request.overrides)
     if settings.unrolls_lists:
         machine.longest_listed = MAX_UNROLLED_PASSES
+
+    def current(value: Value) -> Any:
+        read = machine.read_of(value)
+        return None if read is None else read.value
+
+    operators = Operators(Builder(machine, Shapes(Lengths(settings.speculates), current), settings))
     try:
         with headroom():
-            return _build(request, machine, settings)
+            return _build(request, operators)
     except _NeedsCare:
         return build_unit(request, function, args, kwargs, replace(settings, careful=True))
     except Exception as error:
         reason = excuse(error)
+    if operators.has_vectorized:
+        return build_unit(request, function, args, kwargs, replace(settings, vectorizes=False))
     if machine.has_long_lists and not settings.unrolls_lists:
         return build_unit(request, function, args, kwargs, replace(settings, unrolls_lists=True))
     return Unit(inputs, reason=reason)
@@ -99,16 +110,9 @@ class _NeedsCare(Exception):
     """The function cannot be run twice, so its first run has to be right."""
 
 
-def _build(request: Request, machine: Machine, settings: Settings) -> Unit:
-    inputs = machine.inputs
-
-    def current(value: Value) -> Any:
-        read = machine.read_of(value)
-        return None if read is None else read.value
-
-    shapes = Shapes(Lengths(settings.speculates), current)
-    builder = Builder(machine, shapes, settings)
-    operators = Operators(builder)
+def _build(request: Request, operators: Operators) -> Unit:
+    builder, machine = operators.builder, operators.machine
+    inputs, shapes, settings = machine.inputs, builder.shapes, builder.settings
     machine.operators = lambda callee, read: request.recognize(operators, callee)
     _name_arguments(request.job, inputs)
     args, kwargs = inputs.arguments()
@@ -121,7 +125,7 @@ def _build(request: Request, machine: Machine, settings: Settings) -> Unit:
     unit.ignores_handlers = machine.ignored_handlers
     unit.cuts, unit.unconnected = operators.cuts, operators.unconnected
     if unit.is_observable:
-        if builder.optimistic:
+        if builder.optimistic or operators.has_moved_work:
             raise _NeedsCare
         _require_no_second_run(machine, block)
     unit.is_careful = settings.careful or unit.is_observable or builder.is_wary
@@ -132,7 +136,8 @@ def _build(request: Request, machine: Machine, settings: Settings) -> Unit:
         leaves = zip(trees.paths(tree), block.yields, is_derivative, strict=True)
         unit.to_check = [(path, v) for path, v, wanted in leaves if wanted and type(v) is Value]
     unit.written = _written_inputs(machine, block)
-    unit.assumed = shapes.lengths.assumed
+    unit.assumed, unit.limits = shapes.lengths.assumed, list(dict.fromkeys(shapes.lengths.limits))
+    unit.is_vectorized = operators.has_vectorized
     block.yields, block.params = [trees.plain(unit.result)], _used_inputs(inputs, block)
     unit.function = Function(request.name, block, request.doc)
     return unit

@@ -11,7 +11,7 @@ import numpy as np
 from srcad import runtime as rt
 from srcad.analysis.effects import raises_on_builtins
 from srcad.ir.nodes import Call, Operand, Value, operand_kind
-from srcad.kinds import Scalar, is_inexact
+from srcad.kinds import INT, Scalar, is_inexact
 from srcad.optimize.rewriting import Rewrite, Rewriter, turn_into
 
 
@@ -72,6 +72,8 @@ def _add(rewriter: Rewriter, call: Call) -> Operand | None:
     for this, other in ((b, a), (a, b)):
         if is_number(this, 0):
             return other
+        if type(this) is int and this < 0 and operand_kind(other) == INT:
+            return rewriter.make(operator.sub, other, -this)
         if inner := rewriter.made_by(this, np.negative, only_here=False):
             return rewriter.make(operator.sub, other, inner.args[0])
     return None

@@ -30,6 +30,7 @@ from srcad.ir.nodes import (
 from srcad.kinds import FLOAT, Array, Scalar, is_complex, is_integer
 from srcad.optimize.copies import borrowed_families, is_spent
 from srcad.optimize.dead_code import drop_dead_code
+from srcad.optimize.hoist import hoist_invariants
 from srcad.optimize.rewriting import Rewrite, Rewriter, turn_into
 
 _ACCUMULATORS = {np.add: rt.add_to, np.subtract: rt.subtract_from}
@@ -48,6 +49,8 @@ def tune(block: Block, shapes: Shapes, may_raise: bool) -> None:
     shapes.analyse(block)
     Rewriter(block, shapes, _REWRITES)
     drop_dead_code(block, shapes)
+    if may_raise:
+        hoist_invariants(block)
     _accumulate_in_place(block, shapes)
     if may_raise:
         _use_math(block)

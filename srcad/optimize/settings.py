@@ -12,6 +12,8 @@ class Settings:
     interpreted: bool = True
     # Lengths that are equal in this call may be assumed equal, under a guard.
     speculates: bool = True
+    # Long loops of independent passes may become array operations.
+    vectorizes: bool = True
     # Note why gradients are zero, for a report.
     explains: bool = False
     # Lists stay lists of values wherever their loops can be unrolled.

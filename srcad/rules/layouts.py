@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from srcad.kinds import Array, Kind, Numeric, Scalar, kind_of
-from srcad.rules.shapes import Lengths, given, shape_of
+from srcad.rules.shapes import Counted, Lengths, given, shape_of
 
 
 def numeric(argument: Any) -> Numeric | None:
@@ -71,10 +71,9 @@ def nested(object: Any, *args: Any, **kwargs: Any) -> Lengths:
 
 
 def counted(*bounds: Any, **kwargs: Any) -> Lengths:
-    """A symbolic stop may be negative or fractional, so it is not the length."""
-    if is_constant(*bounds) and bounds[2:] != (0,):
-        return (len(range(*bounds)),)
-    return (None,)
+    if not bounds or len(bounds) > 3:
+        return (None,)
+    return (Counted((0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]),)
 
 
 def with_length(lengths: Lengths, axis: int, length: Hashable) -> Lengths:

@@ -24,6 +24,20 @@ class Broadcast:
     lengths: Lengths
 
 
+@dataclass(frozen=True, slots=True)
+class Counted:
+    """The length of `range(*bounds)`; the analysis works it out."""
+
+    bounds: Lengths
+
+
+@dataclass(frozen=True, slots=True)
+class Product:
+    """The product of these lengths; the analysis works it out."""
+
+    lengths: Lengths
+
+
 def shape_of(argument: Any) -> Lengths:
     if isinstance(argument, list | tuple):
         return (len(argument), *(shape_of(argument[0]) if argument else ()))

@@ -1,6 +1,6 @@
 """The little that generated code imports. Everything here needs only NumPy."""
 
-from srcad.runtime.control import Unspecialized, leave, throw
+from srcad.runtime.control import Unspecialized, leave, require, throw
 from srcad.runtime.cotangents import cast, chain, chain_matmul, conform, unbroadcast
 from srcad.runtime.memory import (
     add_to,
@@ -27,6 +27,7 @@ __all__ = [
     "new_stack",
     "pop",
     "push",
+    "require",
     "scatter_add",
     "snapshot",
     "subtract_from",

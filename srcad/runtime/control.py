@@ -14,5 +14,11 @@ def leave(reason: str) -> NoReturn:
     raise Unspecialized(reason)
 
 
+def require(condition: object) -> None:
+    """Stands in vectorised code for a check that each pass of the loop made."""
+    if not condition:
+        raise ArithmeticError("the loop has to run one pass at a time")
+
+
 def throw(error: BaseException) -> NoReturn:
     raise error

@@ -79,7 +79,7 @@ def reshape_method(a: Any, *shape: Any, order: Any = "C", copy: bool | None = No
 
 
 def _flat_length(a: Any) -> Lengths:
-    return _reshaped_lengths(a, -1)
+    return (shapes.Product(shape_of(a)),)
 
 
 @linear(

@@ -1,0 +1,141 @@
+"""Chooses the loops to vectorise, and the order in which to try a nest."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from srcad.analysis.decisions import decisive_values
+from srcad.analysis.handovers import first_shared_write
+from srcad.analysis.memory import Memory
+from srcad.autodiff.builder import Builder
+from srcad.errors import NotStatic
+from srcad.ir.nodes import (
+    Block,
+    If,
+    Loop,
+    Operand,
+    Statement,
+    Value,
+    blocks_of,
+    calls_in,
+    substitute,
+    walk,
+)
+from srcad.kinds import Array
+from srcad.optimize import passes
+from srcad.optimize.hoist import hoist_invariants
+from srcad.vectorize import wavefronts
+from srcad.vectorize.bounds import Bounds, value_of
+from srcad.vectorize.dependence import is_counted, is_parallel
+from srcad.vectorize.widening import FEWEST_PASSES, LONG_ROW, Facts, widen
+
+# A pass that already works on arrays pays NumPy's cost of a call anyway.
+_FEWEST_PASSES_ON_ARRAYS = 8
+
+
+def vectorize(builder: Builder, block: Block) -> bool:
+    """Returns whether any loop was replaced. Work is also moved out of the loops that stay."""
+    origin, refused, is_changed = builder.machine.origin, set[Loop](), False
+    passes.optimize(block, builder.shapes)
+    hoist_invariants(block)
+    while _Round(builder, block, refused).is_changed:
+        passes.optimize(block, builder.shapes)
+        hoist_invariants(block)
+        is_changed = True
+    builder.at(origin)
+    return is_changed
+
+
+class _Round:
+    """Replaces one level of each nest. The loops around it get their turn in the next round."""
+
+    def __init__(self, builder: Builder, block: Block, refused: set[Loop]) -> None:
+        builder.shapes.analyse(block)
+        self.builder, self.refused = builder, refused
+        self.facts = Facts(Memory(block), Bounds(block, builder.shapes), decisive_values(block))
+        self.replacements: dict[Value, Operand] = {}
+        self.is_changed = not first_shared_write(self.facts.memory) and self._visit(block)
+        substitute(block, self.replacements)
+
+    def _visit(self, block: Block) -> bool:
+        body: list[Statement] = []
+        is_changed = False
+        for statement in block.body:
+            loop = statement if isinstance(statement, Loop) else None
+            loop = None if loop in self.refused else loop
+            found = self._attempt(loop) if loop and self._is_better_whole(loop) else None
+            if found is None and any([*map(self._visit, blocks_of(statement))]):
+                is_changed = True
+            elif found is None and loop:
+                found = self._attempt(loop)
+                self.refused.add(loop)
+            body += found or [statement]
+            is_changed |= found is not None
+        block.body = body
+        return is_changed
+
+    def _is_better_whole(self, loop: Loop) -> bool:
+        """A short inner loop that branches, or has bounds of its own, gives no regular rows."""
+        bounds = self.facts.bounds
+        for inner in walk(loop.body):
+            if isinstance(inner, Loop) and is_counted(inner):
+                span = bounds.span(inner)
+                is_ragged = any(symbol.value is None for symbol in span.terms)
+                branches = any(isinstance(statement, If) for statement in walk(inner.body))
+                most = bounds.most(span)
+                if (is_ragged or branches) and (most is None or value_of(most) < LONG_ROW):
+                    return True
+        return False
+
+    def _attempt(self, loop: Loop) -> list[Statement] | None:
+        builder, lengths = self.builder, self.builder.shapes.lengths
+        for way in (self._by_lanes, self._by_diagonals):
+            builder.at(loop.origin)
+            try:
+                with lengths.attempt(), builder.machine.inside(Block()) as block:
+                    way(loop)
+                    return block.body
+            except _TooShort as short:
+                self.facts.bounds.stays_below(*short.args)
+                return None
+            except NotStatic:
+                continue
+        return None
+
+    def _require_passes(self, loop: Loop, fewest: int) -> None:
+        most = self.facts.bounds.most(self.facts.bounds.span(loop))
+        if most is None:
+            raise NotStatic("the data decide how many passes there are")
+        if value_of(most) < fewest:
+            raise _TooShort(most, fewest)
+
+    def _by_lanes(self, loop: Loop) -> None:
+        if loop.bounds is None or not is_parallel(loop, self.facts.memory, self.facts.bounds):
+            raise NotStatic("the passes depend on each other")
+        kinds = (result.kind for call in calls_in(loop.body) for result in call.results)
+        on_arrays = any(isinstance(kind, Array) for kind in kinds)
+        fewest = _FEWEST_PASSES_ON_ARRAYS if on_arrays else FEWEST_PASSES
+        self._require_passes(loop, fewest * abs(loop.bounds[2]))
+        results = widen(self.builder, self.facts, loop)
+        self.replacements.update(zip(loop.results, results, strict=True))
+
+    def _by_diagonals(self, outer: Loop) -> None:
+        builder, bounds, block = self.builder, self.facts.bounds, self.builder.machine.block
+        inner = wavefronts.inner_loop(outer, self.facts.memory, bounds)
+        if inner is None:
+            raise NotStatic("the nest does not fill a table")
+        for loop in (outer, inner):
+            self._require_passes(loop, wavefronts.SHORTEST_SIDE)
+            if not bounds.is_natural(bounds.span(loop) - 1):
+                raise NotStatic("the table may be empty")
+        nest, cells = wavefronts.by_diagonals(builder, outer, inner)
+        builder.shapes.analyse(block)
+        bounds.add_loops(block)
+        facts = dataclasses.replace(self.facts, memory=Memory(block))
+        nest.body.body.remove(cells)
+        with builder.machine.inside(nest.body):
+            widen(builder, facts, cells, has_passes=True)
+
+
+class _TooShort(Exception):
+    """Holds a number of passes, and the number from which the loop is worth another look."""
