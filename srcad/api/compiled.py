@@ -91,6 +91,6 @@ def _code_of(function: Any) -> Hashable:
 
 
 def _recognize(operators: Any, callee: Any) -> Any:
-    from srcad.api.compiled_nesting import recognize
+    from srcad.api import compiled_caches, compiled_nesting
 
-    return recognize(operators, callee)
+    return compiled_nesting.recognize(operators, callee) or compiled_caches.recognize(callee)

@@ -5,6 +5,7 @@ tree is accepted only if it compiles to the same instructions as the running cod
 """
 
 import ast
+import functools
 import warnings
 import weakref
 from collections.abc import Iterator
@@ -18,6 +19,7 @@ from srcad.frontend.headroom import headroom
 from srcad.frontend.source_files import (
     Definition,
     SourceFile,
+    file_of,
     first_line,
     is_typed_in,
     source_files,
@@ -26,6 +28,7 @@ from srcad.frontend.source_proof import behaviour, compile_like, enclosing_scope
 
 # After an edit has moved a function, this many of the nearest with its name are tried.
 _NEIGHBOURS = 20
+TOO_DEEP = "its syntax is nested too deeply: split expressions and elif chains of over 1,000 parts"
 
 
 class NoSource(Exception):
@@ -54,11 +57,32 @@ class Source:
         opening = "\n" * (first - 2) + "if 1:\n" if text[0].isspace() else "\n" * (first - 1)
         return opening + text + "".join(f"import {name}\n" for name in sorted(self.imports))
 
+    def neighbour(self, name: str) -> Any:
+        """The tree of the nearest function or method of this name in the file, or None.
+
+        It is not proven, so it may only be used for hints.
+        """
+        lines = self._file.likely_definitions.get(name)
+        if not lines:
+            return None
+        return _tree_at(self._file, min(lines, key=lambda line: abs(line - self.tree.lineno)))
+
+    @functools.cached_property
+    def _file(self) -> SourceFile:
+        return file_of("".join(self.lines))
+
     def mangle(self, name: str) -> str:
         """What a name or attribute in `tree` stands for: `_Model__cache` for `__cache`."""
         owner = (self.class_name or "").lstrip("_")
         is_private = name.startswith("__") and not name.endswith("__")
         return f"_{owner}{name}" if owner and is_private else name
+
+
+@functools.lru_cache(maxsize=1024)
+def _tree_at(file: SourceFile, line: int) -> Any:
+    with warnings.catch_warnings(action="ignore"):
+        definition = file.definition_at(line, line)
+    return definition and gast.ast_to_gast(definition)
 
 
 # Equal code objects may come from different files, so these are keyed by identity.
@@ -73,10 +97,7 @@ def find_source(function: FunctionType) -> Source:
             try:
                 source = _search(code, function.__globals__)
             except (RecursionError, MemoryError):
-                raise NoSource(
-                    "its syntax is nested too deeply: "
-                    "split expressions and elif chains of over 1,000 parts"
-                ) from None
+                raise NoSource(TOO_DEEP) from None
         _sources.setdefault(id(code), source)
         weakref.finalize(code, _sources.pop, id(code), None)
     return _sources[id(code)]

@@ -16,6 +16,7 @@ from typing import Any
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 _IMPORT = re.compile(r"\n[ \t]*(?:from +\S+ +)?import +(\([^)]*\)|.*)")
+_DEF = re.compile(r"\s*def +(\w+)")
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _UNREADABLE = (OSError, ImportError, SyntaxError, ValueError)
 
@@ -42,6 +43,15 @@ class SourceFile:
         if isinstance(statement, ast.If):
             statement = statement.body[0]
         return statement if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef) else None
+
+    @cached_property
+    def likely_definitions(self) -> dict[str, list[int]]:
+        """The lines that look like a `def` of each name, found without parsing the file."""
+        found: defaultdict[str, list[int]] = defaultdict(list)
+        for number, line in enumerate(self.lines, 1):
+            if match := _DEF.match(line):
+                found[match[1]].append(number)
+        return dict(found)
 
     @cached_property
     def likely_imports(self) -> frozenset[str]:
@@ -95,7 +105,7 @@ def _continues(line: str, indent: int) -> bool:
 
 
 _received: dict[str, dict[str, None]] = {}
-_source_file = functools.lru_cache(maxsize=8)(SourceFile)
+file_of = functools.lru_cache(maxsize=8)(SourceFile)
 
 
 def source_files(code: CodeType, namespace: dict[str, Any]) -> Iterator[SourceFile]:
@@ -107,8 +117,8 @@ def source_files(code: CodeType, namespace: dict[str, Any]) -> Iterator[SourceFi
             text = read(code, namespace)
         if text not in seen:
             seen.add(text)
-            yield _source_file(text)
-    yield from map(_source_file, _received.get(code.co_qualname, ()))
+            yield file_of(text)
+    yield from map(file_of, _received.get(code.co_qualname, ()))
 
 
 def receive(qualified_name: str, text: str) -> None:

@@ -206,6 +206,13 @@ class Activity(Level):
                 regions.append(self._region(buffer, array, each))
         return regions
 
+    def own_target(self, array: Array, origins: int) -> Region:
+        """The region of `array` under its own identity alone, which becomes active."""
+        root = root_of(array, self.key)
+        buffer = self.buffers.get(id(root)) or self._activate_memory(root, root_of(array), array, 0)
+        buffer.origins |= origins
+        return self._region(buffer, array, root)
+
     def _bitwise_targets(self, array: Array) -> list[Region]:
         root = root_of(array, self.key)
         buffer = self.buffers.get(id(root))

@@ -15,7 +15,16 @@ import numpy as np
 
 from srcad import markers
 from srcad.libraries import module_of
-from srcad.linker import attributes, blocking, checkpoints, frames, indexing, iteration, objects
+from srcad.linker import (
+    attributes,
+    blocking,
+    caches,
+    checkpoints,
+    frames,
+    indexing,
+    iteration,
+    objects,
+)
 from srcad.linker.classes import python_method, special_method
 from srcad.linker.levels import Operator, at_level
 from srcad.linker.libraries import is_followed, is_search, only_observes
@@ -60,7 +69,7 @@ _CARRIED_OUT: dict[Any, Linked] = {
     operator.delitem: indexing.delete_item,
     dict.__getitem__: indexing.dict_item,
     dict.get: indexing.dict_get,
-    hash: indexing.hash_of,
+    hash: caches.hash_of,
     getattr: attributes.builtin_getattr,
     hasattr: attributes.builtin_hasattr,
     setattr: attributes.set_attribute,

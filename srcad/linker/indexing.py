@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import functools
 import operator
 from typing import TYPE_CHECKING, Any
 
@@ -11,13 +10,12 @@ import numpy as np
 
 from srcad import runtime
 from srcad.linker import memory, structures
+from srcad.linker.caches import looked_up
 from srcad.linker.classes import special_method
 from srcad.linker.memory import Array, Cell, root_of
 from srcad.linker.opaque import call_opaque
 from srcad.linker.primitives import OTHER_TYPE, as_operand, call_entry, is_involved
-from srcad.linker.reach import origins_within, reachable
-from srcad.linker.refusals import Refusal, trail
-from srcad.linker.steps import Read, Unknown, Write
+from srcad.linker.steps import Read, Write
 from srcad.rules.entry import UnhandledArgument
 
 if TYPE_CHECKING:
@@ -70,47 +68,6 @@ def dict_item(sweep: Sweep, mapping: dict[Any, Any], key: Any, /) -> Any:
 def dict_get(sweep: Sweep, mapping: dict[Any, Any], key: Any, default: Any = None, /) -> Any:
     found = dict.get(mapping, key, default)
     return found if found is default else looked_up(sweep, found, key)
-
-
-def _key_origins(sweep: Sweep, key: Any) -> int:
-    if type(key) is tuple:
-        return functools.reduce(operator.or_, (_key_origins(sweep, part) for part in key), 0)
-    if type(key) is int:
-        return sweep.digests.get(key, 0)
-    return origins_within(sweep, (key,)) if is_involved(sweep, (key,)) else 0
-
-
-def hash_of(sweep: Sweep, value: Any, /) -> int:
-    digest: int = sweep.outer.call(hash, value)
-    if origins := _key_origins(sweep, value):
-        sweep.digests[digest] = origins
-    return digest
-
-
-def looked_up(sweep: Sweep, value: Any, key: Any) -> Any:
-    """A constant that is found under an active key was cached by an earlier call."""
-    if type(key) is str and id(key) not in sweep.tainted:
-        return value
-    is_identity = operator.is_(type(key).__hash__, object.__hash__)
-    origins = 0 if is_identity else _key_origins(sweep, key)
-    if not origins or any(map(sweep.origins_of, reachable((value,)))):
-        return value
-    refusal = Refusal(
-        "this lookup",
-        "its key comes from an active value, and what it finds was stored without a derivative",
-        "Clear or bypass the cache, or wrap the key in srcad.stop_gradient.",
-        trail(),
-        origins,
-    )
-
-    def marked(leaf: Any) -> Any:
-        if not structures.holds_floats(leaf):
-            return leaf
-        leaf, holder = sweep.adopt(leaf, refusal.origins, private=False)
-        sweep.tape.append(Unknown((holder,), refusal))
-        return leaf
-
-    return structures.map_leaves(marked, value) if type(value) not in (list, dict) else value
 
 
 def _other(value: Any) -> str:

@@ -20,7 +20,7 @@ import numpy as np
 from srcad.kinds import is_heap_type
 from srcad.linker import structures
 from srcad.linker.libraries import is_followed
-from srcad.linker.memory import Array, Buffer, root_of
+from srcad.linker.memory import Array, Buffer, Region, root_of
 from srcad.linker.reach import LEAVES, reachable
 from srcad.linker.refusals import REGISTER_OR_STOP, Refusal, trail
 from srcad.linker.steps import Unknown, Write
@@ -86,7 +86,8 @@ def call_opaque(
             if array.tobytes() != old or (is_output and not sweep.origins_of(array)):
                 marker.overwritten(array)
         marker.mark_new((result, *(uses() if uses else (function, *given))))
-        marker.mark_keepers(given[:1] if len(given) > 1 else ())
+        if len(given) > 1:  # a method may keep numbers in its object
+            taint_if_hiding(sweep, given[0], refusal)
     return result
 
 
@@ -122,10 +123,8 @@ class _Marker:
             for name in array.dtype.names:
                 self.overwritten(array[name])
         elif array.dtype.kind in "fc":
-            contents = Buffer(np.empty_like(array), self.refusal.origins)
             targets = self.sweep.targets(array, self.refusal.origins)
-            self.sweep.tape.append(Unknown((contents,), self.refusal))
-            self.sweep.tape.append(Write(operator.setitem, targets, (...,), contents))
+            record_unknown_write(self.sweep, array, targets, self.refusal)
 
     def mark_new(self, roots: Iterable[Any]) -> None:
         sweep = self.sweep
@@ -146,13 +145,21 @@ class _Marker:
             ):
                 taint(sweep, item, self.refusal)
 
-    def mark_keepers(self, objects: Iterable[Any]) -> None:
-        """A method may keep numbers in its object, where they cannot be seen."""
-        for item in objects:
-            kind = type(item)
-            is_plain = kind in LEAVES or issubclass(kind, (np.ndarray, *_TRANSPARENT))
-            if not is_plain and _hides_numbers(kind) and not callable(item):
-                taint(self.sweep, item, self.refusal)
+
+def record_unknown_write(
+    sweep: Sweep, array: Array, targets: Sequence[Region], refusal: Refusal
+) -> None:
+    contents = Buffer(np.empty_like(array), refusal.origins)
+    sweep.tape.append(Unknown((contents,), refusal))
+    sweep.tape.append(Write(operator.setitem, targets, (...,), contents))
+
+
+def taint_if_hiding(sweep: Sweep, item: Any, refusal: Refusal) -> None:
+    """Marks an object that may keep numbers where they cannot be seen."""
+    kind = type(item)
+    is_plain = kind in LEAVES or issubclass(kind, (np.ndarray, *_TRANSPARENT))
+    if not is_plain and _hides_numbers(kind) and not callable(item):
+        taint(sweep, item, refusal)
 
 
 def _hides_numbers(kind: type) -> bool:

@@ -15,7 +15,7 @@ import numpy as np
 from srcad.frontend.general import general_form
 from srcad.frontend.headroom import change_limit
 from srcad.frontend.source import NoSource
-from srcad.linker import attributes, calls, indexing, iteration, operators, proxies
+from srcad.linker import attributes, caches, calls, indexing, iteration, operators, proxies
 from srcad.linker.activity import Activity
 from srcad.linker.classes import find, python_method
 from srcad.linker.levels import Level
@@ -157,6 +157,7 @@ class Sweep(Activity):
     delete_attr = attributes.delete_attribute
     iterate, unpack = iteration.iterate, iteration.unpack
     share, mapping = iteration.share, iteration.mapping
+    check_cache = caches.check_guard
 
     def at(self, container: Any) -> Any:
         return proxies.Items(self, container)

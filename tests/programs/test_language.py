@@ -5,7 +5,6 @@ import dataclasses
 import functools
 import logging
 import math
-import zlib
 
 import numpy as np
 import pytest
@@ -170,31 +169,6 @@ def test_a_written_global_is_written_once():
 def test_a_derivative_through_a_masked_array_is_refused():
     with pytest.raises(srcad.SrcadError, match="ma"):
         srcad.grad(lambda x: np.ma.array(x, mask=[0, 1, 0, 0]).sum())(X)
-
-
-@pytest.mark.parametrize(
-    "key_of",
-    [
-        lambda x: (x[0], "tag"),
-        lambda x: x.tobytes(),
-        lambda x: repr(x[0]),
-        lambda x: hash((x[0], x[1])),
-        lambda x: hash((zlib.crc32(x.tobytes()), "tag")),
-    ],
-)
-def test_a_cache_that_a_plain_call_filled_is_refused(key_of):
-    cache = {}
-
-    def f(x):
-        key = key_of(x)
-        if key not in cache:
-            cache[key] = x * x
-        return np.sum(cache[key])
-
-    assert_close(srcad.grad(f)(X), 2 * X)
-    f(X + 1)
-    with pytest.raises(srcad.SrcadError, match="bypass the cache"):
-        srcad.grad(f)(X + 1)
 
 
 def test_a_minimiser_is_refused_and_a_root_finder_is_not():

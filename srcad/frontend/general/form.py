@@ -10,13 +10,14 @@ from typing import Any
 
 import gast
 
+from srcad.frontend.cache_guards import cache_guards
 from srcad.frontend.general.recompile import definition, nested_code, recompile
 from srcad.frontend.general.rewrite import copied, placed, rewrite
 from srcad.frontend.headroom import headroom
-from srcad.frontend.source import NoSource, find_source
+from srcad.frontend.source import TOO_DEEP, NoSource, find_source
+from srcad.libraries import module_of
 
 _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
-_TOO_DEEP = "its syntax is nested too deeply: split expressions and elif chains of over 1,000 parts"
 
 # Equal code objects may come from different files, so these are keyed by id. Each value keeps
 # its code alive.
@@ -85,14 +86,17 @@ def _form_or_reason(function: FunctionType, watched: frozenset[str]) -> GeneralF
         return "it is asynchronous"
     try:
         with headroom():
-            return _make_form(function.__code__, tree_of(function), watched)
+            return _make_form(function, watched)
     except NoSource as error:
         return str(error)
     except (RecursionError, MemoryError):
-        return _TOO_DEEP
+        return TOO_DEEP
 
 
-def _make_form(original: CodeType, tree: Any, watched: frozenset[str]) -> GeneralForm:
+def _make_form(function: FunctionType, watched: frozenset[str]) -> GeneralForm:
+    original, tree = function.__code__, tree_of(function)
+    is_rule = module_of(function).startswith("srcad.") or id(original) in _derived_trees
+    guards = {} if is_rule else cache_guards(tree, find_source(function))
     taken = {
         name
         for code in (original, *nested_code(original))
@@ -101,7 +105,7 @@ def _make_form(original: CodeType, tree: Any, watched: frozenset[str]) -> Genera
     sweep_name = "sweep"
     while sweep_name in taken:
         sweep_name += "_"
-    body = rewrite(_body_of(tree), sweep_name, watched)
+    body = rewrite(_body_of(tree), sweep_name, watched, guards)
     code = recompile(original, tree.args, body, sweep_name)
     for inner in (code, *nested_code(code)):
         if inner is code or sweep_name in inner.co_freevars:

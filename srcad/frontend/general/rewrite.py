@@ -14,6 +14,10 @@ from typing import Any
 
 import gast
 
+from srcad.frontend.cache_guards import CacheGuard
+
+Guards = dict[Any, list[CacheGuard]]
+
 _OPERATORS = {
     gast.Add: "add",
     gast.Sub: "sub",
@@ -42,9 +46,9 @@ _DISPLAYS = (gast.Tuple, gast.List)
 _POSITION = ("lineno", "col_offset", "end_lineno", "end_col_offset")
 
 
-def rewrite(body: list[Any], sweep: str, watched: frozenset[str]) -> list[Any]:
+def rewrite(body: list[Any], sweep: str, watched: frozenset[str], guards: Guards) -> list[Any]:
     """New statements for `body`. Each value assigned to a `watched` name is shown to the sweep."""
-    return _Rewriter(sweep, watched).block(body)
+    return _Rewriter(sweep, watched, guards).block(body)
 
 
 def placed(node: Any, like: Any) -> Any:
@@ -87,9 +91,10 @@ def _is_spelled_out(target: Any, value: Any) -> bool:
 
 
 class _Rewriter:
-    def __init__(self, sweep: str, watched: frozenset[str]) -> None:
+    def __init__(self, sweep: str, watched: frozenset[str], guards: Guards) -> None:
         self.sweep = sweep
         self.watched = watched
+        self.guards = guards
 
     def visit(self, node: Any) -> Any:
         if isinstance(node, list):
@@ -106,6 +111,8 @@ class _Rewriter:
     def block(self, statements: list[Any]) -> list[Any]:
         result = []
         for statement in statements:
+            for guard in self.guards.get(statement, ()):
+                result.append(self.cache_check(guard, statement.test))
             result.append(self.visit(statement))
             if isinstance(statement, gast.Assign):
                 result += self.notices(statement.targets)
@@ -120,6 +127,10 @@ class _Rewriter:
         function.lineno = function.end_lineno = like.lineno
         function.col_offset = function.end_col_offset = like.col_offset
         return placed(gast.Call(function, list(args), []), like)
+
+    def cache_check(self, guard: CacheGuard, test: Any) -> Any:
+        places = (_constant(part, test) for part in guard)
+        return placed(gast.Expr(self.through("check_cache", test, *places)), test)
 
     def notices(self, targets: list[Any]) -> list[Any]:
         """`name = sweep.assigned("name", name)` for each watched name that `targets` bind."""
@@ -279,7 +290,7 @@ class _Rewriter:
     visit_AsyncFunctionDef = visit_FunctionDef
 
     def visit_ClassDef(self, node: Any) -> Any:
-        body = _Rewriter(self.sweep, frozenset()).block(node.body)
+        body = _Rewriter(self.sweep, frozenset(), {}).block(node.body)
         return self.children(node, body=body, decorator_list=self.decorators(node))
 
     def visit_TypeAlias(self, node: Any) -> Any:

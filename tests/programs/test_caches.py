@@ -1,0 +1,307 @@
+"""Caches that the differentiated code keeps: a hit is refused, and is never a zero."""
+
+import functools
+import types
+import zlib
+
+import numpy as np
+import pytest
+import scipy.sparse.linalg
+
+import srcad
+from tests.reference import assert_close, check_gradient, differences, is_compiled
+
+X = np.array([0.6, -1.4, 2.0, 0.8])
+last_x = last_y = None
+
+
+@pytest.mark.parametrize(
+    "key_of",
+    [
+        lambda x: (x[0], "tag"),
+        lambda x: x.tobytes(),
+        lambda x: repr(x[0]),
+        lambda x: hash((x[0], x[1])),
+        lambda x: hash((zlib.crc32(x.tobytes()), "tag")),
+    ],
+)
+def test_a_cache_that_a_plain_call_filled_is_refused(key_of):
+    cache = {}
+
+    def f(x):
+        key = key_of(x)
+        if key not in cache:
+            cache[key] = x * x
+        return np.sum(cache[key])
+
+    assert_close(srcad.grad(f)(X), 2 * X)
+    f(X + 1)
+    with pytest.raises(srcad.SrcadError, match="bypass the cache"):
+        srcad.grad(f)(X + 1)
+
+
+class Model:
+    def __init__(self):
+        self.x = self.y = self.pair = self.__x = None
+        self.is_stale = True
+        self.kept, self.squares = np.zeros(4), np.zeros(4)
+
+    def early_return(self, x):
+        if x[0] == self.x:
+            return self.y
+        self.x, self.y = x[0], x[0] ** 2
+        return self.y
+
+    def unequal(self, x):
+        if self.__x is None or np.any(x != self.__x):
+            self.__x = x.copy()
+            self.y = x * x
+        return np.sum(self.y)
+
+    def same_object(self, x):
+        if x is not self.x:
+            self.x, self.y = x, np.sum(x * x)
+        return self.y
+
+    def key_is_used(self, x):
+        if not np.array_equal(x, self.x):
+            self.x = x
+        return np.sum(self.x**2)
+
+    def in_place(self, x):
+        if not np.all(x == self.kept):
+            self.kept[:] = x
+            np.copyto(self.squares, x * x)
+        return np.sum(self.squares)
+
+    def tolerance(self, x):
+        if np.linalg.norm(x - self.kept) > 1e-12:
+            self.kept, self.y = x.copy(), np.sum(x * x)
+        return self.y
+
+    def through_locals(self, x):
+        pair = self.pair
+        is_hit = pair is not None and pair[0] == tuple(x)
+        if is_hit:
+            return pair[1]
+        self.pair = tuple(x), np.sum(x * x)
+        return self.pair[1]
+
+    def by_bytes(self, x):
+        if x.tobytes() != self.x:
+            self.x, self.y = x.tobytes(), np.sum(x * x)
+        return self.y
+
+    def through_helpers(self, x):
+        if not self.knows(x):
+            self.learn(x)
+        return self.y
+
+    def knows(self, point):
+        return self.x is not None and np.allclose(self.x, point, rtol=0)
+
+    def learn(self, point):
+        own = np.asarray(point)
+        own = own.copy()
+        self.x, self.y = own, np.sum(point * point)
+
+    def with_a_flag(self, x):
+        if not np.array_equal(x, self.x):
+            self.x, self.is_stale = x.copy(), True
+        if self.is_stale:
+            self.y, self.is_stale = np.sum(self.x**2), False
+        return self.y
+
+
+def in_globals():
+    def f(x):
+        global last_x, last_y
+        if np.array_equal(x, last_x):
+            return last_y
+        last_x, last_y = x.copy(), np.sum(x * x)
+        return last_y
+
+    f(X * 0)
+    return f
+
+
+def in_cells():
+    key = value = None
+
+    def f(x):
+        nonlocal key, value
+        if key is None or (key != x).any():
+            key, value = x.copy(), np.sum(x * x)
+        return value
+
+    return f
+
+
+def in_a_dict():
+    state = {}
+
+    def f(x):
+        if not np.array_equal(state.get("x"), x):
+            state.update(x=x.copy(), y=np.sum(x * x))
+        return state["y"]
+
+    return f
+
+
+def in_a_default():
+    def f(x, last=[0.0, 0.0]):  # noqa: B006
+        if x[0] != last[0]:
+            last[0], last[1] = x[0], x[0] ** 2
+        return last[1]
+
+    return f
+
+
+def in_an_inner_function():
+    state = types.SimpleNamespace(x=0.0, y=0.0)
+
+    def f(x):
+        def square(t):
+            if t != state.x:
+                state.x, state.y = t, t * t
+            return state.y
+
+        return square(x[0]) + x[1]
+
+    return f
+
+
+def method(name):
+    return getattr(Model(), name)
+
+
+METHODS = (
+    *("early_return", "unequal", "key_is_used", "in_place", "tolerance"),
+    *("through_locals", "by_bytes", "through_helpers", "with_a_flag"),
+)
+MAKERS = {name: functools.partial(method, name) for name in METHODS} | {
+    make.__name__: make
+    for make in (in_globals, in_cells, in_a_dict, in_a_default, in_an_inner_function)
+}
+OPERATORS = {
+    "compiled": lambda f, x: srcad.grad(f)(x),
+    "general": lambda f, x: srcad.grad(f).general(x),
+    "forward": lambda f, x: srcad.jacobian(f, mode="forward")(x),
+}
+
+
+@pytest.mark.parametrize("operator", OPERATORS)
+@pytest.mark.parametrize("name", MAKERS)
+def test_a_last_value_cache_is_right_on_a_miss_and_refused_on_a_hit(name, operator):
+    f, gradient = MAKERS[name](), OPERATORS[operator]
+    assert_close(gradient(f, X), differences(MAKERS[name](), (X,)))
+    point = X + 1
+    f(point)
+    with pytest.raises(srcad.SrcadError, match=r"(?s)test_caches.py:\d+: .*bypass the cache"):
+        gradient(f, point)
+
+
+def test_a_cache_by_identity_misses():
+    f = Model().same_object
+    f(X)
+    assert_close(srcad.grad(f)(X), 2 * X)
+
+
+def test_a_hit_is_refused_in_a_second_derivative():
+    f = Model().unequal
+    f(X)
+    with pytest.raises(srcad.SrcadError, match="bypass the cache"):
+        srcad.hessian(f)(X)
+
+
+def test_a_hit_within_one_call_is_right_unless_it_mixes_up_arguments():
+    f = Model().unequal
+    assert_close(srcad.grad(lambda x: f(x) + f(x.copy()))(X), 4 * X)
+    with pytest.raises(srcad.SrcadError, match="argument `b`"):
+        srcad.grad(lambda a, b: f(a) + 3 * f(b), wrt=(0, 1))(X + 1, X + 1)
+
+
+def test_a_cached_factorisation_is_refused():
+    state = types.SimpleNamespace(k=None)
+
+    def f(k):
+        if k != state.k:
+            state.k, state.lu = k, scipy.sparse.linalg.splu(scipy.sparse.csc_array(k * np.eye(2)))
+        return state.lu.solve(np.ones(2))[0]
+
+    f(2.0)
+    with pytest.raises(srcad.SrcadError, match="bypass the cache"):
+        srcad.grad(f)(2.0)
+
+
+class Innocent:
+    def __init__(self):
+        self.threshold, self.gain, self.size = X[0], 3.0, 0
+        self.previous, self.repeats = None, 0
+
+    def compares_with_a_setting(self, x):
+        if x[0] == self.threshold or x[1] == 0:
+            return self.gain * self.threshold * x[0]
+        return x[0] * self.gain * self.threshold
+
+    def stores_something_else(self, x):
+        if x[0] != self.threshold:
+            self.threshold = 0.2 * self.gain
+        return x[0] * self.threshold
+
+    def caches_an_order(self, x):
+        if not np.array_equal(x, self.previous):
+            self.previous, self.order = x, np.argsort(x)
+        return x[self.order[0]] * x[2]
+
+    def caches_by_size(self, x):
+        if len(x) != self.size:
+            self.size, self.weights = len(x), np.linspace(0, 1, len(x))
+        return self.weights @ x**2
+
+    def caches_by_a_constant(self, x):
+        if self.gain != self.previous:
+            self.previous, self.scale = self.gain, np.exp(self.gain)
+        return self.scale * x[0]
+
+    def compares_a_cyclic_structure(self, x):
+        node = [1.0]
+        node.append(node)
+        if node is not self.previous:
+            self.previous = node
+        return x[0] * node[0]
+
+    def converges(self, x):
+        root = 1.0
+        while True:
+            root = (root + x[2] / root) / 2
+            if root == self.previous:
+                return self.previous
+            self.previous = root
+
+
+@pytest.mark.parametrize("name", [name for name in vars(Innocent) if not name.startswith("_")])
+def test_other_comparisons_are_not_refused(name):
+    f = getattr(Innocent(), name)
+    f(X)
+    assert_close(srcad.grad(f)(X), differences(f, (X,)))
+
+
+@pytest.mark.parametrize("name", ["compares_with_a_setting", "caches_by_size"])
+def test_other_comparisons_still_compile(name):
+    f = getattr(Innocent(), name)
+    f(X)
+    assert is_compiled(srcad.grad(f), X)
+
+
+def test_a_convergence_test_on_locals_still_compiles():
+    def root(a):
+        guess = previous = a
+        for _ in range(50):
+            guess = (guess + a / guess) / 2
+            if abs(guess - previous) < 1e-14:
+                return guess
+            previous = guess
+        return guess
+
+    check_gradient(root, 2.0, compiled=True)
