@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 import sys
+from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -54,12 +55,24 @@ def looked_up(sweep: Sweep, value: Any, key: Any) -> Any:
 
     def marked(leaf: Any) -> Any:
         if not structures.holds_floats(leaf):
+            _mark_contents(sweep, leaf, refusal)
             return leaf
         leaf, holder = sweep.adopt(leaf, refusal.origins, private=False)
         sweep.tape.append(Unknown((holder,), refusal))
         return leaf
 
-    return structures.map_leaves(marked, value) if type(value) not in (list, dict) else value
+    if not isinstance(value, list | dict):
+        return structures.map_leaves(marked, value)
+    _mark_contents(sweep, value, refusal)  # the program may write to it, so it cannot be a copy
+    return value
+
+
+def taken_from(method: Any, sweep: Sweep, mapping: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A dict's `get`, `pop` or `setdefault`."""
+    found = method(mapping, *args, **kwargs)
+    key, *default = (*args, *kwargs.values())
+    is_default = found is None or any(found is each for each in default)
+    return found if is_default else looked_up(sweep, found, key)
 
 
 def check_guard(
@@ -114,6 +127,15 @@ def _contents(value: Any) -> tuple[Array, list[Any]]:
     numbers = [np.ravel(leaf) for leaf in leaves if structures.is_plain(leaf)]
     text = [leaf for leaf in leaves if isinstance(leaf, str | bytes)]
     return np.concatenate(numbers or [np.zeros(0)]), text
+
+
+def _mark_contents(sweep: Sweep, value: Any, refusal: Refusal) -> None:
+    """Marks the leaves of a structure, and those in the attributes of each."""
+    for leaf in structures.leaves(value):
+        is_instance = not isinstance(leaf, type | ModuleType | FunctionType)
+        attributes = getattr(leaf, "__dict__", None) if is_instance else None
+        for item in (leaf, *structures.leaves(attributes)):
+            _mark(sweep, item, refusal)
 
 
 def _mark(sweep: Sweep, item: Any, refusal: Refusal) -> None:

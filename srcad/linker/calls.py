@@ -7,6 +7,7 @@ import itertools
 import operator
 import sys
 import types
+from collections import OrderedDict
 from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
@@ -58,6 +59,8 @@ _CONVERSIONS: dict[Any, str] = {
     **{round: "__round__", divmod: "__divmod__"},
 }
 
+_DICT_LOOKUPS = (dict.get, dict.pop, dict.setdefault, OrderedDict.pop, OrderedDict.setdefault)
+
 # Callables that the sweep carries out itself.
 _CARRIED_OUT: dict[Any, Linked] = {
     markers.stop_gradient: blocking.stop_gradient,
@@ -68,7 +71,7 @@ _CARRIED_OUT: dict[Any, Linked] = {
     operator.setitem: indexing.set_item,
     operator.delitem: indexing.delete_item,
     dict.__getitem__: indexing.dict_item,
-    dict.get: indexing.dict_get,
+    **{method: functools.partial(caches.taken_from, method) for method in _DICT_LOOKUPS},
     hash: caches.hash_of,
     getattr: attributes.builtin_getattr,
     hasattr: attributes.builtin_hasattr,

@@ -65,11 +65,6 @@ def dict_item(sweep: Sweep, mapping: dict[Any, Any], key: Any, /) -> Any:
     return looked_up(sweep, dict.__getitem__(mapping, key), key)
 
 
-def dict_get(sweep: Sweep, mapping: dict[Any, Any], key: Any, default: Any = None, /) -> Any:
-    found = dict.get(mapping, key, default)
-    return found if found is default else looked_up(sweep, found, key)
-
-
 def _other(value: Any) -> str:
     name = f"an array of dtype {value.dtype}" if type(value) is np.ndarray else type(value).__name__
     return f"{name} cannot hold a derivative"

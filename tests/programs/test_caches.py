@@ -1,5 +1,6 @@
 """Caches that the differentiated code keeps: a hit is refused, and is never a zero."""
 
+import collections
 import functools
 import types
 import zlib
@@ -38,6 +39,36 @@ def test_a_cache_that_a_plain_call_filled_is_refused(key_of):
     f(X + 1)
     with pytest.raises(srcad.SrcadError, match="bypass the cache"):
         srcad.grad(f)(X + 1)
+
+
+def popped(cache, key):
+    found = cache[key] = cache.pop(key)
+    return found
+
+
+@pytest.mark.parametrize("kind", [dict, collections.OrderedDict])
+@pytest.mark.parametrize(
+    ("packed", "found"),
+    [
+        (lambda y: [y], lambda cache, key: cache[key][0]),
+        (lambda y: {"y": np.array([y])}, lambda cache, key: cache.get(key)["y"][0]),
+        (lambda y: types.SimpleNamespace(y=y), lambda cache, key: cache[key].y),
+        (lambda y: y, lambda cache, key: cache.setdefault(key, key * key)),
+        (lambda y: y, popped),
+    ],
+)
+def test_a_hit_is_refused_however_it_is_packed_and_found(kind, packed, found):
+    cache = kind()
+
+    def f(x):
+        if x not in cache:
+            cache[x] = packed(x * x)
+        return found(cache, x)
+
+    assert srcad.grad(f)(2.0) == 4
+    f(3.0)
+    with pytest.raises(srcad.SrcadError, match="bypass the cache"):
+        srcad.grad(f)(3.0)
 
 
 class Model:
