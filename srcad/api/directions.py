@@ -28,9 +28,8 @@ def jacobian_blocks(level: Level, recording: Recording, mode: str) -> list[list[
             "Use srcad.jvp or srcad.vjp, or pass the real and imaginary parts separately."
         )
     if mode == "auto":
-        is_tall = sum(map(_dimension, inputs)) < sum(map(_dimension, outputs))
-        is_square = sum(map(_dimension, inputs)) == sum(map(_dimension, outputs))
-        mode = "forward" if (is_tall or is_square) and not recording.prefers_reverse else "reverse"
+        is_wide = sum(map(_dimension, inputs)) > sum(map(_dimension, outputs))
+        mode = "reverse" if is_wide or recording.prefers_reverse else "forward"
     if mode == "forward":
         found = _along_basis(level, recording, recording.push, inputs, outputs)
         return [

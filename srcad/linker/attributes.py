@@ -13,7 +13,7 @@ from srcad.linker import structures
 from srcad.linker.classes import MISSING, find, python_method
 from srcad.linker.indexing import write
 from srcad.linker.opaque import call_opaque, refusal_for, taint
-from srcad.linker.primitives import is_involved
+from srcad.linker.operands import is_involved
 from srcad.linker.refusals import REGISTER_OR_STOP
 from srcad.rules.families.writers import FlatEntries
 

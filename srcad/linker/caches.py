@@ -16,7 +16,7 @@ from srcad.linker import structures
 from srcad.linker.activity import ALIASED
 from srcad.linker.memory import Array
 from srcad.linker.opaque import record_unknown_write, taint_if_hiding
-from srcad.linker.primitives import is_involved
+from srcad.linker.operands import is_involved
 from srcad.linker.reach import origins_within, reachable
 from srcad.linker.refusals import Refusal, trail
 from srcad.linker.steps import Unknown

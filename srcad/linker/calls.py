@@ -8,7 +8,6 @@ import operator
 import sys
 import types
 from collections import OrderedDict
-from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
@@ -29,6 +28,7 @@ from srcad.linker import (
 from srcad.linker.classes import python_method, special_method
 from srcad.linker.levels import Operator, at_level
 from srcad.linker.libraries import is_followed, is_search, only_observes
+from srcad.linker.objects import Linked
 from srcad.linker.opaque import call_opaque, call_unseen
 from srcad.linker.primitives import call_entry
 from srcad.linker.proxies import IN_PLACE
@@ -41,8 +41,6 @@ from srcad.rules.families.python_structures import Use, Uses
 
 if TYPE_CHECKING:
     from srcad.linker.sweep import Sweep
-
-Linked = Callable[..., Any]
 
 COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 UNARY = ("neg", "pos", "invert")

@@ -14,7 +14,8 @@ from srcad.linker.caches import looked_up
 from srcad.linker.classes import special_method
 from srcad.linker.memory import Array, Cell, root_of
 from srcad.linker.opaque import call_opaque
-from srcad.linker.primitives import OTHER_TYPE, as_operand, call_entry, is_involved
+from srcad.linker.operands import OTHER_TYPE, as_operand, is_involved
+from srcad.linker.primitives import call_entry
 from srcad.linker.steps import Read, Write
 from srcad.rules.entry import UnhandledArgument
 

@@ -17,7 +17,7 @@ from srcad.libraries import module_of
 from srcad.linker import checkpoints
 from srcad.linker.classes import MISSING, python_method, special_method
 from srcad.linker.opaque import call_opaque
-from srcad.linker.primitives import is_involved
+from srcad.linker.operands import is_involved
 
 if TYPE_CHECKING:
     from srcad.linker.sweep import Sweep

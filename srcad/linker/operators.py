@@ -14,7 +14,8 @@ from srcad.linker.classes import find, python_method, special_method
 from srcad.linker.indexing import record_write, write
 from srcad.linker.memory import Cell
 from srcad.linker.opaque import call_opaque
-from srcad.linker.primitives import OTHER_TYPE, apply_rule, as_operand, call_entry, is_involved
+from srcad.linker.operands import OTHER_TYPE, as_operand, is_involved
+from srcad.linker.primitives import apply_rule, call_entry
 from srcad.linker.rule_steps import Arithmetic, ArithmeticPlans
 from srcad.linker.structures import NUMBERS, is_plain
 from srcad.rules import table, user

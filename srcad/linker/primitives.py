@@ -2,41 +2,32 @@
 
 from __future__ import annotations
 
-import collections
-import inspect
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from srcad.linker import blocking, structures
+from srcad.linker import structures
 from srcad.linker.classes import python_method
 from srcad.linker.memory import root_of
 from srcad.linker.opaque import call_opaque, call_unseen
+from srcad.linker.operands import OTHER_TYPE, Args, Kwargs, as_operand, is_involved, refs_of
 from srcad.linker.plans import plan_for
-from srcad.linker.reach import LEAVES, may_reach, origins_within
+from srcad.linker.reach import LEAVES, origins_within
 from srcad.linker.refusals import trail
 from srcad.linker.rule_steps import Elementwise, Transposed
-from srcad.linker.user_steps import UserRule
-from srcad.rules import outputs, user
+from srcad.linker.user_calls import call_user_entry
+from srcad.rules import outputs
 from srcad.rules.entry import Complex, Effect, Entry, Form, UnhandledArgument
-from srcad.rules.families.writers import FlatEntries
 
 if TYPE_CHECKING:
     from srcad.linker.sweep import Sweep
-
-Args = Sequence[Any]
-Kwargs = dict[str, Any]
-
-OTHER_TYPE = "Convert it with np.asarray first, or wrap the value in srcad.stop_gradient."
-_SEQUENCES = (list, tuple, range, collections.deque, FlatEntries)
 
 
 def call_entry(sweep: Sweep, function: Any, entry: Entry, args: Args, kwargs: Kwargs) -> Any:
     if entry.user:
         if outputs.needs_out(function, args, kwargs):
             return sweep.call(outputs.call_with_out, function, args, kwargs)
-        return _call_user_entry(sweep, function, entry, args, kwargs)
+        return call_user_entry(sweep, function, entry, args, kwargs)
     if kwargs or len(args) > 1:
         entry = outputs.entry_for_call(function, entry, args, kwargs)
     if entry.form is Form.ZERO:
@@ -53,20 +44,6 @@ def call_entry(sweep: Sweep, function: Any, entry: Entry, args: Args, kwargs: Kw
     except UnhandledArgument as error:
         cause = str(error)
     return call_opaque(sweep, function, args, kwargs, cause, entry.name)
-
-
-def is_involved(sweep: Sweep, values: Args) -> bool:
-    """Whether a call that is given these could read or overwrite a derivative."""
-    others = []
-    for value in values:
-        if type(value) is np.ndarray and value.dtype.kind in "biufc":
-            if sweep.touches(value):
-                return True
-        elif type(value) not in LEAVES:
-            others.append(value)
-        elif id(value) in sweep.cells or id(value) in sweep.tainted:
-            return True
-    return bool(others) and may_reach(sweep, others)
 
 
 def _is_data(value: Any) -> bool:
@@ -168,63 +145,10 @@ def _normalized(sweep: Sweep, entry: Entry, args: Args, kwargs: Kwargs) -> tuple
     return (*converted, *args[len(operands) :]), kwargs
 
 
-def as_operand(sweep: Sweep, value: Any, keeps_lists: bool = False) -> Any:
-    """`value` as NumPy would read it. Raises `UnhandledArgument` if that is not certain."""
-    if structures.is_plain(value):
-        return value
-    kind = type(value)
-    if kind is np.memmap:
-        return np.asarray(value)
-    if id(value) not in sweep.tainted and not isinstance(value, np.ndarray):
-        if kind in LEAVES or isinstance(
-            value, type | np.dtype | np.random.Generator | np.random.RandomState
-        ):
-            return value
-        if isinstance(value, _SEQUENCES) or _is_sequence_class(kind):
-            items = [as_operand(sweep, item, True) for item in sweep.iterate(value)]
-            return items if keeps_lists else sweep.call(np.array, items)
-        if not hasattr(kind, "__array_ufunc__") and not hasattr(kind, "__array_wrap__"):
-            if method := python_method(kind, "__array__"):
-                return as_operand(sweep, sweep.call(method, value))
-            if isinstance(value, int | float) and not origins_within(sweep, (value,)):
-                return int(value) if isinstance(value, int) else float(value)
-            if method := python_method(kind, "__float__"):
-                return sweep.call(method, value)
-    if keeps_lists and not isinstance(value, np.ndarray) and not origins_within(sweep, (value,)):
-        return np.asarray(value)
-    name = f"array of dtype {value.dtype}" if kind is np.ndarray else kind.__name__
-    raise UnhandledArgument(f"an operand is a {name}, for which operations may mean other things")
-
-
-def _is_sequence_class(kind: type) -> bool:
-    is_sequence = python_method(kind, "__getitem__") and python_method(kind, "__len__")
-    return bool(is_sequence) and not any(
-        hasattr(kind, name)
-        for name in ("__array__", "__array_priority__", "__array_ufunc__", "keys")
-    )
-
-
-def _refs(sweep: Sweep, operands: Args) -> tuple[list[Any], int]:
-    """For each operand, None or a ref for each of its leaves; and the origins of them all."""
-    found: list[Any] = []
-    origins = 0
-    for operand in operands:
-        if type(operand) is np.ndarray or type(operand) in LEAVES:
-            ref = sweep.ref(operand)
-            found.append(ref and (ref,))
-            origins |= ref.holder.origins if ref else 0
-            continue
-        refs = [sweep.ref(leaf) for leaf in structures.leaves(operand)]
-        found.append(refs if any(refs) else None)
-        for ref in refs:
-            origins |= ref.holder.origins if ref else 0
-    return found, origins
-
-
 def apply_rule(sweep: Sweep, function: Any, entry: Entry, args: Args, kwargs: Kwargs) -> Any:
     """Calls a primitive on plain operands, and records the step."""
     operands = args[: entry.operands]
-    refs, origins = _refs(sweep, operands)
+    refs, origins = refs_of(sweep, operands)
     if not origins:
         return _computed(sweep, function, entry, args, kwargs)
     if entry.complex is Complex.REFUSED and any(map(np.iscomplexobj, operands)):
@@ -266,66 +190,3 @@ def _viewed(sweep: Sweep, array: Any, operands: Args) -> Any:
         ):
             return operand
     return None
-
-
-# Users' entries
-
-
-def _call_user_entry(sweep: Sweep, function: Any, entry: Entry, args: Args, kwargs: Kwargs) -> Any:
-    if not is_involved(sweep, (*args, *kwargs.values(), function)):
-        return call_unseen(sweep, function, args, kwargs)
-    if entry.form is Form.ZERO:
-        return blocking.call_without_gradient(sweep, function, entry, args, kwargs)
-    args, kwargs = _by_position(sweep, function, args, kwargs)
-    others = [leaf for leaf in structures.leaves(args) if not structures.is_plain(leaf)]
-    if origins_within(sweep, (function, kwargs, others)):
-        cause = (
-            "its rule gives gradients for positional numbers and arrays, but it can also reach "
-            "an active value through a keyword, an object, its closure or a global"
-        )
-        way_out = "Pass that value as a positional argument."
-        return call_opaque(sweep, function, args, kwargs, cause, entry.name, way_out)
-    refs, origins = _refs(sweep, args)
-    save = sweep.loans.save
-    saved, named = [save(arg) for arg in args], {name: save(arg) for name, arg in kwargs.items()}
-    with blocking.watching_writes(sweep, (args, kwargs)) as written:
-        sweep.loans.recall_all()
-        out = sweep.outer.call(function, *args, **kwargs)
-    if written:
-        cause = "it writes to an argument, which a rule cannot describe"
-        sweep.refuse(entry.name, cause, origins, "Make it return a new array.")
-    if not origins:
-        return out
-    parts = list(structures.leaves(out))
-    results: list[Any] = [None] * len(parts)
-    for k, part in enumerate(parts):
-        if structures.holds_floats(part):
-            parts[k], results[k] = sweep.adopt(part, origins, private=False)
-        elif not structures.is_plain(part) and type(part) not in LEAVES:
-            cause = f"it returns a {type(part).__name__}, which cannot have a cotangent"
-            sweep.refuse(entry.name, cause, origins, "Return numbers, arrays or containers.")
-    out = structures.with_leaves(out, parts)
-    plan = plan_for(entry, tuple([each is not None for each in refs]))
-    context = user.overrides.get(), sweep.record_linear
-    sweep.tape.append(UserRule(plan, save(out), saved, named, refs, results, trail(), *context))
-    return out
-
-
-def _by_position(sweep: Sweep, function: Any, args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs]:
-    """The same call, with its active keyword arguments given by position where they can be."""
-    try:
-        parameters = (
-            list(inspect.signature(function).parameters.values())[len(args) :] if kwargs else []
-        )
-    except (TypeError, ValueError):
-        return args, kwargs
-    args, kwargs = list(args), dict(kwargs)
-    for parameter in parameters:
-        if parameter.kind is not parameter.POSITIONAL_OR_KEYWORD:
-            break
-        if not origins_within(sweep, (kwargs,)) or (
-            parameter.name not in kwargs and parameter.default is parameter.empty
-        ):
-            break
-        args.append(kwargs.pop(parameter.name, parameter.default))
-    return args, kwargs

@@ -139,7 +139,9 @@ class Bundle(Symbols):
     def _array(self, array: Any) -> str:
         if 0 < array.size <= _LONGEST_LISTED_ARRAY and array.dtype.char not in "gG":
             listed = ast.unparse(self._call(np.array, array.tolist(), array.dtype.type))
-            return "\n".join(_wrapped(listed, subsequent_indent=INDENT))
+            return textwrap.fill(
+                listed, LINE_LENGTH, subsequent_indent=INDENT, break_on_hyphens=False
+            )
         packed = base64.b64encode(zlib.compress(array.tobytes())).decode()
         step = LINE_LENGTH - len(INDENT) - 4
         rows = [f'{INDENT}"{packed[k : k + step]}"' for k in range(0, len(packed), step)]
@@ -289,12 +291,6 @@ def _is_bare_exception(cls: type) -> bool:
 
 def _name(name: str) -> ast.Name:
     return ast.Name(name, ast.Load())
-
-
-def _wrapped(text: str, subsequent_indent: str) -> list[str]:
-    return textwrap.wrap(
-        text, LINE_LENGTH, subsequent_indent=subsequent_indent, break_on_hyphens=False
-    )
 
 
 def unpack_array(dtype: str, shape: tuple[int, ...], packed: str) -> Any:

@@ -56,7 +56,7 @@ def parameter_names(unit: Unit, signature: inspect.Signature) -> dict[Read, str]
     return found | {inputs.item(inputs.kwargs, key): key for key in inputs.kwargs.value}
 
 
-class Entry:
+class EntryPoint:
     def __init__(self, unit: Unit, bundle: Bundle, parameters: dict[Read, str]) -> None:
         self.unit, self.bundle, self.parameters = unit, bundle, parameters
         # The text of each read that depends on the arguments.

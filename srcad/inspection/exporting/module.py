@@ -17,7 +17,7 @@ from srcad.compiler.units import Unit
 from srcad.errors import SrcadError
 from srcad.frontend.headroom import headroom
 from srcad.inspection.exporting.bundle import Bundle, Unexportable
-from srcad.inspection.exporting.entry import Entry, parameter_names
+from srcad.inspection.exporting.entry import EntryPoint, parameter_names
 from srcad.inspection.subject import Subject
 
 _ABOUT = """{summary}
@@ -63,7 +63,7 @@ def _module_text(subject: Subject) -> str:
     bundle.taken |= own
     bundle.define(outside)
     summary = _summary(unit)
-    entry = Entry(unit, bundle, parameters).definition(name, summary, core.names[0])
+    entry = EntryPoint(unit, bundle, parameters).definition(name, summary, core.names[0])
     imports = ["\n".join(map(ast.unparse, group)) for group in bundle.imports()]
     about = "\n".join(docstring_lines(_ABOUT.format(summary=summary)))
     heading = "\n\n".join([f"{about}\n{_LINT}", *imports]) + "\n"
