@@ -76,7 +76,10 @@ def dispatcher_for(
 
 
 def _rules_of(overrides: user.Overrides) -> Hashable:
-    return frozenset((key, table.key_of(entry.gradient)) for key, entry in overrides.items())
+    return frozenset(
+        (key, table.key_of(entry.gradient), table.key_of(entry.jvp))
+        for key, entry in overrides.items()
+    )
 
 
 def _code_of(function: Any) -> Hashable:

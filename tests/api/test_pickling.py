@@ -52,6 +52,15 @@ def test_a_later_format_is_refused():
         restore(version + 1, *parts)
 
 
+def test_restored_tangent_rules_do_not_share_compiled_code():
+    def f(x):
+        return pickled.cubes(x)
+
+    restore, (*parts, _, registered, sources) = srcad.jacobian(f, mode="forward").__reduce__()
+    for slope, rule in ((2, lambda t, out, x: 2 * t[0]), (3, lambda t, out, x: 3 * t[0])):
+        assert restore(*parts, [(pickled.cubes, None, rule)], registered, sources)(1.0) == slope
+
+
 SCRIPT = """
 import multiprocessing, joblib, numpy as np, srcad
 
