@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from types import FunctionType
 from typing import Any
 
@@ -17,8 +18,10 @@ from srcad.frontend.source import NoSource
 from srcad.linker import structures
 from srcad.linker.arguments import Leaf
 from srcad.linker.levels import Level
+from srcad.linker.memory import Ref
 from srcad.linker.partial_graphs import Observing, Variables
 from srcad.linker.recording import Recording, gathered
+from srcad.linker.steps import Holder
 
 Names = str | Iterable[str]
 RESULT = "return"
@@ -85,14 +88,30 @@ class PartialGradient(Derivative[...]):
         names = list(dict.fromkeys((*self.inputs, *self.targets, *self.no_grad_set)))
         slots = locate(self.parameters, [n for n in names if n in parameters], given, named)
         on_entry = {s.name: given[s.key] if isinstance(s.key, int) else named[s.key] for s in slots}
-        slots = [
-            s
-            for s in slots
-            if s.name in self.inputs
-            or any(map(structures.holds_floats, structures.leaves(on_entry[s.name])))
-        ]
+        slots = [s for s in slots if s.name in self.inputs or _has_floats(on_entry[s.name])]
         recording = running.prepare(level, slots, given, named)
+        layouts = zip(slots, recording.arguments.layouts, strict=True)
+        seen = _Seen(on_entry, {slot.name: leaves for slot, (_, leaves) in layouts})
         local = [name for name in names if name not in parameters and name != RESULT]
+        variables = self._watch(recording, local)
+
+        def select(returned: Any) -> Any:
+            last = {name: variables.last[name] for name in local if name in variables.last}
+            last[RESULT] = returned
+            seen.values |= last
+            seen.refs = {name: variables.refs(value) for name, value in last.items()}
+            return [last.get(name) for name in self.targets]
+
+        recording.run(self.function, given, named, select)
+        if missing := [name for name in self.targets if name not in seen.values]:
+            raise SrcadError(
+                f"target {missing[0]!r} was not assigned in this call of {self.body.__name__}"
+            )
+        for name in self.no_grad_set:
+            variables.blocked.update(seen.holders(name))
+        return self._pull(level, recording, variables, seen)
+
+    def _watch(self, recording: Recording, local: list[str]) -> Variables:
         variables = Variables(recording, [n for n in local if n in self.inputs], self.no_grad_set)
         recording.sweep.assigned = variables.assigned
         try:
@@ -101,80 +120,65 @@ class PartialGradient(Derivative[...]):
             raise SrcadError(
                 f"cannot follow the variables of {self.body.__name__}: {error}"
             ) from None
-        values: dict[str, Any] = {}
-        refs: dict[str, Any] = {}
-
-        def select(returned: Any) -> Any:
-            values.update({name: variables.last[name] for name in local if name in variables.last})
-            values[RESULT] = returned
-            refs.update({name: variables.refs(value) for name, value in values.items()})
-            return [values.get(name) for name in self.targets]
-
-        recording.run(self.function, given, named, select)
-        for name in set(self.targets) - values.keys() - on_entry.keys():
-            raise SrcadError(
-                f"target {name!r} was not assigned in this call of {self.body.__name__}"
-            )
-        leaves = {
-            s.name: layout[1] for s, layout in zip(slots, recording.arguments.layouts, strict=True)
-        }
-        for name in self.no_grad_set:
-            variables.blocked.update(ref.holder for ref in refs.get(name, ()) if ref)
-            variables.blocked.update(leaf.holder for leaf in leaves.get(name, ()) if leaf.holder)
-        return self._pull(level, recording, variables, values | on_entry, refs, leaves)
+        return variables
 
     def _pull(
-        self,
-        level: Level,
-        recording: Recording,
-        variables: Variables,
-        values: dict[str, Any],
-        refs: dict[str, Any],
-        leaves: dict[str, list[Leaf]],
+        self, level: Level, recording: Recording, variables: Variables, seen: _Seen
     ) -> list[Any]:
-        wanted = [ref for name in self.inputs for ref in refs.get(name, ()) if ref]
+        wanted = [ref for name in self.inputs for ref in seen.refs.get(name, ()) if ref]
         shadows = Observing(level, recording.origins, wanted, variables.blocked)
         seeds = [
-            (name, _seeds(level, name, values[name], seed))
+            (name, _seeds(level, name, seen.values[name], seed))
             for name, seed in zip(self.targets, self.target_gradients, strict=True)
         ]
         with recording.passing():
             for name, parts in seeds:
-                for ref, g in zip(refs.get(name, ()), parts, strict=False):
+                for ref, g in zip(seen.refs.get(name, ()), parts, strict=False):
                     if ref is not None and g is not None:
                         shadows.contribute(ref, g)
             shadows.read(recording)
             # A parameter means its value on entry, so its seed comes last.
             for name, parts in seeds:
-                for leaf, g in zip(leaves.get(name, ()), parts, strict=False):
+                for leaf, g in zip(seen.leaves.get(name, ()), parts, strict=False):
                     if leaf.holder is not None and g is not None:
                         shadows.contribute(leaf.holder, g)
             return [
-                self._gradient(shadows, name, values.get(name), refs, leaves)
+                None if name in self.no_grad_set else seen.gradient(shadows, name)
                 for name in self.inputs
             ]
 
-    def _gradient(
-        self,
-        shadows: Observing,
-        name: str,
-        value: Any,
-        refs: dict[str, Any],
-        leaves: dict[str, list[Leaf]],
-    ) -> Any:
-        if name in leaves:
-            found = [gathered(shadows, leaf) for leaf in leaves[name]]
-            likes = [leaf.adopted for leaf in leaves[name]]
+
+@dataclass
+class _Seen:
+    """The named variables in one call. A parameter has `leaves`, and any other has `refs`."""
+
+    values: dict[str, Any]
+    leaves: dict[str, list[Leaf]]
+    refs: dict[str, list[Ref | None]] = field(default_factory=dict)
+
+    def holders(self, name: str) -> list[Holder]:
+        parts: list[Any] = [*self.refs.get(name, ()), *self.leaves.get(name, ())]
+        return [part.holder for part in parts if part and part.holder]
+
+    def gradient(self, shadows: Observing, name: str) -> Any:
+        value = self.values.get(name)
+        if name in self.leaves:
+            found = [gathered(shadows, leaf) for leaf in self.leaves[name]]
+            likes = [leaf.adopted for leaf in self.leaves[name]]
         else:
-            found = [ref and shadows.found[ref] for ref in refs.get(name, ())]
+            found = [ref and shadows.found[ref] for ref in self.refs.get(name, ())]
             likes = list(structures.leaves(value))
-        if name in self.no_grad_set or all(g is None for g in found):
+        if all(g is None for g in found):
             return None
         parts = [
             running.owned(shadows.level, g, like) if structures.holds_floats(like) else None
             for g, like in zip(found, likes, strict=True)
         ]
         return structures.with_leaves(value, parts)
+
+
+def _has_floats(value: Any) -> bool:
+    return any(map(structures.holds_floats, structures.leaves(value)))
 
 
 def _seeds(level: Level, name: str, target: Any, seed: Any) -> list[Any]:
