@@ -53,5 +53,5 @@ def _refusal(step: Applied, incoming: list[Any], gradient: Any, origins: int) ->
     lines += [f"gradient of the result: {shown(g)}" for g in incoming if g is not None]
     where = f" at index {list(index)}" if index else ""
     cause = f"the gradient of an operand is {np.asarray(gradient)[index]}{where}"
-    details = "".join(f"\n  {line}" for line in lines)
-    return Refusal(step.plan.entry.name, cause, details, step.where, origins, NotFiniteError)
+    way_out = "\n  ".join(["Keep the operands away from this point:", *lines])
+    return Refusal(step.plan.entry.name, cause, way_out, step.where, origins, NotFiniteError)

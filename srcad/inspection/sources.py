@@ -2,15 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
+from srcad.api.derivative import Derivative
 from srcad.backends.python import generate
 from srcad.errors import SrcadError
 from srcad.frontend.headroom import headroom
 from srcad.inspection.general import general_text
 from srcad.inspection.subject import Subject, as_native
 from srcad.ir.printer import format_function
+
+# The listing shows one backward sweep. These say how each operator builds on that.
+_FORWARD_OVER_REVERSE = "records both sweeps below, rules included, on a second tape, and reads it"
+_PASSES = {
+    "jacobian": "reads the tape for each row from its end, or for each column from its start.",
+    "hessian": f"{_FORWARD_OVER_REVERSE} for each column.",
+    "hvp": f"{_FORWARD_OVER_REVERSE} from its start, along the vector.",
+    "calc_gradient": "starts the backward sweep at its targets.",
+}
 
 
 def source(df: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
@@ -32,9 +42,23 @@ def text_at(stage: str, subject: Subject) -> str:
         if stage != "python":
             raise SrcadError(f"{derivative.__name__} has no {stage} code here: {reason}")
         heading = f"{derivative.__name__} in its general form, since {reason}."
+        heading = " ".join([heading, *_passes(derivative)])
         return general_text(derivative.function, subject.overrides, heading)
     with headroom():
         if stage == "llvm":
             native, args = as_native(unit)
             return native.llvm_text(*args)
         return format_function(unit.function) if stage == "ir" else generate(unit.function).text
+
+
+def _passes(derivative: Derivative[...]) -> Iterator[str]:
+    """What sets each operator apart from a plain gradient, from the innermost out."""
+    inner = derivative.function
+    if isinstance(inner, Derivative):
+        yield from _passes(inner)
+        yield (
+            f"{derivative.__name__} records all that {inner.__name__} does on a tape of its own, "
+            "rules included, and differentiates that."
+        )
+    if derivative.operator in _PASSES:
+        yield f"{derivative.__name__} {_PASSES[derivative.operator]}"

@@ -1,5 +1,6 @@
 """Users' rules, overrides, stopped gradients and partial graphs."""
 
+import ast
 import threading
 
 import numpy as np
@@ -126,9 +127,8 @@ def test_stop_gradient_holds_at_higher_order(backend):
         return np.sum(x**2 * srcad.stop_gradient(x))
 
     assert_close(srcad.hessian(f, backend=backend)(X), np.diag(2 * X))
-    assert "stop_gradient(" not in srcad.source(srcad.grad(f), X).replace(
-        "srcad.stop_gradient(", ""
-    )
+    code = ast.unparse(ast.parse(srcad.source(srcad.grad(f), X)))  # without its comments
+    assert "stop_gradient" not in code
 
 
 def test_a_call_without_a_rule_is_refused_at_its_line():

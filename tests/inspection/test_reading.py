@@ -1,6 +1,8 @@
 """`source`, `explain`, notebooks, tracebacks, `check_finite` and the command."""
 
 import ast
+import io
+import pdb
 import subprocess
 import sys
 import traceback
@@ -58,6 +60,33 @@ def test_nothing_of_the_function_runs(capsys):
     assert all(part in srcad.source(derivative) for part in ("def helper", "np.cos"))
     srcad.explain(derivative, x)
     assert (capsys.readouterr().out, x[0]) == ("", 0)
+
+
+@pytest.mark.parametrize(
+    ("operator", "expected"),
+    [
+        (lambda f: srcad.grad(srcad.grad(f)), "records all that layer_grad does"),
+        (srcad.hessian, "second tape"),
+        (srcad.hvp, "along the vector"),
+    ],
+)
+def test_the_general_form_of_a_second_derivative_says_what_is_added(operator, expected):
+    heading = srcad.source(operator(layer)).partition("\n\n")[0]
+    assert expected in heading.replace("\n# ", " ")
+
+
+def test_pdb_steps_into_the_generated_code():
+    derivative, shown = srcad.grad(layer, "b"), io.StringIO()
+    derivative(X, W, B)
+    debugger = pdb.Pdb(
+        stdin=io.StringIO("step\n" * 60 + "continue\n"),
+        stdout=shown,
+        skip=["srcad.api.*", "srcad.compiler.*", "numpy.*"],
+        nosigint=True,
+        readrc=False,
+    )
+    debugger.runcall(lambda: derivative(X, W, B))
+    assert "-> tanh = np.tanh(x @ w + b)" in shown.getvalue()
 
 
 @pytest.mark.parametrize(
