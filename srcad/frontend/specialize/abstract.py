@@ -50,7 +50,7 @@ class Ref(Owner):
     """A list, dict or instance that exists only at compile time.
 
     Its contents are a tuple for a list, else a dict. Where two paths or passes each made their
-    own, one stands for both, and all are `frozen`: a later change could not reach the right one.
+    own, one stands for both, and all are `frozen`: new contents could not reach the right one.
     """
 
     cls: type
@@ -169,8 +169,8 @@ class Packed(NamedTuple):
     """The contents of such a list once it has been read: `array` has a row for each item."""
 
     array: Value
-    is_builtin: bool  # the items are Python's numbers
-    is_nested: bool
+    is_builtin: bool | Value  # the items are Python's numbers; a Value where paths differ
+    is_nested: bool = False
     owns_rows: bool = False
 
 

@@ -104,6 +104,11 @@ def read(machine: Machine, array: Value, index: Abstract) -> Value:
     return result
 
 
+def as_builtin(machine: Machine, number: Value) -> Abstract:
+    """Python's own number for one of NumPy's."""
+    return primitives.apply(machine, type(numeric_kind(number).dtype.type(0).item()), number)
+
+
 def write(
     machine: Machine, array: Value, index: Abstract, value: Abstract, how: Any = operator.setitem
 ) -> None:

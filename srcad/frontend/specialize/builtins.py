@@ -43,7 +43,7 @@ from srcad.frontend.specialize.abstract import (
     is_leaf,
     rebuild_tuple,
 )
-from srcad.frontend.specialize.machine import Handler, Machine, plain_entry
+from srcad.frontend.specialize.machine import Handler, Machine, NeverStatic, plain_entry
 from srcad.ir.nodes import Value, operand_kind
 from srcad.kinds import Opaque, is_inexact, is_integer
 from srcad.rules import shapes, table
@@ -191,21 +191,30 @@ def _map(machine: Machine, function: Abstract, *iterables: Abstract) -> Abstract
     return iteration.once(iteration.Stream(run))
 
 
-def _extreme(function: Any) -> Handler:
-    def run(machine: Machine, *args: Abstract, **options: Abstract) -> Abstract:
-        if len(args) == 1 and not arrays.is_array(args[0]):
-            items = iteration.unroll(machine, args[0])
-            if not options and len(items) == 1:
-                return items[0]
-            if not options and items:
-                return calls.call(machine, function, items, {})
-            return primitives.apply(machine, function, items, **options)
+def _extreme(function: Any, machine: Machine, *args: Abstract, **options: Abstract) -> Abstract:
+    if len(args) != 1 or arrays.is_array(args[0]):
         return DECLINED
+    try:
+        with machine.attempt():
+            items = iteration.unroll(machine, args[0])
+    except NotStatic as failure:
+        if options or isinstance(failure, NeverStatic):
+            raise
+        return _extreme_of_many(function, machine, args[0])
+    if options or not items:
+        return primitives.apply(machine, function, items, **options)
+    return items[0] if len(items) == 1 else calls.call(machine, function, items, {})
 
-    return run
+
+def _extreme_of_many(function: Any, machine: Machine, iterable: Abstract) -> Abstract:
+    items = iterable if lists.is_long(machine, iterable) else make_list(machine, iterable)
+    rows = lists.packed(machine, items) if lists.is_long(machine, items) else None
+    if rows is None or arrays.numeric_kind(rows.array).ndim != 1:
+        raise NotStatic(f"{function.__name__} is given many items that are not all numbers")
+    return lists.as_item(machine, rows, calls.call(machine, function, (rows.array,), {}))
 
 
-_handlers |= {min: _extreme(min), max: _extreme(max)}
+_handlers |= {function: functools.partial(_extreme, function) for function in (min, max)}
 
 
 @_handles(bool)
@@ -219,19 +228,28 @@ def _stand_in_class(value: Abstract) -> type:
     return range if isinstance(value, Span) else containers.class_of(value)
 
 
+def _ask_type(machine: Machine, question: Any, value: Abstract, *args: Abstract) -> Abstract:
+    answer = primitives.inspect_kinds(question.__name__, question, (value, *args), {})
+    is_float = isinstance(value, Value) and is_inexact(value.kind) and not arrays.is_array(value)
+    tells_apart = is_float and any(question(n, *args) != answer for n in (1, 1.0, np.float64(1)))
+    if tells_apart and not machine.frame.trusted:
+        machine.type_tested.append(value)
+    return answer
+
+
 @_handles(isinstance)
 def _isinstance(machine: Machine, value: Abstract, classes: Abstract) -> Abstract:
     if not is_constant(classes):
         raise NotStatic("the classes to test for are not constants")
     if isinstance(value, Value) or is_constant(value):
-        return primitives.inspect_kinds("isinstance", isinstance, (value, classes), {})
+        return _ask_type(machine, isinstance, value, classes)
     return primitives.evaluate_now("isinstance", issubclass, (_stand_in_class(value), classes), {})
 
 
 @_handles(type)
 def _type(machine: Machine, value: Abstract) -> Abstract:
     if isinstance(value, Value):
-        return primitives.inspect_kinds("type", type, (value,), {})
+        return _ask_type(machine, type, value)
     return _stand_in_class(value)
 
 
@@ -247,7 +265,7 @@ def _callable(machine: Machine, value: Abstract) -> Abstract:
 @_handles(hasattr)
 def _hasattr(machine: Machine, value: Abstract, name: Abstract) -> Abstract:
     if isinstance(value, Value):
-        return primitives.inspect_kinds("hasattr", hasattr, (value, name), {})
+        return _ask_type(machine, hasattr, value, name)
     if isinstance(value, tuple) or value is None or is_leaf(value) or containers.is_dict(value):
         return hasattr(containers.class_of(value), name)
     if containers.class_of(value) is list:

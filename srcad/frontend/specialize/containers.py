@@ -10,7 +10,16 @@ from typing import Any
 import numpy as np
 
 from srcad.errors import NotStatic
-from srcad.frontend.specialize import arrays, attributes, calls, iteration, lists, primitives
+from srcad.frontend.specialize import (
+    arrays,
+    attributes,
+    calls,
+    growing,
+    iteration,
+    lists,
+    primitives,
+    tables,
+)
 from srcad.frontend.specialize.abstract import (
     Abstract,
     Builtin,
@@ -108,20 +117,14 @@ def _sequence_item(machine: Machine, sequence: Abstract, index: Abstract) -> Abs
         index = index if type(index) is int else as_key(machine, index)
     except NotStatic:
         if items and isinstance(items[0], Ref):
-            lists.require_table(machine, sequence)
+            tables.require(machine, sequence)
         if lists.is_long(machine, sequence):
             return lists.get_item(machine, sequence, index)
-        kinds = {operand_kind(item) for item in items}
-        uniform = len(kinds) == 1 and isinstance(kind := kinds.pop(), Scalar)
-        if not (uniform and is_integer(operand_kind(index))):
+        kind, *others = {operand_kind(item) for item in items} or {None}
+        if others or not (isinstance(kind, Scalar) and is_integer(operand_kind(index))):
             raise
         item = arrays.read(machine, primitives.apply(machine, np.array, items), index)
-        assert isinstance(kind, Scalar)
-        return (
-            primitives.apply(machine, type(kind.dtype.type(0).item()), item)
-            if kind.python
-            else item
-        )
+        return arrays.as_builtin(machine, item) if kind.python else item
     try:
         item = items[index]
     except (IndexError, TypeError) as error:
@@ -147,15 +150,15 @@ def set_item(machine: Machine, container: Abstract, index: Abstract, value: Abst
     if isinstance(container, Value):
         arrays.write(machine, container, index, value)
     elif lists.is_long(machine, container):
-        lists.set_item(machine, container, index, value)
+        tables.set_item(machine, container, index, value)
     elif is_sequence(container) or is_dict(container):
         try:
             key = as_key(machine, index)
         except NotStatic:
-            lists.require_table(machine, container)
+            tables.require(machine, container)
             if not lists.is_long(machine, container):
                 raise
-            return lists.set_item(machine, container, index, value)
+            return tables.set_item(machine, container, index, value)
         stored = iteration.unroll(machine, value) if isinstance(key, slice) else value
         _edit(machine, container, lambda contents: operator.setitem(contents, key, stored))
     else:
@@ -179,9 +182,11 @@ def contains(machine: Machine, container: Abstract, item: Abstract) -> bool:
 def combine(machine: Machine, function: Any, left: Abstract, right: Abstract) -> Abstract:
     """A binary operator on sequences, such as `[a] + rest` or `shape == (3,)`."""
     if function is operator.mul:
-        table = lists.repeated(machine, left, right) or lists.repeated(machine, right, left)
+        table = tables.repeated(machine, left, right) or tables.repeated(machine, right, left)
         if table:
             return table
+    if function is operator.add and (lists.is_long(machine, left) or lists.is_long(machine, right)):
+        return tables.joined(machine, left, right)
     cls = tuple if isinstance(left if is_sequence(left) else right, tuple) else list
     sides = [
         items_of(machine, side) if is_sequence(side) else as_key(machine, side)
@@ -220,7 +225,7 @@ def _equal(machine: Machine, left: Abstract, right: Abstract) -> Abstract:
 
 def _append(machine: Machine, items: Abstract, item: Abstract) -> None:
     if lists.is_long(machine, items):
-        lists.append(machine, items, item)
+        growing.append(machine, items, item)
     else:
         _edit(machine, items, lambda contents: contents.append(item))
 
@@ -244,9 +249,9 @@ def _reverse(machine: Machine, items: Abstract) -> None:
     _edit(machine, items, list.reverse)
 
 
-def _copy(machine: Machine, container: Abstract) -> Ref:
+def _copy(machine: Machine, container: Abstract) -> Abstract:
     if class_of(container) is list:
-        return machine.new_ref(list, items_of(machine, container))
+        return get_item(machine, container, slice(None))
     if class_of(container) is not dict:
         raise NotStatic(f"{describe(container)} is copied")
     return machine.new_ref(dict, entries_of(machine, container))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from srcad.errors import NotStatic
-from srcad.frontend.specialize import lists, regions
+from srcad.frontend.specialize import growing, regions, tables
 from srcad.frontend.specialize.machine import Machine, NeverStatic
 
 Step = Callable[[], None]
@@ -54,10 +54,11 @@ def _with_lists(machine: Machine, emit: Step, unrolling: Unrolling) -> None:
             try:
                 with machine.attempt():
                     return emit()
-            except lists.Unpacked as error:
+            except growing.Unpacked as error:
                 if error.regions != machine.regions:
                     raise
-                lists.pack(machine, error.ref)
+                pack = growing.pack if growing.contents_of(machine, error.ref) else tables.pack
+                pack(machine, error.ref)
             except regions.ListsGrow as error:
                 # A short list stays a list of values, which may differ in kind and shape.
                 if unrolling(
@@ -66,4 +67,4 @@ def _with_lists(machine: Machine, emit: Step, unrolling: Unrolling) -> None:
                     raise NotStatic(error.reason) from None
                 machine.has_long_lists = True
                 for ref in error.refs:
-                    lists.start_growing(machine, ref)
+                    growing.start(machine, ref)

@@ -70,13 +70,18 @@ class Machine:
         self.unseen_by_rules: list[Value] = []
         # An `except` clause was left out, so any exception must send the call to its general form.
         self.ignored_handlers = False
-        # The pushes and rows of lists that grow at run time. No one may write to those items.
-        self.listed: list[Call] = []
+        # Arrays in lists that grow at run time, each with the call after which none may write it.
+        self.listed: list[tuple[Value, Call]] = []
         # A list that grows in a loop of up to this many passes stays a list of values.
         self.longest_listed = 8
         self.has_long_lists = False
         # A table holds as floats what may have been integers.
         self.has_whole_numbers = False
+        # A long list gives back as one type of number what may have gone in as another.
+        self.mixes_number_types = False
+        # The numbers read from long lists, and the floats whose exact type the program asks for.
+        self.list_numbers: list[Value] = []
+        self.type_tested: list[Value] = []
         self._steps = 0
 
     def step(self) -> None:

@@ -12,8 +12,10 @@ from srcad.frontend.specialize.abstract import (
     Abstract,
     Conflict,
     External,
+    Growing,
     Location,
     MaybeBound,
+    Packed,
     Ref,
     is_constant,
     is_leaf,
@@ -204,7 +206,17 @@ def instantiate(
         ref = machine.new_ref(template.keys[0], parts[0])
         ref.frozen = True
         return ref
-    return rebuild_tuple(tuple.__new__(template.cls), parts)
+    joined = rebuild_tuple(tuple.__new__(template.cls), parts)
+    if isinstance(joined, Growing | Packed) and not _is_one_layout(joined):
+        return Conflict("is laid out differently on different paths")
+    return joined
+
+
+def _is_one_layout(contents: Growing | Packed) -> bool:
+    if isinstance(contents, Growing):
+        return not isinstance(contents.pile, Conflict)
+    flags = contents.is_nested, contents.owns_rows
+    return isinstance(contents.array, Value) and is_constant(flags)
 
 
 def _part_names(group: Group, name: str | None) -> list[str | None]:
@@ -212,6 +224,8 @@ def _part_names(group: Group, name: str | None) -> list[str | None]:
         return [name, name and f"{name}_is_set"]
     if group.cls is Ref:
         return [name]
+    if group.cls is Packed:
+        return [name, *[None] * (len(group.parts) - 1)]
     fields: Any = getattr(group.cls, "_fields", range(len(group.parts)))
     keys = group.keys or fields
     names = (f"{name}_{key}" if name else str(key) for key in keys)

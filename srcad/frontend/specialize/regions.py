@@ -8,11 +8,13 @@ from typing import Any
 
 from srcad import runtime as rt
 from srcad.errors import NotStatic
+from srcad.frontend.specialize import growing
 from srcad.frontend.specialize.abstract import (
     DEAD,
     Abstract,
     Conflict,
     Frame,
+    Growing,
     Location,
     Owner,
     Ref,
@@ -121,8 +123,13 @@ def _continue_after(
         raise Terminated
     machine.block.body.extend(block.body)
     block.body = []
-    for location, value in path.changes.items():
-        machine.store[location] = value
+    for (owner, key), value in path.changes.items():
+        machine.store[owner, key] = value
+        # The lists that the arm made have moved out of it too.
+        if isinstance(owner, Ref):
+            owner.regions = min(owner.regions, machine.regions)
+        if isinstance(value, Growing):
+            value.pile.regions = min(value.pile.regions, machine.regions)
 
 
 def _merge_arms(
@@ -151,10 +158,9 @@ def _merge_arms(
 
 def _live_value(path: Path, location: Location) -> Abstract:
     owner, key = location
-    plain_local = isinstance(owner, Frame) and not key.startswith("$") and not owner.captured
-    if plain_local and isinstance(owner, Frame) and path[owner.returned] is True:
-        return DEAD
-    return path[location]
+    if not isinstance(owner, Frame) or key.startswith("$") or owner.captured:
+        return path[location]
+    return DEAD if path[owner.returned] is True else path[location]
 
 
 def loop(
@@ -199,13 +205,13 @@ def loop(
 def _report_clashes(templates: dict[Location, Template], before: Path, may_peel: bool) -> None:
     """Raises for the clashes that the caller can mend. Any other fails only if it is read."""
     clashes = [location for location, template in templates.items() if isinstance(template, Clash)]
-    growing = [
+    grown = [
         owner
         for owner, key in clashes
         if isinstance(owner, Ref) and owner.cls is list and type(before[owner, key]) is tuple
     ]
-    if growing:
-        raise ListsGrow(growing)
+    if grown:
+        raise ListsGrow(grown)
     if may_peel and any(type(before[each]) in (type(None), int, float) for each in clashes):
         raise FirstPassDiffers("a variable changes its kind in the first pass of a loop")
 
@@ -240,15 +246,21 @@ def _trial(
     try:
         with _region(machine, statement.body):
             body(statement.index)
+            for location in _read_before(store.oldest_reads, entered):
+                growing.pack_for_next_pass(machine, store.peek(location), start)
     except Terminated:
         raise NotStatic("the loop cannot finish its first pass") from None
     finally:
         changes, reads = store.roll_back(mark), store.oldest_reads
         store.oldest_reads, machine.origin = outer_reads, origin
-    exposed = {location for location, written in reads.items() if written < entered}
+    exposed = _read_before(reads, entered)
     for location in exposed:
         store[location]
-    return Path(machine, changes, start), exposed - {condition}, params
+    return Path(machine, changes, start), set(exposed) - {condition}, params
+
+
+def _read_before(reads: dict[Location, int], time: int) -> list[Location]:
+    return [location for location, written in reads.items() if written < time]
 
 
 def _finish(
