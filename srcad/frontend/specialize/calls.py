@@ -4,11 +4,19 @@ from __future__ import annotations
 
 import functools
 import types
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from srcad.errors import NotStatic
 from srcad.frontend.source import NoSource, find_source
-from srcad.frontend.specialize import attributes, builtins, expressions, primitives, statements
+from srcad.frontend.specialize import (
+    attributes,
+    builtins,
+    expressions,
+    names,
+    primitives,
+    statements,
+)
 from srcad.frontend.specialize.abstract import (
     DEAD,
     UNBOUND,
@@ -33,6 +41,13 @@ Arguments = tuple[Abstract, ...]
 Keywords = dict[str, Abstract]
 
 _TRUSTED_MODULES = ("srcad.rules.", "srcad.runtime.", "srcad.frontend.", "srcad.nn")
+
+
+class _Defaults(NamedTuple):
+    """Looks up a default only if it is needed: by position from the end, or by name."""
+
+    positional: Callable[[int], Abstract]
+    keyword: Callable[[str], Abstract]
 
 
 def call(machine: Machine, callee: Abstract, args: Arguments, kwargs: Keywords) -> Abstract:
@@ -116,13 +131,6 @@ def adopt(machine: Machine, value: Any) -> Abstract:
     return value if is_constant(value) else machine.inputs.load(machine.inputs.constant(value))
 
 
-class _Defaults:
-    """Looks up a default only if it is needed: by position from the end, or by name."""
-
-    def __init__(self, positional: Any, keyword: Any) -> None:
-        self.positional, self.keyword = positional, keyword
-
-
 def inline(machine: Machine, read: Read, args: Arguments, kwargs: Keywords) -> Abstract:
     function, inputs = read.value, machine.inputs
     if str(function.__globals__.get("__name__")).startswith("srcad.api."):
@@ -173,7 +181,7 @@ def _run(
 ) -> Abstract:
     store = machine.store
     for name, value in _bind(machine, node.args, defaults, args, kwargs).items():
-        statements.give_name(frame, value, name)
+        names.give_name(frame, value, name)
         store[frame, name] = value
     frame.first_argument = args[0] if args else UNBOUND
     store[frame.skipping] = store[frame.returned] = False

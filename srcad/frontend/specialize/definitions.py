@@ -64,10 +64,6 @@ def stacked_side_by_side(rows: Any) -> Any:
 
 
 def stacked_as_columns(rows: Any) -> Any:
-    return (
-        rows[None]
-        if rows.ndim == 1
-        else stacked(rows, 1)
-        if rows.ndim == 2
-        else concatenated(rows, 1)
-    )
+    if rows.ndim == 1:
+        return rows[None]
+    return stacked(rows, 1) if rows.ndim == 2 else concatenated(rows, 1)

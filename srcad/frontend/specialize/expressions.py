@@ -9,6 +9,7 @@ import gast
 
 from srcad.errors import NotStatic
 from srcad.frontend.specialize import (
+    assignments,
     attributes,
     builtins,
     calls,
@@ -17,7 +18,6 @@ from srcad.frontend.specialize import (
     names,
     operators,
     regions,
-    statements,
 )
 from srcad.frontend.specialize.abstract import Abstract, Closure, Frame, Location
 from srcad.frontend.specialize.machine import Machine
@@ -72,7 +72,7 @@ def _name(machine: Machine, node: Any) -> Abstract:
 @_evaluates(gast.NamedExpr)
 def _walrus(machine: Machine, node: Any) -> Abstract:
     value = evaluate(machine, node.value)
-    statements.assign(machine, node.target, value)
+    assignments.assign(machine, node.target, value)
     return value
 
 
@@ -277,7 +277,7 @@ def _comprehension(machine: Machine, node: Any, element: Callable[[], Abstract])
 
             def bind(item: Abstract) -> None:
                 with machine.in_frame(frame):
-                    statements.assign(machine, generator.target, item)
+                    assignments.assign(machine, generator.target, item)
                     filtered(generator.ifs)
 
             iteration.for_each(machine, generator, items, bind, running)

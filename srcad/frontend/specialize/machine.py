@@ -151,6 +151,7 @@ class Machine:
 
     def exception(self, cls: type, *args: Operand) -> Value:
         error: Value = self.emit(cls, args, Opaque(cls), entry=plain_entry(cls, Effect.NONE))
+        error.role = "error"
         return error
 
     def new_ref(self, cls: type, contents: Any) -> Ref:

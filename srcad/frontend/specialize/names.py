@@ -14,12 +14,19 @@ from srcad.frontend.specialize.abstract import (
     MaybeBound,
 )
 from srcad.frontend.specialize.machine import Machine
+from srcad.ir.nodes import Value
 
 
 def _home(frame: Frame | None, name: str) -> Frame | None:
     while frame is not None and name not in frame.scope.locals:
         frame = None if name in frame.scope.globals else frame.parent
     return frame
+
+
+def _is_declared_global(frame: Frame | None, name: str) -> bool:
+    while frame is not None and name not in frame.scope.globals:
+        frame = frame.parent
+    return frame is not None
 
 
 def load(machine: Machine, name: str) -> Abstract:
@@ -53,13 +60,20 @@ def store(machine: Machine, name: str, value: Abstract, frame: Frame | None = No
     machine.store[home, name] = value
 
 
+def give_name(frame: Frame, value: Abstract, name: str) -> None:
+    if frame.trusted or name == "_":
+        return
+    if isinstance(value, Value) and value.name is None and value.of is None:
+        value.name = name
+
+
 def _load_outside(machine: Machine, name: str) -> Abstract:
     frame, inputs = machine.frame, machine.inputs
     function = frame.function.value
     if name.startswith("__") and not name.endswith("__"):
         raise NotStatic(f"the private name {name} is used")
     cells = function.__code__.co_freevars
-    if name in cells:
+    if name in cells and not _is_declared_global(frame, name):
         position = cells.index(name)
         try:
             value = function.__closure__[position].cell_contents
