@@ -235,6 +235,19 @@ def is_leaf(value: Abstract) -> bool:
     return type(value) is Value or operand_kind(value) is not None
 
 
+_READING_METHODS = (
+    *("__getitem__", "__iter__", "__reversed__", "__len__", "__bool__", "__contains__"),
+    *("__array__", "__array_ufunc__", "__array_function__"),
+)
+
+
+def reads_as_tuple(cls: type) -> bool:
+    """Whether the class is a tuple whose items are got at in the usual ways."""
+    return issubclass(cls, tuple) and all(
+        getattr(cls, name, None) is getattr(tuple, name, None) for name in _READING_METHODS
+    )
+
+
 def rebuild_tuple(like: tuple[Any, ...], items: list[Abstract]) -> tuple[Any, ...]:
     return tuple.__new__(type(like), items)
 

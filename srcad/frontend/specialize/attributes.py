@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import enum
 import inspect
-import operator
 import types
 from typing import Any
 
@@ -23,6 +22,7 @@ from srcad.frontend.specialize.abstract import (
     describe,
     is_constant,
     is_immutable,
+    reads_as_tuple,
     rebuild_tuple,
 )
 from srcad.frontend.specialize.inputs import Check
@@ -177,6 +177,8 @@ def _initialise_nothing(machine: Machine) -> None:
 
 
 def has_special(instance: Abstract, name: str) -> bool:
+    if isinstance(instance, tuple):  # a tuple's own methods are carried out by `containers`
+        return getattr(type(instance), name, None) is not getattr(tuple, name, None)
     return isinstance(instance, External | Ref) and hasattr(containers.class_of(instance), name)
 
 
@@ -213,13 +215,13 @@ def construct(machine: Machine, cls: type, args: tuple[Any, ...], kwargs: dict[s
     """Makes an instance that exists only at compile time."""
     if cls is types.SimpleNamespace and not args:
         return machine.new_ref(cls, dict(kwargs))
-    if issubclass(cls, tuple) and "_fields" in vars(_find(cls.__mro__, "__new__")[0] or object):
+    if reads_as_tuple(cls) and "_fields" in vars(_find(cls.__mro__, "__new__")[0] or object):
         try:
             return cls(*args, **kwargs)
         except TypeError as error:
             raise NotStatic(str(error)) from None
     ordinary = _find(type(cls).__mro__, "__call__")[0] is type and not hasattr(cls, "__del__")
-    makes_own = operator.is_not(cls.__new__, object.__new__)
+    makes_own = _find(cls.__mro__, "__new__")[0] is not object
     if not ordinary or makes_own or inspect.isabstract(cls):
         raise NotStatic(f"an instance of {cls.__name__} is made")
     instance = machine.new_ref(cls, {})

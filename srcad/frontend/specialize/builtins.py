@@ -255,7 +255,7 @@ def _type(machine: Machine, value: Abstract) -> Abstract:
 
 @_handles(callable)
 def _callable(machine: Machine, value: Abstract) -> Abstract:
-    if isinstance(value, External | Ref):
+    if isinstance(value, External | Ref | tuple):
         return any("__call__" in vars(cls) for cls in containers.class_of(value).__mro__)
     return isinstance(value, Closure | Partial | Builtin) or (
         is_constant(value) and callable(value)

@@ -13,7 +13,13 @@ from typing import Any
 import numpy as np
 
 from srcad.errors import NotStatic
-from srcad.frontend.specialize.abstract import Abstract, External, is_immutable, rebuild_tuple
+from srcad.frontend.specialize.abstract import (
+    Abstract,
+    External,
+    is_immutable,
+    reads_as_tuple,
+    rebuild_tuple,
+)
 from srcad.ir.nodes import Value
 from srcad.kinds import Opaque, is_integer, kind_of
 from srcad.rules import table
@@ -189,4 +195,6 @@ def is_plain_tuple(value: object) -> bool:
     """A tuple or a namedtuple: its items are all its state."""
     if type(value) is tuple:
         return True
-    return isinstance(value, tuple) and hasattr(value, "_fields") and not hasattr(value, "__dict__")
+    return (
+        reads_as_tuple(type(value)) and hasattr(value, "_fields") and not hasattr(value, "__dict__")
+    )

@@ -102,11 +102,13 @@ def compare(machine: Machine, op: Any, left: Abstract, right: Abstract) -> Abstr
 def unary(machine: Machine, function: Any, operand: Abstract) -> Abstract:
     if is_leaf(operand):
         return calls.call(machine, function, (operand,), {})
-    return attributes.call_special(machine, operand, f"__{function.__name__}__")
+    return attributes.call_special(machine, operand, _method(function))
 
 
 def binary(machine: Machine, function: Any, left: Abstract, right: Abstract) -> Abstract:
     sides = left, right
+    if _is_defined_by_a_namedtuple(function, left, right):
+        return _overloaded(machine, function, left, right)
     if any(map(_is_text, sides)):
         return _on_text(machine, function, left, right)
     plain = [is_leaf(side) or containers.is_sequence(side) for side in sides]
@@ -120,6 +122,20 @@ def binary(machine: Machine, function: Any, left: Abstract, right: Abstract) -> 
     if is_with_none and any(isinstance(operand_kind(side), Scalar) for side in sides):
         return function is operator.ne
     return _overloaded(machine, function, left, right)
+
+
+def _is_defined_by_a_namedtuple(function: Any, left: Abstract, right: Abstract) -> bool:
+    def defines(side: Abstract, method: str) -> bool:
+        return isinstance(side, tuple) and attributes.has_special(side, method)
+
+    if function in _COMPARISONS:  # Python falls back from one comparison on another
+        methods = [_method(comparison) for comparison in _COMPARISONS]
+        return any(defines(side, method) for side in (left, right) for method in methods)
+    return defines(left, _method(function)) or defines(right, _method(function, "r"))
+
+
+def _method(function: Any, prefix: str = "") -> str:
+    return f"__{prefix}{function.__name__.rstrip('_')}__"
 
 
 def _takes_sequences(value: Abstract) -> bool:
@@ -150,17 +166,16 @@ def _on_text(machine: Machine, function: Any, left: Abstract, right: Abstract) -
 
 
 def _overloaded(machine: Machine, function: Any, left: Abstract, right: Abstract) -> Abstract:
-    name = function.__name__.rstrip("_")
     classes = containers.class_of(left), containers.class_of(right)
     subclass_first = classes[0] is not classes[1] and issubclass(classes[1], classes[0])
-    if not subclass_first and attributes.has_special(left, f"__{name}__"):
-        result = attributes.call_special(machine, left, f"__{name}__", right)
+    if not subclass_first and attributes.has_special(left, _method(function)):
+        result = attributes.call_special(machine, left, _method(function), right)
     elif function not in _COMPARISONS and getattr(operand_kind(left), "python", False):
-        result = attributes.call_special(machine, right, f"__r{name}__", left)
+        result = attributes.call_special(machine, right, _method(function, "r"), left)
     else:
         result = NotImplemented
     if result is NotImplemented:
-        raise NotStatic(f"{name} is applied to {describe(left)} and {describe(right)}")
+        raise NotStatic(f"{function.__name__} is applied to {describe(left)} and {describe(right)}")
     return result
 
 
@@ -172,7 +187,7 @@ def in_place(machine: Machine, function: Any, target: Abstract, value: Abstract)
     if containers.class_of(target) is list and function is operator.add:
         containers.extend(machine, target, value)
         return target
-    special = f"__i{function.__name__.rstrip('_')}__"
+    special = _method(function, "i")
     if arrays.is_array(target) or attributes.has_special(target, special):
         return attributes.call_special(machine, target, special, value)
     return binary(machine, function, target, value)
