@@ -62,6 +62,13 @@ class Ref(Owner):
         return self, "contents"
 
 
+class Consumption(NamedTuple):
+    """What a generator hands its items to, and the flag that is true while more are wanted."""
+
+    consume: Callable[[Abstract], None]
+    running: Location | None
+
+
 @dataclass(eq=False)
 class Frame(Owner):
     """One activation of a function or comprehension."""
@@ -75,6 +82,7 @@ class Frame(Owner):
     captured: bool = False  # a closure may read its variables after it has returned
     first_argument: Abstract = None
     loops: list[Location] = field(default_factory=list)
+    consumption: Consumption | None = None
 
     @property
     def skipping(self) -> Location:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import types
 from collections.abc import Callable
 from typing import Any, NamedTuple
+
+import gast
 
 from srcad.errors import NotStatic
 from srcad.frontend.source import NoSource, find_source
@@ -13,6 +16,7 @@ from srcad.frontend.specialize import (
     attributes,
     builtins,
     expressions,
+    generators,
     names,
     primitives,
     statements,
@@ -24,6 +28,7 @@ from srcad.frontend.specialize.abstract import (
     Builtin,
     Closure,
     Conflict,
+    Consumption,
     External,
     Frame,
     Partial,
@@ -33,7 +38,7 @@ from srcad.frontend.specialize.abstract import (
 )
 from srcad.frontend.specialize.inputs import Check, Read
 from srcad.frontend.specialize.machine import Machine, NeverStatic
-from srcad.frontend.specialize.scopes import always_exits, scope_of
+from srcad.frontend.specialize.scopes import always_exits, only_yields_plainly, scope_of
 
 MAX_CALL_DEPTH = 32
 
@@ -57,10 +62,10 @@ def call(machine: Machine, callee: Abstract, args: Arguments, kwargs: Keywords) 
     if isinstance(callee, Builtin):
         return _run_builtin(machine, callee.run, args, kwargs)
     if isinstance(callee, Closure):
-        frame = _new_frame(machine, callee.node, callee.frame.source, callee.frame.function)
-        frame.parent, frame.trusted = callee.frame, callee.frame.trusted
+        outer = callee.frame
+        frame = Frame(scope_of(callee.node), outer.source, outer.function, outer, outer.trusted)
         defaults = _Defaults(callee.defaults.__getitem__, callee.keyword_defaults.__getitem__)
-        return _run(machine, callee.node, frame, defaults, args, kwargs)
+        return _enter(machine, callee.node, frame, defaults, args, kwargs)
     if isinstance(callee, External):
         return _call_object(machine, callee.read.value, callee.read, args, kwargs)
     if is_immutable(callee):
@@ -139,7 +144,7 @@ def inline(machine: Machine, read: Read, args: Arguments, kwargs: Keywords) -> A
         source = find_source(function)
     except NoSource as error:
         raise NotStatic(str(error)) from None
-    frame = _new_frame(machine, source.tree, source, read)
+    frame = Frame(scope_of(source.tree), source, read)
     frame.trusted = str(function.__globals__.get("__name__")).startswith(_TRUSTED_MODULES)
     if not frame.trusted:
         # Closures made afresh for each call share their code, and so share a compilation.
@@ -156,22 +161,10 @@ def inline(machine: Machine, read: Read, args: Arguments, kwargs: Keywords) -> A
     defaults = _Defaults(
         functools.partial(default, "__defaults__"), functools.partial(default, "__kwdefaults__")
     )
-    return _run(machine, source.tree, frame, defaults, args, kwargs)
+    return _enter(machine, source.tree, frame, defaults, args, kwargs)
 
 
-def _new_frame(machine: Machine, node: Any, source: Any, function: Read) -> Frame:
-    scope = scope_of(node)
-    if scope.is_generator or type(node).__name__ == "AsyncFunctionDef":
-        raise NotStatic(f"{getattr(node, 'name', 'a lambda')} is a generator or coroutine")
-    for running, frame in machine.active_frames:
-        if running is node and frame.regions < machine.regions and not frame.trusted:
-            raise NeverStatic("the depth of a recursion is decided at run time")
-    if len(machine.active_frames) >= MAX_CALL_DEPTH:
-        raise NeverStatic(f"calls nest more than {MAX_CALL_DEPTH} deep")
-    return Frame(scope, source, function, regions=machine.regions)
-
-
-def _run(
+def _enter(
     machine: Machine,
     node: Any,
     frame: Frame,
@@ -179,11 +172,40 @@ def _run(
     args: Arguments,
     kwargs: Keywords,
 ) -> Abstract:
-    store = machine.store
-    for name, value in _bind(machine, node.args, defaults, args, kwargs).items():
+    name = getattr(node, "name", "a lambda")
+    if isinstance(node, gast.AsyncFunctionDef):
+        raise NotStatic(f"{name} is a coroutine")
+    if frame.scope.is_generator and not only_yields_plainly(node):
+        raise NotStatic(f"{name} is a generator that delegates, or yields in a `try` or `with`")
+    bound = _bind(machine, node.args, defaults, args, kwargs)
+    frame.first_argument = args[0] if args else UNBOUND
+
+    def resume(consumption: Consumption) -> None:
+        # A loop may specialise its consumer more than once, so each time has a frame of its own.
+        _run(machine, node, dataclasses.replace(frame, consumption=consumption, loops=[]), bound)
+
+    if frame.scope.is_generator:
+        return generators.suspended(machine, resume)
+    result = _run(machine, node, frame, bound)
+    if isinstance(result, Conflict):
+        raise NotStatic(f"the result of {name} {result.reason}")
+    return result
+
+
+def _require_bounded_depth(machine: Machine, node: Any) -> None:
+    for running, frame in machine.active_frames:
+        if running is node and frame.regions < machine.regions and not frame.trusted:
+            raise NeverStatic("the depth of a recursion is decided at run time")
+    if len(machine.active_frames) >= MAX_CALL_DEPTH:
+        raise NeverStatic(f"calls nest more than {MAX_CALL_DEPTH} deep")
+
+
+def _run(machine: Machine, node: Any, frame: Frame, bound: Keywords) -> Abstract:
+    _require_bounded_depth(machine, node)
+    store, frame.regions = machine.store, machine.regions
+    for name, value in bound.items():
         names.give_name(frame, value, name)
         store[frame, name] = value
-    frame.first_argument = args[0] if args else UNBOUND
     store[frame.skipping] = store[frame.returned] = False
     store[frame.result] = DEAD
     machine.active_frames.append((node, frame))
@@ -196,10 +218,7 @@ def _run(
             statements.execute(machine, [*node.body, *ending])
     finally:
         machine.active_frames.pop()
-    result = store[frame.result]
-    if isinstance(result, Conflict):
-        raise NotStatic(f"the result of {node.name} {result.reason}")
-    return result
+    return store[frame.result]
 
 
 def _bind(

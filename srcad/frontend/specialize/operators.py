@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import operator
 from typing import Any
 
@@ -118,8 +119,8 @@ def binary(machine: Machine, function: Any, left: Abstract, right: Abstract) -> 
         return calls.adopt(machine, primitives.evaluate_now(function.__name__, function, sides, {}))
     if all(plain) or (any(map(containers.is_sequence, sides)) and any(map(is_constant, sides))):
         return containers.combine(machine, function, left, right)
-    is_with_none = function in (operator.eq, operator.ne) and any(side is None for side in sides)
-    if is_with_none and any(isinstance(operand_kind(side), Scalar) for side in sides):
+    is_with_token = function in (operator.eq, operator.ne) and any(map(_equals_only_itself, sides))
+    if is_with_token and any(isinstance(operand_kind(side), Scalar) for side in sides):
         return function is operator.ne
     return _overloaded(machine, function, left, right)
 
@@ -136,6 +137,11 @@ def _is_defined_by_a_namedtuple(function: Any, left: Abstract, right: Abstract) 
 
 def _method(function: Any, prefix: str = "") -> str:
     return f"__{prefix}{function.__name__.rstrip('_')}__"
+
+
+def _equals_only_itself(value: Abstract) -> bool:
+    is_member = isinstance(value, enum.Enum) and type(value).__eq__ is object.__eq__
+    return value is None or is_member
 
 
 def _takes_sequences(value: Abstract) -> bool:

@@ -78,6 +78,11 @@ def always_exits(statements: list[Any]) -> bool:
     last = statements[-1] if statements else None
     if isinstance(last, gast.If):
         return always_exits(last.body) and always_exits(last.orelse)
+    if isinstance(last, gast.Match):
+        final = last.cases[-1]
+        catches_all = isinstance(final.pattern, gast.MatchAs) and final.pattern.pattern is None
+        is_exhaustive = catches_all and final.guard is None
+        return is_exhaustive and all(always_exits(case.body) for case in last.cases)
     if isinstance(last, gast.With):
         return always_exits(last.body)
     if isinstance(last, gast.While | gast.For):
@@ -85,6 +90,19 @@ def always_exits(statements: list[Any]) -> bool:
         endless = isinstance(test, gast.Constant) and bool(test.value)
         return (endless or always_exits(last.orelse)) and not _breaks(last.body)
     return isinstance(last, gast.Return | gast.Raise | gast.Break | gast.Continue)
+
+
+def only_yields_plainly(function: Any) -> bool:
+    """Whether the generator has no `yield from`, and no yield inside a `try` or `with`.
+
+    Those would act while it is suspended, or when it is closed.
+    """
+    if not isinstance(function, gast.FunctionDef):
+        return False
+    nodes = list(_own_nodes(function.body))
+    guarded = _own_nodes([node for node in nodes if isinstance(node, gast.Try | gast.With)])
+    delegates = any(isinstance(node, gast.YieldFrom) for node in nodes)
+    return not delegates and not any(isinstance(node, gast.Yield) for node in guarded)
 
 
 def _breaks(statements: list[Any]) -> bool:

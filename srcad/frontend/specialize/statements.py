@@ -20,7 +20,9 @@ from srcad.frontend.specialize import (
     calls,
     control,
     expressions,
+    generators,
     names,
+    patterns,
     primitives,
     regions,
 )
@@ -60,12 +62,16 @@ def _execute_one(machine: Machine, node: Any) -> None:
             assignments.execute_augmented(machine, node)
         case gast.Delete():
             assignments.execute_delete(machine, node)
+        case gast.Expr(value=gast.Yield()):
+            generators.execute_yield(machine, node.value)
         case gast.Expr():
             expressions.evaluate(machine, node.value)
         case gast.Return():
             control.execute_return(machine, node)
         case gast.Break() | gast.Continue():
             control.execute_jump(machine, node)
+        case gast.Match():
+            patterns.execute_match(machine, node)
         case gast.For():
             control.execute_for(machine, node)
         case gast.While():
