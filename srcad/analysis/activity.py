@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from srcad import runtime as rt
+from srcad.analysis.graphs import reachable
 from srcad.analysis.memory import Memory, is_write
 from srcad.ir.nodes import Block, Call, If, Loop, Operand, Value, calls_in, inputs_of, walk
 from srcad.kinds import is_complex, is_inexact
@@ -41,7 +42,7 @@ def active_values(
     for view, call in memory.view.items():
         if memory.is_written(view):
             flows([view], call.args[:1])
-    return _reached(forward, inputs) & _reached(backward, outputs)
+    return reachable(inputs, forward.__getitem__) & reachable(outputs, backward.__getitem__)
 
 
 def has_derivative(call: Call) -> bool:
@@ -53,17 +54,6 @@ def has_derivative(call: Call) -> bool:
 
 def _can_vary(operand: Operand) -> bool:
     return type(operand) is Value and is_inexact(operand.kind)
-
-
-def _reached(graph: Graph, starts: Iterable[Value]) -> set[Value]:
-    pending = list(starts)
-    found = set(pending)
-    while pending:
-        for value in graph.get(pending.pop(), ()):
-            if value not in found:
-                found.add(value)
-                pending.append(value)
-    return found
 
 
 def cuts_in(block: Block, inputs: Iterable[Value]) -> list[Call]:

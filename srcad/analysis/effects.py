@@ -1,7 +1,8 @@
-"""Whether a call can be left out when nothing reads its result."""
+"""Whether a call can be left out when nothing reads its result, or be made twice."""
 
 import operator
 
+from srcad import runtime as rt
 from srcad.analysis.shapes import Shapes
 from srcad.ir.nodes import Call, Operand, Value, operand_kind
 from srcad.kinds import Array, Scalar
@@ -21,6 +22,11 @@ def is_needed_for_itself(call: Call, shapes: Shapes) -> bool:
     if call.function in DIVISIONS or call.function is operator.pow:
         return call in shapes.may_mismatch or raises_on_builtins(call)
     return not call.entry.total or call in shapes.may_mismatch
+
+
+def is_seen_outside(call: Call) -> bool:
+    """Whether it prints or draws, so that the code around it cannot be run a second time."""
+    return call.entry.effect is Effect.OBSERVABLE and call.function not in (rt.leave, rt.throw)
 
 
 def raises_on_builtins(call: Call) -> bool:

@@ -3,6 +3,9 @@
 It can if the giver is never used again, or if nothing writes to the memory while both hold it.
 """
 
+from collections.abc import Iterable
+
+from srcad.analysis.graphs import reachable
 from srcad.analysis.memory import Family, Handover, Memory
 
 
@@ -22,7 +25,7 @@ def is_move(handover: Handover) -> bool:
 
 def _written_while_shared(handover: Handover) -> bool:
     source, site = handover.source, handover.site
-    receivers = _downstream(handover.target)
+    receivers = downstream([handover.target])
     # A receiver that is older than the handover gets the memory in a later pass of a loop.
     start = min(site.position, *(family.born.position - 1 for family in receivers))
     end = max(site.position, *(family.last_use for family in receivers))
@@ -38,11 +41,6 @@ def _written_while_shared(handover: Handover) -> bool:
     return False
 
 
-def _downstream(family: Family) -> set[Family]:
-    found, pending = {family}, [family]
-    while pending:
-        for handover in pending.pop().handovers:
-            if handover.target not in found:
-                found.add(handover.target)
-                pending.append(handover.target)
-    return found
+def downstream(families: Iterable[Family]) -> set[Family]:
+    """The families, and all that their memory may be handed on to."""
+    return reachable(families, lambda family: (each.target for each in family.handovers))

@@ -76,6 +76,10 @@ class Builder:
         fresh = Array(kind.dtype, kind.ndim, True)
         return self.emit(np.zeros, self.shape(like), kind.dtype, kind=fresh)
 
+    def zero_item(self, array: Operand) -> Operand:
+        """The zero that clears a part of the array."""
+        return self.zeros(arrays.numeric_kind(array).dtype.type(0))
+
     def copy(self, value: Operand) -> Operand:
         """A snapshot, in C order, of an array; a number as it is."""
         kind = operand_kind(value)
@@ -147,3 +151,8 @@ def label(operand: Operand, role: str, of: Value) -> Operand:
     if type(operand) is Value and operand.name is None and operand.role is None:
         operand.role, operand.of = role, of
     return operand
+
+
+def label_if_named(operand: Operand, role: str, of: Value) -> Operand:
+    """As `label`, but the derivative of a nameless value is named for how it is computed."""
+    return operand if of.name is None and of.role is None else label(operand, role, of)

@@ -11,7 +11,7 @@ import operator
 
 from srcad import runtime as rt
 from srcad.analysis.memory import Memory
-from srcad.autodiff.builder import Builder, derivative_kind, label
+from srcad.autodiff.builder import Builder, derivative_kind, label, label_if_named
 from srcad.ir.nodes import Operand, Value
 from srcad.kinds import Array, Stack
 
@@ -54,16 +54,9 @@ class Cotangents:
                 self.builder.emit(rt.add_to, self.buffer(view.args[0]), view.args[1], g)
             else:
                 self.builder.emit(rt.add_to, self.buffer(value), ..., g)
-        elif value in self.current:
-            self.current[value] = self._named(
-                self.builder.add(self.current[value], g, value), value
-            )
         else:
-            self.current[value] = self._named(g, value)
-
-    def _named(self, g: Operand, value: Value) -> Operand:
-        is_named = value.name is not None or value.role is not None
-        return label(g, "d", value) if is_named else g
+            total = self.builder.add(self.current[value], g, value) if value in self.current else g
+            self.current[value] = label_if_named(total, "d", value)
 
     def _goes_to_buffer(self, value: Value) -> bool:
         family = self.memory.family(value)

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from srcad import runtime as rt
+from srcad.analysis.graphs import reachable
 from srcad.analysis.memory import Memory, holds_memory, is_write
 from srcad.autodiff import direction_rules
 from srcad.autodiff.builder import Builder
@@ -73,7 +74,7 @@ def carry_directions(builder: Builder, block: Block) -> Carrier:
 
 def _dependents(block: Block, memory: Memory) -> set[Value]:
     flows: dict[Any, list[Any]] = defaultdict(list)
-    pending: list[Any] = []
+    seeds: list[Any] = []
 
     def join(sources: list[Operand], targets: list[Value]) -> None:
         for source, target in zip(sources, targets, strict=True):
@@ -81,7 +82,7 @@ def _dependents(block: Block, memory: Memory) -> set[Value]:
 
     for statement in walk(block):
         if isinstance(statement, Call):
-            pending += statement.results if statement.function is direction else ()
+            seeds += statement.results if statement.function is direction else ()
             changes = is_write(statement) or statement.function is rt.push
             for value in inputs_of(statement) if statement.function is not rt.dim else ():
                 flows[value] += statement.args[:1] if changes else statement.results
@@ -98,12 +99,7 @@ def _dependents(block: Block, memory: Memory) -> set[Value]:
             if memory.is_written(value):
                 flows[value].append(memory.region(value))
                 flows[memory.region(value)].append(value)
-    found = set(pending)
-    while pending:
-        new = [each for each in flows[pending.pop()] if each not in found]
-        found.update(new)
-        pending += new
-    return {each for each in found if type(each) is Value}
+    return {each for each in reachable(seeds, flows.__getitem__) if type(each) is Value}
 
 
 def _widened(kind: Kind) -> Kind:
@@ -185,21 +181,8 @@ class _Rewriting:
             replace_inputs(call, lambda value: carrier.wide.get(value, value))
             call.results = self._receivers(call.results)
             builder.machine.block.body.append(call)
-        elif is_write(call) and is_fed:
-            direction_rules.write(carrier, call)
-        elif is_fed and self.factoring and (summed := self.factoring.shortcut(call)):
-            dtype = arrays.numeric_kind(call.results[0]).dtype
-            self._define(call.results[0], builder.in_dtype(summed, dtype))
         elif is_fed:
-            found = direction_rules.results(carrier, call)
-            if (
-                found is None
-                and self.memory.is_written(call.results[0])
-                and not _is_new(call, self.memory)
-            ):
-                raise NotStatic(f"{call.entry.name} cannot carry many directions")
-            for result, wide in zip(call.results, found or self._one_by_one(call), strict=True):
-                self._define(result, wide)
+            self._fed_call(call)
         elif call.function is np.zeros and call.results[0] in self.dependents:
             builder.machine.block.body.append(call)  # its lengths are read; the rest is dropped
             shape, kind = builder.shape(call.results[0]), arrays.numeric_kind(call.results[0])
@@ -210,6 +193,20 @@ class _Rewriting:
             builder.machine.block.body.append(call)
             for result in self.dependents.intersection(call.results):
                 self._define(result, builder.copy(carrier.spread(result)))
+
+    def _fed_call(self, call: Call) -> None:
+        """A call of which some operand depends on a direction."""
+        if is_write(call):
+            direction_rules.write(self.carrier, call)
+        elif self.factoring and (summed := self.factoring.shortcut(call)):
+            dtype = arrays.numeric_kind(call.results[0]).dtype
+            self._define(call.results[0], self.builder.in_dtype(summed, dtype))
+        else:
+            found, memory = direction_rules.results(self.carrier, call), self.memory
+            if found is None and memory.is_written(call.results[0]) and not _is_new(call, memory):
+                raise NotStatic(f"{call.entry.name} cannot carry many directions")
+            for result, wide in zip(call.results, found or self._one_by_one(call), strict=True):
+                self._define(result, wide)
 
     def _define(self, value: Value, wide: Value) -> None:
         is_root = holds_memory(value) and value not in self.memory.view

@@ -15,8 +15,8 @@ import numpy as np
 
 from srcad.analysis.memory import Memory
 from srcad.autodiff.direction_rules import Carrier
-from srcad.frontend.specialize import arrays
 from srcad.ir.nodes import Call, Operand, Value, inputs_of
+from srcad.kinds import is_complex
 
 
 class _Vector(NamedTuple):
@@ -43,16 +43,10 @@ class Factoring:
 
     def shortcut(self, call: Call) -> Value | None:
         """Follows the call, and returns its wide result if it sums a table that has terms."""
-        values = *inputs_of(call), *call.results
-        if (
-            call.entry.user
-            or len(call.results) != 1
-            or any(map(self.memory.is_written, values[:-1]))
-        ):
+        inputs = inputs_of(call)
+        if call.entry.user or len(call.results) != 1 or any(map(self.memory.is_written, inputs)):
             return None
-        if any(
-            arrays.numeric_kind(v).dtype.kind == "c" for v in values if hasattr(v.kind, "dtype")
-        ):
+        if any(is_complex(value.kind) for value in (*inputs, *call.results)):
             return None
         function, args, (result,) = call.entry.function, call.args, call.results
         if function is np.sum and call.kwargs.keys() <= {"axis"} and len(args) <= 2:

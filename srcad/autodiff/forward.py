@@ -12,8 +12,7 @@ from srcad import runtime as rt
 from srcad.analysis.activity import has_derivative
 from srcad.analysis.memory import Memory, is_write
 from srcad.autodiff import rules
-from srcad.autodiff.builder import Builder, derivative_kind
-from srcad.frontend.specialize import arrays
+from srcad.autodiff.builder import Builder, derivative_kind, label_if_named
 from srcad.ir.nodes import UNDEFINED, Block, Call, If, Loop, Operand, Value, blocks_of, inputs_of
 from srcad.kinds import Array, Kind, Stack
 from srcad.rules.entry import Form
@@ -45,12 +44,8 @@ class Sweep:
         self._set(value, tangent)
 
     def _set(self, value: Value, tangent: Operand | None) -> None:
-        if tangent is None:
-            return
-        is_new = type(tangent) is Value and tangent.name is None and tangent.role is None
-        if is_new and (value.name or value.role):
-            tangent.role, tangent.of = "t", value
-        self._tangents[value] = tangent
+        if tangent is not None:
+            self._tangents[value] = label_if_named(tangent, "t", value)
 
     def forward(self, block: Block) -> None:
         """Emits the block's statements, and those of the tangents, into the current block."""
@@ -102,7 +97,7 @@ class Sweep:
         if call.function is rt.push:
             tangent = self.tangent_or_zeros(value)
         elif tangent is None and call.function is operator.setitem:
-            tangent = self.builder.zeros(arrays.numeric_kind(target).dtype.type(0))
+            tangent = self.builder.zero_item(target)
         if tangent is not None:
             self.builder.emit(call.function, memory, *index, tangent)
 

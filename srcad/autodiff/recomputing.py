@@ -10,7 +10,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from srcad import runtime as rt
+from srcad.analysis.effects import is_seen_outside
 from srcad.analysis.memory import is_write
 from srcad.autodiff.builder import Builder
 from srcad.errors import NotStatic
@@ -28,7 +28,6 @@ from srcad.ir.nodes import (
     walk,
 )
 from srcad.kinds import Array, Stack
-from srcad.rules.entry import Effect
 
 if TYPE_CHECKING:
     from srcad.autodiff.reverse import Sweep
@@ -43,9 +42,8 @@ def is_recomputed(loop: Loop) -> bool:
     stacks = [value for value in free_values(loop) if isinstance(value.kind, Stack)]
     if any(stack.role is None for stack in stacks):
         raise NotStatic("a checkpointed loop adds to a list")
-    for call in calls_in(loop.body):
-        if call.entry.effect is Effect.OBSERVABLE and call.function not in (rt.leave, rt.throw):
-            raise NotStatic("a checkpointed block prints or draws")
+    if any(map(is_seen_outside, calls_in(loop.body))):
+        raise NotStatic("a checkpointed block prints or draws")
     return not stacks
 
 
@@ -58,24 +56,11 @@ def reverse_pass(sweep: Sweep, loop: Loop, outputs: list[Operand], seeds: list[O
     regions = {memory.region(call.args[0]) for call in calls_in(body) if is_write(call)}
     written = [root for root in roots if memory.region(root) in regions]
 
-    again = Block()
-    own: dict[Value, Operand] = {}
-    with builder.deriving(again):
-        builder.at(loop.origin)
-        for root in written:
-            own[root] = builder.copy(root)
-            own[root].name = root.name
-        for value in arrays:
-            _view_again(sweep, value, own)
-    copy = clone(Block(body.body, outputs), own)
-    # Arithmetic stays the user's, so that it is rounded as it was the first time.
-    for statement in walk(copy):
-        statement.derived |= not isinstance(statement, Call) or is_write(statement)
-    again.body += copy.body
+    again, own = _pass_again(sweep, loop, outputs, arrays, written)
 
     # What the pass leaves in an array from outside is one more of its results.
     updated = [root for root in written if root not in body.params and cotangents.is_active(root)]
-    again.yields = [*copy.yields, *(own[root] for root in updated)]
+    again.yields += [own[root] for root in updated]
     seeds = [*seeds, *(builder.copy(cotangents.buffer(root)) for root in updated)]
     numbers = [value for value in used if value not in arrays]
     inputs = [value for value in (*roots, *numbers) if cotangents.is_active(value)]
@@ -87,10 +72,30 @@ def reverse_pass(sweep: Sweep, loop: Loop, outputs: list[Operand], seeds: list[O
     builder.at(loop.origin)
     for value, g in zip(inputs, map_values(found, lambda v: saved.get(v, v)), strict=True):
         if value in updated:
-            replacement = builder.zeros(value.kind.dtype.type(0)) if g is None else g  # type: ignore[union-attr]
+            replacement = builder.zero_item(value) if g is None else g
             builder.emit(operator.setitem, cotangents.buffer(value), ..., replacement)
         elif g is not None:
             cotangents.add(value, g)
+
+
+def _pass_again(
+    sweep: Sweep, loop: Loop, outputs: list[Operand], arrays: list[Value], written: list[Value]
+) -> tuple[Block, dict[Value, Operand]]:
+    """The loop's body on copies of the roots that it writes, and what stands for each value."""
+    builder, again = sweep.builder, Block()
+    own: dict[Value, Operand] = {}
+    with builder.deriving(again):
+        builder.at(loop.origin)
+        for root in written:
+            own[root] = builder.copy(root)
+            own[root].name = root.name
+        for value in arrays:
+            _view_again(sweep, value, own)
+    copy = clone(Block(loop.body.body, outputs), own)
+    # Arithmetic stays the user's, so that it is rounded as it was the first time.
+    for statement in walk(copy):
+        statement.derived |= not isinstance(statement, Call) or is_write(statement)
+    return Block(again.body + copy.body, copy.yields), own
 
 
 def _view_again(sweep: Sweep, value: Value, own: dict[Value, Operand]) -> Operand:

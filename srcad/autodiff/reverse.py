@@ -110,7 +110,7 @@ class Sweep:
             return
         index = self.overwrites.operand(index, call)
         replaces = call.function is operator.setitem
-        is_whole = target is root and (index is ... or (index == slice(None)))
+        is_whole = target is root and (index is ... or index == slice(None))
         if is_whole and replaces and root not in cotangents.pinned:
             g = cotangents.take(root)
         else:
@@ -119,8 +119,7 @@ class Sweep:
             g = source if is_whole else builder.read(source, index)
             g = builder.copy(g) if is_basic_index(index) else g
             if replaces:
-                zero = builder.zeros(arrays.numeric_kind(target).dtype.type(0))
-                builder.emit(operator.setitem, source, index, zero)
+                builder.emit(operator.setitem, source, index, builder.zero_item(target))
         if not cotangents.is_active(value):
             return
         if replaces and _may_repeat(index):

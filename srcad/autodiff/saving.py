@@ -55,14 +55,14 @@ class _Mirror:
 
 
 def bring_into_scope(block: Block, recompute: bool) -> None:
-    _Saving(block, recompute)
+    _Saving(block, recompute).run()
 
 
 class _Saving:
     def __init__(self, block: Block, recompute: bool) -> None:
         self.top, self.memory = block, Memory(block)
         self.home: dict[Value, Block] = {}
-        self.maker: dict[Value, Statement] = {}
+        self.maker: dict[Value, Statement | Block] = {}
         self.around: dict[Block, tuple[Statement, Block]] = {}
         self.needed: set[Value] = set()
         self._survey(block, set())
@@ -72,9 +72,10 @@ class _Saving:
         self.mirrors: dict[Block, _Mirror] = {}
         self.after: dict[Statement | Block, list[Statement]] = defaultdict(list)
         self.before: dict[Statement, list[Statement]] = defaultdict(list)
-        self.exported: dict[Value, Value] = {}
-        self._rebuild(block, _Mirror(block, None))
-        self._insert(block)
+
+    def run(self) -> None:
+        self._rebuild(self.top, _Mirror(self.top, None))
+        self._insert(self.top)
 
     def _survey(self, block: Block, open_blocks: set[Block]) -> None:
         open_blocks.add(block)
@@ -170,7 +171,7 @@ class _Saving:
             return False
         assert home is not None and array is not None
         (length,) = call.results
-        self.home[length], self.maker[length] = home, self.maker.get(array, home)  # type: ignore[arg-type]
+        self.home[length], self.maker[length] = home, self.maker.get(array, home)
         self.after[self.maker[length]].append(call)
         self.costs.pop(length, None)
         call.origin = None
@@ -229,7 +230,7 @@ class _Saving:
         block.body = body
 
 
-def _named_after(value: Value, makers: dict[Value, Statement]) -> Value:
+def _named_after(value: Value, makers: dict[Value, Statement | Block]) -> Value:
     """A copy of `u` is saved as `saved_u`."""
     maker = makers.get(value)
     is_copy = isinstance(maker, Call) and maker.function is rt.snapshot and value.role is None

@@ -1,4 +1,4 @@
-"""The IR as text, for people and for cache keys."""
+"""The IR as text, for people to read."""
 
 from collections import Counter
 

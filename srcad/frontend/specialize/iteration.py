@@ -38,6 +38,8 @@ from srcad.runtime.scalars import largest, smallest
 
 Consumer = Callable[[Abstract], None]
 
+_MAX_UNPACKED = 64
+
 
 @dataclass(frozen=True)
 class Counted:
@@ -184,21 +186,12 @@ def unroll(machine: Machine, iterable: Abstract, expected: int | None = None) ->
     """All the items at compile time. With `expected`, as unpacking needs exactly that many."""
     items = items_of(machine, iterable)
     if isinstance(items, Stream):
-        place: Location = Owner(), "items"
-        machine.store[place] = ()
-
-        def collect(item: Abstract) -> None:
-            so_far = machine.store[place]
-            if not isinstance(so_far, tuple):
-                raise NotStatic("the number of items is known only at run time")
-            machine.store[place] = (*so_far, item)
-
-        items.run(collect, None)
-        collect(None)
-        known = machine.store[place][:-1]
+        known = _drained(machine, items)
     elif isinstance(items, Counted):
         try:
-            indices = _indices(machine, items, MAX_UNROLLED_PASSES if expected is None else 64)
+            indices = _indices(
+                machine, items, MAX_UNROLLED_PASSES if expected is None else _MAX_UNPACKED
+            )
         except NotStatic:
             if expected is None or not arrays.is_array(iterable):
                 raise
@@ -211,6 +204,23 @@ def unroll(machine: Machine, iterable: Abstract, expected: int | None = None) ->
     if expected not in (None, len(known)) or len(known) > MAX_UNROLLED_ITEMS:
         raise NotStatic(f"{len(known)} items are unpacked")
     return tuple(known)
+
+
+def _drained(machine: Machine, stream: Stream) -> tuple[Abstract, ...]:
+    place: Location = Owner(), "items"
+    machine.store[place] = ()
+
+    def collected() -> tuple[Abstract, ...]:
+        so_far = machine.store[place]
+        if not isinstance(so_far, tuple):
+            raise NotStatic("the number of items is known only at run time")
+        return so_far
+
+    def collect(item: Abstract) -> None:
+        machine.store[place] = (*collected(), item)
+
+    stream.run(collect, None)
+    return collected()
 
 
 def _require_length(machine: Machine, length: Value, expected: int) -> None:
