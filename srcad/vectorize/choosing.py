@@ -25,9 +25,10 @@ from srcad.kinds import Array
 from srcad.optimize import passes
 from srcad.optimize.hoist import hoist_invariants
 from srcad.vectorize import wavefronts
+from srcad.vectorize.body import LONG_ROW, Facts
 from srcad.vectorize.bounds import Bounds, value_of
 from srcad.vectorize.dependence import is_counted, is_parallel
-from srcad.vectorize.widening import FEWEST_PASSES, LONG_ROW, Facts, widen
+from srcad.vectorize.widening import FEWEST_PASSES, widen
 
 # A pass that already works on arrays pays NumPy's cost of a call anyway.
 _FEWEST_PASSES_ON_ARRAYS = 8

@@ -15,15 +15,12 @@ import contextlib
 import dataclasses
 import operator
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
 from srcad import runtime as rt
 from srcad.analysis.lengths import Length
-from srcad.analysis.memory import Memory, is_write
 from srcad.autodiff.builder import Builder
-from srcad.autodiff.direction_rules import Carrier
 from srcad.errors import NotStatic
 from srcad.frontend.specialize import arrays
 from srcad.ir.nodes import (
@@ -36,33 +33,19 @@ from srcad.ir.nodes import (
     Value,
     blocks_of,
     inputs_of,
-    replace_inputs,
-    values_in,
 )
-from srcad.kinds import INT, Array, Scalar, is_inexact
-from srcad.rules.entry import Effect
-from srcad.vectorize.bounds import Affine, Bounds, value_of
-from srcad.vectorize.dependence import is_parallel, written_families
-from srcad.vectorize.indexing import Indexing
-from srcad.vectorize.lanes import INDICES, Lanes, Ramp, Table
-from srcad.vectorize.operations import for_all_lanes, require_all
+from srcad.kinds import Array, Scalar, is_inexact
+from srcad.vectorize.body import Body, Facts
+from srcad.vectorize.bounds import value_of
+from srcad.vectorize.dependence import is_parallel
+from srcad.vectorize.lanes import INDICES, Lanes, Ramp
+from srcad.vectorize.operations import require_all
 from srcad.vectorize.sums import RunningSum
 
 # Fewer passes than this do not pay for NumPy's cost of a call.
 FEWEST_PASSES = 16
-# With this many numbers in one pass, that cost is already paid.
-LONG_ROW = 256
-_MOST_ENTRIES = 2**24
 _HARMLESS = {operator.add, operator.sub, operator.mul, operator.neg, operator.not_, abs}
 _HARMLESS |= {operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne}
-
-
-@dataclass
-class Facts:
-    memory: Memory
-    bounds: Bounds
-    # The values on which a comparison depends, so that their last bits matter.
-    decisive: set[Value]
 
 
 def widen(builder: Builder, facts: Facts, loop: Loop, has_passes: bool = False) -> list[Operand]:
@@ -83,18 +66,11 @@ def widen(builder: Builder, facts: Facts, loop: Loop, has_passes: bool = False) 
 class _Widening:
     def __init__(self, builder: Builder, facts: Facts, loop: Loop) -> None:
         self.builder, self.facts, self.loop = builder, facts, loop
-        self.memory, self.bounds = facts.memory, facts.bounds
-        self.written = written_families(loop, facts.memory)
-        if any(family.receives and self._is_private(family.root) for family in self.written):
-            raise NotStatic("an array that is written passes through a branch or loop")
-        self.table = Table(builder, Lanes(None, self.bounds.most(self.bounds.span(loop))))
-        self.indexing = Indexing(self.table, self.bounds, self._carrier)
+        self.body, self.bounds = Body(builder, facts, loop), facts.bounds
+        self.table = self.body.table
         # The loop's sums whose order is free. A term is summed over its lanes where it is added.
         self.totals: dict[int, Operand] = {}
         self.slots: dict[Value, int] = {}
-
-    def _is_private(self, array: Value) -> bool:
-        return self.memory.family(array).born.position > self.memory.site[self.loop].position
 
     def run(self) -> list[Operand]:
         loop, table = self.loop, self.table
@@ -109,7 +85,7 @@ class _Widening:
             stop = table.helper(operator.mul, table.lanes.count, step)
             stop = table.helper(operator.add, start, stop)
         table.define_ramp(loop.index, Ramp(start, stop, abs(step)))
-        self._require_room(1)
+        self.body.require_room(1)
         for slot, result in enumerate(loop.results):
             if self._needs_order(result):
                 self._require_one_term(loop, slot)
@@ -131,10 +107,10 @@ class _Widening:
             if not arrays.is_array(init):
                 table.uniform[param] = arrays.numeric_kind(param).dtype.type(0).item()
             else:
-                table.define(param, table.helper(np.zeros_like, self._spread(init)))
+                table.define(param, table.helper(np.zeros_like, self.body.spread(init)))
         self._block(loop.body)
         self.builder.at(loop.origin)
-        return {slot: self._spread(loop.body.yields[slot]) for slot in slots}
+        return {slot: self.body.spread(loop.body.yields[slot]) for slot in slots}
 
     def _own_slots(self, values: list[Value]) -> list[int]:
         return [slot for slot, value in enumerate(values) if value not in self.slots]
@@ -146,7 +122,7 @@ class _Widening:
 
     def _add_to_total(self, call: Call) -> None:
         slot, (term,) = self.slots[call.results[0]], [x for x in call.args if x not in self.slots]
-        terms, total = self._spread(term, call.results[0]), self.totals[slot]
+        terms, total = self.body.spread(term, call.results[0]), self.totals[slot]
         added = self.builder.apply(np.sum, terms, **{"axis": 0} if arrays.is_array(term) else {})
         is_first = type(total) is not Value and total == 0 and call.function is operator.add
         total = added if is_first else self.builder.apply(call.function, total, added)
@@ -169,41 +145,6 @@ class _Widening:
         if not is_forward or len(RunningSum.of(loop, slot).calls) > 1:
             raise NotStatic("the order of a sum decides a comparison")
 
-    def _require_room(self, row: Length) -> None:
-        most = self.table.lanes.most
-        entries = row if most is None else self.bounds.compute(operator.mul, most, row)
-        if not self.bounds.stays_below(entries, _MOST_ENTRIES):
-            raise NotStatic("the arrays would be too large")
-
-    def _require_short(self, array: Value) -> None:
-        row: Length = 1
-        for length in self.bounds.shapes.of(array):
-            most = self.bounds.most(Affine.of(length))
-            if most is None:
-                raise NotStatic("an array's size is not known")
-            row = self.bounds.compute(operator.mul, row, most)
-        if not self.bounds.stays_below(row, LONG_ROW):
-            raise NotStatic("one pass has enough work")
-        self._require_room(row)
-
-    def _wide(self, value: Value) -> Value:
-        view = self.table.views.get(value)
-        if view is None:
-            return self.table.in_current_lanes(value)
-        if view.function is operator.getitem:
-            return self.indexing.read(*view.args)
-        return self._operation(view)
-
-    def _carrier(self, operand: Operand) -> Carrier:
-        varying = filter(self.table.varies, dict.fromkeys(values_in(operand)))
-        return self.table.carrier({value: self._wide(value) for value in varying})
-
-    def _spread(self, operand: Operand, like: Value | None = None) -> Value:
-        carrier = self._carrier(operand)
-        with self.builder.deriving(self.builder.machine.block):
-            wide = carrier.spread(self.table.renewed(operand))
-            return self.builder.in_dtype(wide, arrays.numeric_kind(like or operand).dtype)  # type: ignore[no-any-return]
-
     def _block(self, block: Block) -> None:
         for statement in block.body:
             self.builder.at(statement.origin)
@@ -218,104 +159,27 @@ class _Widening:
                 self._inner_loop(statement)
 
     def _call(self, call: Call) -> None:
-        table, builder = self.table, self.builder
         kinds = [value.kind for value in (*inputs_of(call), *call.results)]
         if any(is_inexact(kind) and getattr(kind, "dtype", None) != np.float64 for kind in kinds):
             raise NotStatic("the precision of a Python number depends on what it meets")
-        if is_write(call):
-            self.indexing.write(call.function, *call.args)
-        elif call.entry.effect is not Effect.NONE or call.function is rt.new_stack:
-            raise NotStatic("a pass has an effect")
-        elif not self.slots.keys().isdisjoint(call.results):
+        if self.slots.keys().isdisjoint(call.results):
+            self.body.call(call)
+        else:
             self._add_to_total(call)
-        elif not table.varies(inputs_of(call)):
-            self._uniform_call(call)
-        elif call.function is rt.require:
-            builder.emit(rt.require, builder.apply(np.ndarray.all, self._wide(call.args[0])))
-        elif call.function is rt.dim:
-            array, axis = call.args
-            length = arrays.length(builder.machine, self._wide(array), axis + (axis >= 0))
-            table.uniform[call.results[0]] = length
-        elif ramp := self._ramp(call):
-            table.define_ramp(call.results[0], ramp)
-        else:
-            self._varying_call(call)
-
-    def _uniform_call(self, call: Call) -> None:
-        again = dataclasses.replace(call, results=[*map(dataclasses.replace, call.results)])
-        replace_inputs(again, self.table.renewed)
-        self.builder.machine.block.body.append(again)
-        self.table.uniform.update(zip(call.results, again.results, strict=True))
-        for result in filter(arrays.is_array, call.results):
-            family = self.memory.family(result)
-            if family.root is result and family in self.written:
-                self._require_short(result)
-                own = self.builder.copy(self._spread(result))
-                del self.table.uniform[result]
-                self.table.define(result, own)
-
-    def _varying_call(self, call: Call) -> None:
-        is_read = call.function is operator.getitem and not call.entry.user
-        wide = self.indexing.read(*call.args) if is_read else self._operation(call)
-        (result,) = call.results
-        if isinstance(result.kind, Scalar):
-            # One element was a number, which no later write could change.
-            self.table.define(result, self.builder.copy(wide) if is_read else wide)
-            return
-        if not arrays.numeric_kind(result).ndim:
-            raise NotStatic("an array has no axes")
-        if result not in self.memory.view:
-            self._require_short(result)
-            is_reshaped = self.memory.family(result).reshaped
-            self.table.define(result, self.builder.copy(wide) if is_reshaped else wide)
-        elif self.memory.family(result) in self.written:
-            self.table.views[result] = call
-        else:
-            self.table.define(result, wide)
-
-    def _operation(self, call: Call) -> Value:
-        args, kwargs = self.table.renewed((call.args, call.kwargs))
-        if call.function is operator.add and not self.table.varies(args[0]):
-            # The first term of a sum.
-            is_zero = type(args[0]) is not Value and args[0] == 0 and args[0] is not call.args[0]
-            if is_zero and args[1].kind.dtype == arrays.numeric_kind(call.results[0]).dtype:
-                return self._wide(args[1])
-        renewed = dataclasses.replace(call, args=args, kwargs=kwargs)
-        return for_all_lanes(self._carrier((args, kwargs)), renewed)
-
-    def _ramp(self, call: Call) -> Ramp | None:
-        table, function = self.table, call.function
-        if function not in (operator.add, operator.sub, operator.mul, operator.neg):
-            return None
-        if call.entry.user or call.results[0].kind != INT:
-            return None
-        ramps = [table.ramp(arg) for arg in call.args]
-        args = table.renewed(call.args)
-        if any(ramp is None and table.varies(arg) for ramp, arg in zip(ramps, args, strict=True)):
-            return None
-        still = (lambda arg: arg) if function is operator.mul else (lambda arg: 0)
-        steps = [ramp.step if ramp else still(arg) for ramp, arg in zip(ramps, args, strict=True)]
-        if values_in(steps) or not function(*steps) or (function is operator.mul and all(ramps)):
-            return None
-        start, stop = (
-            table.helper(function, *(getattr(r, end, x) for r, x in zip(ramps, args, strict=True)))
-            for end in ("start", "stop")
-        )
-        return Ramp(start, stop, function(*steps))
 
     def _branch(self, branch: If) -> None:
         table, builder = self.table, self.builder
         if not table.varies(branch.condition):
             self._uniform_branch(branch)
             return
-        taken = builder.in_dtype(self._wide(branch.condition), np.dtype(bool))
+        taken = builder.in_dtype(self.body.wide(branch.condition), np.dtype(bool))
         arms = blocks_of(branch)
         if any(map(_ends_the_call, arms)):
             is_first = _ends_the_call(branch.then)
             require_all(table.carrier({}), operator.eq, taken, not is_first)
             self._block(arms[is_first])
             for result, *yielded in self._merged(branch):
-                table.define(result, self._spread(yielded[is_first], result))
+                table.define(result, self.body.spread(yielded[is_first], result))
             return
         shapes = self.bounds.shapes
         for _, *yielded in self._merged(branch):
@@ -339,7 +203,7 @@ class _Widening:
         self._block(branch.orelse)
         self.builder.at(branch.origin)
         for result, *pair in self._merged(branch):
-            kind, carrier = arrays.numeric_kind(result), self._carrier(pair)
+            kind, carrier = arrays.numeric_kind(result), self.body.carrier(pair)
             mask = self.builder.read(taken, (..., *[None] * kind.ndim)) if kind.ndim else taken
             choices = (carrier.aligned(table.renewed(each), kind.ndim) for each in pair)
             chosen = table.helper(np.where, mask, *choices)
@@ -353,13 +217,13 @@ class _Widening:
         for arm, mask in sorted(arms, key=lambda pair: bool(pair[0].body)):
             pairs = [(arm.yields[slot], branch.results[slot]) for slot in slots]
             if not arm.body:
-                wholes = [builder.copy(self._spread(*pair)) for pair in pairs]
+                wholes = [builder.copy(self.body.spread(*pair)) for pair in pairs]
                 continue
             rows = table.helper(np.flatnonzero, mask, kind=INDICES)
             with self._in_lanes(rows, table.lanes.most):
                 self._block(arm)
                 builder.at(branch.origin)
-                parts = [self._spread(*pair) for pair in pairs]
+                parts = [self.body.spread(*pair) for pair in pairs]
             wholes = wholes or [*map(table.zeros, parts)]
             for whole, part in zip(wholes, parts, strict=True):
                 builder.emit(operator.setitem, whole, mask, part)
@@ -393,7 +257,7 @@ class _Widening:
         for _, block in arms:
             with machine.inside(block):
                 block.yields = [
-                    self._spread(operand, branch.results[slot])
+                    self.body.spread(operand, branch.results[slot])
                     if slot in wide and operand is not UNDEFINED
                     else table.renewed(operand)
                     for slot, operand in enumerate(block.yields)
@@ -408,7 +272,7 @@ class _Widening:
     def _carried(self, operand: Operand, target: Value) -> Operand:
         if target in self.slots:
             return self.totals[self.slots[target]]
-        return self._spread(operand, target)
+        return self.body.spread(operand, target)
 
     def _receiver(self, value: Value, varies: bool = True) -> Value:
         """A new result or parameter of a branch or loop."""
@@ -427,7 +291,7 @@ class _Widening:
         passes = self.bounds.most(self.bounds.span(loop)) if loop.bounds[2] == 1 else None
         is_short = passes is not None and value_of(passes) < FEWEST_PASSES
         is_worth_it = loop.bounds[2] == 1 and (self.table.varies(loop.bounds) or not is_short)
-        if is_worth_it and not loop.reverse and is_parallel(loop, self.memory, self.bounds):
+        if is_worth_it and not loop.reverse and is_parallel(loop, self.facts.memory, self.bounds):
             self._flatten(loop, passes)
         elif self.table.varies(loop.bounds) or loop.recomputes:
             raise NotStatic("the lanes of an inner loop end at different times")
@@ -452,19 +316,19 @@ class _Widening:
     def _flatten(self, loop: Loop, passes: Length | None) -> None:
         assert loop.bounds is not None and loop.index is not None
         table, builder, outer = self.table, self.builder, self.table.lanes.most
-        rows, index = table.ranges(*(self._spread(end, loop.index) for end in loop.bounds[:2]))
+        rows, index = table.ranges(*(self.body.spread(end, loop.index) for end in loop.bounds[:2]))
         most = None
         if outer is not None and passes is not None:
             most = self.bounds.compute(operator.mul, outer, passes)
         with self._in_lanes(rows, most):
-            self._require_room(1)
+            self.body.require_room(1)
             table.define(loop.index, index)
             terms = self._terms(loop)
         for slot, term in terms.items():
             result = loop.results[slot]
             if self._needs_order(result):
                 self._require_one_term(loop, slot)
-            total = builder.copy(self._spread(loop.inits[slot], result))
+            total = builder.copy(self.body.spread(loop.inits[slot], result))
             builder.emit(rt.scatter_add, total, rows, term)
             table.define(result, total)
 
