@@ -239,13 +239,12 @@ def delegating(x):
 COMPILED = [
     *(match_in_a_loop, match_on_a_pair, capture_outlives_its_guard, failed_pattern_binds_nothing),
     *(array_is_no_sequence, consumed_by_sum, consumed_by_list, chained, left_by_break),
-    *(left_by_return, nested_in_itself, runs_in_step_with_its_consumer, unpacked),
+    *(left_by_return, nested_in_itself, runs_in_step_with_its_consumer, unpacked, delegating),
 ]
 GENERAL = [
     one_array_yielded_many_times,
     resumed_by_a_second_loop,
     handler_run_by_closing,
-    delegating,
 ]
 
 

@@ -176,7 +176,7 @@ def _enter(
     if isinstance(node, gast.AsyncFunctionDef):
         raise NotStatic(f"{name} is a coroutine")
     if frame.scope.is_generator and not only_yields_plainly(node):
-        raise NotStatic(f"{name} is a generator that delegates, or yields in a `try` or `with`")
+        raise NotStatic(f"{name} is a generator that yields in a `try` or `with`")
     bound = _bind(machine, node.args, defaults, args, kwargs)
     frame.first_argument = args[0] if args else UNBOUND
 

@@ -8,6 +8,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import gast
+
 from srcad.frontend.specialize import control, expressions, iteration, regions, statements
 from srcad.frontend.specialize.abstract import Abstract, Consumption, Iterator, Location
 from srcad.frontend.specialize.machine import Machine
@@ -36,7 +38,11 @@ def suspended(machine: Machine, resume: Callable[[Consumption], None]) -> Iterat
 def execute_yield(machine: Machine, node: Any) -> None:
     assert machine.frame.consumption is not None
     consume, running = machine.frame.consumption
-    consume(None if node.value is None else expressions.evaluate(machine, node.value))
+    value = None if node.value is None else expressions.evaluate(machine, node.value)
+    if isinstance(node, gast.YieldFrom):
+        iteration.for_each(machine, node, iteration.items_of(machine, value), consume, running)
+    else:
+        consume(value)
     if running is None:
         return
 

@@ -93,16 +93,12 @@ def always_exits(statements: list[Any]) -> bool:
 
 
 def only_yields_plainly(function: Any) -> bool:
-    """Whether the generator has no `yield from`, and no yield inside a `try` or `with`.
-
-    Those would act while it is suspended, or when it is closed.
-    """
+    """Whether the generator has no yield in a `try` or `with`, which act while it is suspended."""
     if not isinstance(function, gast.FunctionDef):
         return False
     nodes = list(_own_nodes(function.body))
     guarded = _own_nodes([node for node in nodes if isinstance(node, gast.Try | gast.With)])
-    delegates = any(isinstance(node, gast.YieldFrom) for node in nodes)
-    return not delegates and not any(isinstance(node, gast.Yield) for node in guarded)
+    return not any(isinstance(node, gast.Yield | gast.YieldFrom) for node in guarded)
 
 
 def _breaks(statements: list[Any]) -> bool:

@@ -62,7 +62,7 @@ def _execute_one(machine: Machine, node: Any) -> None:
             assignments.execute_augmented(machine, node)
         case gast.Delete():
             assignments.execute_delete(machine, node)
-        case gast.Expr(value=gast.Yield()):
+        case gast.Expr(value=gast.Yield() | gast.YieldFrom()):
             generators.execute_yield(machine, node.value)
         case gast.Expr():
             expressions.evaluate(machine, node.value)
