@@ -10,6 +10,7 @@ import numpy as np
 
 from srcad import runtime as rt
 from srcad.analysis.lengths import ARITHMETIC, Length, Lengths, Symbol, follows_from_inputs
+from srcad.analysis.memory import is_write
 from srcad.ir.nodes import (
     UNDEFINED,
     Block,
@@ -93,7 +94,7 @@ class Shapes:
                 pairs = zip(self._stack_items[stack], shape, strict=True)
                 shape = tuple(a if self.lengths.same(a, b) else Symbol() for a, b in pairs)
             self._stack_items[stack] = shape
-        elif call.function is operator.setitem or call.function in _UPDATES:
+        elif is_write(call):
             return
         elif len(call.results) == 1 and is_integer(call.results[0].kind):
             self._integers[call.results[0]] = self._integer_result(call)
@@ -240,9 +241,6 @@ class Shapes:
         self._sources[value] = tuple(
             self.source(init, k) if same else (value, k) for k, same in axes
         )
-
-
-_UPDATES = (rt.add_to, rt.subtract_from, rt.scatter_add)
 
 
 def _axes_taken(item: Operand) -> int:

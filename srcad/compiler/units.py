@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from srcad import runtime as rt
+from srcad.analysis.effects import is_seen_outside
 from srcad.analysis.lengths import Length, Lengths
 from srcad.analysis.memory import Memory, is_write
 from srcad.analysis.shapes import Shapes
@@ -35,7 +36,6 @@ from srcad.ir.nodes import (
 from srcad.kinds import Array
 from srcad.optimize import passes
 from srcad.optimize.settings import Settings
-from srcad.rules.entry import Effect
 
 
 @dataclass
@@ -121,7 +121,9 @@ def _build(request: Request, operators: Operators) -> Unit:
     tree, block = tree_of(machine, result), machine.block
     block.yields = list(trees.leaves(tree))
     is_derivative = [type(leaf) is Value and leaf in operators.derivatives for leaf in block.yields]
-    unit = Unit(inputs, read_of=machine.read_of, is_observable=_is_observable(block))
+    unit = Unit(
+        inputs, read_of=machine.read_of, is_observable=any(map(is_seen_outside, calls_in(block)))
+    )
     unit.ignores_handlers = machine.ignored_handlers
     unit.cuts, unit.unconnected = operators.cuts, operators.unconnected
     if unit.is_observable:
@@ -152,13 +154,6 @@ def _name_arguments(job: jobs.Job, inputs: Inputs) -> None:
         names.insert(1, "vector")
     for position, name in enumerate(names[:count]):
         inputs.item(inputs.args, position, name)
-
-
-def _is_observable(block: Block) -> bool:
-    return any(
-        call.entry.effect is Effect.OBSERVABLE and call.function not in (rt.leave, rt.throw)
-        for call in calls_in(block)
-    )
 
 
 def _require_no_second_run(machine: Machine, block: Block) -> None:

@@ -6,7 +6,7 @@ Either no write falls within the copy's life, or the source is private and is ne
 from __future__ import annotations
 
 from srcad import runtime as rt
-from srcad.analysis.handovers import is_move
+from srcad.analysis.handovers import downstream, is_move
 from srcad.analysis.memory import Family, Memory
 from srcad.ir.nodes import Block, Call, If, Loop, Value, all_blocks, calls_in, substitute
 from srcad.kinds import Array
@@ -77,13 +77,7 @@ def borrowed_families(memory: Memory, block: Block) -> set[Family]:
         carried = isinstance(handover.statement, If | Loop)
         if not (carried and is_move(handover) and handover.whole):
             pending += [handover.target, handover.source]
-    found = set(pending)
-    while pending:
-        for handover in pending.pop().handovers:
-            if handover.target not in found:
-                found.add(handover.target)
-                pending.append(handover.target)
-    return found
+    return downstream(pending)
 
 
 def _may_borrow(call: Call) -> bool:

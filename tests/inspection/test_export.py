@@ -95,7 +95,8 @@ def test_assumptions_are_checked(args, assumption, tmp_path):
 
 def uses_a_generator(x):
     def items():
-        yield from x
+        with np.errstate(all="ignore"):
+            yield from x
 
     return sum(items())
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from srcad.backends.python.text import identifier, unused_name
+from srcad.libraries import is_library
 
 # Searched in order for objects that do not say where they are public, such as ufuncs.
 _HOMES = (
@@ -26,8 +27,6 @@ _HOMES = (
     "scipy.linalg",
     "scipy.stats",
 )
-# What these define is the same in every process. A user's module can change under its name.
-_LIBRARIES = {"numpy", "scipy", "srcad", *sys.stdlib_module_names}
 _SHORT_NAMES = {"absolute": "abs", "conjugate": "conj"}
 
 
@@ -51,7 +50,7 @@ def public_path(target: Any) -> tuple[str, ...] | None:
         return "numpy", _SHORT_NAMES[name]
     parts = str(getattr(target, "__module__", "")).split(".")
     packages = [".".join(parts[:end]) for end in range(1, len(parts) + 1)]
-    for home in (*_HOMES, *(packages if parts[0] in _LIBRARIES else ())):
+    for home in (*_HOMES, *(packages if is_library(parts[0]) else ())):
         if home in sys.modules and vars(sys.modules[home]).get(name) is target:
             return home, name
     owner = getattr(target, "__self__", None)

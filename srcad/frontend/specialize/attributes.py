@@ -157,6 +157,9 @@ def _class_member(machine: Machine, instance: Abstract, name: str, order: tuple[
     if member is object.__init__:
         return Builtin(_initialise_nothing)
     if isinstance(member, types.FunctionType):
+        # One object's method may have a rule of its own, as `stats.norm.logpdf` has.
+        if isinstance(instance, External) and machine.lookup(member.__get__(instance.read.value)):
+            return inputs.load(inputs.attribute(instance.read, name))
         return Partial(inputs.load(read), (instance,))
     if not hasattr(member, "__get__"):
         return inputs.load(read)
