@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from srcad.api.gradients import grad, value_and_grad
 from srcad.errors import RuleError, SrcadError
 from srcad.markers import checkpoint, checkpointed, map_gradient, stop_gradient
 
@@ -15,7 +16,6 @@ if TYPE_CHECKING:
         register_jvp,
         register_zero_gradient,
     )
-    from srcad.api.gradients import grad, value_and_grad
     from srcad.api.jacobians import hessian, hvp, jacobian
     from srcad.api.partial import calc_gradient
     from srcad.api.products import jvp, vjp
@@ -51,7 +51,7 @@ __all__ = [
     "vjp",
 ]
 
-# The compiler is imported when it is first used, so that importing srcad costs next to nothing.
+# Importing srcad brings only what a cached gradient needs. The rest comes when it is first used.
 _SUBMODULES = ("nn", "registry")
 _HOMES = {
     "api.checking": ("check_grad",),
@@ -61,7 +61,6 @@ _HOMES = {
         "register_jvp",
         "register_zero_gradient",
     ),
-    "api.gradients": ("grad", "value_and_grad"),
     "api.jacobians": ("hessian", "hvp", "jacobian"),
     "api.partial": ("calc_gradient",),
     "api.products": ("jvp", "vjp"),

@@ -5,6 +5,7 @@ import linecache
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import CodeType
 from typing import Any
 
 from srcad.ir.nodes import Origin
@@ -24,21 +25,28 @@ class Module:
 
     @property
     def filename(self) -> str:
-        """What tracebacks call this text. Different texts never share a name."""
-        digest = hashlib.blake2b(self.text.encode(), digest_size=4).hexdigest()
-        return f"<srcad {self.names[0]} {digest}>"
+        return filename_of(self.names[0], self.text)
 
     def load(self) -> Callable[..., Any]:
         """The first function."""
         return self.load_all()[0]
 
     def load_all(self) -> tuple[Callable[..., Any], ...]:
-        filename = self.filename
-        # With no modification time, `linecache.checkcache` leaves the entry alone.
-        linecache.cache[filename] = len(self.text), None, self.text.splitlines(True), filename
         namespace = {"__name__": "srcad.generated", _ORIGINS: self.origins, **self.constants}
-        exec(compile(self.text, filename, "exec", dont_inherit=True), namespace)
+        exec(compile_visibly(self.text, self.filename), namespace)
         return tuple(namespace[name] for name in self.names)
+
+
+def filename_of(name: str, text: str) -> str:
+    """What tracebacks call a generated text. Different texts never share a name."""
+    return f"<srcad {name} {hashlib.blake2b(text.encode(), digest_size=4).hexdigest()}>"
+
+
+def compile_visibly(text: str, filename: str) -> CodeType:
+    """Compiles it so that tracebacks and debuggers show its lines."""
+    # With no modification time, `linecache.checkcache` leaves the entry alone.
+    linecache.cache[filename] = len(text), None, text.splitlines(True), filename
+    return compile(text, filename, "exec", dont_inherit=True)
 
 
 def note_origin(error: BaseException) -> None:

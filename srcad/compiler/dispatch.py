@@ -21,6 +21,8 @@ from srcad.compiler.outcomes import (
     Enter,
     Outcome,
 )
+from srcad.compiler.storage import Shelf
+from srcad.frontend.headroom import headroom
 from srcad.optimize.settings import Settings
 
 if TYPE_CHECKING:
@@ -83,23 +85,23 @@ class Pool:
     def unit(
         self, function: Any, args: Arguments, kwargs: Keywords, settings: Settings | None = None
     ) -> Unit:
-        from srcad.compiler.units import build_unit
+        with headroom():
+            from srcad.compiler.units import build_unit
 
-        return build_unit(self.request, function, args, kwargs, settings or self.request.settings)
+            chosen = settings or self.request.settings
+            return build_unit(self.request, function, args, kwargs, chosen)
 
     def compile(
         self, function: Any, args: Arguments, kwargs: Keywords, settings: Settings
     ) -> Variant:
         shelf = None
         if diskcache.is_enabled():
-            from srcad.compiler.storage import Shelf
-
             shelf = Shelf(self.request, settings, function, args, kwargs)
             if stored := shelf.take():
                 return Variant(stored, stored.load(), settings, is_from_disk=True)
+        unit = self.unit(function, args, kwargs, settings)
         from srcad.compiler.loading import load
 
-        unit = self.unit(function, args, kwargs, settings)
         program, enter = load(unit, self.request.backend)
         if shelf:
             shelf.put(unit.inputs, program)
@@ -133,7 +135,7 @@ class Dispatcher:
 
     def call(self, function: Any, args: Arguments, kwargs: Keywords) -> Any:
         """The result, or GENERAL if the general form has to run. Then nothing has happened."""
-        misfits: list[Outcome] = []
+        misfits: tuple[Outcome, ...] = ()
         for variant in self.variants:
             if variant.calls_left and variant.careful:
                 result = variant.careful.enter(function, args, kwargs)
@@ -148,8 +150,8 @@ class Dispatcher:
             if result not in _MISFITS:
                 self.counts.hits += 1
                 return self._recover(variant, result, function, args, kwargs)
-            misfits.append(result)
-        return self._first_call(function, args, kwargs, misfits)
+            misfits += (result,)
+        return self._first_call(function, args, kwargs, list(misfits))
 
     @property
     def latest_text(self) -> str | None:

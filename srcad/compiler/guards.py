@@ -16,13 +16,14 @@ from srcad.ir.nodes import Value
 from srcad.kinds import Array
 
 
-def write_guard(unit: Unit) -> Guard:
-    return _Writer(unit).guard()
+def write_guard(unit: Unit, reports_nan: bool) -> Guard:
+    """Code that `reports_nan` also returns a number, which is NaN if a checked entry is."""
+    return _Writer(unit, reports_nan).guard()
 
 
 class _Writer:
-    def __init__(self, unit: Unit) -> None:
-        self.unit, inputs = unit, unit.inputs
+    def __init__(self, unit: Unit, reports_nan: bool) -> None:
+        self.unit, inputs, self.reports_nan = unit, unit.inputs, reports_nan
         self.constants: dict[str, Any] = {}
         self.names = {inputs.function: "function", inputs.args: "args", inputs.kwargs: "kwargs"}
         self.lines: list[str] = []
@@ -105,6 +106,8 @@ class _Writer:
         lines += [f"{name}_before = {name}.copy()" for name in written]
         undefined = " or ".join(self.has_nan(path, value) for path, value in unit.to_check)
         attempt = [f"result = {call}", f"if not ({undefined or False}): return {finished}"]
+        if undefined and self.reports_nan:
+            attempt = [f"result, total = {call}", f"if total == total: return {finished}"]
         lines += ["try:", *_indented([*attempt, "outcome = UNSURE"])]
         lines += [
             "except MemoryError:",

@@ -39,7 +39,6 @@ from srcad.ir.nodes import (
 )
 from srcad.kinds import FLOAT, Array, Scalar, is_complex, is_inexact
 from srcad.runtime import conform
-from srcad.vectorize import vectorize
 
 Arguments = tuple[Abstract, ...]
 Keywords = dict[str, Abstract]
@@ -234,6 +233,8 @@ class Operators:
         settings, block = self.builder.settings, trace.block
         is_wanted = settings.vectorizes and settings.optimize and settings.interpreted
         if is_wanted and not settings.careful and any(type(s) is Loop for s in walk(block)):
+            from srcad.vectorize import vectorize
+
             block.yields = list(trees.leaves(trace.result))
             self.has_moved_work = True
             self.has_vectorized |= vectorize(self.builder, block)

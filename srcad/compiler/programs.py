@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from srcad.backends.generated import Module, note_origin
+from srcad.backends.generated import Module, compile_visibly, filename_of, note_origin
 from srcad.compiler import trees
 from srcad.compiler.outcomes import GENERAL, MISS, RAISED, RESHAPED, RESIZED, UNSURE, Enter
 from srcad.ir.nodes import Function
@@ -28,7 +28,7 @@ class Guard:
     constants: dict[str, Any]
 
     def bind(self, run: Callable[..., Any] | None) -> Enter:
-        namespace = {**_HELPERS, **self.constants, "run": run}
+        namespace = {"__name__": "srcad.guard", **_HELPERS, **self.constants, "run": run}
         exec(self._code, namespace)
         enter: Enter = namespace["enter"]
         return enter
@@ -38,7 +38,7 @@ class Guard:
 
     @functools.cached_property
     def _code(self) -> CodeType:
-        return compile(self.text, "<srcad guard>", "exec", dont_inherit=True)
+        return compile_visibly(self.text, filename_of("guard", self.text))
 
 
 @dataclass(frozen=True)

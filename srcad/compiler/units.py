@@ -18,7 +18,6 @@ from srcad.compiler.dispatch import Request
 from srcad.compiler.flattening import tree_of
 from srcad.compiler.operators import Operators, positional_names
 from srcad.errors import NotStatic
-from srcad.frontend.headroom import headroom
 from srcad.frontend.specialize import Inputs, Machine
 from srcad.frontend.specialize.inputs import Read
 from srcad.frontend.specialize.looping import MAX_UNROLLED_PASSES
@@ -82,8 +81,7 @@ def build_unit(
 
     operators = Operators(Builder(machine, Shapes(Lengths(settings.speculates), current), settings))
     try:
-        with headroom():
-            return _build(request, operators)
+        return _build(request, operators)
     except _NeedsCare:
         return build_unit(request, function, args, kwargs, replace(settings, careful=True))
     except Exception as error:

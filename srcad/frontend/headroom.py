@@ -1,12 +1,15 @@
-"""Lets recursive walks over deep syntax trees finish."""
+"""The interpreter's settings while the compiler works."""
 
 import contextlib
+import gc
 import sys
 import threading
 from collections.abc import Iterator
 
 # Python frames that the compiler may use beyond the recursion limit: some 1,500 levels of syntax.
 _HEADROOM = 10_000
+# The compiler keeps most of what it makes, so frequent collections would find little.
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 _lock = threading.RLock()
 
 
@@ -14,11 +17,13 @@ _lock = threading.RLock()
 def headroom() -> Iterator[None]:
     """Room to walk a deep tree, however much of the stack the user's recursion has taken."""
     with _lock:
-        limit = sys.getrecursionlimit()
+        limit, (young, *older) = sys.getrecursionlimit(), gc.get_threshold()
         sys.setrecursionlimit(limit + _HEADROOM)
+        gc.set_threshold(young and max(young, _OBJECTS_BETWEEN_COLLECTIONS), *older)
         try:
             yield
         finally:
+            gc.set_threshold(young, *older)
             sys.setrecursionlimit(limit)
 
 

@@ -26,6 +26,7 @@ from srcad.backends.native.signatures import (
     exact_signature,
     generalized,
 )
+from srcad.frontend.headroom import headroom
 from srcad.ir import nodes as ir
 
 _MOST_VERSIONS = 16
@@ -146,9 +147,10 @@ class NativeFunction:
         key = f"{self._fingerprint}{signature}"
         made: support.Library | str | None = support.load_library(key)
         if made is None:
-            from srcad.backends.native.translate import translate
+            with headroom():
+                from srcad.backends.native.translate import translate
 
-            made = translate(self._function, signature)
+                made = translate(self._function, signature)
             if isinstance(made, support.Library):
                 made.store(key)
         return _Version(self._function, signature, made)
