@@ -6,9 +6,11 @@ from srcad.backends.native.passes.fusion import fuse
 from srcad.backends.native.passes.gather import gather
 from srcad.backends.native.passes.layouts import choose_layouts
 from srcad.backends.native.passes.recompute import recompute
+from srcad.backends.native.passes.results import reuse_for_results
 from srcad.backends.native.passes.simplify import simplify
 from srcad.backends.native.passes.unroll import unroll
 from srcad.backends.native.passes.vectorize import vectorize
+from srcad.backends.native.passes.wavefronts import sweep_diagonals
 
 _MOST_ROUNDS = 3
 
@@ -32,4 +34,6 @@ def optimize(program: Program) -> None:
     gather(program.body)
     fuse(program.body)
     tidy()
+    sweep_diagonals(program)
     choose_layouts(program)
+    reuse_for_results(program)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from srcad.backends.native.loops.costs import repetitions
-from srcad.backends.native.loops.dependence import accesses_in
+from srcad.backends.native.loops.dependence import accesses_in, accesses_of
 from srcad.backends.native.loops.indices import Var, highest, largest_size, terms_of
 from srcad.backends.native.loops.nodes import (
     Address,
@@ -49,6 +49,16 @@ def _vote(body: list[Statement], weight: float, axes: set[Var], votes: dict[Buff
 
 def _turn(buffer: Buffer) -> None:
     buffer.strides = (*buffer.strides[:-2], 1, buffer.shape[-2])
+
+
+def movable_buffers(program: Program) -> set[Buffer]:
+    """Those that are reached only by their own subscripts, and so may lie anywhere in any order."""
+    buffers = {access.buffer for access in accesses_in(program.body)}
+    fixed = {owner for buffer in buffers for owner in buffer.owners() if owner is not buffer}
+    for statement in walk(program.body):
+        if isinstance(statement, Address | Invoke):
+            fixed.update(access.buffer for access in accesses_of(statement))
+    return buffers - fixed
 
 
 def choose_layouts(program: Program) -> None:

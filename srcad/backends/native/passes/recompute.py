@@ -197,7 +197,7 @@ class _Recomputer:
             return True
         if any(_is_repeated(load, around[load][depth:]) for load in loads) or not is_direct:
             return False
-        sites = len(loads)
+        sites = _most_at_one_entry(loads)
         if sites == 1 and not store.buffer.saved and self._is_whole_kernel(recipe, kernel):
             return True
         is_small = largest_size(store.buffer.shape) <= _SMALL_ARRAY
@@ -216,6 +216,13 @@ class _Recomputer:
             copier.values[variable] = (load.index[position] - rest) * sign
         steps = copier.body(recipe.steps)
         return [*steps, Let(load.result, "copy", (copier.atom(store.value),))]
+
+
+def _most_at_one_entry(loads: list[Load]) -> int:
+    """How often one entry may be computed again. Loads from different columns share none."""
+    if len(loads) > _MOST_STORES:
+        return len(loads)
+    return max(sum(not never_equal(a.index, b.index) for b in loads) for a in loads)
 
 
 def _runs_along(load: Load, axis: Var) -> bool:

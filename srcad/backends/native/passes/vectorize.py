@@ -7,6 +7,7 @@ clamped there, as in a periodic stencil.
 from __future__ import annotations
 
 import itertools
+from collections.abc import Callable
 
 from srcad.backends.native.loops.copying import Copier, can_be_copied
 from srcad.backends.native.loops.dependence import Box, accesses_in, never_equal
@@ -68,7 +69,8 @@ def _vectorized(loop: For) -> list[Statement] | None:
     count = loop.count - first - last
     axis = counter(count)
     position = axis + first if _direction(loop) >= 0 else count - 1 - axis + first
-    kernel = as_kernel(Kernel((axis,), (count,), Copier({loop.counter: position}).body(loop.body)))
+    nest = Kernel((axis,), (count,), Copier({loop.counter: position}).body(loop.body))
+    kernel = as_kernel(nest, _has_independent_points)
     if kernel is None:
         return None
     before = [Copier({loop.counter: k}).body(loop.body) for k in range(first)]
@@ -111,8 +113,13 @@ def _edges(loop: For) -> tuple[int, int]:
     return min(possible, key=left_open)
 
 
-def as_kernel(nest: Kernel) -> Kernel | None:
-    """The loop's body as that of a kernel; None if its points are not independent."""
+def _has_independent_points(kernel: Kernel) -> bool:
+    accesses = accesses_in(kernel.body)
+    return Box(kernel.axes, locals_of(kernel.body)).independent(accesses, accesses)
+
+
+def as_kernel(nest: Kernel, is_sound: Callable[[Kernel], bool]) -> Kernel | None:
+    """The loop's body as that of a kernel, if it has that form and then passes the test."""
     flattener = _Flattener()
     flattener.flatten(nest.body, TRUE)
     simplifier = Simplifier()
@@ -131,10 +138,8 @@ def as_kernel(nest: Kernel) -> Kernel | None:
         return None
     written = {o for access in accesses_in(body) if access.writes for o in access.buffer.owners()}
     drop_dead(body, written)
-    accesses = accesses_in(body)
-    if not Box(nest.axes, locals_of(body)).independent(accesses, accesses):
-        return None
-    return Kernel(nest.axes, nest.extents, body)
+    kernel = Kernel(nest.axes, nest.extents, body)
+    return kernel if is_sound(kernel) else None
 
 
 class _Flattener(ScalarBuilder):
