@@ -153,11 +153,11 @@ def arctan(out: Any, x: Any) -> Any:
     return 1 / (1 + x * x)
 
 
-@elementwise(math.atan2)
 @elementwise(np.arctan2, total=True)
 def arctan2(out: Any, y: Any, x: Any) -> Any:
-    squared = x * x + y * y
-    return x / squared, -y / squared
+    # `x * x + y * y` leaves the range of floats long before the slopes do.
+    length = np.hypot(x, y)
+    return x / length / length, -(y / length) / length
 
 
 @elementwise(cmath.sinh)

@@ -29,6 +29,12 @@ def acos(out: Any, x: Any) -> Any:
     return -1 / math.sqrt((1 - x) * (1 + x))
 
 
+@elementwise(math.atan2)
+def atan2(out: Any, y: Any, x: Any) -> Any:
+    length = math.hypot(x, y)
+    return x / length / length, -(y / length) / length
+
+
 @elementwise(math.sinh)
 def sinh(out: Any, x: Any) -> Any:
     return math.cosh(x)

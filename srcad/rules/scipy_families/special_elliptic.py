@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from srcad.markers import stop_gradient
 from srcad.rules.declare import elementwise
 from srcad.runtime import chain
 
@@ -34,9 +35,22 @@ def elliprf(out: Any, x: Any, y: Any, z: Any) -> Any:
     )
 
 
+def _carlson_integral(x: Any, y: Any, z: Any) -> Any:
+    """The slope of `elliprd` in an `x` near `z`, by the trapezoid rule in the logarithm."""
+    size = stop_gradient(np.abs(z) * np.float64(1))
+    t = np.exp(np.arange(-228, 60) / 3)
+    first, second = t + np.expand_dims(x / size, -1), t + np.expand_dims(y / size, -1)
+    third = t + np.expand_dims(z / size, -1)
+    return -np.sum(t * first**-1.5 * second**-0.5 * third**-1.5, axis=-1) / 4 * size**-2.5
+
+
 def _carlson_by_first(out: Any, x: Any, y: Any, z: Any) -> Any:
-    """The slope of `elliprd` in `x`. It is 0 / 0 where `x` equals `z`."""
-    return (special.elliprd(y, z, x) - out) / (2 * (x - z))
+    """The slope of `elliprd` in `x`. The closed form cancels as `x` nears `z`."""
+    # The integral's nodes are too far apart for a singularity in the right half plane.
+    near = (np.abs(x - z) < 0.01 * np.abs(z)) & (np.real(y) >= 0) & (np.real(z) >= 0)
+    closed = (special.elliprd(y, z, x) - out) / (2 * np.where(near, 1, x - z))
+    integral = _carlson_integral(np.where(near, x, 1), np.where(near, y, 1), np.where(near, z, 1))
+    return np.where(near, integral, closed)
 
 
 @elementwise(special.elliprd, total=True)

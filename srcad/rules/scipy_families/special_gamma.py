@@ -66,10 +66,24 @@ def multigammaln(a: Any, d: int) -> Any:
     return d * (d - 1) / 4 * math.log(math.pi) + np.sum(terms, axis=-1)
 
 
+def _is_pole(x: Any) -> Any:
+    return (x <= 0) & (x == np.floor(x))
+
+
 @elementwise(special.poch, total=True)
 def poch(out: Any, z: Any, m: Any) -> Any:
-    upper = special.digamma(z + m)
-    return out * (upper - special.digamma(z)), out * upper
+    end = z + m
+    pole = _is_pole(z)
+    # Where both gammas have a pole the poles cancel along `z`, and the function jumps along `m`.
+    cancels = pole & _is_pole(end)
+    upper = special.digamma(np.where(cancels, 1 - end, end))
+    lower = special.digamma(np.where(pole, 1 - z, z))
+    # Where only the lower one has, the function is 0 and 1 / gamma gives it a slope.
+    vanishes = pole & np.logical_not(cancels)
+    root = np.where(vanishes, z, 1)
+    crossing = special.gamma(np.where(vanishes, end, 1)) * rgamma(special.rgamma(root), root)
+    by_z = np.where(vanishes, crossing + out * upper, out * (upper - lower))
+    return by_z, np.where(cancels, np.nan, out * upper)
 
 
 @elementwise(special.binom, total=True)
@@ -94,8 +108,16 @@ def binom(out: Any, n: Any, k: Any) -> Any:
 
 @elementwise(special.beta, total=True)
 def beta(out: Any, a: Any, b: Any) -> Any:
-    both = special.digamma(a + b)
-    return out * (special.digamma(a) - both), out * (special.digamma(b) - both)
+    # At a pole of gamma(a + b) the function is 0, and 1 / gamma gives it a slope.
+    vanishes = _is_pole(a + b) & (out == 0)
+    root = np.where(vanishes, a + b, 1)
+    scale = special.gamma(np.where(vanishes, a, 1)) * special.gamma(np.where(vanishes, b, 1))
+    by_sum = np.where(
+        vanishes,
+        scale * rgamma(special.rgamma(root), root),
+        -out * special.digamma(np.where(vanishes, 1, a + b)),
+    )
+    return out * special.digamma(a) + by_sum, out * special.digamma(b) + by_sum
 
 
 @elementwise(special.betaln, total=True)

@@ -4,6 +4,7 @@ Their slopes in the shapes have no closed form. Each is an integral over the sma
 double-exponential rule gives to about twelve digits.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -125,18 +126,24 @@ def betainccinv(out: Any, a: Any, b: Any, y: Any) -> Any:
 
 
 def student_log_density(df: Any, t: Any) -> Any:
+    normal = df == np.inf
+    df = np.where(normal, 1.0, df)
     scale = special.betaln(df / 2, 0.5) + np.log(df) / 2
-    return -scale - (df + 1) / 2 * np.log1p(t * t / df)
+    student = -scale - (df + 1) / 2 * np.log1p(t * t / df)
+    return np.where(normal, -(t * t + math.log(2 * math.pi)) / 2, student)
 
 
 def _student_by_freedom(df: Any, t: Any) -> Any:
+    flat = (df == np.inf) | np.isinf(t)
+    df, t = np.where(flat, 1.0, df), np.where(flat, 1.0, t)
     # At 0 the beta form has a kink in t, and the first term of the series is exact to rounding.
     near = np.abs(t) < 1e-6
     square = np.where(near, 1.0, t * t)
     by_shape = _beta_by_first_shape(df / 2, 0.5, df / (df + square), square / (df + square))
     density = np.exp(student_log_density(df, t))
     series = t * density * (special.digamma((df + 1) / 2) - special.digamma(df / 2)) / 2
-    return np.where(near, series, -np.sign(t) * by_shape / 4) - t * density / (2 * df)
+    slope = np.where(near, series, -np.sign(t) * by_shape / 4) - t * density / (2 * df)
+    return np.where(flat, 0.0, slope)
 
 
 @elementwise(special.stdtr, **_REAL)

@@ -56,9 +56,7 @@ class T(Symmetric):
         return (df,), loc, scale
 
     def logpdf(self, z: Any, df: Any) -> Any:
-        normal = df == np.inf
-        student = student_log_density(np.where(normal, 1.0, df), z)
-        return np.where(normal, -0.5 * z * z - LOG_ROOT_TWO_PI, student)
+        return student_log_density(df, z)
 
     def cdf(self, z: Any, df: Any) -> Any:
         return special.stdtr(df, z)
