@@ -176,3 +176,39 @@ def test_refused(f, a, reason):
 )
 def test_what_is_undetermined_has_no_tangent(f, a):
     assert np.isnan(srcad.jvp(f, (a,), (np.ones_like(a),))[1])
+
+
+def weights_for(a):
+    return np.sin(1.0 + np.arange(a.size)).reshape(a.shape)
+
+
+def rebuilt(a):
+    u, s, vh = np.linalg.svd(a, full_matrices=False)
+    return np.sum(u * s @ vh * weights_for(a))
+
+
+def rebuilt_by_eigh(a):
+    values, vectors = np.linalg.eigh(a)
+    return np.sum(vectors * values @ vectors.T * weights_for(a))
+
+
+@pytest.mark.parametrize("a", [np.zeros((1, 1)), np.diag([2.0, 0.0]), np.diag([0.0, -1.0, 3.0])])
+def test_a_square_matrix_with_one_zero_singular_value_is_rebuilt(a):
+    np.testing.assert_allclose(srcad.grad(rebuilt)(a), weights_for(a))
+    assert srcad.jvp(rebuilt, (a,), (np.ones_like(a),))[1] == pytest.approx(np.sum(weights_for(a)))
+
+
+@pytest.mark.parametrize(
+    ("f", "a"),
+    [
+        (rebuilt, np.eye(3, 2) * [2, 0]),
+        (rebuilt, np.eye(2, 3) * [2, 0, 0]),
+        (rebuilt, np.diag([2.0, 0, 0])),
+        (rebuilt, np.zeros((2, 2))),
+        (rebuilt_by_eigh, np.diag([2.0, 0, 0])),
+    ],
+)
+def test_rebuilding_from_undetermined_null_vectors_is_refused(f, a):
+    with pytest.raises(srcad.SrcadError, match="zero singular value"):
+        srcad.grad(f)(a)
+    assert np.isnan(srcad.jvp(f, (a,), (np.ones_like(a),))[1])

@@ -38,6 +38,10 @@ _NULL = (
     "cannot differentiate the vector of a zero singular value of a rectangular matrix: the matrix "
     "does not determine it. Use only the vectors of the other singular values."
 )
+_ZERO = (
+    "cannot differentiate a zero singular value or eigenvalue whose vectors the matrix does not "
+    "determine. Leave it out, or ask for the values alone, with compute_uv=False or eigvalsh."
+)
 
 
 def _entry_sizes(values: Any, vectors: Any) -> Any:
@@ -105,12 +109,20 @@ def hermitian_gradient(g: Any, values: Any, vectors: Any, lower: bool) -> Any:
         g_vectors = g_vectors + _phase_cotangent(vectors, overlaps, anchors)
     inverse_gaps, repeated = _inverse_gaps(values, vectors)
     g_vectors = refuse_if(g_vectors, _uses(g_vectors, repeated), _REPEATED)
+    g_values = refuse_if(g_values, _splits_zeros(g_values, values, repeated), _ZERO)
     turned = adjoint(vectors) @ g_vectors * inverse_gaps + diagonal_matrix(g_values)
     return onto_triangle(vectors @ turned @ adjoint(vectors), lower)
 
 
 def _uses(g_vectors: Any, repeated: Any) -> Any:
     return np.any(repeated, axis=-2, keepdims=True) & (g_vectors != 0)
+
+
+def _splits_zeros(g_values: Any, values: Any, repeated: Any) -> Any:
+    """Where equal zeros are weighted unequally: a product with them hides their vectors' use."""
+    sizes = np.abs(g_values[..., None]) + np.abs(g_values[..., None, :])
+    gaps = np.abs(g_values[..., None] - g_values[..., None, :])
+    return repeated & (values[..., None] == 0) & (gaps > np.finfo(values.dtype).eps ** 0.5 * sizes)
 
 
 def eigh_tangent(tangents: Any, out: Any, a: Any, UPLO: Any = "L") -> Any:
@@ -216,6 +228,16 @@ def singular_values_gradient(g: Any, a: Any) -> Any:
     return u * np.where(s > 0, g, 0)[..., None, :] @ vh
 
 
+def _loose_zeros(u: Any, s: Any, repeated: Any) -> Any:
+    """Which singular values are zeros whose vectors the matrix does not determine.
+
+    The one zero of a real square matrix keeps the slope that goes with the signs of its vectors.
+    """
+    if u.shape[-2] > u.shape[-1] or np.iscomplexobj(u):
+        return s == 0
+    return (s == 0) & np.any(repeated, axis=-2)
+
+
 def _tall_svd_tangent(d_a: Any, u: Any, s: Any, v: Any) -> Any:
     turned = adjoint(u) @ d_a @ v
     inverse_gaps, repeated = _inverse_gaps(s, v)
@@ -228,13 +250,16 @@ def _tall_svd_tangent(d_a: Any, u: Any, s: Any, v: Any) -> Any:
         d_u = _undetermined(d_u + outside, s == 0)
     if np.iscomplexobj(u):
         phase = _phase_change(v, d_v, _row(v, 0))
-        d_u, d_v = d_u + u * phase, d_v + v * phase
-    return _undetermined(d_u, free), real_part(diagonal(turned)) * (s > 0), _undetermined(d_v, free)
+        d_u, d_v = _undetermined(d_u + u * phase, s == 0), d_v + v * phase
+    d_s = np.where(_loose_zeros(u, s, repeated), 0, real_part(diagonal(turned)))
+    return _undetermined(d_u, free), d_s, _undetermined(d_v, free)
 
 
 def _tall_svd_gradient(g_u: Any, g_s: Any, g_v: Any, u: Any, s: Any, v: Any) -> Any:
     inverse_gaps, repeated = _inverse_gaps(s, v)
     g_u = refuse_if(g_u, np.any(_uses(g_u, repeated)) | np.any(_uses(g_v, repeated)), _REPEATED)
+    # A product with such a zero hides from `g_u` and `g_v` that its vectors were used.
+    g_s = refuse_if(g_s, _loose_zeros(u, s, repeated) & (g_s != 0), _ZERO)
     if np.iscomplexobj(u):
         overlaps = _column_products(u, g_u) + _column_products(v, g_v)
         g_v = g_v + _phase_cotangent(v, overlaps, _row(v, 0))
@@ -242,7 +267,7 @@ def _tall_svd_gradient(g_u: Any, g_s: Any, g_v: Any, u: Any, s: Any, v: Any) -> 
     together = (left + right) * inverse_gaps / 2
     apart = (left - right) * reciprocal_or_zero(s[..., None] + s[..., None, :]) / 2
     turned = together + adjoint(together) + apart - adjoint(apart)
-    d_left = u @ (turned + diagonal_matrix(np.where(s > 0, g_s, 0)))
+    d_left = u @ (turned + diagonal_matrix(g_s))
     if u.shape[-2] > u.shape[-1]:
         outside = refuse_if(g_u - u @ left, (s[..., None, :] == 0) & (g_u != 0), _NULL)
         d_left = d_left + outside * reciprocal_or_zero(s)[..., None, :]
