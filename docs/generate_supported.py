@@ -39,7 +39,15 @@ methods `reduce`, `accumulate`, `reduceat`, `outer` and `at`, which the counts a
   for which the integrand is called again. A singularity is refused, as is a jump not in `points=`.
 - **`overwrite_a=True`** and its kin leave values in the operand that have no derivative: reverse
   mode refuses them, and forward mode gives NaN. The result keeps its derivative.
-- **Vectors of repeated eigenvalues** and singular values are treated the same way.
+- **Vectors of repeated eigenvalues** and singular values are treated the same way. So are
+  **defective eigenvalues**, which repeat with too few eigenvectors, and repeated roots of
+  `np.roots`: their slope is infinite.
+- **Singular values of exactly 0** have slope 0 when only the values are computed. With the vectors,
+  the one zero of a real square matrix has the slope that rebuilds the matrix. Reverse mode refuses
+  any other, and repeated zeros of `eigh` that are weighted unequally.
+- **Zeros that NumPy trims**, in `poly1d`, `polymul`, `polydiv`, `roots`, `trim_zeros` and
+  `numpy.polynomial`, are refused if they hold a derivative. In reverse mode that includes a
+  constant zero in an array whose other entries hold one.
 - **Bessel and hypergeometric functions** and orthogonal polynomials have a derivative in their
   argument. One in the order or a parameter is refused.
 - **Random draws** have a derivative in location and scale. One in a shape parameter is refused.

@@ -18,11 +18,11 @@ _NUMPY, _SCIPY = "srcad.rules.families", "srcad.rules.scipy_families"
 _DEFERRED = {
     "numpy": "joining rearranging diagonals scans differences order einsum splitting averages "
     "signals interpolation padding writers index_tricks nan_reductions covariance histograms "
-    "mapping sets ufunc_methods polynomials",
+    "mapping sets ufunc_methods polynomials trimming",
     "numpy.linalg": "linalg_parts linalg_norms linalg_systems linalg_factors linalg_determinants "
     "linalg_spectra linalg_composites",
     "numpy.fft": "fourier",
-    "numpy.polynomial": "series",
+    "numpy.polynomial": "series series_trimming",
     "numpy.random": "draws",
     "srcad.nn": "networks",
 }

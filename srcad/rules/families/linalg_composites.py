@@ -9,6 +9,7 @@ from srcad.rules import layouts
 from srcad.rules.declare import composite, zero_gradient
 from srcad.rules.entry import View
 from srcad.rules.families.linalg_parts import identity_like
+from srcad.rules.families.trimming import despite
 
 zero_gradient(np.linalg.matrix_rank)
 
@@ -123,8 +124,8 @@ def roots(p: Any) -> Any:
         raise ValueError("Input must be a rank-1 array.")
     used = np.flatnonzero(p)
     if len(used) == 0 or used[0] == len(p) - 1:
-        return np.zeros(0)
-    p = p[used[0] :]
+        return despite(np.zeros(0), p[:-1])
+    p = despite(p[used[0] :], p[: used[0]])
     degree = len(p) - 1
     shift = np.eye(degree - 1, degree, dtype=(p / p[0]).dtype)
     # Trailing zero coefficients stay in, as the roots at 0 depend on them.

@@ -7,6 +7,7 @@ import numpy as np
 from srcad.rules import layouts
 from srcad.rules.declare import composite
 from srcad.rules.entry import UnhandledArgument
+from srcad.rules.families.trimming import despite
 
 
 def _coefficients(p: Any) -> Any:
@@ -59,7 +60,25 @@ def polysub(a1: Any, a2: Any) -> Any:
 def _trimmed(p: Any) -> Any:
     """Without leading zeros; the constant term always stays."""
     present = p != 0
-    return p[int(np.argmax(present)) if np.any(present) else p.shape[0] - 1 :]
+    start = int(np.argmax(present)) if np.any(present) else p.shape[0] - 1
+    return despite(p[start:], p[:start])
+
+
+@composite(np.poly1d.__init__, result=layouts.unknown)
+def poly1d(self: Any, c_or_r: Any, r: bool = False, variable: Any = None) -> None:
+    if isinstance(c_or_r, np.poly1d):
+        self._coeffs = c_or_r.coeffs
+        self._variable = c_or_r.variable if variable is None else variable
+        return
+    c = np.atleast_1d(np.poly(c_or_r) if r else c_or_r)
+    if c.ndim > 1:
+        raise ValueError("Polynomial must be 1d only.")
+    if np.any(c):
+        self._coeffs = np.trim_zeros(c, "f")
+    else:
+        # NumPy makes a new zero, but it stands for the constant term.
+        self._coeffs = np.zeros(1, c.dtype) + (_trimmed(c) if c.size else c.dtype.type(0))
+    self._variable = "x" if variable is None else variable
 
 
 @composite(np.polymul)
@@ -80,7 +99,9 @@ def polydiv(u: Any, v: Any) -> Any:
     start = 0
     while start < remainder.shape[0] - 1 and abs(remainder[start]) <= 1e-8:
         start += 1
-    return _like_operands(quotient, u, v), _like_operands(remainder[start:], u, v)
+    # The terms that the division cancels are zero for all operands; the others only happen to be.
+    remainder = despite(remainder[start:], remainder[max(steps, 0) : start])
+    return _like_operands(quotient, u, v), _like_operands(remainder, u, v)
 
 
 @composite(np.polyder)

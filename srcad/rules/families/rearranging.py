@@ -10,6 +10,7 @@ from srcad.rules.axes import along, as_tuple, checked_axis, laid_along
 from srcad.rules.declare import composite, explicit, linear, zero_gradient
 from srcad.rules.entry import Complex, UnhandledArgument
 from srcad.rules.families.reshaping import positions, scattered
+from srcad.rules.families.trimming import trimmed_to
 from srcad.runtime import scatter_add
 
 
@@ -153,10 +154,10 @@ def trim_zeros(filt: Any, trim: str = "fb") -> Any:
         raise UnhandledArgument("only one-dimensional input is supported")
     kept = np.flatnonzero(filt)
     if kept.size == 0:
-        return filt[:0]
+        return trimmed_to(filt, 0, 0)
     start = kept[0] if "f" in trim.lower() else 0
     stop = kept[-1] + 1 if "b" in trim.lower() else len(filt)
-    return filt[start:stop]
+    return trimmed_to(filt, start, stop)
 
 
 @linear(np.delete, result=_along_axis_kind, complex=Complex.HANDLED, discards=True)
