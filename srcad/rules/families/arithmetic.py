@@ -8,6 +8,7 @@ import numpy as np
 
 from srcad.rules import shapes
 from srcad.rules.declare import composite, elementwise, explicit, linear
+from srcad.rules.integers import widened
 
 
 @elementwise(np.add, operator.add, total=True)
@@ -53,7 +54,7 @@ def square(out: Any, x: Any) -> Any:
 @elementwise(math.pow)
 @elementwise(np.power, operator.pow, total=True)
 def power(out: Any, x: Any, y: Any) -> Any:
-    base = x + 0j if np.iscomplexobj(out) else x
+    base = x + 0j if np.iscomplexobj(out) else widened(x)
     # Adding the comparisons keeps both slopes at 0, not NaN, for 0**y and 0**0.
     by_exponent = out * np.log(base + (x == 0))
     if np.ndim(y) == 0 and y != 0:

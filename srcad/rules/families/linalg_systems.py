@@ -16,6 +16,7 @@ from srcad.rules.families.linalg_parts import (
     refuse_if,
 )
 from srcad.rules.families.linalg_spectra import singular_values_gradient, singular_values_tangent
+from srcad.rules.integers import or_zeros
 from srcad.runtime import chain, chain_matmul
 
 
@@ -25,7 +26,7 @@ def solution_shape(a: Any, b: Any, *args: Any, **kwargs: Any) -> shapes.Lengths:
 
 
 def solve_tangent(tangents: Any, out: Any, a: Any, b: Any) -> Any:
-    d_a, d_b = tangents
+    d_a, d_b = or_zeros(tangents[0], a), or_zeros(tangents[1], b)
     if b.ndim == 1 and a.ndim > 2:
         return np.linalg.solve(a, d_b[:, None] - d_a @ out[..., None])[..., 0]
     return np.linalg.solve(a, d_b - d_a @ out)
@@ -121,6 +122,7 @@ def _inverse_of_rank(a: Any, singular_values: Any, rank: Any) -> Any:
 
 def least_squares_tangent(d_a: Any, d_b: Any, out: Any, a: Any, b: Any) -> Any:
     """The tangents of the solution, of each column's squared residual, and of the spectrum."""
+    d_a, d_b = or_zeros(d_a, a), or_zeros(d_b, b)
     x = _columns(out[0])
     inverse = _inverse_of_rank(a, out[3], out[2])
     residual, d_residual = _columns(b) - a @ x, _columns(d_b) - d_a @ x

@@ -11,6 +11,7 @@ from srcad.rules import layouts, shapes
 from srcad.rules.conjugation import adjoint, transposed
 from srcad.rules.declare import composite, explicit
 from srcad.rules.entry import Complex
+from srcad.rules.integers import or_zeros
 
 
 def _size(a: Any) -> Any:
@@ -62,7 +63,7 @@ def sqrtm_gradient(g: Any, out: Any, A: Any) -> Any:
 
 
 def sylvester_tangent(tangents: Any, out: Any, a: Any, b: Any, q: Any) -> Any:
-    d_a, d_b, d_q = tangents
+    d_a, d_b, d_q = or_zeros(tangents[0], a), or_zeros(tangents[1], b), or_zeros(tangents[2], q)
     return _sylvester(a, b, d_q - d_a @ out - out @ d_b)
 
 
@@ -79,7 +80,7 @@ def solve_continuous_lyapunov(a: Any, q: Any) -> Any:
 
 
 def discrete_lyapunov_tangent(tangents: Any, out: Any, a: Any, q: Any, method: Any = None) -> Any:
-    d_a, d_q = tangents
+    d_a, d_q = or_zeros(tangents[0], a), or_zeros(tangents[1], q)
     change = d_q + d_a @ out @ adjoint(a) + a @ out @ adjoint(d_a)
     return linalg.solve_discrete_lyapunov(a, change, method)
 

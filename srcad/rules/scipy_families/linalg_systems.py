@@ -13,6 +13,7 @@ from srcad.rules.entry import Complex, UnhandledArgument
 from srcad.rules.families import linalg_determinants as determinants
 from srcad.rules.families.linalg_parts import half_diagonal, hermitian_from, onto_triangle, triangle
 from srcad.rules.families.linalg_systems import solution_shape
+from srcad.rules.integers import or_zeros
 from srcad.rules.scipy_families.linalg_options import (
     allow_overwriting,
     operand,
@@ -48,8 +49,8 @@ def solve_triangular_tangent(
     *,
     check_finite: bool = True,
 ) -> Any:
-    d_a = _oriented(triangle(tangents[0], lower, unit_diagonal), trans)
-    change = tangents[1] - _applied(d_a, out, b.ndim == 1)
+    d_a = _oriented(triangle(or_zeros(tangents[0], a), lower, unit_diagonal), trans)
+    change = or_zeros(tangents[1], b) - _applied(d_a, out, b.ndim == 1)
     return _solve_triangular(a, change, trans, lower, unit_diagonal, b.ndim == 1)
 
 
@@ -301,10 +302,10 @@ def _transposed_band(ab: Any, below: Any) -> Any:
 def solve_banded_tangent(
     tangents: Any, out: Any, l_and_u: Any, ab: Any, b: Any, *, check_finite: bool = True
 ) -> Any:
-    d_rows = _transposed_band(tangents[1], l_and_u[0])
+    d_rows = _transposed_band(or_zeros(tangents[1], ab), l_and_u[0])
     neighbours = out[_band_indices(ab, l_and_u[0])[0]]
     moved = np.sum((d_rows if b.ndim == 1 else d_rows[..., None]) * neighbours, axis=0)
-    return linalg.solve_banded(l_and_u, ab, tangents[2] - moved, check_finite=False)
+    return linalg.solve_banded(l_and_u, ab, or_zeros(tangents[2], b) - moved, check_finite=False)
 
 
 @explicit(

@@ -7,26 +7,31 @@ from scipy import special
 
 from srcad.rules.declare import elementwise, explicit
 from srcad.rules.entry import Complex
+from srcad.rules.integers import widened
 from srcad.runtime import chain
 
 
 @elementwise(special.jv, total=True)
 def jv(out: Any, v: Any, z: Any) -> Any:
+    v = widened(v)
     return NotImplemented, (special.jv(v - 1, z) - special.jv(v + 1, z)) / 2
 
 
 @elementwise(special.yv, total=True)
 def yv(out: Any, v: Any, z: Any) -> Any:
+    v = widened(v)
     return NotImplemented, (special.yv(v - 1, z) - special.yv(v + 1, z)) / 2
 
 
 @elementwise(special.iv, total=True)
 def iv(out: Any, v: Any, z: Any) -> Any:
+    v = widened(v)
     return NotImplemented, (special.iv(v - 1, z) + special.iv(v + 1, z)) / 2
 
 
 @elementwise(special.kv, total=True)
 def kv(out: Any, v: Any, z: Any) -> Any:
+    v = widened(v)
     return NotImplemented, -(special.kv(v - 1, z) + special.kv(v + 1, z)) / 2
 
 
@@ -42,21 +47,25 @@ def kn(out: Any, n: Any, x: Any) -> Any:
 
 @elementwise(special.ive, complex=Complex.REFUSED, total=True)
 def ive(out: Any, v: Any, z: Any) -> Any:
+    v = widened(v)
     return NotImplemented, (special.ive(v - 1, z) + special.ive(v + 1, z)) / 2 - np.sign(z) * out
 
 
 @elementwise(special.kve, total=True)
 def kve(out: Any, v: Any, z: Any) -> Any:
+    v = widened(v)
     return NotImplemented, out - (special.kve(v - 1, z) + special.kve(v + 1, z)) / 2
 
 
 @elementwise(special.hankel1, total=True)
 def hankel1(out: Any, v: Any, z: Any) -> Any:
+    v = widened(v)
     return NotImplemented, (special.hankel1(v - 1, z) - special.hankel1(v + 1, z)) / 2
 
 
 @elementwise(special.hankel2, total=True)
 def hankel2(out: Any, v: Any, z: Any) -> Any:
+    v = widened(v)
     return NotImplemented, (special.hankel2(v - 1, z) - special.hankel2(v + 1, z)) / 2
 
 
@@ -122,23 +131,27 @@ def k1e(out: Any, x: Any) -> Any:
 
 @elementwise(special.spherical_jn)
 def spherical_jn(out: Any, n: Any, z: Any) -> Any:
+    n = widened(n)
     below, above = special.spherical_jn(np.abs(n - 1), z), special.spherical_jn(n + 1, z)
     return NotImplemented, (n * below - (n + 1) * above) / (2 * n + 1)
 
 
 @elementwise(special.spherical_yn)
 def spherical_yn(out: Any, n: Any, z: Any) -> Any:
+    n = widened(n)
     return NotImplemented, n * out / z - special.spherical_yn(n + 1, z)
 
 
 @elementwise(special.spherical_in)
 def spherical_in(out: Any, n: Any, z: Any) -> Any:
+    n = widened(n)
     below, above = special.spherical_in(np.abs(n - 1), z), special.spherical_in(n + 1, z)
     return NotImplemented, (n * below + (n + 1) * above) / (2 * n + 1)
 
 
 @elementwise(special.spherical_kn)
 def spherical_kn(out: Any, n: Any, z: Any) -> Any:
+    n = widened(n)
     return NotImplemented, n * out / z - special.spherical_kn(n + 1, z)
 
 
@@ -155,5 +168,6 @@ def airy_gradient(g: Any, out: Any, z: Any) -> Any:
 
 @elementwise(special.struve, total=True)
 def struve(out: Any, v: Any, x: Any) -> Any:
+    v = widened(v)
     source = (x / 2) ** v * special.rgamma(v + 1.5) / np.sqrt(np.pi)
     return NotImplemented, (special.struve(v - 1, x) - special.struve(v + 1, x) + source) / 2

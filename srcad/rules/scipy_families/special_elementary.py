@@ -8,6 +8,7 @@ from scipy import special
 
 from srcad.rules import shapes
 from srcad.rules.declare import elementwise, zero_gradient
+from srcad.rules.integers import widened
 
 DEGREE = math.pi / 180
 
@@ -41,6 +42,7 @@ def exprel(out: Any, x: Any) -> Any:
 
 @elementwise(special.boxcox, total=True)
 def boxcox(out: Any, x: Any, lmbda: Any) -> Any:
+    x = widened(x)
     # A finite stand-in for log(0) gives the slope its limit there, 1 / lmbda**2.
     log = np.log(x + (x == 0)) - 1e12 * (x == 0)
     return np.power(x, lmbda - 1.0), log * log * _exprel_slope(lmbda * log)
@@ -48,6 +50,7 @@ def boxcox(out: Any, x: Any, lmbda: Any) -> Any:
 
 @elementwise(special.boxcox1p, total=True)
 def boxcox1p(out: Any, x: Any, lmbda: Any) -> Any:
+    x = widened(x)
     return boxcox(out, 1 + x, lmbda)
 
 

@@ -7,6 +7,7 @@ from scipy import special
 
 from srcad.markers import stop_gradient
 from srcad.rules.declare import elementwise
+from srcad.rules.integers import widened
 from srcad.runtime import chain
 
 
@@ -55,6 +56,7 @@ def _carlson_by_first(out: Any, x: Any, y: Any, z: Any) -> Any:
 
 @elementwise(special.elliprd, total=True)
 def elliprd(out: Any, x: Any, y: Any, z: Any) -> Any:
+    x, y, z = widened(x), widened(y), widened(z)
     by_x, by_y = _carlson_by_first(out, x, y, z), _carlson_by_first(out, y, x, z)
     # The function is homogeneous of degree -3/2.
     return by_x, by_y, -(1.5 * out + chain(x, by_x) + chain(y, by_y)) / z
@@ -76,9 +78,11 @@ def _amplitude_integral(phi: Any, m: Any, *, cubed: bool) -> Any:
 
 @elementwise(special.ellipkinc, total=True)
 def ellipkinc(out: Any, phi: Any, m: Any) -> Any:
+    phi = widened(phi)
     return 1 / np.sqrt(1 - m * np.sin(phi) ** 2), _amplitude_integral(phi, m, cubed=True) / 2
 
 
 @elementwise(special.ellipeinc, total=True)
 def ellipeinc(out: Any, phi: Any, m: Any) -> Any:
+    phi = widened(phi)
     return np.sqrt(1 - m * np.sin(phi) ** 2), -_amplitude_integral(phi, m, cubed=False) / 2

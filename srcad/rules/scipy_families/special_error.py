@@ -8,6 +8,7 @@ from scipy import special
 
 from srcad.rules.declare import elementwise
 from srcad.rules.entry import Complex
+from srcad.rules.integers import widened
 
 TWO_OVER_ROOT_PI = 2 / math.sqrt(math.pi)
 ROOT_TWO_PI = math.sqrt(2 * math.pi)
@@ -90,6 +91,7 @@ def ndtri_exp(out: Any, y: Any) -> Any:
 
 @elementwise(special.owens_t, complex=Complex.REFUSED, total=True)
 def owens_t(out: Any, h: Any, a: Any) -> Any:
+    h, a = widened(h), widened(a)
     by_h = -np.exp(-h * h / 2) * special.erf(a * h * ROOT_HALF) / (2 * ROOT_TWO_PI)
     return by_h, np.exp(-h * h * (1 + a * a) / 2) / (2 * np.pi * (1 + a * a))
 

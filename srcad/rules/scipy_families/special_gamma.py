@@ -11,6 +11,7 @@ from scipy import special
 
 from srcad.rules.declare import composite, elementwise, zero_gradient
 from srcad.rules.entry import Complex
+from srcad.rules.integers import widened
 
 zero_gradient(special.gammasgn, total=True)
 
@@ -48,11 +49,13 @@ def digamma(out: Any, x: Any) -> Any:
 
 @elementwise(special.polygamma, complex=Complex.REFUSED)
 def polygamma(out: Any, n: Any, x: Any) -> Any:
+    n = widened(n)
     return NotImplemented, special.polygamma(n + 1, x)
 
 
 @elementwise(special.zeta, complex=Complex.REFUSED)
 def zeta(out: Any, x: Any, q: Any = None) -> Any:
+    x = widened(x)
     if q is None:
         return (NotImplemented,)
     return NotImplemented, -x * special.zeta(x + 1, q)

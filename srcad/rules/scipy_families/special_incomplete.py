@@ -13,6 +13,7 @@ from scipy import special
 from srcad.markers import stop_gradient
 from srcad.rules.declare import composite, elementwise
 from srcad.rules.entry import Complex
+from srcad.rules.integers import widened
 
 _REAL: dict[str, Any] = {"total": True, "complex": Complex.REFUSED}
 
@@ -174,9 +175,11 @@ def chdtri(v: Any, p: Any, /) -> Any:
 
 @elementwise(special.pdtr, **_REAL)
 def pdtr(out: Any, k: Any, m: Any) -> Any:
+    k = widened(k)
     return None, -_gamma_density(np.floor(k) + 1, m)
 
 
 @elementwise(special.pdtrc, **_REAL)
 def pdtrc(out: Any, k: Any, m: Any) -> Any:
+    k = widened(k)
     return None, _gamma_density(np.floor(k) + 1, m)

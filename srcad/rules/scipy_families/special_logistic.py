@@ -9,6 +9,7 @@ from srcad.markers import stop_gradient
 from srcad.rules.conjugation import real_part
 from srcad.rules.declare import composite, elementwise
 from srcad.rules.entry import Complex
+from srcad.rules.integers import widened
 from srcad.runtime import chain
 
 
@@ -80,11 +81,13 @@ def _ratio(x: Any, y: Any) -> Any:
 
 @elementwise(special.xlogy, total=True)
 def xlogy(out: Any, x: Any, y: Any) -> Any:
+    y = widened(y)
     return np.log(y), _ratio(x, y)
 
 
 @elementwise(special.xlog1py, total=True)
 def xlog1py(out: Any, x: Any, y: Any) -> Any:
+    y = widened(y)
     return np.log1p(y), _ratio(x, 1 + y)
 
 
@@ -105,6 +108,7 @@ def kl_div(out: Any, x: Any, y: Any) -> Any:
 
 @elementwise(special.huber, complex=Complex.REFUSED, total=True)
 def huber(out: Any, delta: Any, r: Any) -> Any:
+    delta, r = widened(delta), widened(r)
     return np.maximum(np.abs(r) - delta, 0), np.clip(r, -delta, delta)
 
 
