@@ -187,6 +187,16 @@ def rebuilt(a):
     return np.sum(u * s @ vh * weights_for(a))
 
 
+def logarithm_by_svd(a):
+    u, s, vh = np.linalg.svd(a)
+    return np.sum(u * np.log(s) @ vh * weights_for(a))
+
+
+def logarithm_by_eigh(a):
+    values, vectors = np.linalg.eigh(a)
+    return np.sum(vectors * np.log(values) @ vectors.T * weights_for(a))
+
+
 def rebuilt_by_eigh(a):
     values, vectors = np.linalg.eigh(a)
     return np.sum(vectors * values @ vectors.T * weights_for(a))
@@ -206,9 +216,16 @@ def test_a_square_matrix_with_one_zero_singular_value_is_rebuilt(a):
         (rebuilt, np.diag([2.0, 0, 0])),
         (rebuilt, np.zeros((2, 2))),
         (rebuilt_by_eigh, np.diag([2.0, 0, 0])),
+        (logarithm_by_eigh, np.eye(2)),
+        (logarithm_by_svd, np.eye(2)),
     ],
 )
-def test_rebuilding_from_undetermined_null_vectors_is_refused(f, a):
-    with pytest.raises(srcad.SrcadError, match="zero singular value"):
+def test_rebuilding_from_undetermined_vectors_is_refused(f, a):
+    with pytest.raises(srcad.SrcadError, match=r"zero singular value|one copy"):
         srcad.grad(f)(a)
     assert np.isnan(srcad.jvp(f, (a,), (np.ones_like(a),))[1])
+
+
+def test_one_copy_of_a_repeated_value_has_a_slope_without_the_vectors():
+    slope = srcad.grad(lambda t: scipy.linalg.eigvalsh(t * np.eye(2))[0])(1.0)
+    assert slope == pytest.approx(1.0)

@@ -39,8 +39,13 @@ _NULL = (
     "does not determine it. Use only the vectors of the other singular values."
 )
 _ZERO = (
-    "cannot differentiate a zero singular value or eigenvalue whose vectors the matrix does not "
-    "determine. Leave it out, or ask for the values alone, with compute_uv=False or eigvalsh."
+    "cannot differentiate a zero singular value whose vectors the matrix does not determine. "
+    "Leave it out, or ask for the values alone, with compute_uv=False."
+)
+_SPLIT = (
+    "cannot differentiate one copy of a repeated eigenvalue or singular value apart from the "
+    "others. Use a matrix function such as scipy.linalg.logm, or ask for the values alone, with "
+    "np.linalg.eigvalsh or compute_uv=False."
 )
 
 
@@ -109,7 +114,7 @@ def hermitian_gradient(g: Any, values: Any, vectors: Any, lower: bool) -> Any:
         g_vectors = g_vectors + _phase_cotangent(vectors, overlaps, anchors)
     inverse_gaps, repeated = _inverse_gaps(values, vectors)
     g_vectors = refuse_if(g_vectors, _uses(g_vectors, repeated), _REPEATED)
-    g_values = refuse_if(g_values, _splits_zeros(g_values, values, repeated), _ZERO)
+    g_values = _checked_repeats(g_values, values, repeated)
     turned = adjoint(vectors) @ g_vectors * inverse_gaps + diagonal_matrix(g_values)
     return onto_triangle(vectors @ turned @ adjoint(vectors), lower)
 
@@ -118,11 +123,15 @@ def _uses(g_vectors: Any, repeated: Any) -> Any:
     return np.any(repeated, axis=-2, keepdims=True) & (g_vectors != 0)
 
 
-def _splits_zeros(g_values: Any, values: Any, repeated: Any) -> Any:
-    """Where equal zeros are weighted unequally: a product with them hides their vectors' use."""
+def _checked_repeats(g_values: Any, values: Any, repeated: Any) -> Any:
+    """Refuses unequal weights on a repeated 0 or 1, where the values alone have a kink.
+
+    A product with those values, or with their logarithms, hides that the vectors were used.
+    """
     sizes = np.abs(g_values[..., None]) + np.abs(g_values[..., None, :])
     gaps = np.abs(g_values[..., None] - g_values[..., None, :])
-    return repeated & (values[..., None] == 0) & (gaps > np.finfo(values.dtype).eps ** 0.5 * sizes)
+    unequal = repeated & (gaps > np.finfo(values.dtype).eps ** 0.5 * sizes)
+    return refuse_if(g_values, unequal & ((values == 0) | (values == 1))[..., None], _SPLIT)
 
 
 def eigh_tangent(tangents: Any, out: Any, a: Any, UPLO: Any = "L") -> Any:
@@ -260,6 +269,7 @@ def _tall_svd_gradient(g_u: Any, g_s: Any, g_v: Any, u: Any, s: Any, v: Any) -> 
     g_u = refuse_if(g_u, np.any(_uses(g_u, repeated)) | np.any(_uses(g_v, repeated)), _REPEATED)
     # A product with such a zero hides from `g_u` and `g_v` that its vectors were used.
     g_s = refuse_if(g_s, _loose_zeros(u, s, repeated) & (g_s != 0), _ZERO)
+    g_s = _checked_repeats(g_s, s, repeated)
     if np.iscomplexobj(u):
         overlaps = _column_products(u, g_u) + _column_products(v, g_v)
         g_v = g_v + _phase_cotangent(v, overlaps, _row(v, 0))

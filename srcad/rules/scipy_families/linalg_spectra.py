@@ -28,13 +28,18 @@ def plain_eigh(a: Any, b: Any, options: Any) -> Any:
 zero_gradient(plain_eigh, result=layouts.unknown)
 
 
-def _generalized_eigh(a: Any, b: Any, lower: bool) -> Any:
+def _standard_eigh(a: Any, uplo: Any, values_only: bool) -> Any:
+    return (np.linalg.eigvalsh(a, uplo), None) if values_only else np.linalg.eigh(a, uplo)
+
+
+def _generalized_eigh(a: Any, b: Any, lower: bool, values_only: bool) -> Any:
     uplo: Any = "L" if lower else "U"
     if b is None:
-        return np.linalg.eigh(a, uplo)
+        return _standard_eigh(a, uplo, values_only)
     whiten = np.linalg.inv(np.linalg.cholesky(hermitian_from(b, lower)))
-    values, vectors = np.linalg.eigh(whiten @ hermitian_from(a, lower) @ adjoint(whiten), uplo)
-    return values, adjoint(whiten) @ vectors
+    whitened = whiten @ hermitian_from(a, lower) @ adjoint(whiten)
+    values, vectors = _standard_eigh(whitened, uplo, values_only)
+    return values, None if values_only else adjoint(whiten) @ vectors
 
 
 @composite(linalg.eigh)
@@ -52,12 +57,13 @@ def eigh(
     driver: Any = None,
 ) -> Any:
     a, b = operand(a, check_finite), None if b is None else operand(b, check_finite)
-    values, vectors = _generalized_eigh(a, b, lower)
+    values, vectors = _generalized_eigh(a, b, lower, eigvals_only)
     if subset_by_index is not None:
         first, last = subset_by_index
         if not 0 <= first <= last < a.shape[-1]:
             raise ValueError("Requested eigenvalue indices are not valid.")
-        values, vectors = values[..., first : last + 1], vectors[..., first : last + 1]
+        values = values[..., first : last + 1]
+        vectors = None if eigvals_only else vectors[..., first : last + 1]
     if eigvals_only:
         return values
     # SciPy's drivers choose other signs than NumPy's, so the vectors returned are SciPy's own.
