@@ -44,10 +44,13 @@ methods `reduce`, `accumulate`, `reduceat`, `outer` and `at`, which the counts a
   `np.roots`: their slope is infinite.
 - **Singular values of exactly 0** have slope 0 when only the values are computed. With the vectors,
   the one zero of a real square matrix has the slope that rebuilds the matrix. Reverse mode refuses
-  any other, and repeated zeros of `eigh` that are weighted unequally.
-- **Zeros that NumPy trims**, in `poly1d`, `polymul`, `polydiv`, `roots`, `trim_zeros` and
-  `numpy.polynomial`, are refused if they hold a derivative. In reverse mode that includes a
-  constant zero in an array whose other entries hold one.
+  any other, and unequal weights on a repeated 0 or 1 of `svd` or `eigh`. It cannot see that
+  vectors were used if they are multiplied by exactly 0, as in one off-diagonal entry of
+  `v * np.log(w) @ v.T` at the identity, and gives 0 there. Use `scipy.linalg.logm` and its kin.
+- **Zeros that NumPy trims**, in `poly1d`, `polymul`, `polydiv`, `roots`, `trim_zeros`,
+  `numpy.polynomial` and `scipy.signal.normalize`, are refused if they hold a derivative. In reverse
+  mode that includes a constant zero in an array whose other entries hold one. The empty result
+  of `trim_zeros` on nothing but zeros is a constant.
 - **Bessel and hypergeometric functions** and orthogonal polynomials have a derivative in their
   argument. One in the order or a parameter is refused.
 - **Random draws** have a derivative in location and scale. One in a shape parameter is refused.

@@ -4,8 +4,11 @@ import numpy as np
 import pytest
 from numpy.polynomial import Polynomial, chebyshev, legendre
 from numpy.polynomial import polynomial as power
+from scipy import signal
 
 import srcad
+
+pytestmark = pytest.mark.filterwarnings("ignore::scipy.signal.BadCoefficients")
 
 TRIMMED = {
     "polymul": lambda a: np.polyval(np.polymul([a, 1], [1, 2]), 0.5),
@@ -20,6 +23,7 @@ TRIMMED = {
     "polytrim": lambda a: power.polyval(0.5, power.polytrim([1, a])),
     "polyint": lambda a: power.polyval(0.5, power.polyint([a])),
     "legmulx": lambda a: legendre.legval(0.5, legendre.legmulx([a])),
+    "normalize": lambda a: np.sum(signal.normalize([a, 1], [1, 2, 3])[0]),
     "polyline": lambda a: power.polyval(0.5, power.polyline(1.0, a)),
 }
 

@@ -1,6 +1,5 @@
 """The places where `numpy.polynomial` shortens a series. The rest is read from NumPy's source."""
 
-from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from numpy.polynomial import polyutils
 from srcad.rules import layouts
 from srcad.rules.declare import composite
 from srcad.rules.entry import Rule
-from srcad.rules.families.trimming import despite, trimmed_to
+from srcad.rules.families.trimming import despite, trimmed_to, unregistered
 
 BASES = {
     "poly": polynomial.polynomial,
@@ -40,11 +39,6 @@ def trimcoef(c: Any, tol: Any = 0) -> Any:
     kept = c[:stop].copy() if stop else c[:1] * 0
     # Under a positive tolerance, what is trimmed here is trimmed nearby too.
     return despite(kept, c[stop:]) if tol == 0 else kept
-
-
-def _unregistered(function: Any) -> Any:
-    """A twin with no entry, so that a definition can run the function's own source."""
-    return FunctionType(function.__code__, function.__globals__, None, function.__defaults__)
 
 
 def _times_x(source: Any) -> Rule:
@@ -80,4 +74,4 @@ def _integrated(source: Any) -> Rule:
 for _prefix, _module in BASES.items():
     for _suffix, _definition in (("mulx", _times_x), ("line", _straight), ("int", _integrated)):
         _function = getattr(_module, _prefix + _suffix)
-        composite(_function, result=layouts.unknown)(_definition(_unregistered(_function)))
+        composite(_function, result=layouts.unknown)(_definition(unregistered(_function)))

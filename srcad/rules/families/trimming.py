@@ -4,6 +4,7 @@ Next to that point the result is longer, so the derivative of a trimmed entry ha
 What is kept depends on those entries in name only, through a call that refuses their derivative.
 """
 
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,11 @@ _TRIMMED = (
     "length there. Slice off zeros that are constant, or use functions that keep the length, such "
     "as np.polyval and np.convolve."
 )
+
+
+def unregistered(function: Any) -> Any:
+    """A twin with no entry, so that a definition can run the function's own source."""
+    return FunctionType(function.__code__, function.__globals__, None, function.__defaults__)
 
 
 def shortened(kept: Any, trimmed: Any) -> Any:

@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 from scipy import signal
 
-from srcad.rules import shapes
+from srcad.rules import layouts, shapes
 from srcad.rules.axes import along
 from srcad.rules.conjugation import conjugated
 from srcad.rules.declare import composite, explicit
 from srcad.rules.entry import Complex, UnhandledArgument
+from srcad.rules.families.trimming import despite, unregistered
 from srcad.rules.scipy_families.signal_parts import whole_convolution
 
 _BOUNDARIES = {"wrap": "wrap", "circular": "wrap", "symm": "symmetric", "symmetric": "symmetric"}
@@ -143,3 +144,14 @@ def lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
     y = filtered(b, a, x) + filtered(a[:1], a, released)
     final = _final_state(b / a[0], a / a[0], x, y, state)
     return np.moveaxis(y, -1, axis), np.moveaxis(final, -1, axis)
+
+
+_normalize = unregistered(signal.normalize)
+
+
+@composite(signal.normalize, result=layouts.unknown)
+def normalize(b: Any, a: Any) -> Any:
+    top, bottom = _normalize(b, a)
+    b, a = np.atleast_1d(b), np.atleast_1d(a)
+    from_b, from_a = b[..., : b.shape[-1] - top.shape[-1]], a[: a.shape[0] - bottom.shape[0]]
+    return despite(despite(top, from_b), from_a), despite(bottom, from_a)

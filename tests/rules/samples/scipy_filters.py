@@ -20,6 +20,7 @@ SAMPLES = [
     *each(PLANAR, normal(3, 2), normal(2, 2), fillvalue=normal()),
     *each(PLANAR, normal(3, 3), normal(3, 2), "same", boundary="wrap"),
     sample(signal.lfilter, normal(2), POLES, normal(5)).also_complex(),
+    sample(signal.normalize, normal(2), POLES),
     sample(signal.lfilter, normal(3), 2.0, normal(4, 2), axis=0),
     sample(signal.lfilter, normal(2), POLES, normal(4, 2), 0, normal(2, 2)),
     sample(signal.lfilter, normal(4), POLES, normal(2), zi=normal(3)),
