@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from functools import partial
 
 from srcad.analysis.decisions import decisive_values
 from srcad.analysis.handovers import first_shared_write
@@ -30,7 +31,7 @@ from srcad.vectorize.bounds import Bounds, value_of
 from srcad.vectorize.dependence import is_counted, is_parallel
 from srcad.vectorize.widening import FEWEST_PASSES, widen
 
-# A pass that already works on arrays pays NumPy's cost of a call anyway.
+# A pass on arrays pays NumPy's cost of a call anyway, and the rows of a grid will share it.
 _FEWEST_PASSES_ON_ARRAYS = 8
 
 
@@ -58,17 +59,17 @@ class _Round:
         self.is_changed = not first_shared_write(self.facts.memory) and self._visit(block)
         substitute(block, self.replacements)
 
-    def _visit(self, block: Block) -> bool:
+    def _visit(self, block: Block, around: Loop | None = None) -> bool:
         body: list[Statement] = []
         is_changed = False
         for statement in block.body:
             loop = statement if isinstance(statement, Loop) else None
             loop = None if loop in self.refused else loop
             found = self._attempt(loop) if loop and self._is_better_whole(loop) else None
-            if found is None and any([*map(self._visit, blocks_of(statement))]):
+            if found is None and any([self._visit(inner, loop) for inner in blocks_of(statement)]):
                 is_changed = True
             elif found is None and loop:
-                found = self._attempt(loop)
+                found = self._attempt(loop, around)
                 self.refused.add(loop)
             body += found or [statement]
             is_changed |= found is not None
@@ -88,13 +89,13 @@ class _Round:
                     return True
         return False
 
-    def _attempt(self, loop: Loop) -> list[Statement] | None:
+    def _attempt(self, loop: Loop, around: Loop | None = None) -> list[Statement] | None:
         builder, lengths = self.builder, self.builder.shapes.lengths
-        for way in (self._by_lanes, self._by_diagonals):
+        for way in (partial(self._by_lanes, loop, around), partial(self._by_diagonals, loop)):
             builder.at(loop.origin)
             try:
                 with lengths.attempt(), builder.machine.inside(Block()) as block:
-                    way(loop)
+                    way()
                     return block.body
             except _TooShort as short:
                 self.facts.bounds.stays_below(*short.args)
@@ -110,12 +111,13 @@ class _Round:
         if value_of(most) < fewest:
             raise _TooShort(most, fewest)
 
-    def _by_lanes(self, loop: Loop) -> None:
+    def _by_lanes(self, loop: Loop, around: Loop | None) -> None:
         if loop.bounds is None or not is_parallel(loop, self.facts.memory, self.facts.bounds):
             raise NotStatic("the passes depend on each other")
         kinds = (result.kind for call in calls_in(loop.body) for result in call.results)
         on_arrays = any(isinstance(kind, Array) for kind in kinds)
-        fewest = _FEWEST_PASSES_ON_ARRAYS if on_arrays else FEWEST_PASSES
+        in_grid = around is not None and is_parallel(around, self.facts.memory, self.facts.bounds)
+        fewest = _FEWEST_PASSES_ON_ARRAYS if on_arrays or in_grid else FEWEST_PASSES
         self._require_passes(loop, fewest * abs(loop.bounds[2]))
         results = widen(self.builder, self.facts, loop)
         self.replacements.update(zip(loop.results, results, strict=True))

@@ -39,6 +39,8 @@ class Access:
     items: tuple[Operand, ...]
     writes: bool = False
     only_adds: bool = False
+    # Where it comes in a pass, if a pass runs each statement at most once.
+    position: int | None = None
 
 
 def written_families(loop: Loop, memory: Memory) -> set[Family]:
@@ -64,7 +66,8 @@ def conflicts(loop: Loop, memory: Memory) -> list[tuple[Access, Access]] | None:
 
 
 def _accesses(loop: Loop, memory: Memory) -> Iterator[Access]:
-    for statement in walk(Block([loop])):
+    is_flat = not any(isinstance(statement, Loop) for statement in walk(loop.body))
+    for position, statement in enumerate(walk(Block([loop]))):
         whole = [*inputs_of(statement), *values_in([b.yields for b in blocks_of(statement)])]
         if isinstance(statement, Call):
             is_view = bool(statement.results) and statement.results[0] in memory.view
@@ -74,7 +77,8 @@ def _accesses(loop: Loop, memory: Memory) -> Iterator[Access]:
                 array, index = statement.args[:2]
                 writes = is_write(statement)
                 only_adds = writes and statement.function is not operator.setitem
-                yield Access(array, _leading_items(index), writes, only_adds)
+                place = position if is_flat else None
+                yield Access(array, _leading_items(index), writes, only_adds, place)
                 whole = values_in(statement.args[1:])
         yield from (Access(value, ()) for value in whole if holds_memory(value))
 
@@ -109,7 +113,7 @@ class Passes:
 
     def __init__(self, loop: Loop, bounds: Bounds) -> None:
         assert loop.bounds is not None
-        self.bounds, self.step = bounds, loop.bounds[2]
+        self.bounds, self.step = bounds, loop.bounds[2] * (-1 if loop.reverse else 1)
         self.index: Symbol = bounds.shapes.integer(loop.index)
         self._fixed: set[Symbol] = set()
         pending = [bounds.shapes.integer(v) for v in free_values(loop) if is_integer(v.kind)]
@@ -124,21 +128,25 @@ class Passes:
             return False
         return not (symbol.parts and symbol.is_shallow) or any(map(self.varies, symbol.parts))
 
-    def never_meet(self, a: Access, b: Access) -> bool:
-        pairs = list(zip(a.items, b.items, strict=False))
-        if any(self._move_together(*pair) for pair in pairs):
+    def are_independent(self, write: Access, other: Access) -> bool:
+        """Whether the two do the same if each is made for all passes at once."""
+        pairs = list(zip(write.items, other.items, strict=False))
+        reads_first = not other.writes and (other.position or 0) < (write.position or 0)
+        reads_first &= other.position is not None
+        if any(self._move_together(*pair, reads_first) for pair in pairs):
             return True
         return any(self._lies_before(p, q) or self._lies_before(q, p) for p, q in pairs)
 
-    def _move_together(self, p: Operand, q: Operand) -> bool:
+    def _move_together(self, p: Operand, q: Operand, may_look_ahead: bool) -> bool:
         if type(p) is slice or type(q) is slice:
             return False
         first, second = self.bounds.form(p), self.bounds.form(q)
         stride, gap = first.factor(self.index) * self.step, first - second
         if not stride or gap.terms or any(map(self.varies, first.without(self.index).terms)):
             return False
+        is_ahead = may_look_ahead and gap.constant * stride < 0
+        is_apart = gap.constant == 0 or gap.constant % stride != 0 or is_ahead
         # A negative index would count from the end, where another pass may reach.
-        is_apart = gap.constant == 0 or gap.constant % stride != 0
         return is_apart and self.bounds.is_natural(first) and self.bounds.is_natural(second)
 
     def _lies_before(self, p: Operand, q: Operand) -> bool:
@@ -166,7 +174,7 @@ def is_parallel(loop: Loop, memory: Memory, bounds: Bounds) -> bool:
     if not is_counted(loop) or not all(is_sum(loop, k) for k in range(len(loop.inits))):
         return False
     pairs, passes = conflicts(loop, memory), Passes(loop, bounds)
-    return pairs is not None and all(passes.never_meet(*pair) for pair in pairs)
+    return pairs is not None and all(passes.are_independent(*pair) for pair in pairs)
 
 
 def is_counted(loop: Loop) -> bool:

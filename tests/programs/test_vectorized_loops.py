@@ -91,6 +91,13 @@ def warping(x):
     return table[-1, -1]
 
 
+def looks_ahead(x):
+    u = x.copy()
+    for i in range(len(u) - 1):
+        u[i] = np.sin(u[i] * u[i + 1])
+    return np.sum(u**2)
+
+
 def running(x):
     u = x.copy()
     for i in range(1, len(u)):
@@ -118,6 +125,7 @@ def last_write_wins(x):
         (periodic_stencil, X, 0),
         (jacobi, GRID, 0),
         (red_black, X, 0),
+        (looks_ahead, X, 0),
         (pair_forces, POINTS, 0),
         (sparse_rows, X, 0),
         (recurrence_for_each, X, 1),

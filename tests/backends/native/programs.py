@@ -351,3 +351,43 @@ def segment_sums(entries, x):
 def solves_with_a_factor(covariance, data):
     factor = np.linalg.cholesky(covariance)
     return np.sum(np.linalg.solve(factor, data) ** 2) + np.sum(np.linalg.inv(factor.T) ** 3)
+
+
+@case((30,), (41,), 0.3)
+def alignment_by_diagonals(x, y, gap):
+    table = np.zeros((len(x) + 1, len(y) + 1))
+    for i in range(1, len(x) + 1):
+        for j in range(1, len(y) + 1):
+            skipped = np.logaddexp(table[i - 1, j], table[i, j - 1]) - gap
+            table[i, j] = np.logaddexp(table[i - 1, j - 1] + x[i - 1] * y[j - 1], skipped)
+    return table[-1, -1]
+
+
+@case((34, 31))
+def sweep_that_looks_up_and_right(w):
+    u = w.copy()
+    for i in range(1, 33):
+        for j in range(1, 30):
+            u[i, j] = np.sin(u[i - 1, j + 1] + u[i, j - 1])
+    return np.sum(u * u)
+
+
+@case((12, 14), 0.1)
+def wave_with_rotating_buffers(start, speed):
+    old, now, new = start.copy(), start.copy(), np.zeros_like(start)
+    for _ in range(5):
+        for i in range(1, 11):
+            for j in range(1, 13):
+                around = now[i + 1, j] + now[i - 1, j] + now[i, j + 1] + now[i, j - 1]
+                new[i, j] = 2 * now[i, j] - old[i, j] + speed * (around - 4 * now[i, j])
+        old, now, new = now, new, old
+    return np.sum(now**2)
+
+
+@case(positive_definite(13), (13, 13), (13,))
+def factors_recalled_and_replaced(a, b, y):
+    total = y @ np.linalg.solve(a, y) + np.linalg.slogdet(a)[1]
+    a = a + 0.1 * b
+    total += np.linalg.slogdet(a)[1] + np.sum(np.linalg.solve(a, b)) + np.linalg.solve(a.T, y) @ y
+    a[12, 12] += 1
+    return total + np.sum(np.linalg.inv(a))

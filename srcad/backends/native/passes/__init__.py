@@ -1,6 +1,7 @@
 """The passes over the loop IR, and their order."""
 
 from srcad.backends.native.loops.nodes import Program
+from srcad.backends.native.passes.cells import share_cells
 from srcad.backends.native.passes.dead import drop_dead
 from srcad.backends.native.passes.fusion import fuse
 from srcad.backends.native.passes.gather import gather
@@ -30,6 +31,7 @@ def optimize(program: Program) -> None:
         drop_dead(program.body, program.outputs)
         fuse(program.body)
         tidy()
+    share_cells(program)
     vectorize(program.body)
     gather(program.body)
     fuse(program.body)

@@ -29,6 +29,7 @@ from srcad.backends.native.loops.nodes import (
     Load,
     Statement,
     Store,
+    Subscripts,
     bodies_of,
     defined_by,
     locals_of,
@@ -53,18 +54,19 @@ def gather(body: list[Statement]) -> None:
 
 
 def _stencils(kernel: Kernel) -> list[list[Store]]:
-    """Groups of sums into one buffer, whose subscripts differ by small constants."""
-    stores: dict[Buffer, list[Store]] = defaultdict(list)
-    for statement in kernel.body:
-        if isinstance(statement, Store) and statement.combine == "add":
-            stores[statement.buffer].append(statement)
-    accesses = accesses_in(kernel.body)
+    """Groups of sums into one row or block of a buffer, that lie small constants apart."""
+    accesses, axes = accesses_in(kernel.body), set(kernel.axes)
+    groups: dict[tuple[Buffer, Subscripts], list[Store]] = defaultdict(list)
+    for store in kernel.body:
+        if isinstance(store, Store) and store.combine == "add":
+            row = tuple(k for k in store.index if axes.isdisjoint(variables_in([k])))
+            groups[store.buffer, row].append(store)
     return [
         group
-        for buffer, group in stores.items()
+        for (buffer, _), group in groups.items()
         if len(group) > 1
         and _is_stencil(group, kernel)
-        and sum(may_overlap(access.buffer, buffer) for access in accesses) == len(group)
+        and all(a.combine == "add" for a in accesses if may_overlap(a.buffer, buffer))
     ]
 
 

@@ -87,10 +87,14 @@ def _stand_in(build: Builder, body: list[Statement], buffer: Buffer) -> View:
     """A buffer by columns that takes the place of another."""
     view = build.allocate(buffer.shape, buffer.dtype)
     _turn(view.buffer)
-    for statement in walk(body):
-        if isinstance(statement, Load | Store) and statement.buffer is buffer:
-            statement.buffer = view.buffer
+    rename(body, buffer, view.buffer)
     return view
+
+
+def rename(body: list[Statement], old: Buffer, new: Buffer) -> None:
+    for statement in walk(body):
+        if isinstance(statement, Load | Store) and statement.buffer is old:
+            statement.buffer = new
 
 
 def _turn_argument(body: list[Statement], buffer: Buffer) -> None:

@@ -11,9 +11,8 @@ from srcad.backends.native.loops.nodes import (
     Role,
     Statement,
     Store,
-    walk,
 )
-from srcad.backends.native.passes.layouts import movable_buffers
+from srcad.backends.native.passes.layouts import movable_buffers, rename
 
 # Two arrays smaller than this fit in a cache together.
 _FEWEST_ENTRIES = 2**12
@@ -42,7 +41,7 @@ def reuse_for_results(program: Program) -> None:
             )
             if is_spent and _is_read_in_place(kernel, buffer, result):
                 spare.remove(buffer)
-                _rename(body, buffer, result)
+                rename(body, buffer, result)
                 body.remove(births[result])
                 body[body.index(births[buffer])] = births[result]
                 break
@@ -67,9 +66,3 @@ def _is_read_in_place(kernel: Kernel, source: Buffer, result: Buffer) -> bool:
         and (store.combine, store.mask) == (None, TRUE)
         and all(touch.index == store.index for touch in touches)
     )
-
-
-def _rename(body: list[Statement], old: Buffer, new: Buffer) -> None:
-    for statement in walk(body):
-        if isinstance(statement, Load | Store) and statement.buffer is old:
-            statement.buffer = new

@@ -79,6 +79,10 @@ def _cells(outer: For) -> Kernel | None:
     is_ragged = not locals_of([outer]).isdisjoint(variables_in([inner.count]))
     if is_ragged or any(isinstance(statement, For | Kernel) for statement in work):
         return None
+    # Vector sums into neighbouring cells overlap, which costs more than a light cell does.
+    scattered = [access.buffer for access in accesses_in(inner.body) if access.combine]
+    if not is_dear and any(scattered.count(buffer) > 2 for buffer in scattered):
+        return None
     written = [access.buffer for access in accesses_in(inner.body) if access.writes]
     if any(may_overlap(read.buffer, buffer) for read in accesses_in(first) for buffer in written):
         return None

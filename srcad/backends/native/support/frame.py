@@ -48,6 +48,8 @@ ERROR = {"error": PTR, "message": PTR, "first": I64, "second": I64, "third": I64
 STATE = {
     **ERROR,
     "heap": PTR,
+    "factored": PTR,  # the last matrix that LAPACK factored, with its factors
+    "factored_key": I64,
     "keeper": PTR,  # a capsule that inherits the heap, if Python was shown arrays that lie in it
     "constants": PTR,
     "thread": PTR,  # Python's thread state, while the GIL is released

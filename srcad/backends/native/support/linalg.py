@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from srcad.backends.native.support import blas, heap
+from srcad.backends.native.support.copies import copy_matrix
 from srcad.backends.native.support.emit import (
     F32,
     F64,
@@ -23,17 +24,21 @@ from srcad.backends.native.support.emit import (
     NULL,
     PTR,
     Builder,
+    Record,
     Strided,
     Term,
     Type,
     Value,
     Variable,
+    call,
+    clear,
     count,
     intrinsic,
+    move,
     stack_slot,
     storage_type,
 )
-from srcad.backends.native.support.frame import Frame
+from srcad.backends.native.support.frame import STATE, Frame
 from srcad.backends.native.support.mathematics import emit_math
 from srcad.backends.native.support.matrices import (
     MATRIX,
@@ -83,10 +88,10 @@ def emit_slogdet(frame: Frame, a: Strided) -> tuple[Value, Value]:
 
 
 def _run(frame: Frame, name: str, a: Strided, *rest: Value) -> Value:
-    order, owner = Term(frame.builder, a.shape[0]), frame.state.field("heap")
+    order = Term(frame.builder, a.shape[0])
     frame.poll((order * order * order) >> 2)
     routine = _ROUTINES[name, storage_type(a.dtype)]
-    status = routine(frame.builder, owner, order, *matrix_arguments(a), *rest)
+    status = routine(frame.builder, frame.state.address, order, *matrix_arguments(a), *rest)
     frame.raise_if(status.eq(_NO_MEMORY), MemoryError, EXHAUSTED)
     return status.eq(_FAILED).value
 
@@ -95,14 +100,14 @@ def _run(frame: Frame, name: str, a: Strided, *rest: Value) -> Value:
 class _Workspace:
     """Copies in Fortran order of the matrix and the right-hand sides, and room for pivots."""
 
-    owner: Term
+    state: Record
     a: Matrix
     b: Matrix
     pivots: Term
 
     @classmethod
-    def of(cls, owner: Term, a: Matrix, width: Value) -> _Workspace:
-        builder, n, element = owner.builder, a.rows, a.element
+    def of(cls, state: Record, a: Matrix, width: Value) -> _Workspace:
+        builder, n, element, owner = a.rows.builder, a.rows, a.element, state.field("heap")
         width = Term(builder, width)
         with builder.if_then(n + width > blas.LARGEST_LENGTH >> 2, likely=False):
             builder.ret(I32(_NO_MEMORY))
@@ -111,15 +116,19 @@ class _Workspace:
             builder.ret(I32(_NO_MEMORY))
         square = Matrix.dense(element, n, n, pivots.offset(n, I64))
         sides = Matrix.dense(element, width, n, square.at(n, 0))
-        square.copy_from(a.transposed())
-        return cls(owner, square.transposed(), sides.transposed(), pivots)
+        copy_matrix(square, a.transposed())
+        return cls(state, square.transposed(), sides.transposed(), pivots)
+
+    @property
+    def builder(self) -> Builder:
+        return self.pivots.builder
 
     def leave_if(self, failed: Term) -> None:
-        with self.owner.builder.if_then(failed, likely=False):
-            self.owner.builder.ret(self.close(_FAILED))
+        with self.builder.if_then(failed, likely=False):
+            self.builder.ret(self.close(_FAILED))
 
     def close(self, status: int = _DONE) -> Value:
-        heap.free(self.owner.builder, self.owner, self.pivots)
+        heap.free(self.builder, self.state.field("heap"), self.pivots)
         return I32(status)
 
     def pivot(self, row: Term) -> Term:
@@ -128,8 +137,8 @@ class _Workspace:
 
     def lapack(self, name: str, *arguments: Value) -> Term:
         """Calls a routine, and returns whether it failed."""
-        info = Variable(self.owner.builder, 0)
-        blas.fortran(self.owner.builder, precision(self.a.element) + name, *arguments, info.slot)
+        info = Variable(self.builder, 0)
+        blas.fortran(self.builder, precision(self.a.element) + name, *arguments, info.slot)
         return info.get().ne(0)
 
     @contextlib.contextmanager
@@ -138,7 +147,7 @@ class _Workspace:
         if blas.provider() is None:
             yield contextlib.nullcontext(), None
         else:
-            with self.owner.builder.if_else(self.a.rows <= _SMALL) as branches:
+            with self.builder.if_else(self.a.rows <= _SMALL) as branches:
                 yield branches
 
 
@@ -160,7 +169,7 @@ def _swap_rows(matrix: Matrix, first: Term, second: Term) -> None:
 
 
 def _eliminate(space: _Workspace, singular: Variable) -> None:
-    a, n, builder = space.a, space.a.rows, space.owner.builder
+    a, n, builder = space.a, space.a.rows, space.builder
     with _span(0, n) as step:
         best = Variable(builder, step)
         with _span(step + 1, n) as row:
@@ -180,14 +189,39 @@ def _eliminate(space: _Workspace, singular: Variable) -> None:
 
 def _factor(space: _Workspace) -> Term:
     """LU with row pivoting, in place. Returns whether the matrix is singular."""
-    singular, n = Variable(space.owner.builder, I1(0)), space.a.rows
+    singular = Variable(space.builder, I1(0))
     with space.by_size() as (small, large):
         with small:
             _eliminate(space, singular)
         if large:
             with large:
-                singular.set(space.lapack("getrf", n, n, space.a.data, n, space.pivots))
+                _factor_or_recall(space, singular)
     return singular.get()
+
+
+def _factor_or_recall(space: _Workspace, singular: Variable) -> None:
+    """A likelihood and its gradient factor one matrix several times, so the last one is kept."""
+    builder, n, size = space.builder, space.a.rows, item_size(space.a.element)
+    last = space.state
+    key, entries = n * size + size // 8, n * n * size  # the key tells the precision too
+    factors = n * 8 + entries  # the pivots lie just before the matrix
+    is_known = Variable(builder, last["factored_key"].eq(key))
+    with builder.if_then(is_known.get()):
+        same = call(builder, "memcmp", I32, last["factored"].offset(factors), space.a.data, entries)
+        is_known.set(same.eq(0))
+    with builder.if_else(is_known.get()) as (known, new):
+        with known:
+            move(builder, space.pivots, last["factored"], factors)
+        with new:
+            heap.free(builder, last.field("heap"), last["factored"])
+            last["factored"] = kept = heap.allocate(builder, last.field("heap"), factors + entries)
+            last["factored_key"] = 0
+            with builder.if_then(kept.ne(NULL)):
+                move(builder, kept.offset(factors), space.a.data, entries)
+            singular.set(space.lapack("getrf", n, n, space.a.data, n, space.pivots))
+            with builder.if_then(kept.ne(NULL) & ~singular.get()):
+                move(builder, kept, space.pivots, factors)
+                last["factored_key"] = key
 
 
 def _substitute(a: Matrix, b: Matrix, lower: Term, unit: Term) -> None:
@@ -211,16 +245,18 @@ def _is_lower(a: Matrix) -> Term:
     return is_clear.get()
 
 
-def _solve(owner: Term, a: Matrix, width: Term, *rest: Term) -> Value:
+def _solve(state: Record, a: Matrix, width: Term, *rest: Term) -> Value:
     """Right-hand sides with null data stand for the identity."""
-    builder, n = owner.builder, a.rows
+    builder, n = a.rows.builder, a.rows
     sides, out = (Matrix(a.element, n, width, *part) for part in (rest[:3], rest[3:]))
-    space = _Workspace.of(owner, a, width)
+    space = _Workspace.of(state, a, width)
     with builder.if_else(sides.data.eq(NULL)) as (identity, given):
-        with identity, _span(0, width) as column, _span(0, n) as row:
-            space.b[row, column] = row.eq(column).cast("uitofp", a.element)
+        with identity:
+            clear(builder, space.b.data, n * width * item_size(a.element))
+            with _span(0, n) as row:
+                space.b[row, row] = 1.0
         with given:
-            space.b.copy_from(sides)
+            copy_matrix(space.b, sides)
     # Code without SciPy solves with a Cholesky factor this way, which needs no factorisation.
     with builder.if_then(n > _SMALL):
         lower = _is_lower(space.a)
@@ -237,20 +273,20 @@ def _solve(owner: Term, a: Matrix, width: Term, *rest: Term) -> Value:
         if large:
             with large:
                 space.lapack("getrs", "N", n, width, space.a.data, n, space.pivots, space.b.data, n)
-    out.copy_from(space.b)
+    copy_matrix(out, space.b)
     return space.close()
 
 
-def _triangular(owner: Term, a: Matrix, width: Term, *rest: Term) -> Value:
+def _triangular(state: Record, a: Matrix, width: Term, *rest: Term) -> Value:
     n, (lower, unit) = a.rows, rest[6:]
     sides, out = (Matrix(a.element, n, width, *part) for part in (rest[:3], rest[3:6]))
-    space = _Workspace.of(owner, a, width)
-    space.b.copy_from(sides)
+    space = _Workspace.of(state, a, width)
+    copy_matrix(space.b, sides)
     return _finish_triangular(space, out, lower, unit)
 
 
 def _finish_triangular(space: _Workspace, out: Matrix, lower: Term, unit: Term) -> Value:
-    a, n, width, owner = space.a, out.rows, out.columns, space.owner
+    a, n, width = space.a, out.rows, out.columns
     with _span(0, n) as row:
         space.leave_if(~unit & a[row, row].eq(0.0))
     with space.by_size() as (small, large):
@@ -262,14 +298,14 @@ def _finish_triangular(space: _Workspace, out: Matrix, lower: Term, unit: Term) 
                 diagonal = unit.select(I8(ord("U")), I8(ord("N")))
                 operands = n, width, a.element(1.0), space.a.data, n, space.b.data, n
                 name = precision(a.element) + "trsm"
-                blas.fortran(owner.builder, name, "L", triangle, "N", diagonal, *operands)
-    out.copy_from(space.b)
+                blas.fortran(space.builder, name, "L", triangle, "N", diagonal, *operands)
+    copy_matrix(out, space.b)
     return space.close()
 
 
-def _cholesky(owner: Term, a: Matrix, *rest: Term) -> Value:
-    builder, n = owner.builder, a.rows
-    space, out = _Workspace.of(owner, a, 0), Matrix(a.element, n, n, *rest)
+def _cholesky(state: Record, a: Matrix, *rest: Term) -> Value:
+    builder, n = a.rows.builder, a.rows
+    space, out = _Workspace.of(state, a, 0), Matrix(a.element, n, n, *rest)
     factor = space.a
     with space.by_size() as (small, large):
         with small, _span(0, n) as column, _span(column, n) as row:
@@ -285,13 +321,14 @@ def _cholesky(owner: Term, a: Matrix, *rest: Term) -> Value:
         if large:
             with large:
                 space.leave_if(space.lapack("potrf", "L", n, factor.data, n))
-    with _span(0, n) as row, _span(0, n) as column:
-        out[row, column] = (column <= row).select(factor[row, column], 0.0)
+    with _span(1, n) as column:
+        clear(builder, factor.at(0, column), column * item_size(a.element))
+    copy_matrix(out, factor)
     return space.close()
 
 
-def _slogdet(owner: Term, a: Matrix, results: Term) -> Value:
-    builder, space = owner.builder, _Workspace.of(owner, a, 0)
+def _slogdet(state: Record, a: Matrix, results: Term) -> Value:
+    builder, space = a.rows.builder, _Workspace.of(state, a, 0)
     singular = _factor(space)
     sign, size = Variable(builder, 1.0, a.element), Variable(builder, 0.0, a.element)
     with _span(0, a.rows) as row:
@@ -307,8 +344,8 @@ def _define(body: Body, element: Type, *parameters: Type) -> Routine:
     group = Group(precision(element) + body.__name__, variant=blas.variant)
 
     @group.routine(I32, PTR, I64, *MATRIX, *parameters)
-    def run(builder: Builder, owner: Term, n: Term, *rest: Term) -> Value:
-        return body(owner, Matrix(element, n, n, *rest[:3]), *rest[3:])
+    def run(builder: Builder, state: Term, n: Term, *rest: Term) -> Value:
+        return body(Record(builder, state, STATE), Matrix(element, n, n, *rest[:3]), *rest[3:])
 
     return run
 
