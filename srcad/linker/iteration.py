@@ -150,6 +150,9 @@ def is_followed(sweep: Sweep, iterator: Any) -> bool:
         frame, name = iterator.gi_frame, is_general(iterator.gi_code)
         if frame is None or iterator.gi_code in (_by_position.__code__, checkpoints.steps.__code__):
             return True
+        if name is not None and name not in iterator.gi_code.co_freevars:
+            # It does no operation of its own, and only passes on what it is given.
+            return all(_is_followed_part(sweep, part) for part in frame.f_locals.values())
         return name is not None and frame.f_locals.get(name) is sweep
     if kind is _SEQUENCE_ITERATOR:
         return all(

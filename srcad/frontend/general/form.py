@@ -107,8 +107,10 @@ def _make_form(function: FunctionType, watched: frozenset[str]) -> GeneralForm:
         sweep_name += "_"
     body = rewrite(_body_of(tree), sweep_name, watched, guards)
     code = recompile(original, tree.args, body, sweep_name)
+    untouched = {id(inner) for inner in nested_code(original)}
     for inner in (code, *nested_code(code)):
-        if inner is code or sweep_name in inner.co_freevars:
+        is_expression = inner.co_name == "<genexpr>" and id(inner) not in untouched
+        if inner is code or is_expression or sweep_name in inner.co_freevars:
             _sweep_names[id(inner)] = inner, sweep_name
     return GeneralForm(code, sweep_name, copied(tree.args), body)
 
