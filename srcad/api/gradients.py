@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any, ParamSpec, Protocol, overload
+from typing import Any, ParamSpec, Protocol, TypedDict, Unpack, overload
 
 import numpy as np
 
@@ -17,6 +17,15 @@ from srcad.linker.levels import Level
 
 Wrt = Selector | tuple[Selector, ...]
 P = ParamSpec("P")
+
+
+class Options(TypedDict, total=False):
+    has_aux: bool
+    unconnected: str
+    backend: str
+    overrides: Mapping[Any, Any] | None
+    argnums: Wrt | None
+    check_finite: bool
 
 
 class Decorator(Protocol):
@@ -99,29 +108,15 @@ class Gradient(ValueAndGradient):
         return (gradient, returned[1]) if self.has_aux else gradient
 
 
+def _made(kind: Any, f: Any, wrt: Wrt, argnums: Wrt | None, **options: Any) -> Any:
+    make = functools.partial(kind, wrt=either(wrt, argnums), **options)
+    return make if f is ... else make(f)
+
+
 @overload
-def grad(
-    f: Callable[P, Any],
-    wrt: Wrt = 0,
-    *,
-    has_aux: bool = False,
-    unconnected: str = "zero",
-    backend: str = "python",
-    overrides: Mapping[Any, Any] | None = None,
-    argnums: Wrt | None = None,
-    check_finite: bool = False,
-) -> Derivative[P]: ...
+def grad(f: Callable[P, Any], wrt: Wrt = 0, **options: Unpack[Options]) -> Derivative[P]: ...
 @overload
-def grad(
-    *,
-    wrt: Wrt = 0,
-    has_aux: bool = False,
-    unconnected: str = "zero",
-    backend: str = "python",
-    overrides: Mapping[Any, Any] | None = None,
-    argnums: Wrt | None = None,
-    check_finite: bool = False,
-) -> Decorator: ...
+def grad(*, wrt: Wrt = 0, **options: Unpack[Options]) -> Decorator: ...
 def grad(
     f: Any = ...,
     wrt: Wrt = 0,
@@ -141,40 +136,15 @@ def grad(
     and `overrides` maps functions to gradient rules. `check_finite` stops at the first NaN or
     infinity in the backward sweep. Without `f` this is a decorator.
     """
-    options: dict[str, Any] = {
-        "has_aux": has_aux,
-        "unconnected": unconnected,
-        "backend": backend,
-        "overrides": overrides,
-        "check_finite": check_finite,
-    }
-    make: Any = functools.partial(Gradient, wrt=either(wrt, argnums), **options)
-    return make if f is ... else make(f)
+    return _made(Gradient, **locals())
 
 
 @overload
 def value_and_grad(
-    f: Callable[P, Any],
-    wrt: Wrt = 0,
-    *,
-    has_aux: bool = False,
-    unconnected: str = "zero",
-    backend: str = "python",
-    overrides: Mapping[Any, Any] | None = None,
-    argnums: Wrt | None = None,
-    check_finite: bool = False,
+    f: Callable[P, Any], wrt: Wrt = 0, **options: Unpack[Options]
 ) -> Derivative[P]: ...
 @overload
-def value_and_grad(
-    *,
-    wrt: Wrt = 0,
-    has_aux: bool = False,
-    unconnected: str = "zero",
-    backend: str = "python",
-    overrides: Mapping[Any, Any] | None = None,
-    argnums: Wrt | None = None,
-    check_finite: bool = False,
-) -> Decorator: ...
+def value_and_grad(*, wrt: Wrt = 0, **options: Unpack[Options]) -> Decorator: ...
 def value_and_grad(
     f: Any = ...,
     wrt: Wrt = 0,
@@ -187,12 +157,4 @@ def value_and_grad(
     check_finite: bool = False,
 ) -> Any:
     """As `grad`, but returns `(value, gradient)`, or with `has_aux` `((value, aux), gradient)`."""
-    options: dict[str, Any] = {
-        "has_aux": has_aux,
-        "unconnected": unconnected,
-        "backend": backend,
-        "overrides": overrides,
-        "check_finite": check_finite,
-    }
-    make: Any = functools.partial(ValueAndGradient, wrt=either(wrt, argnums), **options)
-    return make if f is ... else make(f)
+    return _made(ValueAndGradient, **locals())
