@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable
+from fractions import Fraction
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -94,31 +95,21 @@ def _overloaded(sweep: Sweep, function: Any, name: str, a: Any, b: Any) -> Any:
         if name in _MIRRORS or not is_involved(sweep, (a, b)):
             return function(a, b)
         return call_opaque(sweep, function, (a, b), {}, "text cannot hold a derivative")
+    if (
+        name not in _MIRRORS
+        and Fraction in (left, right)
+        and not _DOUBLES.isdisjoint((left, right))
+    ):
+        return sweep.call(function, *(float(x) if type(x) is Fraction else x for x in (a, b)))
     mirrored = f"__{_MIRRORS[name]}__" if name in _MIRRORS else f"__r{name}__"
-    attempts = [(a, f"__{name}__", b)]
-    if left is not right or name in _MIRRORS:
-        attempts.append((b, mirrored, a))
-        is_refined = find(right.__mro__, mirrored) is not find(left.__mro__, mirrored)
-        if left is not right and issubclass(right, left) and (is_refined or name in _MIRRORS):
-            attempts.reverse()
+    attempts = _attempts(name, mirrored, a, b)
     for owner, method_name, other in attempts:
-        if isinstance(owner, np.ndarray | np.generic) and not python_method(
-            type(owner), method_name
-        ):
-            if owner is b or not _numpy_defers(owner, other):
+        if python_method(type(owner), method_name) is None:
+            if _is_numeric_operation(owner, method_name, other, is_right=owner is b):
                 return _by_numpy(sweep, function, mirrored, a, b)
-        elif type(owner) in NUMBERS:
-            if isinstance(other, int | float | complex):
-                return _by_numpy(sweep, function, mirrored, a, b)
-        elif type(owner) not in _CONTAINERS and (method := special_method(owner, method_name)):
-            if isinstance(owner, int | float) and not python_method(type(owner), method_name):
-                return _by_numpy(sweep, function, mirrored, a, b)
-            if (
-                isinstance(owner, list | tuple)
-                and isinstance(other, np.ndarray | np.generic)
-                and not python_method(type(owner), method_name)
-            ):
+            if _gives_way(owner, other):
                 continue
+        if method := special_method(owner, method_name):
             result = sweep.link(method)(other)
             if result is not NotImplemented:
                 return result
@@ -129,6 +120,33 @@ def _overloaded(sweep: Sweep, function: Any, name: str, a: Any, b: Any) -> Any:
             names = f"{left.__name__!r} and {right.__name__!r}"
             raise TypeError(f"unsupported operand type(s) for {name}: {names}")
     return function(a, b)
+
+
+def _attempts(name: str, mirrored: str, a: Any, b: Any) -> list[tuple[Any, str, Any]]:
+    """Each operand with its method and the other operand, in the order that Python tries them."""
+    left, right = type(a), type(b)
+    direct, reflected = (a, f"__{name}__", b), (b, mirrored, a)
+    if left is right:
+        return [direct, reflected] if name in _MIRRORS else [direct]
+    is_refined = find(right.__mro__, mirrored) is not find(left.__mro__, mirrored)
+    comes_first = issubclass(right, left) and (is_refined or name in _MIRRORS)
+    return [reflected, direct] if comes_first else [direct, reflected]
+
+
+def _is_numeric_operation(owner: Any, method_name: str, other: Any, is_right: bool) -> bool:
+    """Whether a method that is written in C does arithmetic on these operands."""
+    if isinstance(owner, np.ndarray | np.generic):
+        return is_right or not _numpy_defers(owner, other)
+    if type(owner) in NUMBERS:
+        return isinstance(other, int | float | complex)
+    return isinstance(owner, int | float) and special_method(owner, method_name) is not None
+
+
+def _gives_way(owner: Any, other: Any) -> bool:
+    """Whether a method that is written in C, and does no arithmetic here, is passed over."""
+    if isinstance(owner, np.ndarray | np.generic) or type(owner) in NUMBERS | _CONTAINERS:
+        return True
+    return isinstance(owner, list | tuple) and isinstance(other, np.ndarray | np.generic)
 
 
 def _numpy_defers(array: Any, other: Any) -> bool:
