@@ -33,6 +33,7 @@ from srcad.linker.opaque import call_opaque, call_unseen
 from srcad.linker.primitives import call_entry
 from srcad.linker.proxies import IN_PLACE
 from srcad.linker.reach import may_reach, origins_within
+from srcad.linker.standins import STANDINS
 from srcad.rules import table
 from srcad.rules.declare import name_of
 from srcad.rules.entry import Entry, Form
@@ -48,8 +49,8 @@ UNARY = ("neg", "pos", "invert")
 # How many objects to look through before a function is simply run in its general form.
 _REACH_BUDGET = 300
 
-_DESCRIPTORS = (types.MethodDescriptorType, types.WrapperDescriptorType)
-_OPERATORS = {getattr(operator, name): name for name in (*IN_PLACE, *COMPARISONS, *UNARY)} | {
+DESCRIPTORS = (types.MethodDescriptorType, types.WrapperDescriptorType)
+OPERATORS = {getattr(operator, name): name for name in (*IN_PLACE, *COMPARISONS, *UNARY)} | {
     getattr(operator, f"i{name.rstrip('_')}"): f"i{name.rstrip('_')}" for name in IN_PLACE
 }
 _CONVERSIONS: dict[Any, str] = {
@@ -86,6 +87,7 @@ _CARRIED_OUT: dict[Any, Linked] = {
     vars: frames.visible_locals,
     eval: frames.evaluate,
     exec: frames.execute,
+    **STANDINS,
 }
 
 
@@ -102,8 +104,8 @@ def resolve(sweep: Sweep, function: Any) -> Linked:
         return functools.partial(at_level[key], sweep)
     if key in _CARRIED_OUT:
         return MethodType(_CARRIED_OUT[key], sweep)
-    if key in _OPERATORS:
-        method: Linked = getattr(sweep, _OPERATORS[key])
+    if key in OPERATORS:
+        method: Linked = getattr(sweep, OPERATORS[key])
         return method
     if entry is not None:
         return _with_entry(sweep, function, entry)
@@ -113,7 +115,7 @@ def resolve(sweep: Sweep, function: Any) -> Linked:
         return MethodType(sweep.link(function.__func__), function.__self__)
     if kind is types.BuiltinFunctionType or kind is types.MethodWrapperType:
         return _builtin(sweep, function)
-    if kind in _DESCRIPTORS:
+    if kind in DESCRIPTORS:
         return _descriptor(sweep, function)
     return objects.callable_object(sweep, function) or opaque(sweep, function)
 
@@ -234,7 +236,7 @@ def _builtin(sweep: Sweep, function: Any) -> Linked:
     for cls in classes:
         descriptor = cls.__dict__.get(name)
         # A pybind11 function has an owner too, but is no method of it.
-        if type(descriptor) in _DESCRIPTORS and descriptor.__get__(owner, cls) == function:  # type: ignore[union-attr]
+        if type(descriptor) in DESCRIPTORS and descriptor.__get__(owner, cls) == function:  # type: ignore[union-attr]
             return MethodType(sweep.link(descriptor), owner)
     return opaque(sweep, function)
 
@@ -257,7 +259,7 @@ def _numeric_method(sweep: Sweep, method: Any) -> Linked:
     name = method.__name__
     operation = name.strip("_")
     for spelled in (operation, f"{operation}_"):
-        if name.startswith("__") and getattr(operator, spelled, None) in _OPERATORS:
+        if name.startswith("__") and getattr(operator, spelled, None) in OPERATORS:
             return _when_plain(sweep, method, getattr(sweep, spelled), 1)
         if name.startswith("__r") and spelled[1:] in IN_PLACE:
             return _when_plain(sweep, method, getattr(sweep, spelled[1:]), -1)
@@ -299,4 +301,4 @@ def is_lasting(function: Any) -> bool:
         return function.__closure__ is None
     if kind is types.BuiltinFunctionType:
         return isinstance(function.__self__, types.ModuleType | None)
-    return kind in (np.ufunc, type(np.sum), *_DESCRIPTORS) or issubclass(kind, type)
+    return kind in (np.ufunc, type(np.sum), *DESCRIPTORS) or issubclass(kind, type)
