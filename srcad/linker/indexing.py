@@ -14,7 +14,7 @@ from srcad.linker.caches import looked_up
 from srcad.linker.classes import special_method
 from srcad.linker.memory import Array, Cell, root_of
 from srcad.linker.opaque import call_opaque
-from srcad.linker.operands import OTHER_TYPE, as_operand, is_involved
+from srcad.linker.operands import OTHER_TYPE, as_operand, is_involved, is_table
 from srcad.linker.primitives import call_entry
 from srcad.linker.steps import Read, Write
 from srcad.rules.entry import UnhandledArgument
@@ -141,6 +141,8 @@ def write(sweep: Sweep, operation: Any, array: Array, key: Any, value: Any) -> N
     if array.dtype.kind not in "fc":
         return _write_other(sweep, operation, array, key, value)
     if not structures.is_plain(value):
+        if is_table(value) and not is_involved(sweep, (value,)):
+            value = np.asarray(value)
         try:
             value = as_operand(sweep, value)
         except UnhandledArgument as error:

@@ -66,6 +66,14 @@ def as_operand(sweep: Sweep, value: Any, keeps_lists: bool = False) -> Any:
     raise UnhandledArgument(f"an operand is a {name}, for which operations may mean other things")
 
 
+def is_table(value: Any) -> bool:
+    """Whether this is an `np.matrix`, or one of pandas' containers."""
+    kind = type(value)
+    if kind is np.ndarray or kind is np.matrix:
+        return kind is np.matrix
+    return str(kind.__module__).partition(".")[0] == "pandas" and hasattr(kind, "__array__")
+
+
 def _is_sequence_class(kind: type) -> bool:
     is_sequence = python_method(kind, "__getitem__") and python_method(kind, "__len__")
     return bool(is_sequence) and not any(

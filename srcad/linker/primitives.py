@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,7 +11,15 @@ from srcad.linker import structures
 from srcad.linker.classes import python_method
 from srcad.linker.memory import root_of
 from srcad.linker.opaque import call_opaque, call_unseen
-from srcad.linker.operands import OTHER_TYPE, Args, Kwargs, as_operand, is_involved, refs_of
+from srcad.linker.operands import (
+    OTHER_TYPE,
+    Args,
+    Kwargs,
+    as_operand,
+    is_involved,
+    is_table,
+    refs_of,
+)
 from srcad.linker.plans import plan_for
 from srcad.linker.reach import LEAVES, origins_within
 from srcad.linker.refusals import trail
@@ -35,6 +44,11 @@ def call_entry(sweep: Sweep, function: Any, entry: Entry, args: Args, kwargs: Kw
     given = (*args, *kwargs.values()) if kwargs else args
     if not is_involved(sweep, given):
         return _call_constant(sweep, function, entry, args, kwargs)
+    tables = [arg for arg in given if type(arg) not in LEAVES and is_table(arg)]
+    if tables and entry.effect is Effect.NONE and not is_involved(sweep, tables):
+        others = [arg for arg in given if not is_table(arg)]
+        if _is_data(others) and not outputs.needs_out(function, args, kwargs):
+            args, kwargs = _with_tables_as_arrays(function, args, kwargs)
     if handled := _handled_by_operand(sweep, function, args, kwargs):
         return handled[0]
     if entry.form is Form.COMPOSITE:
@@ -44,6 +58,17 @@ def call_entry(sweep: Sweep, function: Any, entry: Entry, args: Args, kwargs: Kw
     except UnhandledArgument as error:
         cause = str(error)
     return call_opaque(sweep, function, args, kwargs, cause, entry.name)
+
+
+def _with_tables_as_arrays(function: Any, args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs]:
+    """Matrices and pandas objects become arrays, if the function turns out to read them as such."""
+    plain = [np.asarray(arg) if is_table(arg) else arg for arg in args]
+    named = {name: np.asarray(arg) if is_table(arg) else arg for name, arg in kwargs.items()}
+    with np.errstate(all="ignore"), contextlib.suppress(Exception):  # the real call raises it
+        outs = (structures.leaves(function(*a, **k)) for a, k in ((args, kwargs), (plain, named)))
+        if all(structures.is_plain(a) and np.array_equal(a, b) for a, b in zip(*outs, strict=True)):
+            return plain, named
+    return args, kwargs
 
 
 def _is_data(value: Any) -> bool:
