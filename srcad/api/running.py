@@ -109,7 +109,7 @@ def _require_connected(recording: Recording, found: Sequence[Any]) -> None:
     arguments = recording.arguments
     for name, (like, leaves) in zip(arguments.names, arguments.layouts, strict=False):
         for path, leaf in zip(structures.paths(like), leaves, strict=True):
-            if leaf.holder is not None and by_leaf[leaf] is None:
+            if leaf.holder is not None and not leaf.is_derived and by_leaf[leaf] is None:
                 raise SrcadError(_unconnected(recording, name + path, leaf.holder.origins))
 
 

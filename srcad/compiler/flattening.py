@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from types import MemberDescriptorType
 from typing import Any
 
 from srcad.compiler.trees import Node, Tree
@@ -17,7 +18,8 @@ from srcad.frontend.specialize.abstract import (
     is_leaf,
     rebuild_tuple,
 )
-from srcad.ir.nodes import Value
+from srcad.ir.nodes import Value, operand_kind
+from srcad.kinds import is_integer
 
 _MAX_DEPTH = 16
 
@@ -47,10 +49,26 @@ def _entries(machine: Machine, value: Abstract, cls: type) -> dict[Any, Abstract
         elif hasattr(value.read.value, "__dict__"):
             stored = machine.inputs.keys(machine.inputs.attribute(value.read, "__dict__"))
         else:
-            stored = names
+            stored = tuple(_slots(cls))
         if set(stored) == set(names):
-            return {name: attributes.get_attribute(machine, value, name) for name in names}
+            entries = {name: attributes.get_attribute(machine, value, name) for name in names}
+            _require_independent(cls, entries)
+            return entries
     raise NotStatic(f"{describe(value)} is differentiated or returned")
+
+
+def _slots(cls: type) -> list[str]:
+    members = (pair for base in cls.__mro__ for pair in vars(base).items())
+    return [name for name, member in members if type(member) is MemberDescriptorType]
+
+
+def _require_independent(cls: Any, entries: dict[str, Abstract]) -> None:
+    """Only the general form finds out what a field that is no argument was computed from."""
+    for field in dataclasses.fields(cls):
+        entry = entries[field.name]
+        is_setting = isinstance(entry, str | None) or is_integer(operand_kind(entry))
+        if not field.init and not is_setting and not isinstance(entry, bool):
+            raise NotStatic(f"the field {field.name} may be computed from the others")
 
 
 def abstract_of(machine: Machine, tree: Tree, frozen: bool = False) -> Abstract:

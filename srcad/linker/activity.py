@@ -47,6 +47,10 @@ class Activity(Level):
         self.sharings: dict[int, Sharing] = {}
         # Objects made from active values by code that no sweep could follow.
         self.tainted: dict[int, tuple[Any, Refusal]] = {}
+        # By class and name: attributes that hold floats without their derivative, and why.
+        self.withheld: dict[tuple[type, str], list[tuple[Any, Refusal]]] = {}
+        # For objects that may change unseen: each, and the last known values of some attributes.
+        self.last_seen: dict[int, tuple[Any, dict[str, Any]]] = {}
         # The hashes of active values, with their origins. A cache may be keyed by one.
         self.digests: dict[int, int] = {}
         # A function that is followed even if it can reach nothing active.
@@ -58,8 +62,9 @@ class Activity(Level):
         """From now on nothing is active, so code that outlives the sweep runs as if plain."""
         for buffer in list(self.buffers.values()):
             buffer.root = None
-        for table in (self.cells, self.buffers, self.sharings, self.tainted):
+        for table in (self.cells, self.buffers, self.sharings, self.tainted, self.withheld):
             table.clear()
+        self.last_seen.clear()
         self.aliases.clear()
 
     # Reading

@@ -6,18 +6,20 @@ the function does to a copy is afterwards done to the caller's container.
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from typing import Any
 
 import numpy as np
 
 from srcad.errors import SrcadError
-from srcad.linker import memory, structures
+from srcad.linker import derived, memory, structures, unseen_stores
 from srcad.linker.activity import Sharing
 from srcad.linker.memory import Buffer, Cell, Ref, View
 from srcad.linker.reach import LEAVES, reachable
 from srcad.linker.refusals import Refusal
+from srcad.linker.steps import Rename, Unknown, Write
 from srcad.linker.sweep import Sweep
 
 
@@ -31,6 +33,8 @@ class Leaf:
     is_integer: bool = False
     # Once the function has written to its memory: the same place under each other identity.
     twins: tuple[Ref, ...] = ()
+    # Whether its dataclass computed it from other leaves, which then get its derivative.
+    is_derived: bool = False
 
 
 @dataclass(eq=False)
@@ -50,6 +54,7 @@ class Arguments:
         self.layouts: list[tuple[Any, list[Leaf]]] = []
         self.leaves: list[Leaf] = []
         self.integers = 0  # the origins of arguments that hold integers taken as floats
+        self._attributes: list[Leaf] = []  # those of derived attributes that are no fields
         self._copies: list[_Copy] = []
         self._originals: dict[int, Any] = {}
 
@@ -59,9 +64,16 @@ class Arguments:
 
     def adopt(self, name: str, value: Any, integers: bool) -> Any:
         """What to pass for `value`. With `integers`, those in it are taken as floats."""
-        start = len(self.leaves)
-        adopted = self._adopt(value, self.next_origin(name), integers, 0)
-        self.layouts.append((structures.map_leaves(lambda _: None, value), self.leaves[start:]))
+        start, copies, origins = len(self.leaves), len(self._copies), self.next_origin(name)
+        adopted = self._adopt(value, origins, integers, 0)
+        layout = structures.map_leaves(lambda _: None, value)
+        if any(is_dataclass(each.copy) for each in self._copies[copies:]):
+            derived.forget(layout)
+            self._derive_within(adopted, origins)
+            for each in self._copies[copies:]:
+                each.state = _state(each.copy)
+                unseen_stores.watch(self.sweep, each.copy)
+        self.layouts.append((layout, self.leaves[start:]))
         return adopted
 
     def _adopt(self, value: Any, origins: int, integers: bool, depth: int) -> Any:
@@ -81,6 +93,54 @@ class Arguments:
         self._originals[id(copy)] = value
         self._copies.append(_Copy(value, copy, _state(copy), _state(value), origins))
         return copy
+
+    def _derive_within(self, node: Any, origins: int, depth: int = 0) -> None:
+        """Each dataclass comes after those that it is given, and before those that it makes."""
+        if id(node) not in self._originals:
+            return
+        structures.check_depth(depth)
+        items = structures.children(node) or {}
+        given = derived.given_fields(node) if is_dataclass(node) else items
+        for item in given.values():
+            self._derive_within(item, origins, depth + 1)
+        if given is not items:
+            sources = derived.sources(self.sweep, node)
+            for name, source in sources.items():
+                self._derive(node, name, source, origins, is_field=name in items)
+            for name, value in structures.stored(node).items():
+                if name not in given and (name in sources or name in items):
+                    self._derive_within(value, origins, depth + 1)
+
+    def _derive(self, owner: Any, name: str, source: Any, origins: int, is_field: bool) -> None:
+        """Gives an attribute the derivative of `source`, or a refusal in its place."""
+        value = structures.stored(owner)[name]
+        if not derived.is_numeric(value):
+            self.sweep.withheld.setdefault((type(owner), name), []).append((value, source))
+            return
+        if not is_field:
+            start = len(self.leaves)
+            value = self._adopt(value, origins, False, 0)
+            object.__setattr__(owner, name, value)
+            self._attributes += self.leaves[start:]
+            del self.leaves[start:]
+        known = {id(leaf.adopted): leaf for leaf in (*self.leaves, *self._attributes)}
+        parts = list(structures.leaves(value))
+        twins = [source] * len(parts) if isinstance(source, Refusal) else structures.leaves(source)
+        for part, twin in zip(parts, twins, strict=True):
+            leaf = known[id(part)]
+            if leaf.holder is None:
+                continue
+            ref = None if isinstance(twin, Refusal) else self.sweep.ref(twin)
+            if isinstance(twin, Refusal):
+                self.sweep.tape.append(Unknown((leaf.holder,), twin))
+            elif ref is None:
+                continue
+            elif isinstance(leaf.holder, Cell):
+                self.sweep.tape.append(Rename(leaf.holder, ref))
+            else:
+                self.sweep.tape.append(Write(operator.setitem, [leaf.holder], (...,), ref))
+            leaf.is_derived = True
+            leaf.holder.origins |= ref.holder.origins if ref else 0
 
     def _leaf(self, value: Any, origins: int, integers: bool) -> Leaf:
         sweep, number = self.sweep, value
@@ -146,7 +206,7 @@ class Arguments:
             original.clear()
             original.update({key: self.original(item) for key, item in copy.items()})
         elif not isinstance(original, tuple):
-            fields = structures.children(copy) or {}
+            fields = structures.stored(copy)
             structures.refilled(original, {name: self.original(v) for name, v in fields.items()})
         if hasattr(copy, "__dict__") and vars(copy) is not vars(original):
             vars(original).clear()
@@ -158,7 +218,8 @@ class Arguments:
 
     def _find_twins(self) -> None:
         sharings = self.sweep.sharings
-        arrays = {leaf.holder: leaf for leaf in self.leaves if isinstance(leaf.holder, Buffer)}
+        leaves = (*self.leaves, *self._attributes)
+        arrays = {leaf.holder: leaf for leaf in leaves if isinstance(leaf.holder, Buffer)}
         for sharing in [each for each in list(sharings.values()) if each.written]:
             for buffer in sharing.arguments:
                 arrays[buffer].twins = self._twins(sharing, arrays[buffer].adopted, buffer)
@@ -191,7 +252,7 @@ def _state(container: Any) -> list[Any]:
     """The objects that a container holds, and their names."""
     items = structures.children(container) or {}
     names = () if isinstance(container, list | tuple) else items
-    attributes = getattr(container, "__dict__", {})
+    attributes = structures.stored(container)
     return [*names, *items.values(), *attributes, *attributes.values()]
 
 

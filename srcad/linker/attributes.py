@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from srcad.kinds import is_heap_type
-from srcad.linker import structures
-from srcad.linker.classes import MISSING, find, python_method
+from srcad.linker import structures, unseen_stores
+from srcad.linker.classes import MISSING, find, python_method, special_method
 from srcad.linker.indexing import write
 from srcad.linker.opaque import call_opaque, refusal_for, taint
 from srcad.linker.operands import is_involved
@@ -34,6 +34,9 @@ def get_attribute(sweep: Sweep, owner: Any, name: str) -> Any:
         return _numeric(sweep, owner, name) if name in _SPECIAL else getattr(owner, name)
     if _is_foreign(sweep, owner):
         return call_opaque(sweep, getattr, (owner, name), {}, what=f"{kind.__name__}.{name}")
+    for value, refusal in sweep.withheld.get((kind, name), ()) if sweep.withheld else ():
+        if structures.stored(owner).get(name) is value:
+            sweep.refuse(refusal.what, refusal.cause, refusal.origins, refusal.way_out)
     if kind is super:
         return _inherited(sweep, owner, name)
     try:
@@ -41,10 +44,10 @@ def get_attribute(sweep: Sweep, owner: Any, name: str) -> Any:
             return sweep.call(custom, owner, name)
         return usual_attribute(sweep, owner, name)
     except AttributeError:
-        fallback = python_method(kind, "__getattr__")
+        fallback = special_method(owner, "__getattr__") if is_heap_type(kind) else None
         if fallback is None:
             raise
-    return sweep.call(fallback, owner, name)
+    return sweep.call(fallback, name)
 
 
 def _is_foreign(sweep: Sweep, owner: Any) -> bool:
@@ -58,6 +61,9 @@ def _is_foreign(sweep: Sweep, owner: Any) -> bool:
 def usual_attribute(sweep: Sweep, owner: Any, name: str, /) -> Any:
     """`object.__getattribute__`."""
     kind = type(owner)
+    for each in sweep.sweeps:
+        if id(owner) in each.last_seen:
+            unseen_stores.check(each, owner, name)
     found = find(kind.__mro__, name)
     if type(found) is property and found.fget is not None:
         return sweep.call(found.fget, owner)
@@ -72,7 +78,9 @@ def usual_attribute(sweep: Sweep, owner: Any, name: str, /) -> Any:
         if isinstance(found, property) and not getter and found.fget is not None:
             return sweep.call(found.fget, owner)
         if getter and (is_data or name not in getattr(owner, "__dict__", ())):
-            return sweep.call(getter, found, owner, kind)
+            value = sweep.call(getter, found, owner, kind)
+            unseen_stores.note(sweep, owner, name)
+            return value
     if not is_heap_type(kind):  # it may find attributes in a way that Python cannot name
         return getattr(owner, name)
     native = next(c for c in kind.__mro__ if _is_native(c.__dict__.get("__getattribute__")))
@@ -135,6 +143,7 @@ def set_as_usual(
         call_opaque(sweep, store, (owner, name, value), {}, what=f"{type(owner).__name__}.{name}")
     else:
         store(owner, name, value)
+        unseen_stores.note(sweep, owner, name)
 
 
 def _keeps_objects(descriptor: Any) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import dataclasses
 import operator
 from collections.abc import Iterator, Sequence
 from types import FunctionType, MethodType
@@ -30,11 +31,11 @@ def stop_gradient(sweep: Sweep, x: Any) -> Any:
     return stopped(sweep.sweeps, x)
 
 
-def stopped(sweeps: Sequence[Sweep], value: Any, depth: int = 0) -> Any:
+def stopped(sweeps: Sequence[Sweep], value: Any, within: tuple[int, ...] = ()) -> Any:
     """`value` under identities that are constant for these sweeps."""
     if not any(origins_within(sweep, (value,)) for sweep in sweeps):
         return value
-    structures.check_depth(depth)
+    structures.check_depth(len(within))
     if type(value) in structures.FLOATS:
         new = new_scalar(value)
         return sweeps[-1].outer.alias(new, value)
@@ -42,7 +43,14 @@ def stopped(sweeps: Sequence[Sweep], value: Any, depth: int = 0) -> Any:
         return memory.rerooted(value, [sweep.key for sweep in sweeps])
     items = structures.children(value)
     if items is not None:
-        items = {key: stopped(sweeps, item, depth + 1) for key, item in items.items()}
+        within = (*within, id(value))
+        if dataclasses.is_dataclass(value):  # what it has computed from its fields is stopped too
+            items |= {
+                name: item
+                for name, item in structures.stored(value).items()
+                if id(item) not in within and not isinstance(item, FunctionType | MethodType)
+            }
+        items = {key: stopped(sweeps, item, within) for key, item in items.items()}
         return structures.rebuilt(value, items)
     if not isinstance(value, FunctionType | MethodType):
         with contextlib.suppress(Exception):

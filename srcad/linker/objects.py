@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from srcad.linker import unseen_stores
 from srcad.linker.classes import find, python_method, special_method
 from srcad.linker.libraries import is_followed, only_observes
 from srcad.linker.opaque import call_opaque, call_unseen
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 
 Linked = Callable[..., Any]
 
-_CACHED = type(functools.cache(len))
+CACHED = type(functools.cache(len))
 _DISPATCHER = type(np.sum)
 
 
@@ -41,7 +42,7 @@ def callable_object(sweep: Sweep, function: Any) -> Linked | None:
         return functools.partial(sweep.link(function.func), *function.args, **function.keywords)
     if kind is staticmethod:
         return sweep.link(function.__func__)
-    if kind is _CACHED:
+    if kind is CACHED:
         return _memoized(sweep, function)
     if kind is _DISPATCHER and type(function._implementation) is FunctionType:
         return sweep.link(function._implementation)
@@ -76,6 +77,7 @@ def construct(sweep: Sweep, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
         return type.__call__(cls, *args, **kwargs)
     else:
         made = object.__new__(cls)
+    unseen_stores.watch(sweep, made)
     if isinstance(made, cls) and type(made).__init__ is not object.__init__:
         sweep.call(special_method(made, "__init__"), *args, **kwargs)
     return made

@@ -163,7 +163,7 @@ class Recording:
         shadows = Shadows(level, directions, self.origins)
         with self.passing():
             for leaf, tangent in zip(self.inputs, tangents, strict=True):
-                if tangent is not None and leaf.holder is not None:
+                if tangent is not None and leaf.holder is not None and not leaf.is_derived:
                     for ref in (leaf.holder, *leaf.twins):
                         shadows.contribute(ref, tangent)
             for step in self.sweep.tape:
@@ -209,7 +209,7 @@ class Recording:
 
 def gathered(shadows: Shadows, leaf: Leaf) -> Any:
     total = None
-    for ref in (leaf.holder, *leaf.twins):
+    for ref in () if leaf.is_derived else (leaf.holder, *leaf.twins):
         if ref is not None and (part := shadows.peek(ref)) is not None:
             total = part if total is None else shadows.level.call(operator.add, total, part)
     return total

@@ -1,8 +1,10 @@
 """Nested arguments and results: dicts, lists, tuples, namedtuples and dataclasses."""
 
+import contextlib
 import copy
 import dataclasses
 from collections.abc import Callable, Iterator
+from types import MemberDescriptorType
 from typing import Any
 
 import numpy as np
@@ -41,6 +43,17 @@ def children(node: Any) -> dict[Any, Any] | None:
         names = (field.name for field in dataclasses.fields(node))
         return {name: getattr(node, name) for name in names if hasattr(node, name)}
     return None
+
+
+def stored(instance: Any) -> dict[str, Any]:
+    """The attributes in an instance's dict and slots."""
+    found = dict(getattr(instance, "__dict__", {}))
+    for cls in type(instance).__mro__:
+        for name, member in vars(cls).items():
+            if type(member) is MemberDescriptorType:
+                with contextlib.suppress(AttributeError):
+                    found[name] = member.__get__(instance)
+    return found
 
 
 def rebuilt(node: Any, items: dict[Any, Any]) -> Any:
