@@ -46,10 +46,10 @@ def _entries(machine: Machine, value: Abstract, cls: type) -> dict[Any, Abstract
         names = tuple(field.name for field in dataclasses.fields(cls))
         if isinstance(value, Ref):
             stored = tuple(machine.contents(value))
-        elif hasattr(value.read.value, "__dict__"):
-            stored = machine.inputs.keys(machine.inputs.attribute(value.read, "__dict__"))
         else:
             stored = tuple(_slots(cls))
+            if hasattr(value.read.value, "__dict__"):
+                stored += machine.inputs.keys(machine.inputs.attribute(value.read, "__dict__"))
         if set(stored) == set(names):
             entries = {name: attributes.get_attribute(machine, value, name) for name in names}
             _require_independent(cls, entries)

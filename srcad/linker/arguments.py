@@ -9,6 +9,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Iterable
 from dataclasses import dataclass, is_dataclass
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -55,6 +56,7 @@ class Arguments:
         self.leaves: list[Leaf] = []
         self.integers = 0  # the origins of arguments that hold integers taken as floats
         self._attributes: list[Leaf] = []  # those of derived attributes that are no fields
+        self._methods: list[MethodType] = []  # bound to copies; kept, as their ids are keys
         self._copies: list[_Copy] = []
         self._originals: dict[int, Any] = {}
 
@@ -113,8 +115,16 @@ class Arguments:
 
     def _derive(self, owner: Any, name: str, source: Any, origins: int, is_field: bool) -> None:
         """Gives an attribute the derivative of `source`, or a refusal in its place."""
-        value = structures.stored(owner)[name]
-        if not derived.is_numeric(value):
+        value, original = structures.stored(owner)[name], self.original(owner)
+        if type(value) is MethodType and value.__self__ is original:
+            method = MethodType(value.__func__, owner)
+            self._originals[id(method)] = value
+            self._methods.append(method)
+            object.__setattr__(owner, name, method)
+            return
+        if isinstance(source, Refusal) and (
+            not derived.is_numeric(value) or derived.leads_to(value, original)
+        ):
             self.sweep.withheld.setdefault((type(owner), name), []).append((value, source))
             return
         if not is_field:

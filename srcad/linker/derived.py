@@ -129,11 +129,11 @@ def _source(
     elif is_cached:
         source = _attempt(rehearsal.attempt, member.func, twin)
     else:
-        source = structures.stored(twin).get(name, MISSING)
+        source = structures.stored(twin).get(name, member)
     if isinstance(source, _Failure):
         return source
     if origins_within(sweep, (source,)):
-        if not is_numeric(value):
+        if not is_numeric(value) or leads_to(source, twin):
             return _Failure(f"srcad cannot give a derivative to a {type(value).__name__}")
         return source if _is_equal(source, value) else _Failure(_STALE)
     if not _reaches_floats(source) and name in _assigned_later(cls):
@@ -146,6 +146,10 @@ def is_numeric(value: Any) -> bool:
     return all(
         structures.is_plain(leaf) or not _reaches_floats(leaf) for leaf in structures.leaves(value)
     )
+
+
+def leads_to(value: Any, target: Any) -> bool:
+    return any(item is target for item in reachable((value,)))
 
 
 def _is_equal(a: Any, b: Any) -> bool:

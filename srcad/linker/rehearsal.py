@@ -7,6 +7,9 @@ import dis
 import functools
 import logging
 import operator
+import os
+import sys
+import time
 import types
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -18,6 +21,7 @@ from srcad.frontend.general.recompile import nested_code
 from srcad.frontend.source import NoSource
 from srcad.libraries import module_of
 from srcad.linker import calls, objects, proxies, structures
+from srcad.linker.classes import python_method
 from srcad.linker.libraries import is_followed, only_observes
 from srcad.linker.memory import root_of
 from srcad.linker.reach import LEAVES, reachable
@@ -36,9 +40,13 @@ _MESSAGES = frozenset(
         for level in ("debug", "info", "warning", "error", "log")
     }
 )
-_READERS = frozenset({getattr, hasattr, iter, reversed, hash, vars, operator.getitem})
+_READERS = frozenset({getattr, hasattr, iter, reversed, hash, vars, super, operator.getitem})
+_HARMLESS = frozenset(
+    {logging.getLogger, os.fspath, sys.intern, time.time, time.perf_counter, np.random.default_rng}
+)
 _WRITERS = frozenset({setattr, delattr, object.__setattr__, next, operator.setitem})
 _READING_METHODS = frozenset({"get", "keys", "values", "items", "index", "count", "copy"})
+_SHUFFLE = "numpy.random.Generator.shuffle"
 _IN_PLACE = tuple(f"i{name.rstrip('_')}" for name in proxies.IN_PLACE)
 
 
@@ -97,10 +105,12 @@ class Rehearsal(Sweep):
         key = table.key_of(function)
         if key in _MESSAGES:
             return lambda *args, **kwargs: None
+        if function is str:
+            return self._text
         if isinstance(function, objects.CACHED):
             return self.link(function.__wrapped__)
         entry, linked = table.lookup(function, self.overrides), super().link(function)
-        if key in _READERS or key in STANDINS:
+        if key in _READERS or key in _HARMLESS or key in STANDINS:
             return linked
         if key in _WRITERS or (key in calls.OPERATORS and calls.OPERATORS[key] in _IN_PLACE):
             return self._writing(linked)
@@ -112,11 +122,19 @@ class Rehearsal(Sweep):
             raise self.stop(f"calls {name_of(function)}")
         return linked
 
+    def _text(self, value: Any = "", /) -> Any:
+        if method := python_method(type(value), "__str__"):
+            return self.call(method, value)
+        if not all(type(leaf) in LEAVES for leaf in structures.leaves(value)):
+            raise self.stop(f"turns a {type(value).__name__} into text")
+        return self.outer.call(str, value)
+
     def _stays_in_sight(self, function: Any) -> bool:
         if type(function) is types.FunctionType:
             return is_followed(module_of(function)) and not only_observes(module_of(function))
         if type(function) in calls.DESCRIPTORS:
-            return function.__objclass__ in (str, int, float)
+            is_comparison = function.__name__ in ("__eq__", "__ne__")
+            return is_comparison or function.__objclass__ in (str, int, float)
         if isinstance(function, types.BuiltinFunctionType | types.MethodWrapperType):
             # A method is linked again, as its descriptor.
             return not isinstance(function.__self__, types.ModuleType | None)
@@ -140,6 +158,9 @@ class Rehearsal(Sweep):
         )
         if entry.effect is Effect.WRITES and args:
             self.require_new(args[0])
+        elif entry.name.startswith("numpy.random.Generator.") and entry.name != _SHUFFLE:
+            self.require_new(args[0])
+            self.require_new(args[0].bit_generator)
         elif entry.effect is not Effect.NONE or entry.user or calls_back:
             raise self.stop(f"calls {entry.name}")
         is_output = "out" in kwargs or outputs.needs_out(function, args, kwargs)

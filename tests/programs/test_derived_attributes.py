@@ -3,7 +3,9 @@
 import dataclasses
 import functools
 import itertools
+import logging
 import math
+import pathlib
 from dataclasses import InitVar, dataclass, field
 
 import numpy as np
@@ -75,6 +77,33 @@ class Built:
     b = property(lambda self: self.table + self.grid)
 
 
+@dataclass
+class Inheriting(Plain):
+    def __post_init__(self):
+        super().__post_init__()
+        self.log, self.law = logging.getLogger(__name__), self.cubic
+        self.b = self.b + np.random.default_rng(1).normal(size=3)
+
+    def cubic(self):
+        return self.k**3
+
+    a = property(lambda self: self.law(), lambda self, value: None)
+
+
+@dataclass
+class Fields:
+    k: float
+    v: np.ndarray
+
+
+class Slotted(Fields):
+    __slots__ = ("a", "b")
+
+    def __init__(self, k, v):
+        super().__init__(k, v)
+        self.a, self.b = k * k, v * k
+
+
 def energy(p):
     return p.a * p.k + np.sum(p.b * p.v**2)
 
@@ -85,7 +114,7 @@ def overwriting(p):
     return energy(p)
 
 
-@pytest.mark.parametrize("cls", [Plain, Declared, Cached, Built])
+@pytest.mark.parametrize("cls", [Plain, Declared, Cached, Built, Inheriting, Slotted])
 @pytest.mark.parametrize("f", [energy, overwriting])
 def test_derived_attributes_follow_their_fields(cls, f, capsys):
     def made(k=1.3, v=V):
@@ -235,6 +264,37 @@ def test_a_field_that_no_other_leads_to_has_its_own_gradient():
     p = Layer(2.0, 3)
     g = srcad.grad(lambda p: p.k * p.w.sum())(p)
     assert_close([g.k, *g.w], [p.w.sum(), 2, 2, 2])
+
+
+def test_state_and_constants_are_not_refused():
+    @dataclass
+    class Meter:
+        k: float
+        total: float = field(default=0.0, init=False)
+
+        def __post_init__(self):
+            self.file, self.gain = pathlib.Path("runs") / str(1), 2.0
+
+        def step(self):
+            self.total += self.gain * self.k**2
+            return self.total
+
+    p = Meter(3.0)
+    assert srcad.grad(Meter.step)(p).k == 12
+    assert p.total == 18
+
+
+def test_a_reference_back_to_the_instance_is_refused_only_when_read():
+    @dataclass
+    class Owner:
+        k: float
+
+        def __post_init__(self):
+            self.part = Fields(1.0, self)
+
+    assert srcad.grad(lambda p: p.k**2)(Owner(3.0)).k == 6
+    with pytest.raises(srcad.SrcadError, match="`part` of a"):
+        srcad.grad(lambda p: p.part.v.k)(Owner(3.0))
 
 
 def test_derived_settings_still_compile():
