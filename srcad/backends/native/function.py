@@ -6,9 +6,8 @@ import json
 import threading
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from srcad.backends.native import support
 from srcad.backends.native.callsites import (
     ABANDONED,
     ENTRY,
@@ -18,7 +17,6 @@ from srcad.backends.native.callsites import (
     Run,
     is_plain_tuple,
 )
-from srcad.backends.native.report import Report, make_report
 from srcad.backends.native.signatures import (
     Signature,
     can_be_written,
@@ -26,8 +24,13 @@ from srcad.backends.native.signatures import (
     exact_signature,
     generalized,
 )
+from srcad.backends.native.support.cpython import as_builtin
+from srcad.backends.native.support.engine import Library, load_library
 from srcad.frontend.headroom import headroom
 from srcad.ir import nodes as ir
+
+if TYPE_CHECKING:
+    from srcad.backends.native.report import Report
 
 _MOST_VERSIONS = 16
 
@@ -35,9 +38,7 @@ _MOST_VERSIONS = 16
 class _Version:
     """`call` answers as the builtin does; `obstacle` says why there is no builtin."""
 
-    def __init__(
-        self, function: ir.Function, signature: Signature, made: support.Library | str
-    ) -> None:
+    def __init__(self, function: ir.Function, signature: Signature, made: Library | str) -> None:
         self.function, self.signature = function, signature
         self.obstacle = made if isinstance(made, str) else None
         self.written: list[int] = []
@@ -50,7 +51,7 @@ class _Version:
         sites = [CallSite.of(statements[position]) for position, _ in facts["callsites"]]
         self.written = facts["written"]
         self.reasons = {statements[position]: why for position, why in facts["callsites"]}
-        self._builtin = support.as_builtin(made, ENTRY, sites)
+        self._builtin = as_builtin(made, ENTRY, sites)
         is_complete = not sites and is_plain_tuple(function.body.yields[0])
         self.call = self._builtin if is_complete else self._call_with_help
 
@@ -105,6 +106,8 @@ class NativeFunction:
 
     def report(self, *args: Any) -> Report:
         """Which of the user's lines run as machine code, and why the others do not."""
+        from srcad.backends.native.report import make_report
+
         version = self._version_for(args)
         if isinstance(version, str):
             return make_report(self._function, {}, version)
@@ -145,12 +148,12 @@ class NativeFunction:
 
     def _load_or_compile(self, signature: Signature) -> _Version:
         key = f"{self._fingerprint}{signature}"
-        made: support.Library | str | None = support.load_library(key)
-        if made is None:
-            with headroom():
+        with headroom():  # Loading imports modules too.
+            made: Library | str | None = load_library(key)
+            if made is None:
                 from srcad.backends.native.translate import translate
 
                 made = translate(self._function, signature)
-            if isinstance(made, support.Library):
-                made.store(key)
+                if isinstance(made, Library):
+                    made.store(key)
         return _Version(self._function, signature, made)

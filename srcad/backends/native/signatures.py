@@ -12,9 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from srcad.backends.native.loops.indices import LONGEST
 from srcad.ir import nodes as ir
 from srcad.kinds import Array, Scalar
+
+# No array is longer, so sums of a few lengths cannot overflow.
+LONGEST = 2**48
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,12 +3,12 @@
 import json
 from typing import Any
 
-from srcad.backends.native import support
 from srcad.backends.native.codegen.boundary import build_module
 from srcad.backends.native.lowering.function import Lowered, lower_function
 from srcad.backends.native.lowering.outcomes import Unsupported
 from srcad.backends.native.passes import optimize
 from srcad.backends.native.signatures import Signature
+from srcad.backends.native.support import engine
 from srcad.ir import nodes as ir
 
 # LLVM's time grows much faster than a function's size.
@@ -23,7 +23,7 @@ def _module(function: ir.Function, signature: Signature) -> tuple[Any, Lowered]:
     return build_module(function, signature, lowered), lowered
 
 
-def translate(function: ir.Function, signature: Signature) -> support.Library | str:
+def translate(function: ir.Function, signature: Signature) -> engine.Library | str:
     """The code, or why there can be none. Its metadata names statements by their positions."""
     try:
         module, lowered = _module(function, signature)
@@ -32,8 +32,8 @@ def translate(function: ir.Function, signature: Signature) -> support.Library | 
     positions = {statement: k for k, statement in enumerate(ir.walk(function.body))}
     callsites = [(positions[site.call], lowered.reasons[site.call]) for site in lowered.callsites]
     facts = {"callsites": callsites, "written": lowered.written}
-    return support.compile_module(module, json.dumps(facts).encode())
+    return engine.compile_module(module, json.dumps(facts).encode())
 
 
 def listing(function: ir.Function, signature: Signature) -> str:
-    return support.listing(_module(function, signature)[0])
+    return engine.listing(_module(function, signature)[0])

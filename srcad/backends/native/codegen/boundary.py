@@ -9,22 +9,48 @@ from typing import Any
 
 from llvmlite import ir as llvm
 
-from srcad.backends.native import support
 from srcad.backends.native.callsites import ABANDONED, ENTRY, MISMATCH, CallSite, is_plain_tuple
 from srcad.backends.native.codegen.program import program_text
-from srcad.backends.native.loops.indices import LONGEST, DType
+from srcad.backends.native.loops.indices import DType
 from srcad.backends.native.loops.nodes import Invoke, Role, walk
 from srcad.backends.native.lowering.function import Lowered
-from srcad.backends.native.signatures import Assumption, Layout, Signature, Unknown
-from srcad.backends.native.support import Frame, Strided
-from srcad.backends.native.support.emit import I1, I8, I64, NULL, PTR, Term, Value, stack_slot
-from srcad.backends.native.support.objects import C_CONTIGUOUS, WRITEABLE
+from srcad.backends.native.signatures import LONGEST, Assumption, Layout, Signature, Unknown
+from srcad.backends.native.support.cpython import permanent
+from srcad.backends.native.support.emit import (
+    I1,
+    I8,
+    I64,
+    NULL,
+    PTR,
+    Strided,
+    Term,
+    Value,
+    stack_slot,
+    storage_type,
+)
+from srcad.backends.native.support.engine import new_module
+from srcad.backends.native.support.frame import Frame
+from srcad.backends.native.support.objects import (
+    C_CONTIGUOUS,
+    WRITEABLE,
+    call_python,
+    has_flags,
+    is_array,
+    make_array,
+    make_scalar,
+    make_tuple,
+    read_array,
+    read_scalar,
+    tuple_item,
+    wrap_array,
+)
+from srcad.backends.native.support.textual import add_text, call_text
 from srcad.ir import nodes as ir
 from srcad.kinds import Array, Scalar
 
 
 def build_module(function: ir.Function, signature: Signature, lowered: Lowered) -> Any:
-    module, program = support.new_module(), lowered.program
+    module, program = new_module(), lowered.program
     frame = Frame.builtin(module, ENTRY, len(function.params) + bool(lowered.callsites))
     builder, unpacker = frame.builder, _Unpacker(frame)
     for position, (param, assumption) in enumerate(zip(function.params, signature, strict=True)):
@@ -36,13 +62,13 @@ def build_module(function: ir.Function, signature: Signature, lowered: Lowered) 
     for number, site in enumerate(lowered.callsites):
         if f"callback.{number}" in invoked:
             _define_callback(frame, number, site)
-    support.add_text(frame, program_text(program))
+    add_text(frame, program_text(program))
 
     results, abandoned = stack_slot(builder, I64, len(program.outputs) + 1), stack_slot(builder, I8)
     abandoned.store(I8(0))
     unknowns = [unpacker.unknowns[unknown] for unknown in lowered.unknowns]
     run = frame.arguments[-1] if lowered.callsites else NULL
-    support.call_text(frame, "body", [*unpacker.values, *unknowns, run, results, abandoned])
+    call_text(frame, "body", [*unpacker.values, *unknowns, run, results, abandoned])
     unpacker.leave_unless(abandoned.load(I8).eq(0), ABANDONED)
 
     objects = dict(zip(function.params, frame.arguments, strict=False))
@@ -66,7 +92,7 @@ class _Unpacker:
         if answer not in self.exits:
             self.exits[answer] = builder.append_basic_block("leave")
             with builder.goto_block(self.exits[answer]):
-                self.frame.leave(support.permanent(builder, answer))
+                self.frame.leave(permanent(builder, answer))
         onward = builder.append_basic_block("on")
         builder.cbranch(condition, onward, self.exits[answer]).set_weights([1 << 20, 1])
         builder.position_at_end(onward)
@@ -74,17 +100,17 @@ class _Unpacker:
     def read(self, item: Value, param: ir.Value, assumption: Assumption, is_written: bool) -> None:
         frame, kind = self.frame, param.kind
         if isinstance(kind, Scalar):
-            number = support.read_scalar(frame, item, kind.dtype)
+            number = read_scalar(frame, item, kind.dtype)
             if isinstance(assumption, int | Unknown):
                 self._match([number], [assumption])
             else:
                 self.values.append(number)
         elif isinstance(kind, Array):
             assert isinstance(assumption, Layout)
-            self.leave_unless(support.is_array(frame, item, kind.dtype, kind.ndim))
+            self.leave_unless(is_array(frame, item, kind.dtype, kind.ndim))
             flags = C_CONTIGUOUS * (assumption.strides is None) | WRITEABLE * is_written
-            self.leave_unless(support.has_flags(frame, item, flags))
-            array = support.read_array(frame, item, kind.dtype, kind.ndim)
+            self.leave_unless(has_flags(frame, item, flags))
+            array = read_array(frame, item, kind.dtype, kind.ndim)
             self._match(array.shape, assumption.shape)
             self._match(array.strides, assumption.strides or ())
             self.values.append(array.data)
@@ -102,13 +128,13 @@ class _Unpacker:
 
 
 def _register_type(dtype: DType) -> Any:
-    return I1 if dtype.kind == "b" else support.storage_type(dtype)
+    return I1 if dtype.kind == "b" else storage_type(dtype)
 
 
 def _scalar_object(frame: Frame, number: Value, kind: Scalar) -> Value:
     """A number that may be of either sort is given as NumPy's, if that is a `float` too."""
     python = kind.python or (kind.python is None and kind.dtype.kind != "f")
-    return support.make_scalar(frame, number, kind.dtype, python=python)
+    return make_scalar(frame, number, kind.dtype, python=python)
 
 
 def _packed(frame: Frame, word: Term, kind: Any) -> Value:
@@ -119,15 +145,15 @@ def _packed(frame: Frame, word: Term, kind: Any) -> Value:
 
 def _nested(frame: Frame, operand: ir.Operand, objects: dict[ir.Value, Value]) -> Value:
     if isinstance(operand, tuple):
-        return support.make_tuple(frame, [_nested(frame, item, objects) for item in operand])
-    return support.permanent(frame.builder, None) if operand is None else objects[operand]
+        return make_tuple(frame, [_nested(frame, item, objects) for item in operand])
+    return permanent(frame.builder, None) if operand is None else objects[operand]
 
 
 def _define_result(frame: Frame, position: int, dtype: DType, ndim: int) -> None:
     maker = frame.subroutine(f"result.{position}", [PTR, PTR, *[I64] * ndim])
     maker.function.attributes.add("alwaysinline")
     where_object, where_data, *shape = maker.arguments
-    array, layout = support.make_array(maker, shape, dtype)
+    array, layout = make_array(maker, shape, dtype)
     maker.builder.store(array, where_object)
     maker.builder.store(layout.data, where_data)
     maker.finish()
@@ -153,14 +179,14 @@ def _define_callback(frame: Frame, number: int, site: CallSite) -> None:
             objects.append(_scalar_object(callback, first, kind))
         else:
             layout = Strided(first, kind.dtype, tuple(rest[kind.ndim :]), tuple(rest[: kind.ndim]))
-            objects.append(support.wrap_array(callback, layout))
-    answer = support.call_python(callback, callback.constant(number), objects)
+            objects.append(wrap_array(callback, layout))
+    answer = call_python(callback, callback.constant(number), objects)
     for position, kind in enumerate(outputs):
-        item = support.tuple_item(callback, answer, position)
+        item = tuple_item(callback, answer, position)
         if isinstance(kind, Scalar):
-            fields = [support.read_scalar(callback, item, kind.dtype)]
+            fields = [read_scalar(callback, item, kind.dtype)]
         else:
-            array = support.read_array(callback, item, kind.dtype, kind.ndim)
+            array = read_array(callback, item, kind.dtype, kind.ndim)
             fields = [array.data, *array.shape]
         for field in fields:
             callback.builder.store(field, next(targets))

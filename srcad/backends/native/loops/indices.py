@@ -10,14 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from srcad.backends.native.signatures import LONGEST
+
 DType = np.dtype[Any]
 INDEX: DType = np.dtype(np.int64)
 FLAG: DType = np.dtype(bool)
 DOUBLE: DType = np.dtype(np.float64)
 ADDRESS: DType = np.dtype(object)
-
-# No array is longer, so sums of a few lengths cannot overflow.
-LONGEST = 2**48
 
 _serials = itertools.count()
 

@@ -8,7 +8,6 @@ from srcad.backends.native.loops.dependence import written_in
 from srcad.backends.native.loops.indices import (
     ADDRESS,
     INDEX,
-    LONGEST,
     Index,
     Var,
     is_static,
@@ -23,7 +22,7 @@ from srcad.backends.native.lowering.ownership import Ownership
 from srcad.backends.native.lowering.products import products_to_defer
 from srcad.backends.native.lowering.pushes import with_late_pushes
 from srcad.backends.native.lowering.views import View
-from srcad.backends.native.signatures import Assumption, Layout, Signature, Unknown
+from srcad.backends.native.signatures import LONGEST, Assumption, Layout, Signature, Unknown
 from srcad.ir import nodes as ir
 from srcad.kinds import Array, Scalar, Stack
 

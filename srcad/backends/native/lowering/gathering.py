@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from srcad.backends.native.loops.indices import INDEX, LONGEST, Index, length_variable
+from srcad.backends.native.loops.indices import INDEX, Index, length_variable
 from srcad.backends.native.lowering.builder import Point
 from srcad.backends.native.lowering.context import LOWERINGS, Context, Site, lowers, setting
 from srcad.backends.native.lowering.outcomes import Abandon, NotLowered
 from srcad.backends.native.lowering.shaping import reshaped
 from srcad.backends.native.lowering.views import View, shape_of
+from srcad.backends.native.signatures import LONGEST
 
 
 def _along(build: Context, a: Any, axis: Any) -> tuple[View, int]:

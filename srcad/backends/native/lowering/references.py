@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from srcad.backends.native.loops.indices import (
     ADDRESS,
     INDEX,
-    LONGEST,
     DType,
     Index,
     Var,
@@ -16,6 +15,7 @@ from srcad.backends.native.loops.nodes import Buffer, Role
 from srcad.backends.native.lowering.context import Context
 from srcad.backends.native.lowering.outcomes import Retry
 from srcad.backends.native.lowering.views import View
+from srcad.backends.native.signatures import LONGEST
 from srcad.ir import nodes as ir
 
 

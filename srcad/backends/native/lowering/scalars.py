@@ -15,7 +15,6 @@ from srcad.backends.native.loops.indices import (
     FALSE,
     FLAG,
     INDEX,
-    LONGEST,
     TRUE,
     Atom,
     Const,
@@ -32,6 +31,7 @@ from srcad.backends.native.loops.indices import (
 )
 from srcad.backends.native.loops.nodes import Check, Let, Statement
 from srcad.backends.native.lowering.outcomes import Abandon
+from srcad.backends.native.signatures import LONGEST
 
 PREDICATES = frozenset(
     ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal", "isnan", "signbit")

@@ -10,7 +10,6 @@ from collections.abc import Callable, Sequence
 
 from srcad.backends.native.loops.indices import (
     INDEX,
-    LONGEST,
     Atom,
     DType,
     Index,
@@ -29,6 +28,7 @@ from srcad.backends.native.lowering.builder import Numbers, Point, is_tiny
 from srcad.backends.native.lowering.context import Context
 from srcad.backends.native.lowering.scalars import as_index, finite
 from srcad.backends.native.lowering.views import Shape, View
+from srcad.backends.native.signatures import LONGEST
 from srcad.ir import nodes as ir
 
 # Up to this many entries, it does not matter how many of the slots stay empty.

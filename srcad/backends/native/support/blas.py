@@ -100,7 +100,7 @@ def _address(name: str) -> int:
     return found.addresses[name]
 
 
-_PREFIX = symbol_family("blas", _address)
+_PREFIX = symbol_family(__name__, "blas", _address)
 
 
 def fortran(builder: Builder, name: str, *arguments: Value) -> None:

@@ -46,9 +46,9 @@ def _permanent_object(name: str) -> int:
     return id(found)
 
 
-_PYTHON = symbol_family("python", _python_function)
-_NUMPY = symbol_family("numpy", _numpy_function)
-_OBJECT = symbol_family("object", _permanent_object)
+_PYTHON = symbol_family(__name__, "python", _python_function)
+_NUMPY = symbol_family(__name__, "numpy", _numpy_function)
+_OBJECT = symbol_family(__name__, "object", _permanent_object)
 
 
 def python_api(builder: Builder, name: str, result: Type, *arguments: Value) -> Term:

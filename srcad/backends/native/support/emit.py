@@ -32,9 +32,6 @@ class Strided:
     shape: tuple[Value, ...]
     strides: tuple[Value, ...]
 
-    def transposed(self) -> Strided:
-        return Strided(self.data, self.dtype, self.shape[::-1], self.strides[::-1])
-
 
 def storage_type(dtype: np.dtype[Any]) -> Type:
     """How one real element lies in memory; a bool is a byte."""

@@ -128,10 +128,10 @@ def _quick_passes() -> Any:
     return manager
 
 
-def listing(module: Any, *, assembly: bool = False) -> str:
-    """The module as text after optimisation: LLVM IR, or the host's assembly language."""
-    with _optimized(module, thorough=True) as (machine, parsed):
-        return str(machine.emit_assembly(parsed) if assembly else parsed)
+def listing(module: Any) -> str:
+    """The module as LLVM assembly, after optimisation."""
+    with _optimized(module, thorough=True) as (_, parsed):
+        return str(parsed)
 
 
 class Library:

@@ -4,8 +4,6 @@ A heap holds *blocks*, in four size classes to each power of two, and *spools*, 
 of tapes. When the call ends they all become idle, and the heap waits for the next call.
 """
 
-import ctypes
-
 from llvmlite import ir
 
 from srcad.backends.native.support.emit import (
@@ -27,16 +25,16 @@ from srcad.backends.native.support.emit import (
 )
 from srcad.backends.native.support.routines import Group
 
-ALIGNMENT = 64
-LARGEST = 1 << 56
+_ALIGNMENT = 64
+_LARGEST = 1 << 56
 # How many bytes each waiting heap may keep. Only concurrent or nested calls use the later ones.
 KEPT_BYTES = (256 << 20, *[16 << 20] * 7)
 _CLASSES = 256
 
 # The idle blocks of each class follow these fields.
-HEAP = {"live": PTR, "serial": I64, "bytes": I64, "spools": PTR, "idle_spools": PTR}
+HEAP = {"live": PTR, "bytes": I64, "spools": PTR, "idle_spools": PTR}
 # Lies just before a block's data. Live blocks are linked newest first.
-BLOCK = {"next": PTR, "previous": PTR, "serial": I64, "class": I64, "size": I64, "raw": PTR}
+BLOCK = {"next": PTR, "previous": PTR, "class": I64, "size": I64, "raw": PTR}
 SPOOL = {"next": PTR, "raw": PTR, "data": PTR, "size": I64}
 
 _group = Group("heap")
@@ -47,7 +45,7 @@ def _idle_list(heap: Record, size_class: Value) -> Term:
 
 
 def _aligned(raw: Term) -> Term:
-    return raw.offset(-raw.cast("ptrtoint", I64) & (ALIGNMENT - 1))
+    return raw.offset(-raw.cast("ptrtoint", I64) & (_ALIGNMENT - 1))
 
 
 def _waiting(builder: Builder, index: Value) -> Term:
@@ -113,15 +111,15 @@ def _make_room(builder: Builder, heap: Record, size: Term) -> None:
 @_group.routine(PTR, PTR, I64)
 def allocate(builder: Builder, owner: Term, size: Term) -> Value:
     """Returns aligned room for `size` bytes from the heap `*owner`, or null."""
-    _fail_if(builder, (size < 0) | (size > LARGEST))
+    _fail_if(builder, (size < 0) | (size > _LARGEST))
     heap = _heap_of(builder, owner)
-    last = size.at_least(ALIGNMENT) - 1
+    last = size.at_least(_ALIGNMENT) - 1
     shift = 61 - Term(builder, builder.ctlz(last.value, I1(1)))
     size_class, rounded = shift * 4 + (last >> shift), ((last >> shift) + 1) << shift
     idle = _idle_list(heap, size_class)
     with builder.if_then(idle.load(PTR).eq(NULL), likely=False):
         _make_room(builder, heap, rounded)
-        raw = call(builder, "malloc", PTR, rounded + 2 * ALIGNMENT)
+        raw = call(builder, "malloc", PTR, rounded + 2 * _ALIGNMENT)
         _fail_if(builder, raw.eq(NULL))
         fresh = Record(builder, _aligned(raw), BLOCK)
         fresh["next"], fresh["raw"], fresh["class"], fresh["size"] = NULL, raw, size_class, rounded
@@ -129,19 +127,18 @@ def allocate(builder: Builder, owner: Term, size: Term) -> Value:
         idle.store(fresh.address)
     block = Record(builder, idle.load(PTR), BLOCK)
     idle.store(block["next"])
-    heap["serial"] += 1
-    block["next"], block["previous"], block["serial"] = heap["live"], NULL, heap["serial"]
+    block["next"], block["previous"] = heap["live"], NULL
     with builder.if_then(block["next"].ne(NULL)):
         Record(builder, block["next"], BLOCK)["previous"] = block.address
     heap["live"] = block.address
-    return block.address.offset(ALIGNMENT)
+    return block.address.offset(_ALIGNMENT)
 
 
 @_group.routine(VOID, PTR, PTR)
 def free(builder: Builder, owner: Term, data: Term) -> None:
     with builder.if_then(data.ne(NULL)):
         heap = Record(builder, owner.load(PTR), HEAP)
-        block = Record(builder, data.offset(-ALIGNMENT), BLOCK)
+        block = Record(builder, data.offset(-_ALIGNMENT), BLOCK)
         older, newer = block["next"], block["previous"]
         link = newer.eq(NULL).select(
             heap.field("live"), Record(builder, newer, BLOCK).field("next")
@@ -152,24 +149,6 @@ def free(builder: Builder, owner: Term, data: Term) -> None:
         idle = _idle_list(heap, block["class"])
         block["next"] = idle.load(PTR)
         idle.store(block.address)
-
-
-@_group.routine(I64, PTR)
-def mark(builder: Builder, owner: Term) -> Value:
-    with builder.if_then(owner.load(PTR).eq(NULL)):
-        builder.ret(I64(0))
-    return Record(builder, owner.load(PTR), HEAP)["serial"]
-
-
-@_group.routine(VOID, PTR, I64)
-def release(builder: Builder, owner: Term, serial: Term) -> None:
-    """Frees the blocks allocated since `mark` returned `serial`."""
-    heap = Record(builder, owner.load(PTR), HEAP)
-    with builder.if_then(heap.address.ne(NULL)), repeat(builder) as proceed_if:
-        block = Record(builder, heap["live"], BLOCK)
-        proceed_if(block.address.ne(NULL))
-        proceed_if(block["serial"] > serial)
-        free(builder, owner, block.address.offset(ALIGNMENT))
 
 
 def _transfer(builder: Builder, source: Term, target: Term) -> Term:
@@ -184,7 +163,7 @@ def _transfer(builder: Builder, source: Term, target: Term) -> Term:
 @_group.routine(PTR, PTR, PTR, I64, I64, cold=True)
 def grow(builder: Builder, owner: Term, address: Term, used: Term, extra: Term) -> Value:
     """Returns the spool, or a new one for null, with `extra` bytes free after the first `used`."""
-    _fail_if(builder, (extra < 0) | (extra > LARGEST))
+    _fail_if(builder, (extra < 0) | (extra > _LARGEST))
     heap, chosen = _heap_of(builder, owner), Variable(builder, address)
     with builder.if_then(address.eq(NULL)):
         with builder.if_then(heap["idle_spools"].eq(NULL)):
@@ -196,7 +175,7 @@ def grow(builder: Builder, owner: Term, address: Term, used: Term, extra: Term) 
         size = (used + extra).at_least(spool["size"] * 2).at_least(256)
         _make_room(builder, heap, size - spool["size"])
         padding = spool["data"].cast("ptrtoint", I64) - spool["raw"].cast("ptrtoint", I64)
-        raw = call(builder, "realloc", PTR, spool["raw"], size + ALIGNMENT)
+        raw = call(builder, "realloc", PTR, spool["raw"], size + _ALIGNMENT)
         _fail_if(builder, raw.eq(NULL))
         with builder.if_then(raw.offset(padding).ne(_aligned(raw))):
             move(builder, _aligned(raw), raw.offset(padding), used)
@@ -205,28 +184,13 @@ def grow(builder: Builder, owner: Term, address: Term, used: Term, extra: Term) 
     return spool.address
 
 
-@_group.routine(I64)
-def _drop_waiting(builder: Builder) -> Value:
-    total = Variable(builder, 0)
-    with count(builder, 0, len(KEPT_BYTES)) as index:
-        heap = Record(builder, _exchange(_waiting(builder, index), NULL), HEAP)
-        with builder.if_then(heap.address.ne(NULL)):
-            total.set(total.get() + heap["bytes"])
-            _trim(builder, heap.address)
-            call(builder, "free", VOID, heap.address)
-    return total.get()
-
-
-def release_idle_memory() -> int:
-    """Hands back to the system what is kept between calls, and returns how many bytes that was."""
-    return int(ctypes.CFUNCTYPE(ctypes.c_int64)(_group.address("drop_waiting"))())
-
-
 @_group.routine(VOID, PTR)
 def give_back(builder: Builder, owner: Term) -> None:
     """Ends a call's use of the heap `*owner`, which must not be null."""
     heap = Record(builder, owner.load(PTR), HEAP)
-    release(builder, owner, 0)
+    with repeat(builder) as proceed_if:
+        proceed_if(heap["live"].ne(NULL))
+        free(builder, owner, heap["live"].offset(_ALIGNMENT))
     # This reverses the list, so the next call's tapes get the spools that fitted them this time.
     with repeat(builder) as proceed_if:
         proceed_if(heap["spools"].ne(NULL))

@@ -1,7 +1,7 @@
 """The C library's mathematical functions, on floats and on vectors of any width.
 
-All give NaN or infinity outside their domain; none raises. All but `lgamma` and `tgamma` behave
-as the NumPy ufunc of the same meaning.
+All give NaN or infinity outside their domain; none raises. Each behaves as the NumPy ufunc of
+the same meaning, if there is one.
 """
 
 from collections.abc import Callable
@@ -19,12 +19,10 @@ from srcad.backends.native.support.emit import (
     Variable,
     count,
     declare,
-    intrinsic,
     type_suffix,
 )
 from srcad.backends.native.support.engine import host
 
-_INSTRUCTIONS = {"sqrt", "fabs", "floor", "ceil", "trunc", "rint", "copysign"}
 _BRANCH_FREE: dict[str, Callable[..., Term]] = {
     "exp": elementary.exp,
     "expm1": elementary.expm1,
@@ -38,36 +36,29 @@ _MOSTLY_INLINE: dict[str, Callable[..., tuple[Term, Term]]] = {
     "cos": elementary.cos,
     "pow": elementary.power,
 }
-_BINARY = {"copysign", "pow", "atan2", "hypot", "fmod", "remainder"}
+_BINARY = {"pow", "atan2", "hypot", "fmod"}
 _LIBRARY_ONLY = {
     *("tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh"),
-    *("exp2", "log2", "log10", "cbrt", "erf", "erfc", "lgamma", "tgamma"),
+    *("exp2", "log2", "log10", "cbrt", "erf", "erfc", "lgamma"),
 }
-MATH_FUNCTIONS = frozenset(
-    {*_INSTRUCTIONS, *_BRANCH_FREE, *_MOSTLY_INLINE, *_BINARY, *_LIBRARY_ONLY}
-)
+MATH_FUNCTIONS = frozenset({*_BRANCH_FREE, *_MOSTLY_INLINE, *_BINARY, *_LIBRARY_ONLY})
 # On one number, the C library's tables give these a shorter latency than a polynomial has.
 _QUICKER_IN_LIBRARY = {"exp", "log", "pow"}
 
 
-def math_function(module: Value, name: str, type: Type, *, vectorizable: bool = False) -> Value:
-    """Defines one of `MATH_FUNCTIONS` on float, double, or a vector of either.
-
-    A scalar function is the quickest for a recurrence, unless it is asked to be `vectorizable` by
-    LLVM's loop vectoriser, as exp, expm1, tanh, log and log1p then are.
-    """
+def math_function(module: Value, name: str, type: Type) -> Value:
+    """Defines one of `MATH_FUNCTIONS` on float, double, or a vector of either."""
     if name not in MATH_FUNCTIONS:
         raise ValueError(f"no machine code for the function {name!r}")
-    wide = vectorizable or isinstance(type, ir.VectorType)
-    symbol = f"math.{name}.{type_suffix(type)}{'.wide' if wide else ''}"
+    symbol = f"math.{name}.{type_suffix(type)}"
     if symbol not in module.globals:
         builder, arguments = _start(module, symbol, name, type, "alwaysinline")
-        builder.ret(_compute(builder, name, arguments, wide))
+        builder.ret(_compute(builder, name, arguments))
     return module.globals[symbol]
 
 
-def emit_math(builder: Builder, name: str, *arguments: Value, vectorizable: bool = False) -> Value:
-    function = math_function(builder.module, name, arguments[0].type, vectorizable=vectorizable)
+def emit_math(builder: Builder, name: str, *arguments: Value) -> Value:
+    function = math_function(builder.module, name, arguments[0].type)
     return builder.call(function, arguments)
 
 
@@ -82,9 +73,8 @@ def _start(
     return builder, [Term(builder, argument) for argument in function.args]
 
 
-def _compute(builder: Builder, name: str, arguments: list[Term], wide: bool) -> Value:
-    if name in _INSTRUCTIONS:
-        return intrinsic(builder, name, *arguments)
+def _compute(builder: Builder, name: str, arguments: list[Term]) -> Value:
+    wide = isinstance(arguments[0].type, ir.VectorType)
     inline = (wide or name not in _QUICKER_IN_LIBRARY) and (name != "pow" or host().has_fma)
     if inline and name in _BRANCH_FREE:
         return _BRANCH_FREE[name](*arguments)

@@ -127,6 +127,20 @@ def _by_blas(a: Matrix, b: Matrix, out: Matrix, alpha: Term, beta: Term) -> None
             blas.fortran(builder, prefix + "gemm", *sizes, *first, *second)
 
 
+def _by_blas_on_copies(
+    owner: Term, copy: Routine, given: tuple[Matrix, Matrix, Matrix], alpha: Term, beta: Term
+) -> None:
+    """Copies only those of the factors and the result that BLAS cannot take as they lie."""
+    builder, out = owner.builder, given[2]
+    left, right, result = fitted = [_fit_for_blas(owner, each, copy) for each in given]
+    _by_blas(left, right, result, alpha, beta)
+    with builder.if_then(result.data.ne(out.data)):
+        copy(builder, out.rows, out.columns, *out.arguments, *result.arguments)
+    for used, original in zip(fitted, given, strict=True):
+        with builder.if_then(used.data.ne(original.data)):
+            heap.free(builder, owner, used.data)
+
+
 def _arguments(a: Matrix, b: Matrix, out: Matrix, alpha: Term, beta: Term) -> list[Term]:
     lengths = out.rows, out.columns, a.columns
     return [*lengths, alpha, beta, *a.arguments, *b.arguments, *out.arguments]
@@ -188,13 +202,7 @@ def _define_product(element: Type) -> Routine:
                 by_tiles(state, size, _arguments(a, b, out, alpha, beta))
         if blas.provider() is not None:
             with builder.if_then((size > _TINY) & ((m | n | k) <= blas.LARGEST_LENGTH)):
-                owner = _owner(state)
-                start = heap.mark(builder, owner)
-                left, right, result = (_fit_for_blas(owner, each, copy) for each in (a, b, out))
-                _by_blas(left, right, result, alpha, beta)
-                with builder.if_then(result.data.ne(out.data)):
-                    copy(builder, out.rows, out.columns, *out.arguments, *result.arguments)
-                heap.release(builder, owner, start)
+                _by_blas_on_copies(_owner(state), copy, (a, b, out), alpha, beta)
                 builder.ret(I1(1))
         _by_loops(a, b, out, alpha, beta)
         return True

@@ -28,7 +28,6 @@ from srcad.backends.native.support.emit import (
     Variable,
     address_of,
     c_strides,
-    clear,
     coerce,
     count,
     product,
@@ -38,7 +37,7 @@ from srcad.backends.native.support.emit import (
 from srcad.backends.native.support.frame import STATE, Frame, acquire
 from srcad.backends.native.support.routines import Group
 
-C_CONTIGUOUS, F_CONTIGUOUS, ALIGNED, WRITEABLE = 0x1, 0x2, 0x100, 0x400
+C_CONTIGUOUS, ALIGNED, WRITEABLE = 0x1, 0x100, 0x400
 _ARRAY = {
     "data": PTR,
     "ndim": I32,
@@ -57,7 +56,7 @@ def _array_fields(builder: Builder, array: Value) -> Record:
     return Record(builder, Term(builder, array).offset(HEADER), _ARRAY)
 
 
-def has_type(frame: Frame, item: Value, cls: type) -> Value:
+def _has_type(frame: Frame, item: Value, cls: type) -> Value:
     """Whether the object's type is exactly this type of Python's or NumPy's."""
     builder = frame.builder
     return Term(builder, item).offset(HEADER - 8).load(PTR).eq(permanent(builder, cls)).value
@@ -67,7 +66,7 @@ def is_array(frame: Frame, item: Value, dtype: np.dtype[Any], ndim: int) -> Valu
     """Whether the object is an exact, aligned `ndarray` of this dtype and number of axes."""
     builder = frame.builder
     answer = Variable(builder, I1(0))
-    with builder.if_then(has_type(frame, item, np.ndarray)):
+    with builder.if_then(_has_type(frame, item, np.ndarray)):
         fields = _array_fields(builder, item)
         # An unpickled dtype is a new object, so compare its kind, byte order and size instead.
         descriptor = fields["dtype"].offset(HEADER)
@@ -132,37 +131,28 @@ def make_scalar(frame: Frame, number: Value, dtype: np.dtype[Any], *, python: bo
     return frame.own(made)
 
 
-def make_array(
-    frame: Frame, shape: Sequence[Value], dtype: np.dtype[Any], *, zeroed: bool = False
-) -> tuple[Value, Strided]:
+def make_array(frame: Frame, shape: Sequence[Value], dtype: np.dtype[Any]) -> tuple[Value, Strided]:
     """A new C-ordered `ndarray` that owns its data, and its layout."""
     builder = frame.builder
     frame.acquire_gil()
     lengths = stack_array(builder, shape)
     array = frame.own(_new_array(builder, permanent(builder, dtype), len(shape), lengths))
     data = _array_fields(builder, array)["data"].value
-    if zeroed:
-        clear(builder, data, product(builder, [*shape, dtype.itemsize]))
     strides = tuple(map(coerce, c_strides(builder, shape)))
     return array, Strided(data, dtype, tuple(map(coerce, shape)), strides)
 
 
-def wrap_array(
-    frame: Frame, layout: Strided, *, owner: Value | None = None, writeable: bool = True
-) -> Value:
-    """An `ndarray` that views memory of the object `owner`, or else of this call.
+def wrap_array(frame: Frame, layout: Strided) -> Value:
+    """An `ndarray` that views this call's memory, for `call_python`.
 
-    A view of the call's own memory is for `call_python`. Should it outlive the call, as in a
-    traceback, its contents mean nothing, but the call's heap is kept for it.
+    Should it outlive the call, as in a traceback, its contents mean nothing, but the call's heap
+    is kept for it.
     """
     builder = frame.builder
     steps = [product(builder, [stride, layout.dtype.itemsize]) for stride in layout.strides]
     geometry = len(steps), stack_array(builder, layout.shape), stack_array(builder, steps)
-    dtype, flags = permanent(builder, layout.dtype), WRITEABLE * writeable
-    base = NULL if owner is None else owner
-    return frame.own(
-        _view(builder, frame.state.address, dtype, *geometry, layout.data, flags, base)
-    )
+    dtype = permanent(builder, layout.dtype)
+    return frame.own(_view(builder, frame.state.address, dtype, *geometry, layout.data))
 
 
 def make_tuple(frame: Frame, items: Sequence[Value]) -> Value:
@@ -245,21 +235,20 @@ def _drop_keeper(builder: Builder, keeper: Term) -> None:
         heap.give_back(builder, inherited.slot)
 
 
-@_views.routine(PTR, PTR, PTR, I32, PTR, PTR, PTR, I32, PTR)
+@_views.routine(PTR, PTR, PTR, I32, PTR, PTR, PTR)
 def _view(builder: Builder, address: Term, dtype: Term, *rest: Term) -> Value:
-    ndim, shape, strides, data, flags, owner = rest
+    ndim, shape, strides, data = rest
     state = Record(builder, address, STATE)
     acquire(builder, address)
-    with builder.if_then(owner.eq(NULL) & state["keeper"].eq(NULL)):
+    with builder.if_then(state["keeper"].eq(NULL)):
         destructor = address_of(builder, _drop_keeper.declared_in(builder.module))
         state["keeper"] = python_api(builder, "PyCapsule_New", PTR, address, NULL, destructor)
         with builder.if_then(state["keeper"].eq(NULL)):
             builder.ret(NULL)
     # Given null, which only an empty array can have, NumPy would allocate.
     data = data.eq(NULL).select(dtype, data)
-    view = _from_descriptor(builder, dtype, ndim, shape, strides, data, flags)
+    view = _from_descriptor(builder, dtype, ndim, shape, strides, data, I32(WRITEABLE))
     with builder.if_then(view.ne(NULL)):
-        base = owner.eq(NULL).select(state["keeper"], owner)
-        python_api(builder, "Py_IncRef", VOID, base)
-        python_api(builder, "PyArray_SetBaseObject", I32, view, base)
+        python_api(builder, "Py_IncRef", VOID, state["keeper"])
+        python_api(builder, "PyArray_SetBaseObject", I32, view, state["keeper"])
     return view

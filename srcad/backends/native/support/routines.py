@@ -48,8 +48,8 @@ class Group:
     """
 
     def __init__(self, name: str, *, variant: Callable[[], str] = str) -> None:
-        self._prefix = symbol_family(name, self.address)
-        self._variant = variant
+        self._name, self._variant = name, variant
+        self._prefix = ""
         self._routines: list[Routine] = []
         self._library: engine.Library | None = None
 
@@ -59,6 +59,7 @@ class Group:
         """Decorates `body(builder, *arguments)`, which emits the code and returns the result."""
 
         def define(body: Body) -> Routine:
+            self._prefix = symbol_family(body.__module__, self._name, self.address)
             symbol = self._prefix + body.__name__.lstrip("_")
             self._routines.append(Routine(symbol, result, parameters, body, cold))
             return self._routines[-1]

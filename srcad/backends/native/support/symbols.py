@@ -1,27 +1,31 @@
 """What the outside symbols of compiled code mean in this process.
 
-Object code holds no addresses, only names of the form `srcad.<family>.<member>`, so that it can be
-kept on disk. Any other name is left to the system's loader, which finds the C library.
+Object code holds no addresses, only names of the form `srcad.<module>.<family>.<member>`, so that
+it can be kept on disk. The module is the one of this package that defines the family. Any other
+name is left to the system's loader, which finds the C library.
 """
 
+import importlib
 from collections.abc import Callable
 
 from llvmlite import binding
 
 PREFIX = "srcad."
 
-_families: dict[str, Callable[[str], int]] = {}
+_families: dict[tuple[str, str], Callable[[str], int]] = {}
 _bound: set[str] = set()
 
 
-def symbol_family(family: str, find: Callable[[str], int]) -> str:
+def symbol_family(module: str, family: str, find: Callable[[str], int]) -> str:
     """Lets `find(member)` give the addresses of a family, and returns the prefix of its names."""
-    _families[family] = find
-    return f"{PREFIX}{family}."
+    module = module.removeprefix(f"{__package__}.")
+    _families[module, family] = find
+    return f"{PREFIX}{module}.{family}."
 
 
 def bind(name: str) -> None:
     if name not in _bound:
-        family, _, member = name.removeprefix(PREFIX).partition(".")
-        binding.add_symbol(name, _families[family](member))
+        module, family, member = name.removeprefix(PREFIX).split(".", 2)
+        importlib.import_module(f"{__package__}.{module}")
+        binding.add_symbol(name, _families[module, family](member))
         _bound.add(name)

@@ -12,12 +12,11 @@ All others have a subroutine's form, so `ptr %state` follows the parameters belo
 result through the first. F is f64 or f32. M is a matrix: `ptr data, i64 row_step, i64 column_step`,
 counted in elements.
 
-    @rt.allocate(ptr result, i64 bytes)      lives until freed or released, or the call ends
+    @rt.allocate(ptr result, i64 bytes)      lives until freed, or the call ends
     @rt.free(ptr data)
-    @rt.mark(ptr result), @rt.release(i64 mark)
     @rt.reserve(ptr block, i64 bytes)        `block` is `{ptr data, i64 capacity, ptr}`, zero at
                                              first; it grows geometrically and keeps its contents
-    @rt.poll(i64 work), @rt.release_gil()
+    @rt.poll(i64 work)
     @rt.matmul.F(i64 m, i64 n, i64 k, F alpha, F beta, M a, M b, M out)
     @rt.solve.F(ptr failed, i64 n, i64 columns, M a, M b, M out)          `failed` is an i1
     @rt.triangular.F(ptr failed, i64 n, i64 columns, M a, M b, M out, i1 lower, i1 unit)
@@ -25,8 +24,8 @@ counted in elements.
     @rt.slogdet.F(ptr sign, ptr size, i64 n, M a)
     @rt.parallel(ptr body, i64 length, i64 chunk, ptr shared, i64 work)   see `parallel_for`
 
-Code on a worker thread spells these `@rt.worker.allocate` and so on. For anything else, such as
-raising an error or calling Python, write a `frame.subroutine` and call it by its function's name.
+Code on a worker thread may use only the mathematics. For anything else, such as calling Python,
+write a `frame.subroutine` and call it by its function's name.
 """
 
 from __future__ import annotations
@@ -57,14 +56,14 @@ from srcad.backends.native.support.matmul import emit_matmul
 from srcad.backends.native.support.matrices import MATRIX
 from srcad.backends.native.support.threads import parallel_for
 
-_MENTION = re.compile(r"@\"?(rt\.(worker\.)?(\w+)(?:\.(?:v(\d+))?(f32|f64))?)\b")
+_MENTION = re.compile(r"@\"?(rt\.(\w+)(?:\.(?:v(\d+))?(f32|f64))?)\b")
 _ELEMENTS = {"f32": F32, "f64": F64}
 _DTYPES: dict[Type, np.dtype[Any]] = {F32: np.dtype(np.float32), F64: np.dtype(np.float64)}
 
 
 def add_text(frame: Frame, text: str) -> None:
     module = frame.function.module
-    for symbol, worker, name, lanes, suffix in dict.fromkeys(_MENTION.findall(text)):
+    for symbol, name, lanes, suffix in dict.fromkeys(_MENTION.findall(text)):
         if symbol in module.globals:
             continue
         element = _ELEMENTS.get(suffix)
@@ -74,7 +73,7 @@ def add_text(frame: Frame, text: str) -> None:
             )
         else:
             parameters, emit = _services(element)[name]
-            service = frame.subroutine(symbol, parameters, python=not worker)
+            service = frame.subroutine(symbol, parameters)
             service.function.attributes.add("alwaysinline")
             emit(service, *service.arguments)
             service.finish()
@@ -96,10 +95,6 @@ def _define_math(module: Value, symbol: str, name: str, type: Type) -> None:
 
 def _allocate(frame: Frame, result: Value, size: Value) -> None:
     frame.builder.store(memory.allocate(frame, size), result)
-
-
-def _mark(frame: Frame, result: Value) -> None:
-    frame.builder.store(memory.mark(frame), result)
 
 
 def _services(element: Type) -> dict[str, tuple[tuple[Type, ...], Callable[..., None]]]:
@@ -136,11 +131,8 @@ def _services(element: Type) -> dict[str, tuple[tuple[Type, ...], Callable[..., 
     return {
         "allocate": ((PTR, I64), _allocate),
         "free": ((PTR,), memory.free),
-        "mark": ((PTR,), _mark),
-        "release": ((I64,), memory.release),
         "reserve": ((PTR, I64), memory.reserve),
         "poll": ((I64,), Frame.poll),
-        "release_gil": ((), Frame.release_gil),
         "matmul": ((I64, I64, I64, element, element, *MATRIX * 3), matmul),
         "solve": ((PTR, I64, I64, *MATRIX * 3), solve),
         "triangular": ((PTR, I64, I64, *MATRIX * 3, I1, I1), triangular),

@@ -10,8 +10,6 @@ import ctypes
 import os
 import sys
 
-from llvmlite import ir
-
 from srcad.backends.native.support import heap
 from srcad.backends.native.support.cpython import python_api
 from srcad.backends.native.support.emit import (
@@ -80,21 +78,20 @@ def _pool_address(_: str) -> int:
     return ctypes.addressof(_pool)
 
 
-_POOL_SYMBOL = symbol_family("pool", _pool_address) + "state"
+_POOL_SYMBOL = symbol_family(__name__, "pool", _pool_address) + "state"
 
 
 def parallel_for(
-    frame: Frame, body: Value, length: Value, chunk: Value, shared: Value, work: Value = 1
+    frame: Frame, body: Value, length: Value, chunk: Value, shared: Value, work: Value
 ) -> None:
     """Runs `body(start, stop, shared)` over `range(length)`, in chunks of a positive size.
 
-    `body` is the function of a `subroutine(name, [I64, I64, PTR], python=False)`. Each index
-    takes about `work` operations. For a reduction, let a chunk store its partial result at
+    `body` is the address of a subroutine that neither polls nor uses Python. Each index takes
+    about `work` operations. For a reduction, let a chunk store its partial result at
     `start // chunk`, and combine those in order. If chunks fail, the first one's error is raised.
     """
     builder = frame.builder
-    body = address_of(builder, body) if isinstance(body, ir.Function) else body
-    work = Term(builder, work) * chunk if frame.uses_python else 0
+    work = Term(builder, work) * chunk
     frame.fail_if(~run_chunks(builder, frame.state.address, body, shared, length, chunk, work))
 
 
@@ -150,8 +147,6 @@ def _take_part(builder: Builder, address: Term, caller: Term) -> None:
         done = call_pointer(builder, job["body"], I1, start, stop, job["shared"], state.address)
         with builder.if_then(~done, likely=False):
             _report(builder, address, start, state.address)
-        with builder.if_then(state["heap"].ne(NULL)):
-            heap.release(builder, state.field("heap"), 0)
         with builder.if_then(done & caller.ne(NULL)):  # noqa: SIM117
             with after_work(Record(builder, caller, STATE), job["work"]) as interrupted:
                 with builder.if_then(interrupted):

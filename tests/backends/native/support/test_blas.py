@@ -5,20 +5,20 @@ import pytest
 
 SCRIPT = """
 import numpy as np
-from srcad.backends.native import support
-from srcad.backends.native.support import blas
+from srcad.backends.native.support import blas, cpython, emit, engine, linalg, matmul, objects
+from srcad.backends.native.support.frame import Frame
 
 for name in {hidden}:
     setattr(blas, name, lambda: None)
-module = support.new_module()
-frame = support.Frame.builtin(module, "f", 1)
-a = support.read_array(frame, frame.arguments[0], np.dtype(float), 2)
-result, out = support.make_array(frame, a.shape, a.dtype)
-support.emit_matmul(frame, a, a.transposed(), out)
-support.emit_solve(frame, a, out, out)
+module = engine.new_module()
+frame = Frame.builtin(module, "f", 1)
+a = objects.read_array(frame, frame.arguments[0], np.dtype(float), 2)
+result, out = objects.make_array(frame, a.shape, a.dtype)
+matmul.emit_matmul(frame, a, emit.Strided(a.data, a.dtype, a.shape[::-1], a.strides[::-1]), out)
+linalg.emit_solve(frame, a, out, out)
 frame.finish(result)
 x = np.random.default_rng(0).normal(size=(150, 150))
-f = support.as_builtin(support.compile_module(module), "f")
+f = cpython.as_builtin(engine.compile_module(module), "f")
 np.testing.assert_allclose(f(x), x.T, atol=1e-9)
 print(blas.variant())
 """

@@ -4,8 +4,10 @@ import threading
 import numpy as np
 import pytest
 
-from srcad.backends.native import support
 from srcad.backends.native.support import emit
+from srcad.backends.native.support.engine import new_module
+from srcad.backends.native.support.frame import Frame
+from srcad.backends.native.support.objects import read_array
 from tests.backends.native.support.builders import INT, boxed, compiled, integer
 
 
@@ -31,7 +33,7 @@ def test_errors_pass_through_subroutines_without_the_gil():
 def test_a_long_loop_lets_other_threads_run_and_answers_ctrl_c():
     @compiled(1)
     def spin(frame, item):
-        started = support.read_array(frame, item, INT, 1).data
+        started = read_array(frame, item, INT, 1).data
         frame.builder.store(emit.I64(1), started)
         with emit.count(frame.builder, 0, 10**11):
             frame.poll(10)
@@ -51,6 +53,6 @@ def test_a_long_loop_lets_other_threads_run_and_answers_ctrl_c():
 
 
 def test_worker_code_cannot_touch_python():
-    frame = support.Frame.builtin(support.new_module(), "entry", 0)
+    frame = Frame.builtin(new_module(), "entry", 0)
     with pytest.raises(ValueError, match="other threads"):
         boxed(frame.subroutine("worker", [], python=False), 1)

@@ -1,7 +1,15 @@
 import numpy as np
 import pytest
 
-from srcad.backends.native import support
+from srcad.backends.native.support.cpython import permanent
+from srcad.backends.native.support.linalg import (
+    emit_cholesky,
+    emit_inverse,
+    emit_slogdet,
+    emit_solve,
+    emit_solve_triangular,
+)
+from srcad.backends.native.support.objects import make_array, make_scalar, make_tuple, read_array
 from tests.backends.native.support.builders import compiled
 
 ORDERS = [0, 1, 2, 5, 8, 9, 40]
@@ -17,10 +25,10 @@ def build(emit, dtype, inputs, **options):
 
     @compiled(inputs)
     def run(frame, *items):
-        operands = [support.read_array(frame, item, dtype, 2) for item in items]
-        result, out = support.make_array(frame, operands[-1].shape, dtype)
+        operands = [read_array(frame, item, dtype, 2) for item in items]
+        result, out = make_array(frame, operands[-1].shape, dtype)
         failed = emit(frame, *operands, out, **options)
-        return frame.builder.select(failed, support.permanent(frame.builder, None), result)
+        return frame.builder.select(failed, permanent(frame.builder, None), result)
 
     return run
 
@@ -36,7 +44,7 @@ def assert_close(got, expected):
 
 
 def test_solve_and_inverse(dtype):
-    solve, inverse = build(support.emit_solve, dtype, 2), build(support.emit_inverse, dtype, 1)
+    solve, inverse = build(emit_solve, dtype, 2), build(emit_inverse, dtype, 1)
     for n in ORDERS:
         a = matrix(n, dtype)
         assert_close(inverse(a), np.linalg.inv(a))
@@ -50,7 +58,7 @@ def test_solve_and_inverse(dtype):
 
 
 def test_cholesky_reads_the_lower_triangle(dtype):
-    cholesky = build(support.emit_cholesky, dtype, 1)
+    cholesky = build(emit_cholesky, dtype, 1)
     for n in ORDERS:
         a = matrix(n, dtype) @ matrix(n, dtype).T / max(9 * n * n, 1)
         expected = np.linalg.cholesky(a)
@@ -64,7 +72,7 @@ def test_cholesky_reads_the_lower_triangle(dtype):
 @pytest.mark.parametrize("unit", [False, True])
 @pytest.mark.parametrize("lower", [False, True])
 def test_triangular(dtype, lower, unit):
-    solve = build(support.emit_solve_triangular, dtype, 2, lower=lower, unit=unit)
+    solve = build(emit_solve_triangular, dtype, 2, lower=lower, unit=unit)
     for n in ORDERS[1:]:
         rng = np.random.default_rng(n)
         a, b = (rng.normal(size=(n, n)) / n + 4 * np.eye(n)).astype(dtype), np.ones((n, 2), dtype)
@@ -79,10 +87,8 @@ def test_triangular(dtype, lower, unit):
 def test_slogdet(dtype):
     @compiled(1)
     def slogdet(frame, item):
-        pair = support.emit_slogdet(frame, support.read_array(frame, item, dtype, 2))
-        return support.make_tuple(
-            frame, [support.make_scalar(frame, x, dtype, python=False) for x in pair]
-        )
+        pair = emit_slogdet(frame, read_array(frame, item, dtype, 2))
+        return make_tuple(frame, [make_scalar(frame, x, dtype, python=False) for x in pair])
 
     for n in ORDERS:
         for a in (matrix(n, dtype), -matrix(n, dtype)[::-1], np.zeros((n, n), dtype)):

@@ -7,8 +7,11 @@ import numpy as np
 import pytest
 from llvmlite import ir
 
-from srcad.backends.native import support
 from srcad.backends.native.support import elementary, emit, engine, mathematics
+from srcad.backends.native.support.emit import storage_type
+from srcad.backends.native.support.engine import compile_module, host, new_module
+from srcad.backends.native.support.mathematics import MATH_FUNCTIONS, emit_math
+from srcad.backends.native.support.objects import make_array, read_array
 from tests.backends.native.support.builders import compiled
 
 UNARY = ["exp", "expm1", "tanh", "log", "log1p", "sin", "cos"]
@@ -17,19 +20,19 @@ DTYPES = [np.float64, np.float32]
 
 def build(name, dtype, lanes, arity):
     dtype = np.dtype(dtype)
-    scalar = support.storage_type(dtype)
+    scalar = storage_type(dtype)
     type = ir.VectorType(scalar, lanes) if lanes > 1 else scalar
 
     @compiled(arity)
     def function(frame, *items):
         builder = frame.builder
-        arrays = [support.read_array(frame, item, dtype, 1) for item in items]
-        result, out = support.make_array(frame, arrays[0].shape, dtype)
+        arrays = [read_array(frame, item, dtype, 1) for item in items]
+        result, out = make_array(frame, arrays[0].shape, dtype)
         with emit.count(builder, 0, out.shape[0], lanes, plain=True) as index:
             *inputs, target = (
                 emit.Term(builder, a.data).offset(index, scalar) for a in (*arrays, out)
             )
-            value = support.emit_math(builder, name, *(at.load(type, 1) for at in inputs))
+            value = emit_math(builder, name, *(at.load(type, 1) for at in inputs))
             target.store(value, 1)
         return result
 
@@ -89,12 +92,10 @@ def test_accuracy(name, dtype, width):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_accuracy_on_the_plainest_cpu(dtype, monkeypatch):
-    support.compile_module(support.new_module())
-    compiled(0)(lambda frame: support.make_array(frame, [], np.dtype(dtype))[0])
+    compile_module(new_module())
+    compiled(0)(lambda frame: make_array(frame, [], np.dtype(dtype))[0])
     cpu = "x86-64" if platform.machine().lower() in ("x86_64", "amd64") else "generic"
-    plain = dataclasses.replace(
-        support.host(), cpu=cpu, features="", vector_bytes=16, has_fma=False
-    )
+    plain = dataclasses.replace(host(), cpu=cpu, features="", vector_bytes=16, has_fma=False)
     for module in (engine, elementary, mathematics):
         monkeypatch.setattr(module, "host", lambda: plain)
     x = samples(dtype)
@@ -114,27 +115,14 @@ def test_power(dtype):
     )
 
 
-@pytest.mark.parametrize("name", sorted(support.MATH_FUNCTIONS - {*UNARY, "pow"}))
+@pytest.mark.parametrize("name", sorted(MATH_FUNCTIONS - {*UNARY, "pow"}))
 def test_the_rest_agree_with_the_math_module(name):
-    reference = {"tgamma": math.gamma, "rint": round}.get(name) or getattr(math, name)
-    arity = 2 if name in ("atan2", "hypot", "fmod", "remainder", "copysign") else 1
+    reference, arity = getattr(math, name), 2 if name in ("atan2", "hypot", "fmod") else 1
     arguments = np.random.default_rng(2).uniform(0.1, 0.9, (arity, 6)) + (name == "acosh")
     expected = [reference(*numbers) for numbers in arguments.T]
     np.testing.assert_allclose(build(name, np.float64, 2, arity)(*arguments), expected, rtol=1e-13)
 
 
-@pytest.mark.parametrize("name", ["exp", "tanh", "log"])
-def test_the_loop_vectoriser_takes_scalar_code(name):
-    module = support.new_module()
-    function = emit.declare(module, "f", emit.VOID, [emit.PTR, emit.I64])
-    builder = ir.IRBuilder(function.append_basic_block())
-    with emit.count(builder, 0, function.args[1]) as index:
-        at = emit.Term(builder, function.args[0]).offset(index, emit.F64)
-        at.store(support.emit_math(builder, name, at.load(emit.F64), vectorizable=True))
-    builder.ret_void()
-    assert "llvm.fmuladd.v" in support.listing(module)
-
-
 def test_unknown_function_is_refused():
     with pytest.raises(ValueError, match="system"):
-        mathematics.math_function(support.new_module(), "system", emit.F64)
+        mathematics.math_function(new_module(), "system", emit.F64)

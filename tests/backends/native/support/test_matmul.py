@@ -3,7 +3,8 @@ import itertools
 import numpy as np
 import pytest
 
-from srcad.backends.native import support
+from srcad.backends.native.support.matmul import emit_matmul
+from srcad.backends.native.support.objects import read_array, read_scalar
 from tests.backends.native.support.builders import compiled
 
 SHAPES = [(3, 3, 3), (1, 40, 30), (40, 1, 30), (40, 30, 1), (1, 1, 200), (200, 1, 1), (1, 200, 1)]
@@ -34,10 +35,8 @@ def dtype(request):
 def product(dtype):
     @compiled(5)
     def run(frame, *items):
-        matrices = [support.read_array(frame, item, dtype, 2) for item in items[:3]]
-        support.emit_matmul(
-            frame, *matrices, *(support.read_scalar(frame, i, dtype) for i in items[3:])
-        )
+        matrices = [read_array(frame, item, dtype, 2) for item in items[:3]]
+        emit_matmul(frame, *matrices, *(read_scalar(frame, i, dtype) for i in items[3:]))
 
     return run
 

@@ -3,9 +3,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from srcad.backends.native import support
-from srcad.backends.native.support import emit
-from tests.backends.native.support.builders import INT, boxed, compiled, element, integer
+from srcad.backends.native.support import emit, heap
+from srcad.backends.native.support.memory import allocate, free, reserve
+from srcad.backends.native.support.objects import make_array, read_array
+from tests.backends.native.support.builders import INT, LONG_WORK, boxed, compiled, element, integer
 
 
 @pytest.fixture(scope="module")
@@ -14,15 +15,15 @@ def addresses():
 
     @compiled(1)
     def run(frame, item):
-        builder, sizes = frame.builder, support.read_array(frame, item, INT, 1)
-        result, out = support.make_array(frame, sizes.shape, INT, zeroed=True)
+        builder, sizes = frame.builder, read_array(frame, item, INT, 1)
+        result, out = make_array(frame, sizes.shape, INT)
         with emit.count(builder, 0, sizes.shape[0]) as index:
             size = element(frame, sizes, index).load(emit.I64)
             with builder.if_else(size < 0) as (freeing, allocating):
                 with freeing:
-                    support.free(frame, element(frame, out, -size - 1).load(emit.PTR))
+                    free(frame, element(frame, out, -size - 1).load(emit.PTR))
                 with allocating:
-                    element(frame, out, index).store(support.allocate(frame, size))
+                    element(frame, out, index).store(allocate(frame, size))
         return result
 
     return lambda sizes: run(np.array(sizes))
@@ -53,65 +54,59 @@ def test_memory_is_reused_by_the_next_call_even_after_a_failure(addresses):
     assert addresses([1 << 22, 1 << 20]).tolist() == first[::-1].tolist()
 
 
-def test_idle_memory_is_bounded_and_can_be_dropped(addresses):
-    support.release_idle_memory()
-    addresses([1 << 20])
-    assert support.release_idle_memory() == 1 << 20
-    addresses([200 << 20, 200 << 20])
-    assert support.release_idle_memory() == 0
+@pytest.fixture(scope="module")
+def held():
+    """Allocates and frees a block `times` over, and returns how many bytes the heap then has."""
 
-
-def test_sizes_that_overflow_raise():
     @compiled(2)
-    def run(frame, *items):
-        support.allocate(frame, support.byte_size(frame, [integer(frame, i) for i in items], 8))
+    def run(frame, size, times):
+        with emit.count(frame.builder, 0, integer(frame, times)):
+            free(frame, allocate(frame, integer(frame, size)))
+        return boxed(frame, emit.Record(frame.builder, frame.state["heap"], heap.HEAP)["bytes"])
 
-    run(3, 4)
-    run(2**62, 0)
-    for shape in [(2**61, 8), (2**32, 2**32), (2**26, 2**26), (-1, 1)]:
-        with pytest.raises(MemoryError):
-            run(*shape)
+    return run
 
 
-def test_temporaries_of_a_loop_do_not_pile_up():
-    @compiled(0)
-    def run(frame):
-        with emit.count(frame.builder, 0, 1_000_000):
-            start = support.mark(frame)
-            support.allocate(frame, 1024)
-            support.allocate(frame, 64)
-            support.release(frame, start)
+def test_idle_memory_is_bounded(addresses, held):
+    addresses([1 << 20])
+    assert held(0, 1) > 1 << 20
+    addresses([200 << 20, 200 << 20])
+    assert held(0, 1) == 64
 
-    support.release_idle_memory()
-    run()
-    assert support.release_idle_memory() == 1024 + 64
+
+def test_temporaries_of_a_loop_do_not_pile_up(held):
+    assert held(1024, 1) == held(1024, 1_000_000)
+
+
+def test_a_negative_size_raises(held):
+    with pytest.raises(MemoryError):
+        held(-1, 1)
 
 
 def test_tapes_grow_and_keep_their_order_in_many_threads():
     @compiled(1)
     def backwards(frame, item):
-        builder, x = frame.builder, support.read_array(frame, item, INT, 1)
-        result, out = support.make_array(frame, x.shape, INT)
-        frame.release_gil()
-        values, indices = support.Tape(frame), support.Tape(frame)
+        builder, x = frame.builder, read_array(frame, item, INT, 1)
+        result, out = make_array(frame, x.shape, INT)
+        frame.poll(LONG_WORK)
+        values, indices = (emit.stack_array(builder, [0, 0, 0]) for _ in range(2))
+
+        def entry(tape, index):
+            return tape.load(emit.PTR).offset(index, emit.I64)
+
         with emit.count(builder, 0, x.shape[0]) as index:
-            for tape, value in (
-                (values, element(frame, x, index).load(emit.I64)),
-                (indices, index),
-            ):
-                tape.reserve(8)
-                tape.push(value)
-        size = values.size()
+            for tape in values, indices:
+                reserve(frame, tape, (index + 1) * 8)
+            entry(values, index).store(element(frame, x, index).load(emit.I64))
+            entry(indices, index).store(index)
         with emit.count(builder, 0, x.shape[0]) as index:
-            total = builder.add(values.pop(emit.I64), indices.pop(emit.I64))
-            element(frame, out, index).store(total)
-        return support.make_tuple(frame, [result, boxed(frame, size)])
+            value, place = (entry(t, ~index + x.shape[0]).load(emit.I64) for t in (values, indices))
+            element(frame, out, index).store(value + place)
+        return result
 
     def check(length):
         x = np.arange(length) * length
-        result, size = backwards(x)
-        np.testing.assert_array_equal(result, (x + np.arange(length))[::-1])
-        assert size == 8 * length
+        np.testing.assert_array_equal(backwards(x), (x + np.arange(length))[::-1])
 
     with ThreadPoolExecutor(12) as pool:
         list(pool.map(check, [0, 1, 33, 5000, 300_000] * 12))

@@ -6,9 +6,27 @@ import weakref
 import numpy as np
 import pytest
 
-from srcad.backends.native import support
 from srcad.backends.native.support import emit
-from tests.backends.native.support.builders import FLOAT, boxed, compiled, element, integer
+from srcad.backends.native.support.emit import Strided
+from srcad.backends.native.support.memory import allocate
+from srcad.backends.native.support.objects import (
+    call_python,
+    is_array,
+    make_array,
+    make_scalar,
+    make_tuple,
+    read_array,
+    read_scalar,
+    wrap_array,
+)
+from tests.backends.native.support.builders import (
+    FLOAT,
+    LONG_WORK,
+    boxed,
+    compiled,
+    element,
+    integer,
+)
 
 SCALARS = [2.5, -1.0, -1, 2**62, True, False, np.float32(1.5), np.float64(-1), np.int8(-3)]
 SCALARS += [np.uint64(2**64 - 1), np.uint16(65535), np.int32(-7), np.True_]
@@ -20,9 +38,7 @@ def test_scalars_survive_a_round_trip(number):
 
     @compiled(1)
     def echo(frame, item):
-        return support.make_scalar(
-            frame, support.read_scalar(frame, item, dtype), dtype, python=python
-        )
+        return make_scalar(frame, read_scalar(frame, item, dtype), dtype, python=python)
 
     assert echo(number) == number
     assert type(echo(number)) is type(number)
@@ -41,8 +57,8 @@ def test_bad_arguments_raise():
 def test_is_array_checks_type_dtype_rank_and_alignment():
     @compiled(1)
     def check(frame, item):
-        answer = support.is_array(frame, item, FLOAT, 1)
-        return support.make_scalar(frame, answer, np.dtype(bool), python=True)
+        answer = is_array(frame, item, FLOAT, 1)
+        return make_scalar(frame, answer, np.dtype(bool), python=True)
 
     x = np.ones(4)
     assert all(map(check, [x, x[::-2], pickle.loads(pickle.dumps(x))]))
@@ -54,18 +70,18 @@ def test_is_array_checks_type_dtype_rank_and_alignment():
 def test_reads_strided_arrays_and_makes_new_ones():
     @compiled(1)
     def double(frame, item):
-        x = support.read_array(frame, item, FLOAT, 1)
-        result, out = support.make_array(frame, x.shape, FLOAT)
+        x = read_array(frame, item, FLOAT, 1)
+        result, out = make_array(frame, x.shape, FLOAT)
         with emit.count(frame.builder, 0, x.shape[0]) as index:
             element(frame, out, index).store(element(frame, x, index).load(emit.F64) * 2.0)
-        zeros, _ = support.make_array(frame, [2, x.shape[0]], np.dtype(np.float32), zeroed=True)
-        return support.make_tuple(frame, [result, zeros])
+        table, _ = make_array(frame, [2, x.shape[0]], np.dtype(np.float32))
+        return make_tuple(frame, [result, table])
 
     x = np.arange(30.0)
     for view in (x, x[::-3], x[:0], np.broadcast_to(x[2], 5)):
-        result, zeros = double(view)
+        result, table = double(view)
         np.testing.assert_array_equal(result, 2 * view)
-        np.testing.assert_array_equal(zeros, np.zeros((2, len(view)), np.float32), strict=True)
+        assert (table.shape, table.dtype) == ((2, len(view)), np.float32)
         assert result.flags.owndata
         assert result.flags.writeable
 
@@ -76,12 +92,12 @@ def each():
 
     @compiled(2)
     def run(frame, function, item):
-        data, last = support.allocate(frame, 8), emit.Variable(frame.builder, emit.NULL)
+        data, last = allocate(frame, 8), emit.Variable(frame.builder, emit.NULL)
         with emit.count(frame.builder, 0, integer(frame, item)) as index:
-            frame.release_gil()
+            frame.poll(LONG_WORK)
             frame.builder.store(index.cast("sitofp", emit.F64), data)
-            view = support.wrap_array(frame, support.Strided(data, FLOAT, (1,), (1,)))
-            last.set(support.call_python(frame, function, [view, boxed(frame, index)]))
+            view = wrap_array(frame, Strided(data, FLOAT, (1,), (1,)))
+            last.set(call_python(frame, function, [view, boxed(frame, index)]))
         return last.get()
 
     return run

@@ -1,7 +1,12 @@
 import numpy as np
 import pytest
 
-from srcad.backends.native import support
+from srcad.backends.native.support.cpython import as_builtin
+from srcad.backends.native.support.emit import I1
+from srcad.backends.native.support.engine import compile_module, new_module
+from srcad.backends.native.support.frame import Frame
+from srcad.backends.native.support.objects import make_array, read_array
+from srcad.backends.native.support.textual import add_text, call_text
 
 FLOAT = np.dtype(np.float64)
 
@@ -38,31 +43,30 @@ fail:
 
 
 def test_text_uses_mathematics_memory_and_subroutines():
-    module = support.new_module()
-    frame = support.Frame.builtin(module, "entry", 1)
-    refuse = frame.subroutine("refuse", [support.emit.I1])
+    module = new_module()
+    frame = Frame.builtin(module, "entry", 1)
+    refuse = frame.subroutine("refuse", [I1])
     refuse.raise_if(refuse.arguments[0], ValueError, "negative")
     refuse.finish()
-    support.add_text(frame, KERNEL)
-    x = support.read_array(frame, frame.arguments[0], FLOAT, 1)
-    result, out = support.make_array(frame, [4], FLOAT)
-    support.call_text(frame, "kernel", [x.data, out.data])
+    add_text(frame, KERNEL)
+    x = read_array(frame, frame.arguments[0], FLOAT, 1)
+    result, out = make_array(frame, [4], FLOAT)
+    call_text(frame, "kernel", [x.data, out.data])
     frame.finish(result)
-    entry = support.as_builtin(support.compile_module(module), "entry")
+    entry = as_builtin(compile_module(module), "entry")
 
     np.testing.assert_allclose(entry(np.arange(4.0)), np.exp(np.arange(4.0)), rtol=1e-15)
     with pytest.raises(ValueError, match="negative"):
         entry(-np.ones(4))
 
 
-@pytest.mark.parametrize("prefix", ["rt.", "rt.worker."])
-def test_every_service_is_valid_and_links(prefix):
-    plain = ["allocate", "free", "mark", "release", "reserve", "poll", "release_gil", "parallel"]
+def test_every_service_is_valid_and_links():
+    plain = ["allocate", "free", "reserve", "poll", "parallel"]
     typed = ["matmul", "solve", "triangular", "inverse", "cholesky", "slogdet"]
     names = [*plain, *(f"{name}.f64" for name in typed)]
-    addresses = ", ".join(f"ptr @{prefix}{name}" for name in names)
-    module = support.new_module()
-    frame = support.Frame.builtin(module, "entry", 0)
-    support.add_text(frame, f"@table = global [{len(names)} x ptr] [{addresses}]")
+    addresses = ", ".join(f"ptr @rt.{name}" for name in names)
+    module = new_module()
+    frame = Frame.builtin(module, "entry", 0)
+    add_text(frame, f"@table = global [{len(names)} x ptr] [{addresses}]")
     frame.finish()
-    assert "srcad.dgemm.product" in support.compile_module(module).imports
+    assert "srcad.matmul.dgemm.product" in compile_module(module).imports

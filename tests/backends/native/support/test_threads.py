@@ -12,23 +12,23 @@ SCRIPT = """
 import _thread, os, threading, warnings
 from concurrent.futures import ThreadPoolExecutor
 import numpy as np, pytest
-from srcad.backends.native import support
-from srcad.backends.native.support import emit
+from srcad.backends.native.support import emit, memory, objects, threads
 from tests.backends.native.support.builders import INT, compiled, integer
 
 @compiled(3)
 def increment(frame, item, length, mask):
-    body = frame.subroutine("body", [emit.I64, emit.I64, emit.PTR], python=False)
+    body = frame.subroutine("body", [emit.I64, emit.I64, emit.PTR])
     start, stop, shared = (emit.Term(body.builder, value) for value in body.arguments)
-    support.allocate(body, 1000)
+    memory.free(body, memory.allocate(body, 1000))
     with emit.count(body.builder, start, stop) as index:
         at = shared.load(emit.PTR).offset(index & shared.offset(8).load(emit.I64), emit.I64)
         body.raise_if(at.load(emit.I64) < 0, ValueError, "negative at %lld", index)
         at.store(at.load(emit.I64) + 1)
     body.finish()
-    data = frame.builder.ptrtoint(support.read_array(frame, item, INT, 1).data, emit.I64)
+    data = frame.builder.ptrtoint(objects.read_array(frame, item, INT, 1).data, emit.I64)
     shared = emit.stack_array(frame.builder, [data, integer(frame, mask)])
-    support.parallel_for(frame, body.function, integer(frame, length), 1000, shared, 50)
+    address = emit.address_of(frame.builder, body.function)
+    threads.parallel_for(frame, address, integer(frame, length), 1000, shared, 50)
 
 def check(length):
     x = np.zeros(length, INT)
