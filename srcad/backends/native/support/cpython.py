@@ -53,11 +53,8 @@ _OBJECT = symbol_family(__name__, "object", _permanent_object)
 
 def python_api(builder: Builder, name: str, result: Type, *arguments: Value) -> Term:
     """Calls a function of Python's or NumPy's C API. Nearly all of them need the GIL."""
-    return call(builder, python_symbol(name), result, *arguments)
-
-
-def python_symbol(name: str) -> str:
-    return (_NUMPY if name in _NUMPY_SLOTS else _PYTHON) + name
+    prefix = _NUMPY if name in _NUMPY_SLOTS else _PYTHON
+    return call(builder, prefix + name, result, *arguments)
 
 
 def permanent(builder: Builder, value: Any) -> Term:

@@ -284,9 +284,9 @@ class _SelfReferringNode(ir.MDValue):  # type: ignore[misc]
     __hash__ = object.__hash__
 
 
-def declare(module: Any, name: str, result: Type, parameters: Sequence[Type], **kind: bool) -> Any:
+def declare(module: Any, name: str, result: Type, parameters: Sequence[Type]) -> Any:
     if name not in module.globals:
-        ir.Function(module, ir.FunctionType(result, parameters, **kind), name)
+        ir.Function(module, ir.FunctionType(result, parameters), name)
     return module.globals[name]
 
 

@@ -14,12 +14,7 @@ from dataclasses import dataclass
 from llvmlite import ir
 
 from srcad.backends.native.support import heap
-from srcad.backends.native.support.cpython import (
-    TUPLE_ITEMS,
-    permanent,
-    python_api,
-    python_symbol,
-)
+from srcad.backends.native.support.cpython import TUPLE_ITEMS, permanent, python_api
 from srcad.backends.native.support.emit import (
     I1,
     I32,
@@ -36,14 +31,13 @@ from srcad.backends.native.support.emit import (
     clear,
     coerce,
     count,
-    declare,
     stack_slot,
     text,
 )
 from srcad.backends.native.support.routines import Group
 
 # An error waits here until the call ends, so that failing needs no GIL.
-ERROR = {"error": PTR, "message": PTR, "first": I64, "second": I64, "third": I64}
+ERROR = {"error": PTR, "message": PTR}
 # The references that the call owns follow these fields.
 STATE = {
     **ERROR,
@@ -71,7 +65,7 @@ class _References:
 class Frame:
     """Emit code through `builder`, then `finish`. `arguments` are the function's own."""
 
-    def __init__(self, function: Value, references: _References | None) -> None:
+    def __init__(self, function: Value, references: _References) -> None:
         function.attributes.add("nounwind")
         self.function = function
         self.builder = ir.IRBuilder(function.append_basic_block("entry"))
@@ -94,28 +88,23 @@ class Frame:
         start = function.append_basic_block("start")
         builder.position_at_end(start)
         frame.state["constants"] = constants
-        message = "expected %lld arguments, got %lld"
-        frame.raise_if(given.ne(argument_count), TypeError, message, argument_count, given)
+        frame.raise_if(given.ne(argument_count), TypeError, f"expected {argument_count} arguments")
         frame.arguments = [arguments.offset(i, PTR).load(PTR).value for i in range(argument_count)]
         return frame
 
-    def subroutine(self, name: str, parameters: Sequence[Type], *, python: bool = True) -> Frame:
-        """Starts a function for `call`, to be finished before the builtin is.
+    def subroutine(self, name: str, parameters: Sequence[Type]) -> Frame:
+        """Starts a function for LLVM text to call, to be finished before the builtin is.
 
-        It hands results back through pointers. Without `python`, it may run on any thread.
+        It also takes the state, hands results back through pointers, and returns false on failure.
         """
         module = self.function.module
         signature = ir.FunctionType(I1, [*parameters, PTR])
         function = ir.Function(module, signature, module.get_unique_name(name))
         function.linkage = "internal"
-        frame = Frame(function, self._references if python else None)
+        frame = Frame(function, self._references)
         frame.arguments = list(function.args[:-1])
         frame.state = Record(frame.builder, function.args[-1], STATE)
         return frame
-
-    def call(self, subroutine: Frame, arguments: Sequence[Value]) -> None:
-        values = [*map(coerce, arguments), self.state.address]
-        self.fail_if(self.builder.not_(self.builder.call(subroutine.function, values)))
 
     def leave(self, result: Value) -> None:
         """Ends the current block of a builtin by returning the object `result`."""
@@ -130,7 +119,6 @@ class Frame:
             builder.position_at_end(self.failure)
             builder.ret(I1(0))
             return
-        assert self._references is not None
         state, owned = self.state.address, self._references.count
         if not builder.block.is_terminated:
             self.leave(permanent(builder, None) if result is None else result)
@@ -154,16 +142,14 @@ class Frame:
         self.builder.cbranch(condition, self.failure, onward).set_weights([1, 1 << 20])
         self.builder.position_at_end(onward)
 
-    def raise_if(self, condition: Value, error: Value, message: str, *numbers: Value) -> None:
-        """Raises `error(message)`, where `error` is a builtin exception class or a `constant`.
-
-        With up to three i64 `numbers`, the message is an ASCII format with `%lld` for each.
-        """
+    def raise_if(self, condition: Value, error: type[Exception], message: str) -> None:
+        """Raises `error(message)`, for a builtin class, when the call ends."""
         builder = self.builder
         raising, onward = builder.append_basic_block("raise"), builder.append_basic_block("ok")
         builder.cbranch(coerce(condition, I1), raising, onward).set_weights([1, 1 << 20])
         builder.position_at_end(raising)
-        set_error(self.state, error, message, *numbers)
+        self.state["error"] = permanent(builder, error)
+        self.state["message"] = text(builder, message)
         builder.branch(self.failure)
         builder.position_at_end(onward)
 
@@ -176,51 +162,23 @@ class Frame:
 
         The object lives until this same place in the code runs again, or the call ends.
         """
-        references = self._python_side()
-        slot = self.state.address.offset(len(STATE) + references.count, I64)
-        references.count += 1
+        slot = self.state.address.offset(len(STATE) + self._references.count, I64)
+        self._references.count += 1
         self.fail_if(self.builder.not_(_replace(self.builder, slot, reference)))
         return coerce(reference)
 
     def acquire_gil(self) -> None:
         """Makes sure that the GIL is held. Helpers that need it do this themselves."""
-        self._python_side()
         acquire(self.builder, self.state.address)
 
-    def release_gil(self) -> None:
-        """Makes sure that the GIL is released, ahead of long work."""
-        if self.uses_python:
-            _release(self.builder, self.state.address)
-
-    def poll(self, work: Value = 1) -> None:
+    def poll(self, work: Value) -> None:
         """Accounts for about `work` arithmetic operations that are to come.
 
         Once a call has run for a while, this releases the GIL and answers Ctrl-C. It costs an
         addition and a branch, but stops a loop from being vectorised: put it in outer loops.
         """
-        if self.uses_python:
-            with after_work(self.state, work) as interrupted:
-                self.fail_if(interrupted)
-
-    @property
-    def uses_python(self) -> bool:
-        return self._references is not None
-
-    def _python_side(self) -> _References:
-        if self._references is None:
-            raise ValueError("code that runs on other threads cannot use Python objects")
-        return self._references
-
-
-def set_error(state: Record, error: Value, message: str, *numbers: Value) -> None:
-    """Notes the error that the call will raise when it ends; see `Frame.raise_if`."""
-    builder = state.address.builder
-    details = [text(builder, message), *numbers]
-    if not numbers:
-        details = [NULL, text(builder, message).cast("ptrtoint", I64)]
-    error = permanent(builder, error) if isinstance(error, type) else error
-    for name, value in zip(list(ERROR)[: 1 + len(details)], [error, *details], strict=True):
-        state[name] = value
+        with after_work(self.state, work) as interrupted:
+            self.fail_if(interrupted)
 
 
 @contextlib.contextmanager
@@ -240,13 +198,6 @@ def acquire(builder: Builder, address: Term) -> None:
         state["thread"] = NULL
 
 
-@_group.routine(VOID, PTR)
-def _release(builder: Builder, address: Term) -> None:
-    state = Record(builder, address, STATE)
-    with builder.if_then(state["thread"].eq(NULL)):
-        state["thread"] = python_api(builder, "PyEval_SaveThread", PTR)
-
-
 @_group.routine(I1, PTR, cold=True)
 def _interrupted(builder: Builder, address: Term) -> Value:
     state = Record(builder, address, STATE)
@@ -262,7 +213,7 @@ def _interrupted(builder: Builder, address: Term) -> Value:
         acquire(builder, address)
     with builder.if_then(python_api(builder, "PyErr_CheckSignals", I32).ne(0)):
         builder.ret(I1(1))
-    _release(builder, address)
+    state["thread"] = python_api(builder, "PyEval_SaveThread", PTR)
     return False
 
 
@@ -275,24 +226,13 @@ def _replace(builder: Builder, slot: Term, reference: Term) -> Value:
     return reference.ne(NULL)
 
 
-def _raise_noted_error(builder: Builder, state: Record) -> None:
-    with builder.if_else(state["message"].eq(NULL)) as (verbatim, formatted):
-        with verbatim:
-            message = state["first"].cast("inttoptr", PTR)
-            python_api(builder, "PyErr_SetString", VOID, state["error"], message)
-        with formatted:
-            name = python_symbol("PyErr_Format")
-            function = declare(builder.module, name, PTR, [PTR, PTR], var_arg=True)
-            builder.call(function, [state[field] for field in ERROR])
-
-
 @_group.routine(PTR, PTR, I64, PTR)
 def _close(builder: Builder, address: Term, owned: Term, result: Term) -> Value:
     state = Record(builder, address, STATE)
     acquire(builder, address)
     python_api(builder, "Py_IncRef", VOID, result)
     with builder.if_then(state["error"].ne(NULL), likely=False):
-        _raise_noted_error(builder, state)
+        python_api(builder, "PyErr_SetString", VOID, state["error"], state["message"])
     with count(builder, 0, owned) as index:
         python_api(builder, "Py_DecRef", VOID, address.offset(index + len(STATE), I64).load(PTR))
     with builder.if_else(state["keeper"].ne(NULL)) as (shown, private):

@@ -5,28 +5,27 @@ import numpy as np
 import pytest
 
 from srcad.backends.native.support import emit
-from srcad.backends.native.support.engine import new_module
-from srcad.backends.native.support.frame import Frame
 from srcad.backends.native.support.objects import read_array
-from tests.backends.native.support.builders import INT, boxed, compiled, integer
+from srcad.backends.native.support.textual import call_text
+from tests.backends.native.support.builders import INT, LONG_WORK, boxed, compiled, integer
 
 
 def test_errors_pass_through_subroutines_without_the_gil():
-    @compiled(1, np.linalg.LinAlgError)
+    @compiled(1)
     def check(frame, item):
         inner = frame.subroutine("inner", [emit.I64])
         number = emit.Term(inner.builder, inner.arguments[0])
-        inner.release_gil()
-        inner.raise_if(number > 5, IndexError, "index %lld is beyond %lld", number, 5)
-        inner.raise_if(number < 0, inner.constant(0), "100%s négatif")
+        inner.poll(LONG_WORK)
+        inner.raise_if(number > 5, IndexError, "too high")
+        inner.raise_if(number < 0, ValueError, "100%s négatif")
         inner.finish()
-        frame.call(inner, [integer(frame, item)])
+        call_text(frame, "inner", [integer(frame, item)])
         return boxed(frame, 1)
 
     assert check(3) == 1
-    with pytest.raises(IndexError, match=r"^index 7 is beyond 5$"):
+    with pytest.raises(IndexError, match=r"^too high$"):
         check(7)
-    with pytest.raises(np.linalg.LinAlgError, match=r"^100%s négatif$"):
+    with pytest.raises(ValueError, match=r"^100%s négatif$"):
         check(-1)
 
 
@@ -50,9 +49,3 @@ def test_a_long_loop_lets_other_threads_run_and_answers_ctrl_c():
     with pytest.raises(KeyboardInterrupt):
         spin(started)
     thread.join()
-
-
-def test_worker_code_cannot_touch_python():
-    frame = Frame.builtin(new_module(), "entry", 0)
-    with pytest.raises(ValueError, match="other threads"):
-        boxed(frame.subroutine("worker", [], python=False), 1)

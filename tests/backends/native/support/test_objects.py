@@ -50,7 +50,7 @@ def test_bad_arguments_raise():
         echo(2**70)
     with pytest.raises(TypeError):
         echo("3")
-    with pytest.raises(TypeError, match="expected 1 arguments, got 2"):
+    with pytest.raises(TypeError, match="expected 1 arguments"):
         echo(1, 2)
 
 

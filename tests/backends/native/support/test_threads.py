@@ -22,7 +22,8 @@ def increment(frame, item, length, mask):
     memory.free(body, memory.allocate(body, 1000))
     with emit.count(body.builder, start, stop) as index:
         at = shared.load(emit.PTR).offset(index & shared.offset(8).load(emit.I64), emit.I64)
-        body.raise_if(at.load(emit.I64) < 0, ValueError, "negative at %lld", index)
+        body.raise_if(at.load(emit.I64).eq(-1), ValueError, "first")
+        body.raise_if(at.load(emit.I64).eq(-2), ValueError, "later")
         at.store(at.load(emit.I64) + 1)
     body.finish()
     data = frame.builder.ptrtoint(objects.read_array(frame, item, INT, 1).data, emit.I64)
@@ -41,8 +42,8 @@ with ThreadPoolExecutor(3) as pool:
 
 for _ in range(30):
     x = np.zeros(200_000, INT)
-    x[77_999:] = -1
-    with pytest.raises(ValueError, match="^negative at 77999$"):
+    x[77_999], x[78_000:] = -1, -2
+    with pytest.raises(ValueError, match="^first$"):
         increment(x, len(x), -1)
 
 threading.Timer(0.02, _thread.interrupt_main).start()
