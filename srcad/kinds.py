@@ -1,6 +1,6 @@
 """Kinds: what the compiler knows of a value without knowing the value.
 
-A kind holds no lengths, so a new array length never needs new Python code.
+A kind holds no lengths, so the same Python code serves arrays of many lengths.
 """
 
 from __future__ import annotations

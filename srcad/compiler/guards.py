@@ -90,7 +90,7 @@ class _Writer:
         unit, lines = self.unit, []
         assert unit.function is not None
         given = ", ".join(map(self.name, unit.function.params))
-        call = f"strictly(run, {given})" if unit.is_vectorized else f"run({given})"
+        call = f"strictly(run, {given})" if unit.vectorized else f"run({given})"
         written = [self.name(value) for value in unit.written]
         arrays = [self.name(v) for v in unit.inputs.params if isinstance(v.kind, Array)]
         for name in written:

@@ -74,7 +74,8 @@ class Operators:
         self.cuts: list[Call] = []
         self.unconnected: list[Value] = []
         # Work that has left its loop may fail where the function would not.
-        self.has_moved_work = self.has_vectorized = False
+        self.has_moved_work = False
+        self.vectorized: list[Loop] = []
 
     def derivative(self, job: jobs.Job, callee: Abstract) -> Derived:
         def run(machine: Machine, /, *args: Abstract, **kwargs: Abstract) -> Abstract:
@@ -237,7 +238,7 @@ class Operators:
 
             block.yields = list(trees.leaves(trace.result))
             self.has_moved_work = True
-            self.has_vectorized |= vectorize(self.builder, block)
+            self.vectorized += vectorize(self.builder, block)
             trace.result, block.yields = trees.with_leaves(trace.result, block.yields), []
 
     def _own_identity(self, leaf: Abstract) -> Abstract:

@@ -25,6 +25,7 @@ from srcad.ir.nodes import (
     Block,
     Call,
     Function,
+    Loop,
     Value,
     blocks_of,
     calls_in,
@@ -55,8 +56,8 @@ class Unit:
     # It prints or draws, so it cannot be run a second time.
     is_observable: bool = False
     is_careful: bool = False
-    # A floating-point error has to stop it, so that its loops can run as they were written.
-    is_vectorized: bool = False
+    # With any such loop, a floating-point error must stop the code, for the loop to run as written.
+    vectorized: list[Loop] = field(default_factory=list)
     # An `except` clause was left out: an exception sends the call to its general form.
     ignores_handlers: bool = False
     cuts: list[Call] = field(default_factory=list)
@@ -86,7 +87,7 @@ def build_unit(
         return build_unit(request, function, args, kwargs, replace(settings, careful=True))
     except Exception as error:
         reason = excuse(error)
-    if operators.has_vectorized:
+    if operators.vectorized:
         return build_unit(request, function, args, kwargs, replace(settings, vectorizes=False))
     if machine.has_long_lists and not settings.unrolls_lists:
         return build_unit(request, function, args, kwargs, replace(settings, unrolls_lists=True))
@@ -137,7 +138,7 @@ def _build(request: Request, operators: Operators) -> Unit:
         unit.to_check = [(path, v) for path, v, wanted in leaves if wanted and type(v) is Value]
     unit.written = _written_inputs(machine, block)
     unit.assumed, unit.limits = shapes.lengths.assumed, list(dict.fromkeys(shapes.lengths.limits))
-    unit.is_vectorized = operators.has_vectorized
+    unit.vectorized = operators.vectorized
     block.yields, block.params = [trees.plain(unit.result)], _used_inputs(inputs, block)
     unit.function = Function(request.name, block, request.doc)
     return unit

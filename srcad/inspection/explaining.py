@@ -42,6 +42,7 @@ def explain(df: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
             f"{name} is compiled in one piece for these arguments.",
             _section("Saved for the backward sweep", _saved(unit.function.body)),
             _section("Zero gradient", _zeros(unit)),
+            *_array_operations(unit),
             _machine_code(subject, unit),
         ]
     return Report("\n\n".join(sections))
@@ -122,6 +123,13 @@ def _why_zero(entry: Any) -> str:
         return "stop_gradient blocks it"
     reason = "is registered as having no gradient" if entry.user else "is piecewise constant"
     return f"{entry.name} {reason}"
+
+
+def _array_operations(unit: Unit) -> Iterator[str]:
+    origins = [loop.origin for loop in unit.vectorized if loop.origin]
+    if origins:
+        rows = (f"{_line(origin)}: {origin.text}" for origin in origins)
+        yield _section("Runs as array operations, since the order of its passes is free", rows)
 
 
 def _machine_code(subject: Subject, unit: Unit) -> str:

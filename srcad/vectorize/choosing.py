@@ -35,17 +35,16 @@ from srcad.vectorize.widening import FEWEST_PASSES, widen
 _FEWEST_PASSES_ON_ARRAYS = 8
 
 
-def vectorize(builder: Builder, block: Block) -> bool:
-    """Returns whether any loop was replaced. Work is also moved out of the loops that stay."""
-    origin, refused, is_changed = builder.machine.origin, set[Loop](), False
-    passes.optimize(block, builder.shapes)
-    hoist_invariants(block)
-    while _Round(builder, block, refused).is_changed:
+def vectorize(builder: Builder, block: Block) -> list[Loop]:
+    """Returns the loops that it replaced. Work is also moved out of those that stay."""
+    origin, refused, replaced = builder.machine.origin, set[Loop](), list[Loop]()
+    while True:
         passes.optimize(block, builder.shapes)
         hoist_invariants(block)
-        is_changed = True
-    builder.at(origin)
-    return is_changed
+        if not (found := _Round(builder, block, refused).replaced):
+            builder.at(origin)
+            return replaced
+        replaced += found
 
 
 class _Round:
@@ -56,25 +55,25 @@ class _Round:
         self.builder, self.refused = builder, refused
         self.facts = Facts(Memory(block), Bounds(block, builder.shapes), decisive_values(block))
         self.replacements: dict[Value, Operand] = {}
-        self.is_changed = not first_shared_write(self.facts.memory) and self._visit(block)
+        self.replaced: list[Loop] = []
+        if not first_shared_write(self.facts.memory):
+            self._visit(block)
         substitute(block, self.replacements)
 
-    def _visit(self, block: Block, around: Loop | None = None) -> bool:
-        body: list[Statement] = []
-        is_changed = False
-        for statement in block.body:
-            loop = statement if isinstance(statement, Loop) else None
-            loop = None if loop in self.refused else loop
-            found = self._attempt(loop) if loop and self._is_better_whole(loop) else None
-            if found is None and any([self._visit(inner, loop) for inner in blocks_of(statement)]):
-                is_changed = True
-            elif found is None and loop:
-                found = self._attempt(loop, around)
-                self.refused.add(loop)
-            body += found or [statement]
-            is_changed |= found is not None
-        block.body = body
-        return is_changed
+    def _visit(self, block: Block, around: Loop | None = None) -> None:
+        block.body = [new for old in block.body for new in self._rewritten(old, around) or [old]]
+
+    def _rewritten(self, statement: Statement, around: Loop | None) -> list[Statement] | None:
+        loop = statement if isinstance(statement, Loop) and statement not in self.refused else None
+        if loop and self._is_better_whole(loop) and (found := self._attempt(loop)):
+            return found
+        count = len(self.replaced)
+        for inner in blocks_of(statement):
+            self._visit(inner, loop)
+        if loop is None or len(self.replaced) > count:
+            return None
+        self.refused.add(loop)
+        return self._attempt(loop, around)
 
     def _is_better_whole(self, loop: Loop) -> bool:
         """A short inner loop that branches, or has bounds of its own, gives no regular rows."""
@@ -96,6 +95,7 @@ class _Round:
             try:
                 with lengths.attempt(), builder.machine.inside(Block()) as block:
                     way()
+                    self.replaced.append(loop)
                     return block.body
             except _TooShort as short:
                 self.facts.bounds.stays_below(*short.args)

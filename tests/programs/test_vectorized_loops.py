@@ -256,3 +256,9 @@ def test_a_print_happens_once(capsys):
     with pytest.raises(ValueError, match=r"domain|positive"):
         srcad.grad(f)(X)
     assert capsys.readouterr().out == "start\n"
+
+
+def test_the_report_names_the_loop():
+    report = srcad.explain(srcad.grad(periodic_stencil), X)
+    assert "for i in range(n):" in report.partition("Runs as array operations")[2]
+    assert "array operations" not in srcad.explain(srcad.grad(running), X)
