@@ -25,7 +25,7 @@ from srcad.ir.nodes import (
 )
 from srcad.kinds import Array, is_integer
 from srcad.rules.entry import Form
-from srcad.rules.shapes import Broadcast, Counted, Product, Shaped
+from srcad.rules.shapes import Asked, Broadcast, Counted, Product, Shaped
 
 Shape = tuple[Length, ...]
 # Where a length can be read at run time: an integer operand, or an array and one of its axes.
@@ -163,10 +163,11 @@ class Shapes:
             return self.lengths.product([self._resolved(part, call) for part in length.lengths])
         if isinstance(length, Counted) and all(type(n) in (int, Symbol) for n in length.bounds):
             return self.lengths.counted(*length.bounds)
+        if isinstance(length, Asked):
+            asked = self._resolved(length.length, call)
+            return asked if self.lengths.is_natural(asked) else Symbol()
         if isinstance(length, Symbol):
-            # A length that is asked for may be -1, which stands for whatever fits.
-            is_asked = call.function is np.reshape
-            return Symbol() if is_asked and not self.lengths.is_natural(length) else length
+            return length
         return int(length) if isinstance(length, int | np.integer) else Symbol()
 
     def indexed(self, array: Value, index: Operand) -> Shape | None:

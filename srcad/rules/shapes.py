@@ -38,6 +38,13 @@ class Product:
     lengths: Lengths
 
 
+@dataclass(frozen=True, slots=True)
+class Asked:
+    """A length that was asked for, unless it turns out to be the -1 that stands for any."""
+
+    length: Hashable
+
+
 def shape_of(argument: Any) -> Lengths:
     if isinstance(argument, list | tuple):
         return (len(argument), *(shape_of(argument[0]) if argument else ()))

@@ -1,12 +1,14 @@
 """Checks that what an entry declares about a call is what the call does."""
 
+import math
+
 import numpy as np
 
 from srcad.kinds import Array, kind_of
 from srcad.rules import table
 from srcad.rules.entry import Effect, Form, View
 from srcad.rules.outputs import entry_for_call
-from srcad.rules.shapes import Broadcast, Shaped
+from srcad.rules.shapes import Asked, Broadcast, Counted, Product, Shaped
 from tests.rules.harness import arrays_in, as_called, assert_same_value, leaves
 
 
@@ -69,10 +71,19 @@ def _replace_values(value, replace):
 
 
 def _resolved(length):
-    if not isinstance(length, Broadcast):
-        return length
-    lengths = [_resolved(n) for n in length.lengths]
-    return None if None in lengths else np.broadcast_shapes(*[(n,) for n in lengths])[0]
+    match length:
+        case Asked(asked):
+            return _resolved(asked)
+        case Counted(bounds):
+            return len(range(*bounds)) if all(type(n) is int for n in bounds) else None
+        case Broadcast(parts) | Product(parts):
+            lengths = [_resolved(n) for n in parts]
+            if None in lengths:
+                return None
+            if isinstance(length, Product):
+                return math.prod(lengths)
+            return np.broadcast_shapes(*[(n,) for n in lengths])[0]
+    return length
 
 
 def _check_shape(entry, result, args, kwargs):

@@ -36,7 +36,7 @@ def _reshaped_lengths(a: Any, shape: Any) -> Lengths:
         else:
             missing = before[0] if len(before) == 1 and math.prod(known) == 1 else None
         return tuple(missing if n is None else n for n in lengths)
-    return lengths
+    return tuple(map(shapes.Asked, lengths))
 
 
 @linear(
