@@ -6,12 +6,7 @@ from typing import Any
 import numpy as np
 
 from srcad import runtime
-from srcad.backends.native.loops.indices import (
-    DOUBLE,
-    Atom,
-    Index,
-    constant,
-)
+from srcad.backends.native.loops.indices import DOUBLE, INDEX, Atom, Index, constant, dtype_of
 from srcad.backends.native.lowering.builder import Numbers, Point
 from srcad.backends.native.lowering.context import Context, Site, lowers, setting
 from srcad.backends.native.lowering.outcomes import Abandon, NotLowered, Unsupported
@@ -88,12 +83,38 @@ def range_length(build: Context, start: Index, stop: Index, step: Index) -> Inde
 @lowers(np.arange)
 def _arange(site: Site, *bounds: Any, dtype: Any = None) -> View:
     build = site.build
-    given = [build.moderate(build.integer(bound)) for bound in bounds]
+    numbers = [build.number(bound) for bound in bounds]
+    if any(dtype_of(number).kind == "f" for number in numbers):
+        return _range_of_floats(site, numbers)
+    given = [build.moderate(build.integer(number)) for number in numbers]
     start, stop, step = (0, given[0], 1) if len(given) == 1 else (*given, 1)[:3]
     length = build.larger(range_length(build, start, stop, step), 0)
     return build.tabulate(
         (length,), site.dtype, lambda point: start + build.exact("multiply", point[0], step)
     )
+
+
+def _range_of_floats(site: Site, bounds: list[Atom]) -> View:
+    build, apply = site.build, site.build.apply
+    if site.dtype != DOUBLE or any(dtype_of(bound) not in (DOUBLE, INDEX) for bound in bounds):
+        raise NotLowered("it is not in double precision")
+    given = (0, bounds[0], 1) if len(bounds) == 1 else (*bounds, 1)[:3]
+    # NumPy would subtract integers exactly.
+    for bound in given[:2]:
+        if dtype_of(bound) == INDEX:
+            build.moderate(as_index(bound))
+    start, stop, step = (build.cast(bound, DOUBLE) for bound in given)
+    steps = apply("divide", apply("subtract", stop, start), step)
+    # NumPy steps by the gap between the first two entries, as they were rounded.
+    gap = apply("subtract", apply("add", start, step), start)
+    build.check(build.is_finite(gap))
+    build.check(apply("equal", build.is_zero(steps), apply("equal", start, stop)))
+    length = build.larger(build.moderate(as_index(build.cast(apply("ceil", steps), INDEX))), 0)
+
+    def entry(point: Point) -> Atom:
+        return apply("add", start, apply("multiply", build.cast(point[0], DOUBLE), gap))
+
+    return build.tabulate((length,), DOUBLE, entry)
 
 
 @lowers(np.linspace)

@@ -9,7 +9,7 @@ from srcad.backends.native.support.emit import Term, Value, intrinsic
 
 Series = Callable[[int], Decimal]
 
-_TERMS = 24
+_TERMS = 32
 _ZERO = Decimal(0)
 _DIGITS = 60
 
