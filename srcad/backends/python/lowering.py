@@ -30,7 +30,7 @@ from srcad.ir.nodes import (
     values_in,
 )
 from srcad.kinds import BOOL, Array, Scalar
-from srcad.rules.entry import View
+from srcad.rules.entry import Effect, View
 
 _LEAST_ROOM = 60
 _SAVERS = (rt.push, rt.new_stack, rt.snapshot)
@@ -96,6 +96,7 @@ class _Lowering:
             isinstance(result.kind, Array) for result in step.targets
         )
         step.hazards = folding.hazards_of(call, inputs)
+        step.only_checks = not is_used and _can_only_raise(call)
         if not folding.ignores_errstate(call) and (call.origin or not call.derived):
             step.errstate = call.origin.errstate if call.origin else ()
         if step.errstate:
@@ -312,6 +313,12 @@ class _Lowering:
         else:
             place = after if loop.inits[loop.condition] is True else before
             place.append(Break(negate(self.body.name(flag)), reads=[flag]))
+
+
+def _can_only_raise(call: Call) -> bool:
+    """Whether a call that is not made for its result does nothing but check its arguments."""
+    steers = any(call.function is each for each in (rt.push, rt.pop, rt.leave, rt.throw))
+    return call.entry.effect is Effect.NONE and not steers
 
 
 def _summarize(step: Step, parts: list[Step]) -> bool:

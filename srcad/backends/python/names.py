@@ -116,7 +116,15 @@ class Stems:
             return "index"
         if function in (operator.pow, np.power) and type(call.args[1]) is int and call.args[1] == 2:
             return "square"
+        if function is operator.sub and self._is_unnamed_sum(call.args[0]):
+            return "total"
         return _NOUNS.get(name, name.strip("_"))
+
+    def _is_unnamed_sum(self, operand: Any) -> bool:
+        """Such terms are written out in front, as in `a + b - c`."""
+        if type(operand) is not Value or operand.name or operand not in self._calls:
+            return False
+        return key_of(self._calls[operand].function) in (operator.add, operator.sub)
 
     def _after(self, operand: Any, suffix: str) -> str:
         # Going no further back than values with a name keeps long chains from recursing.

@@ -26,6 +26,10 @@ class Gap(ast.stmt):
     """A blank line."""
 
 
+class MayRaise(ast.Expr):
+    """An expression that is evaluated only in case it raises."""
+
+
 def located(statement: S, origin: Origin | None) -> S:
     vars(statement)["origin"] = origin
     return statement
@@ -166,8 +170,10 @@ class _Printer(astunparse.Unparser):  # type: ignore[misc]
 
     def _Expr(self, node: ast.Expr) -> None:
         self.fill_value("", node.value)
-        if not isinstance(node.value, ast.Call):
-            self.write("  # can raise")
+
+    def _MayRaise(self, node: MayRaise) -> None:
+        self._Expr(node)
+        self.write("  # can raise")
 
     def _Return(self, node: ast.Return) -> None:
         self.fill_value("return ", node.value or ast.Constant(None))

@@ -1,15 +1,14 @@
-"""From named steps to the syntax tree of a function, with its comments and blank lines."""
+"""From named steps to the syntax tree of a function."""
 
 import ast
-import itertools
-import os
 from collections import defaultdict
 from typing import Any
 
 from srcad.backends.python.breaks import break_directly
 from srcad.backends.python.literals import literal
 from srcad.backends.python.nesting import limit_nesting
-from srcad.backends.python.printer import Comment, Docstring, Gap, located
+from srcad.backends.python.printer import Docstring, MayRaise, located
+from srcad.backends.python.quoting import Built, quote_lines
 from srcad.backends.python.steps import (
     Body,
     Branch,
@@ -26,11 +25,6 @@ from srcad.backends.python.syntax import negate
 from srcad.backends.python.text import unused_name
 from srcad.ir.nodes import UNDEFINED, Origin, Value, values_in
 from srcad.kinds import Scalar
-
-# A comment gets a blank line above it if the group before it has more statements than this.
-_SHORT_GROUP = 2
-
-Built = tuple[Step, list[ast.stmt]]
 
 
 def build_definition(name: str, body: Body, symbols: Symbols) -> ast.stmt:
@@ -86,7 +80,7 @@ class _Builder:
                 built.append((step, [located(each, step.origin) for each in statements]))
                 if isinstance(statements[-1], ast.Raise):
                     break
-        _annotate(built, quoted, is_outermost=steps is self.body.steps)
+        quote_lines(built, quoted, is_outermost=steps is self.body.steps)
         return self.group_by_errstate(built, errstate)
 
     def group_by_errstate(self, built: list[Built], outer: Errstate) -> list[ast.stmt]:
@@ -121,7 +115,7 @@ class _Builder:
             return [ast.If(step.test, then, orelse)]
         if orelse:
             return [ast.If(negate(step.test), orelse, [])]
-        return [] if isinstance(step.test, ast.Name | ast.Constant) else [ast.Expr(step.test)]
+        return [] if isinstance(step.test, ast.Name | ast.Constant) else [MayRaise(step.test)]
 
     def repeat(self, step: Repeat, errstate: Errstate) -> ast.stmt:
         body = self.block(step.body, errstate, step.origin if step.derived else None)
@@ -141,6 +135,8 @@ class _Builder:
         if isinstance(step, Release):
             return [ast.Delete([ast.Name(name) for name in step.names])]
         assert isinstance(step, Compute)
+        if step.only_checks:
+            return [MayRaise(step.node)]
         if not step.targets:
             return [step.node if isinstance(step.node, ast.stmt) else ast.Expr(step.node)]
         names: list[ast.expr] = [self.body.name(target) for target in step.targets]
@@ -182,35 +178,3 @@ class _Builder:
         if targets:
             statements.append(ast.Assign([ast.Tuple(targets)], ast.Tuple(sources)))
         return statements
-
-
-def _annotate(built: list[Built], quoted: Origin | None, is_outermost: bool) -> None:
-    """Quotes the user's line over each run of statements that were derived from it."""
-    sweep_start = len(built)
-    if is_outermost:
-        sweep = list(itertools.takewhile(_is_backward, reversed(built)))
-        sweep_start -= len(sweep)
-    group_size = 0
-    for position, (step, statements) in enumerate(built):
-        size = sum(_SHORT_GROUP + 1 if hasattr(each, "body") else 1 for each in statements)
-        is_adjoint = step.derived and not (isinstance(step, Compute) and step.saves)
-        if is_adjoint and step.origin is not None and step.origin != quoted:
-            quoted = step.origin
-            place = f"{os.path.basename(quoted.filename)}:{quoted.line}"
-            statements.insert(0, Comment(f"{place}  {' '.join(quoted.text.split())}"))
-            if position and (group_size > _SHORT_GROUP or position == sweep_start):
-                statements.insert(0, Gap())
-            group_size = 0
-        elif position and position == sweep_start and position < len(built) - 1:
-            statements.insert(0, Gap())
-            group_size = 0
-        group_size += size
-
-
-def _is_backward(built: Built) -> bool:
-    step, statements = built
-    return (
-        step.derived
-        or isinstance(step, Moves)
-        or isinstance(statements[-1], ast.Return | ast.Delete)
-    )

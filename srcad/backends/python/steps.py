@@ -37,6 +37,8 @@ class Compute(Step):
     unpack: bool = False
     # It only keeps a value for the backward sweep.
     saves: bool = False
+    # Its result is unused and it has no effect, so it is there only because it can raise.
+    only_checks: bool = False
     # The result is an array with memory of its own.
     allocates: bool = False
 

@@ -169,8 +169,7 @@ class Speller:
         return ast.Slice(*[None if part is None else self.operand(part) for part in parts])
 
     def _call(self, callee: ast.expr, args: tuple[Operand, ...], call: Call) -> ast.expr:
-        if key_of(call.function) in _FLOAT_BY_DEFAULT and len(args) == 2 and _is_double(args[1]):
-            args = args[:1]
+        args = _without_defaults(key_of(call.function), args)
         spell = self.operand if call.entry.user else self._argument
         positional = [spell(argument) for argument in args]
         if all(_is_keyword_name(name) for name in call.kwargs):
@@ -183,6 +182,17 @@ class Speller:
         if isinstance(operand, np.dtype) and is_plain_dtype(operand):
             return self.symbols.reference(operand.type)
         return self.operand(operand)
+
+
+def _without_defaults(function: Any, args: tuple[Operand, ...]) -> tuple[Operand, ...]:
+    if function in _FLOAT_BY_DEFAULT and len(args) == 2 and _is_double(args[1]):
+        return args[:1]
+    if function is np.eye and len(args) == 4 and _is_double(args[3]):
+        rows, columns, offset, _ = args
+        if type(offset) is not int or offset:
+            return args[:3]
+        return (rows,) if columns is rows else (rows, columns)
+    return args
 
 
 def _is_method(function: Any, receiver: Operand) -> bool:

@@ -15,9 +15,10 @@ from srcad.ir.nodes import (
     Value,
     blocks_of,
     inputs_of,
+    operand_kind,
     values_in,
 )
-from srcad.kinds import Array, Opaque
+from srcad.kinds import Array, Opaque, Scalar
 
 
 class Uses:
@@ -63,9 +64,16 @@ class Uses:
         return shape
 
     def _drop_if_unused(self, statement: Statement) -> bool:
-        if not (isinstance(statement, Call) and statement.function is rt.dim):
+        if not (isinstance(statement, Call) and _cannot_raise(statement)):
             return False
-        if self.counts[statement.results[0]]:
+        if any(self.counts[result] for result in statement.results):
             return False
         self.counts.subtract(inputs_of(statement))
         return True
+
+
+def _cannot_raise(call: Call) -> bool:
+    """A length, or a number as an array: all that was wanted of the latter is its dtype."""
+    if call.function is np.array and len(call.args) == 1 and not call.kwargs:
+        return isinstance(operand_kind(call.args[0]), Scalar)
+    return call.function is rt.dim

@@ -17,7 +17,7 @@ from srcad.errors import NotStatic
 from srcad.frontend.headroom import headroom
 from srcad.ir.interpreter import interpret
 from srcad.ir.nodes import UNDEFINED, Block, If, Loop, Origin, Value
-from srcad.kinds import BOOL, FLOAT, INT, Opaque, Stack
+from srcad.kinds import BOOL, FLOAT, INT, Array, Opaque, Stack
 from tests.backends.python.building import MATRIX, VECTOR, Builder
 
 
@@ -110,6 +110,54 @@ def test_loop_conditions(x):
     leaves = "    x /= 2\n    if not x > 1:\n        break\nreturn x"
     check(halving(None), f"while True:\n{leaves}", x)
     check(halving(None, (0, 2, 1)), f"for _ in range(2):\n{leaves}", x)
+
+
+def test_unused_results_go_unless_they_can_raise():
+    x = Value(FLOAT, "x")
+    b = Builder(x)
+    b.call(math.log, x, to=FLOAT)
+    b.call(np.array, x, to=Array(np.dtype(float), 0))
+    check(b.finish(x), "math.log(x)  # can raise\nreturn x", 2.0)
+
+
+def test_default_arguments_of_eye_are_left_out():
+    n = Value(INT, "n")
+    for shape, text in ((n, n, 0), "n"), ((n, 2, 0), "n, 2"), ((n, n, 1), "n, n, 1"):
+        b = Builder(n)
+        eye = b.call(np.eye, *shape, np.dtype(float), to=MATRIX)
+        check(b.finish(eye), f"return np.eye({text})", 3)
+
+
+def test_a_sum_that_ends_in_a_subtraction_is_a_total():
+    x, y = Value(FLOAT, "x"), Value(FLOAT, "y")
+    b = Builder(x, y)
+    total = b.call(operator.sub, b.call(operator.add, x, y, to=FLOAT), 1.0, to=FLOAT)
+    square = b.call(operator.mul, total, total, to=FLOAT)
+    check(b.finish(square), "total = x + y - 1.0\nreturn total * total", 1.0, 2.0)
+
+
+def test_a_comment_stands_over_just_the_statements_of_its_line():
+    x, t = Value(FLOAT, "x"), Value(FLOAT, "t")
+    b = Builder(x, t)
+    y = x
+    for line, name in enumerate("abc", 1):
+        b.origin, b.derived = Origin("f.py", line, f"{name} = ..."), False
+        y = b.call(operator.mul, y, 2.0, to=Value(FLOAT, name))
+        b.derived = True
+        if name != "b":
+            t = b.call(operator.mul, t, y, to=Value(FLOAT, role="t", of=y))
+    expected = """
+        # f.py:1  a = ...
+        a = x * 2.0
+        t_a = t * a
+
+        b = a * 2.0
+        # f.py:3  c = ...
+        c = b * 2.0
+        t_c = t_a * c
+        return t_c
+    """
+    check(b.finish(t), expected, 1.0, 2.0)
 
 
 def test_a_read_stays_before_a_write():

@@ -289,10 +289,6 @@ def _sign(site: Site, x: Atom) -> Atom:
 
 
 @arithmetic(runtime.chain, kinds="f")
-def _chain(site: Site, g: Atom, slope: Atom) -> Atom:
-    return absorbing_product(site, g, slope)
-
-
 def absorbing_product(site: Site, g: Atom, slope: Atom) -> Atom:
     product = site.build.apply("multiply", g, slope)
     if known(slope) is not None and np.isfinite(known(slope)):

@@ -16,7 +16,7 @@ def _is_nonzero(build: ScalarBuilder, x: Atom) -> Atom:
     return build.apply("outweighs", x, constant(0, dtype_of(x)))
 
 
-def eliminate(build: ScalarBuilder, rows: Rows) -> tuple[Rows, Atom]:
+def _eliminate(build: ScalarBuilder, rows: Rows) -> tuple[Rows, Atom]:
     """Gaussian elimination with row pivoting. Returns the rows, and the permutation's sign."""
     rows, size = [list(row) for row in rows], len(rows)
     sign = one = constant(1, dtype_of(rows[0][0]))
@@ -37,7 +37,7 @@ def eliminate(build: ScalarBuilder, rows: Rows) -> tuple[Rows, Atom]:
 
 def solve(build: ScalarBuilder, matrix: Rows, sides: Rows) -> Rows:
     size = len(matrix)
-    rows, _ = eliminate(build, [a + b for a, b in zip(matrix, sides, strict=True)])
+    rows, _ = _eliminate(build, [a + b for a, b in zip(matrix, sides, strict=True)])
     solution = [row[size:] for row in rows]
     for k in reversed(range(size)):
         build.check(_is_nonzero(build, rows[k][k]), guards=False)
@@ -54,7 +54,7 @@ def inverse(build: ScalarBuilder, matrix: Rows) -> Rows:
 
 
 def determinant_factors(build: ScalarBuilder, matrix: Rows) -> list[Atom]:
-    rows, sign = eliminate(build, matrix)
+    rows, sign = _eliminate(build, matrix)
     return [sign, *(row[k] for k, row in enumerate(rows))]
 
 

@@ -1,24 +1,17 @@
 """Functions that pick, repeat, count or slide over entries."""
 
-import operator
 from typing import Any
 
 import numpy as np
 
 from srcad.backends.native.loops.indices import INDEX, Index, length_variable
 from srcad.backends.native.lowering.builder import Point
-from srcad.backends.native.lowering.context import LOWERINGS, Context, Site, lowers, setting
+from srcad.backends.native.lowering.context import Context, Site, lowers, setting
+from srcad.backends.native.lowering.indexing import getitem
 from srcad.backends.native.lowering.outcomes import Abandon, NotLowered
-from srcad.backends.native.lowering.shaping import reshaped
+from srcad.backends.native.lowering.shaping import reshaped, with_axis
 from srcad.backends.native.lowering.views import View, shape_of
 from srcad.backends.native.signatures import LONGEST
-
-
-def _along(build: Context, a: Any, axis: Any) -> tuple[View, int]:
-    view = build.array(a)
-    if axis is None:
-        return reshaped(build, view, (build.product(view.shape),)), 0
-    return view, build.normal_axis(setting(axis), view.ndim)
 
 
 def _integers(build: Context, operand: Any) -> View:
@@ -29,13 +22,12 @@ def _integers(build: Context, operand: Any) -> View:
 
 
 def _picked(site: Site, view: View, axis: int, positions: View) -> View:
-    found: View = LOWERINGS[operator.getitem][0](site, view, (*[slice(None)] * axis, positions))
-    return found
+    return getitem(site, view, (*[slice(None)] * axis, positions))
 
 
 @lowers(np.take)
 def _take(site: Site, a: Any, indices: Any, axis: Any = None) -> View:
-    return _picked(site, *_along(site.build, a, axis), _integers(site.build, indices))
+    return _picked(site, *with_axis(site.build, a, axis), _integers(site.build, indices))
 
 
 def _length(build: Context, cell: View) -> Index:
@@ -68,7 +60,7 @@ def _bincount(site: Site, x: Any, weights: Any = None, minlength: Any = 0) -> Vi
 @lowers(np.repeat)
 def _repeat(site: Site, a: Any, repeats: Any, axis: Any = None) -> View:
     build, counts = site.build, _integers(site.build, repeats)
-    view, along = _along(build, a, axis)
+    view, along = with_axis(build, a, axis)
     if counts.ndim > 1:
         raise Abandon
     if counts.ndim == 0:
@@ -121,11 +113,13 @@ def _convolve(site: Site, a: Any, v: Any, mode: Any = "full") -> View:
     lengths = [*signal.shape, *taps.shape]
     if site.dtype.kind != "f" or (signal.ndim, taps.ndim) != (1, 1):
         raise NotLowered("it has machine code only for vectors of floats")
-    if not all(isinstance(n, int) and n > 0 for n in lengths) or mode not in _SKIPPED:
+    if not all(isinstance(n, int) and n > 0 for n in lengths):
         raise NotLowered("its lengths are known only at run time")
+    if mode not in ("full", "same", "valid"):
+        raise NotLowered("its mode has an unusual form")
     signal, taps = sorted((signal, taps), key=lambda view: -int(setting(view.shape[0])))
     length, width = (int(setting(view.shape[0])) for view in (signal, taps))
-    skipped = _SKIPPED[mode](width)
+    skipped = {"full": 0, "same": (width - 1) // 2, "valid": width - 1}[mode]
     count = {"full": length + width - 1, "same": length, "valid": length - width + 1}[mode]
     result = build.full((count,), site.dtype, 0)
     with build.loop(width) as tap:
@@ -144,10 +138,3 @@ def _convolve(site: Site, a: Any, v: Any, mode: Any = "full") -> View:
 
         build.each((span,), add)
     return result
-
-
-_SKIPPED: dict[Any, Any] = {
-    "full": lambda width: 0,
-    "same": lambda width: (width - 1) // 2,
-    "valid": lambda width: width - 1,
-}

@@ -160,7 +160,7 @@ def select(build: Context, view: View, index: Any) -> View | Selection:
 
 
 @lowers(operator.getitem)
-def _getitem(site: Site, array: Any, index: Any) -> View:
+def getitem(site: Site, array: Any, index: Any) -> View:
     build = site.build
     if isinstance(array, Tape) and isinstance(index, slice):
         raise NotLowered("a list is sliced")

@@ -50,7 +50,6 @@ class Ownership:
         self._writes: list[tuple[ir.Value, Place]] = []
         self._pushes: dict[ir.Value, list[Place]] = defaultdict(list)
         self._reads: dict[ir.Value, list[Place]] = defaultdict(list)
-
         self._popped: set[ir.Value] = set()
 
         start = Place(0, (), ())

@@ -12,7 +12,7 @@ from srcad.backends.native.loops.reducers import identity_of
 from srcad.backends.native.lowering.builder import Numbers, Point, is_tiny
 from srcad.backends.native.lowering.context import Context, Site, lowers, setting
 from srcad.backends.native.lowering.outcomes import Abandon, NotLowered
-from srcad.backends.native.lowering.shaping import diagonal_of, named_axes, reshaped
+from srcad.backends.native.lowering.shaping import diagonal_of, named_axes, with_axis
 from srcad.backends.native.lowering.views import Shape, View
 
 
@@ -208,10 +208,8 @@ def _unbroadcast(site: Site, g: Any, shape: Any) -> Numbers:
 
 
 def _scan(operation: str, site: Site, a: Any, axis: Any = None) -> View:
-    build, view = site.build, site.build.array(a)
-    if axis is None:
-        view, axis = reshaped(build, view, (build.product(view.shape),)), 0
-    along = build.normal_axis(setting(axis), view.ndim)
+    build = site.build
+    view, along = with_axis(build, a, axis)
     result, lanes = build.allocate(view.shape, site.dtype), view.without([along]).shape
     running = build.full(lanes, site.dtype, int(operation == "multiply"))
 

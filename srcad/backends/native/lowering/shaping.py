@@ -257,6 +257,14 @@ def reshaped(build: Context, view: View, shape: Shape) -> View:
     return build.part(view.buffer, offset, shape)
 
 
+def with_axis(build: Context, a: Any, axis: Any) -> tuple[View, int]:
+    """An array and one of its axes, where None asks for the array to be flattened."""
+    view = build.array(a)
+    if axis is None:
+        return reshaped(build, view, (build.product(view.shape),)), 0
+    return view, build.normal_axis(setting(axis), view.ndim)
+
+
 @lowers(np.reshape)
 def _reshape(site: Site, a: Any, shape: Any) -> View:
     build, view = site.build, site.build.array(a)
