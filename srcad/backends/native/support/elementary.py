@@ -9,9 +9,19 @@ from decimal import Decimal
 
 from llvmlite import ir
 
-from srcad.backends.native.support.emit import F32, F64, I32, I64, Term, Type, call, intrinsic
+from srcad.backends.native.support.emit import (
+    F32,
+    F64,
+    I32,
+    I64,
+    Term,
+    Type,
+    call,
+    intrinsic,
+    muladd,
+)
 from srcad.backends.native.support.engine import host
-from srcad.backends.native.support.polynomials import evaluate, fit, muladd
+from srcad.backends.native.support.polynomials import evaluate, fit
 
 
 @dataclass(frozen=True, slots=True)

@@ -311,6 +311,11 @@ def intrinsic(builder: Builder, name: str, first: Value, *rest: Value) -> Term:
     return call(builder, f"llvm.{name}.{type_suffix(type)}", type, *operands)
 
 
+def muladd(a: Term, b: Value, c: Value) -> Term:
+    """`a * b + c`, rounded once where the CPU can."""
+    return intrinsic(a.builder, "fmuladd", a, b, c)
+
+
 def type_suffix(type: Type) -> str:
     if isinstance(type, ir.VectorType):
         return f"v{type.count}{type.element.intrinsic_name}"

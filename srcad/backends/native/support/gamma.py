@@ -10,9 +10,9 @@ from decimal import Decimal
 from fractions import Fraction
 
 from srcad.backends.native.support.elementary import like, log
-from srcad.backends.native.support.emit import F64, Term, Variable, intrinsic
+from srcad.backends.native.support.emit import F64, Term, Variable, intrinsic, muladd
 from srcad.backends.native.support.libm import from_library, if_any_lane
-from srcad.backends.native.support.polynomials import evaluate, fit, muladd
+from srcad.backends.native.support.polynomials import evaluate, fit
 
 # Stirling's series takes the arguments that round to more than this.
 _LAST_SMALL = 8

@@ -35,6 +35,7 @@ from srcad.backends.native.support.emit import (
     count,
     intrinsic,
     move,
+    muladd,
     stack_slot,
     storage_type,
 )
@@ -48,7 +49,6 @@ from srcad.backends.native.support.matrices import (
     precision,
 )
 from srcad.backends.native.support.memory import EXHAUSTED
-from srcad.backends.native.support.polynomials import muladd
 from srcad.backends.native.support.routines import Body, Group, Routine
 
 # Up to this order, LAPACK's overhead outweighs its speed.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from srcad.backends.native.support import blas, heap, tiles
+from srcad.backends.native.support.copies import copy_matrix
 from srcad.backends.native.support.emit import (
     F32,
     F64,
@@ -11,7 +12,6 @@ from srcad.backends.native.support.emit import (
     I64,
     NULL,
     PTR,
-    VOID,
     Builder,
     Record,
     Strided,
@@ -21,6 +21,7 @@ from srcad.backends.native.support.emit import (
     Variable,
     address_of,
     count,
+    muladd,
     stack_array,
     storage_type,
 )
@@ -36,7 +37,6 @@ from srcad.backends.native.support.matrices import (
     precision,
 )
 from srcad.backends.native.support.memory import EXHAUSTED
-from srcad.backends.native.support.polynomials import muladd
 from srcad.backends.native.support.routines import Group, Routine
 from srcad.backends.native.support.threads import emit_thread_count, run_chunks
 
@@ -88,13 +88,13 @@ def _scratch(owner: Term, like: Matrix) -> Matrix:
     return Matrix.dense(like.element, like.rows, like.columns, data)
 
 
-def _fit_for_blas(owner: Term, matrix: Matrix, copy: Routine) -> Matrix:
+def _fit_for_blas(owner: Term, matrix: Matrix) -> Matrix:
     """The matrix itself if it lies in C or Fortran order, else a copy."""
     builder = owner.builder
     fields = [Variable(builder, value) for value in matrix.arguments]
     with builder.if_then(~(matrix.is_row_major() | matrix.transposed().is_row_major())):
         packed = _scratch(owner, matrix)
-        copy(builder, matrix.rows, matrix.columns, *packed.arguments, *matrix.arguments)
+        copy_matrix(packed, matrix)
         for field, value in zip(fields, packed.arguments, strict=True):
             field.set(value)
     return Matrix(matrix.element, matrix.rows, matrix.columns, *(field.get() for field in fields))
@@ -128,14 +128,14 @@ def _by_blas(a: Matrix, b: Matrix, out: Matrix, alpha: Term, beta: Term) -> None
 
 
 def _by_blas_on_copies(
-    owner: Term, copy: Routine, given: tuple[Matrix, Matrix, Matrix], alpha: Term, beta: Term
+    owner: Term, given: tuple[Matrix, Matrix, Matrix], alpha: Term, beta: Term
 ) -> None:
     """Copies only those of the factors and the result that BLAS cannot take as they lie."""
     builder, out = owner.builder, given[2]
-    left, right, result = fitted = [_fit_for_blas(owner, each, copy) for each in given]
+    left, right, result = fitted = [_fit_for_blas(owner, each) for each in given]
     _by_blas(left, right, result, alpha, beta)
     with builder.if_then(result.data.ne(out.data)):
-        copy(builder, out.rows, out.columns, *out.arguments, *result.arguments)
+        copy_matrix(out, result)
     for used, original in zip(fitted, given, strict=True):
         with builder.if_then(used.data.ne(original.data)):
             heap.free(builder, owner, used.data)
@@ -170,11 +170,6 @@ def _define_product(element: Type) -> Routine:
     multiply = tiles.define_multiply(element)
     types = (I64, I64, I64, element, element, *MATRIX * 3)
 
-    @group.routine(VOID, I64, I64, *MATRIX, *MATRIX)
-    def copy(builder: Builder, rows: Term, columns: Term, *rest: Term) -> None:
-        target, source = (Matrix(element, rows, columns, *part) for part in (rest[:3], rest[3:]))
-        target.copy_from(source)
-
     @group.routine(I1, I64, I64, PTR, PTR)
     def chunk(builder: Builder, start: Term, stop: Term, shared: Term, state: Term) -> Value:
         m, n, k, alpha, beta, *rest = (shared.offset(i, I64).load(t) for i, t in enumerate(types))
@@ -202,7 +197,7 @@ def _define_product(element: Type) -> Routine:
                 by_tiles(state, size, _arguments(a, b, out, alpha, beta))
         if blas.provider() is not None:
             with builder.if_then((size > _TINY) & ((m | n | k) <= blas.LARGEST_LENGTH)):
-                _by_blas_on_copies(_owner(state), copy, (a, b, out), alpha, beta)
+                _by_blas_on_copies(_owner(state), (a, b, out), alpha, beta)
                 builder.ret(I1(1))
         _by_loops(a, b, out, alpha, beta)
         return True

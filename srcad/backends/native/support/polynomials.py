@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from decimal import Context, Decimal, localcontext
 
-from srcad.backends.native.support.emit import Term, Value, intrinsic
+from srcad.backends.native.support.emit import Term, muladd
 
 Series = Callable[[int], Decimal]
 
@@ -32,11 +32,6 @@ def fit(series: Series, low: float, high: float, degree: int) -> tuple[float, ..
             for index, coefficient in enumerate(divisor[:-1], len(remainder) - degree - 1):
                 remainder[index] -= leading * coefficient
     return tuple(map(float, remainder))
-
-
-def muladd(a: Term, b: Value, c: Value) -> Term:
-    """`a * b + c`, rounded once where the CPU can."""
-    return intrinsic(a.builder, "fmuladd", a, b, c)
 
 
 def evaluate(coefficients: Sequence[float], x: Term) -> Term:

@@ -28,11 +28,11 @@ from srcad.backends.native.support.emit import (
     Variable,
     call,
     count,
+    muladd,
     type_suffix,
 )
 from srcad.backends.native.support.engine import host
 from srcad.backends.native.support.matrices import MATRIX, Matrix, item_size, operands, precision
-from srcad.backends.native.support.polynomials import muladd
 from srcad.backends.native.support.routines import Group, Routine
 
 # A block of the right operand, this deep and this many panels wide, stays in the L2 cache.
