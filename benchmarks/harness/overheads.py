@@ -34,11 +34,10 @@ def call_overhead(backend, rounds):
     """Seconds over calling the generated code itself, in the worse of the cases."""
     excesses = []
     for args in CASES.values():
+        # The bare code has a result of its own form, which the guarded call's check covers.
         contestants = {
-            name: contest.Contestant(
-                ["srcad"], _prepare, (backend, args, name == "bare"), [np.asarray(args[1])]
-            )
-            for name in ("bare", "guarded")
+            name: contest.Contestant(["srcad"], _prepare, (backend, args, name == "bare"), expected)
+            for name, expected in (("bare", None), ("guarded", [np.asarray(args[1])]))
         }
         bare, guarded = contest.hold(contestants, rounds).values()
         if failure := bare.failure or guarded.failure:
