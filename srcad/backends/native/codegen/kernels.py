@@ -20,7 +20,7 @@ from srcad.backends.native.loops.nodes import (
 from srcad.backends.native.loops.reducers import identity_of
 
 # A nest of at most this many instructions is spelled out, so that its arrays can be registers.
-_UNROLLED = 160
+_UNROLLED, _MOST_PASSES = 160, 16
 
 Span = tuple[Operand, Operand]
 
@@ -101,7 +101,8 @@ class Nest:
     def _loop(self, level: int, axis: Var, start: Operand, stop: Operand, step: int) -> None:
         if start.text == "0" and stop.text.isdigit():
             passes = range(0, int(stop.text), step)
-            if len(passes) <= 1 or len(passes) * self._size_inside(level) <= _UNROLLED:
+            size = len(passes) * self._size_inside(level)
+            if len(passes) <= 1 or (len(passes) <= _MOST_PASSES and size <= _UNROLLED):
                 for position in passes:
                     self.out.values[axis] = literal(position)
                     self._enter(level)

@@ -16,6 +16,7 @@ from srcad.backends.native.support.emit import (
     count,
     move,
 )
+from srcad.backends.native.support.engine import Effort
 from srcad.backends.native.support.matrices import MATRIX, Matrix, choose, item_size, precision
 from srcad.backends.native.support.routines import Group, Routine
 
@@ -64,7 +65,7 @@ def _transpose_square(target: Matrix, source: Matrix, row: Term, column: Term) -
 
 
 def _define(element: Type) -> Routine:
-    @Group(f"{precision(element)}copy").routine(VOID, I64, I64, *MATRIX, *MATRIX)
+    @Group(f"{precision(element)}copy", Effort.SOME).routine(VOID, I64, I64, *MATRIX, *MATRIX)
     def run(builder: Builder, rows: Term, columns: Term, *fields: Term) -> None:
         _copy(*(Matrix(element, rows, columns, *part) for part in (fields[:3], fields[3:])))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import enum
 import functools
 import json
 import os
@@ -28,6 +29,14 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
     )
+
+
+class Effort(enum.Enum):
+    """How hard LLVM works, which a user's first call waits for."""
+
+    LEAST = 0  # for code that only hands work on, and whose own speed does not show
+    SOME = 1  # for code that is already written as it should run
+    FULL = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,11 +108,11 @@ def new_module(name: str = "srcad") -> Any:
 
 
 @contextlib.contextmanager
-def _optimized(module: Any, thorough: bool) -> Iterator[tuple[Any, Any]]:
+def _optimized(module: Any, effort: Effort) -> Iterator[tuple[Any, Any]]:
     """Yields the target machine and the optimised module, in a context that is then freed."""
     with (
         lock,
-        _target_machine(2 if thorough else 1) as machine,
+        _target_machine(effort.value) as machine,
         binding.create_context() as context,
         binding.parse_assembly(str(module), context) as parsed,
         binding.create_pipeline_tuning_options(speed_level=2) as tuning,
@@ -112,7 +121,7 @@ def _optimized(module: Any, thorough: bool) -> Iterator[tuple[Any, Any]]:
         tuning.loop_vectorization = tuning.slp_vectorization = True
         with (
             binding.create_pass_builder(machine, tuning) as passes,
-            passes.getModulePassManager() if thorough else _quick_passes() as manager,
+            passes.getModulePassManager() if effort is Effort.FULL else _quick_passes() as manager,
         ):
             manager.run(parsed, passes)
         yield machine, parsed
@@ -130,7 +139,7 @@ def _quick_passes() -> Any:
 
 def listing(module: Any) -> str:
     """The module as LLVM assembly, after optimisation."""
-    with _optimized(module, thorough=True) as (_, parsed):
+    with _optimized(module, Effort.FULL) as (_, parsed):
         return str(parsed)
 
 
@@ -160,13 +169,9 @@ class Library:
         diskcache.store(_full_key(key), b"".join([header, b"\n", self.metadata, self.code]))
 
 
-def compile_module(module: Any, metadata: bytes = b"", *, thorough: bool = True) -> Library:
-    """Optimises and loads a module.
-
-    Unless `thorough`, LLVM only puts variables in registers and shares repeated work. That takes a
-    fraction of the time, and suits code that is already written as it should run.
-    """
-    with _optimized(module, thorough) as (machine, parsed):
+def compile_module(module: Any, metadata: bytes = b"", effort: Effort = Effort.FULL) -> Library:
+    """Optimises and loads a module."""
+    with _optimized(module, effort) as (machine, parsed):
         imports = [
             value.name
             for value in (*parsed.functions, *parsed.global_variables)

@@ -34,6 +34,7 @@ from srcad.backends.native.support.emit import (
     stack_slot,
     text,
 )
+from srcad.backends.native.support.engine import Effort
 from srcad.backends.native.support.routines import Group
 
 # An error waits here until the call ends, so that failing needs no GIL.
@@ -54,7 +55,7 @@ STATE = {
 _POLL_WORK = 1 << 18
 _SIGNAL_TICKS = 50 if sys.platform == "win32" else 50_000
 
-_group = Group("frame")
+_group = Group("frame", Effort.LEAST)
 
 
 @dataclass(slots=True)

@@ -23,6 +23,7 @@ from srcad.backends.native.support.emit import (
     repeat,
     static,
 )
+from srcad.backends.native.support.engine import Effort
 from srcad.backends.native.support.routines import Group
 
 _ALIGNMENT = 64
@@ -37,7 +38,7 @@ HEAP = {"live": PTR, "bytes": I64, "spools": PTR, "idle_spools": PTR}
 BLOCK = {"next": PTR, "previous": PTR, "class": I64, "size": I64, "raw": PTR}
 SPOOL = {"next": PTR, "raw": PTR, "data": PTR, "size": I64}
 
-_group = Group("heap")
+_group = Group("heap", Effort.SOME)
 
 
 def _idle_list(heap: Record, size_class: Value) -> Term:

@@ -39,6 +39,7 @@ from srcad.backends.native.support.emit import (
     stack_slot,
     storage_type,
 )
+from srcad.backends.native.support.engine import Effort
 from srcad.backends.native.support.frame import STATE, Frame
 from srcad.backends.native.support.mathematics import emit_math
 from srcad.backends.native.support.matrices import (
@@ -341,7 +342,7 @@ def _slogdet(state: Record, a: Matrix, results: Term) -> Value:
 
 
 def _define(body: Body, element: Type, *parameters: Type) -> Routine:
-    group = Group(precision(element) + body.__name__, variant=blas.variant)
+    group = Group(precision(element) + body.__name__, Effort.SOME, variant=blas.variant)
 
     @group.routine(I32, PTR, I64, *MATRIX, *parameters)
     def run(builder: Builder, state: Term, n: Term, *rest: Term) -> Value:

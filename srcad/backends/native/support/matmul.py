@@ -25,7 +25,7 @@ from srcad.backends.native.support.emit import (
     stack_array,
     storage_type,
 )
-from srcad.backends.native.support.engine import host
+from srcad.backends.native.support.engine import Effort, host
 from srcad.backends.native.support.frame import STATE, Frame
 from srcad.backends.native.support.matrices import (
     MATRIX,
@@ -166,7 +166,7 @@ def _suits_tiles(out: Matrix, size: Term) -> Term:
 
 def _define_product(element: Type) -> Routine:
     """`i1 (state, m, n, k, alpha, beta, a, b, out)`; it fails only for want of memory."""
-    group = Group(f"{precision(element)}gemm", variant=blas.variant)
+    group = Group(f"{precision(element)}gemm", Effort.LEAST, variant=blas.variant)
     multiply = tiles.define_multiply(element)
     types = (I64, I64, I64, element, element, *MATRIX * 3)
 

@@ -34,6 +34,7 @@ from srcad.backends.native.support.emit import (
     stack_array,
     storage_type,
 )
+from srcad.backends.native.support.engine import Effort
 from srcad.backends.native.support.frame import STATE, Frame, acquire
 from srcad.backends.native.support.routines import Group
 
@@ -48,8 +49,8 @@ _ARRAY = {
     "flags": I32,
 }
 
-_group = Group("objects")
-_views = Group("views")
+_group = Group("objects", Effort.LEAST)
+_views = Group("views", Effort.LEAST)
 
 
 def _array_fields(builder: Builder, array: Value) -> Record:

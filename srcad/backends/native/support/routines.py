@@ -13,6 +13,7 @@ from llvmlite import ir
 
 from srcad.backends.native.support import engine
 from srcad.backends.native.support.emit import VOID, Builder, Term, Type, Value, coerce, declare
+from srcad.backends.native.support.engine import Effort
 from srcad.backends.native.support.symbols import symbol_family
 
 Body = Callable[..., Value]
@@ -47,8 +48,8 @@ class Group:
     `variant()` names whatever else their code depends on, for the disk cache.
     """
 
-    def __init__(self, name: str, *, variant: Callable[[], str] = str) -> None:
-        self._name, self._variant = name, variant
+    def __init__(self, name: str, effort: Effort, *, variant: Callable[[], str] = str) -> None:
+        self._name, self._effort, self._variant = name, effort, variant
         self._prefix = ""
         self._routines: list[Routine] = []
         self._library: engine.Library | None = None
@@ -83,6 +84,6 @@ class Group:
                 builder.ret_void()
             else:
                 builder.ret(coerce(result, routine.result))
-        library = engine.compile_module(module, thorough=False)
+        library = engine.compile_module(module, effort=self._effort)
         library.store(key)
         return library

@@ -33,6 +33,7 @@ from srcad.backends.native.support.emit import (
     repeat,
     stack_slot,
 )
+from srcad.backends.native.support.engine import Effort
 from srcad.backends.native.support.frame import ERROR, STATE, Frame, after_work
 from srcad.backends.native.support.routines import Group
 from srcad.backends.native.support.symbols import symbol_family
@@ -53,7 +54,7 @@ _JOB = {
 }
 
 _pool = (ctypes.c_int64 * (len(_POOL) + _MOST_THREADS * len(_WORKER)))()
-_group = Group("threads")
+_group = Group("threads", Effort.LEAST)
 
 
 def thread_count() -> int:

@@ -31,7 +31,7 @@ from srcad.backends.native.support.emit import (
     muladd,
     type_suffix,
 )
-from srcad.backends.native.support.engine import host
+from srcad.backends.native.support.engine import Effort, host
 from srcad.backends.native.support.matrices import MATRIX, Matrix, item_size, operands, precision
 from srcad.backends.native.support.routines import Group, Routine
 
@@ -193,7 +193,7 @@ def _sweep(a: Matrix, b: Matrix, out: Matrix, panel_step: Term, *scales: Term) -
 
 def define_multiply(element: Type) -> Routine:
     """`i1 (owner, m, n, k, alpha, beta, a, b, out)`, for positive lengths and `out` in C order."""
-    group = Group(f"{precision(element)}tiles")
+    group = Group(f"{precision(element)}tiles", Effort.SOME)
 
     @group.routine(VOID, I64, I64, *MATRIX, PTR)
     def pack(builder: Builder, rows: Term, columns: Term, *rest: Term) -> None:
