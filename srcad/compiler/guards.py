@@ -120,11 +120,9 @@ class _Writer:
 
     def has_nan(self, path: tuple[Any, ...], value: Value) -> str:
         leaf = "result" + "".join(f"[{self.constant(key)}]" for key in path)
-        ndim = getattr(value.kind, "ndim", 0)
-        # A product with itself is NumPy's quickest pass over an array.
-        total = (
-            leaf if not ndim else f"(g := {leaf}).dot(g)" if ndim == 1 else f"vdot(g := {leaf}, g)"
-        )
+        # `argmax` finds a NaN in one quick pass, and does no arithmetic that NumPy could warn of.
+        is_array = getattr(value.kind, "ndim", 0)
+        total = f"(g := {leaf}).size and g.item(g.argmax())" if is_array else leaf
         return f"(total := {total}) != total"
 
 

@@ -117,7 +117,6 @@ _HELPERS = {
     "RAISED": RAISED,
     "Unspecialized": Unspecialized,
     "overlap": np.may_share_memory,
-    "vdot": np.vdot,
     "is_plain_memory": is_plain_memory,
     "note_origin": note_origin,
     "restored": trees.restored,

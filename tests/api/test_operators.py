@@ -280,3 +280,9 @@ def test_an_interrupt_leaves_the_function_usable():
     with pytest.raises(KeyboardInterrupt):
         derivative(X, interrupt)
     assert_close(derivative(X, dict), np.cos(X))
+
+
+def test_a_huge_gradient_gives_no_warning(recwarn):
+    gradient = srcad.grad(lambda x, w: np.sum(np.sin(x) * w))(np.zeros(3), np.full(3, 1e200))
+    np.testing.assert_array_equal(gradient, np.full(3, 1e200))
+    assert not recwarn.list
