@@ -67,6 +67,18 @@ def _multiply(rewriter: Rewriter, call: Call) -> Operand | None:
     return None
 
 
+def _scale_the_smaller(rewriter: Rewriter, call: Call) -> Operand | None:
+    """`g[:, None] * (2 * x)` becomes `2 * g[:, None] * x`, which makes one large array, not two."""
+    for this, other in (call.args, call.args[::-1]):
+        inner = rewriter.made_by(other, np.multiply)
+        for factor, rest in (inner.args, inner.args[::-1]) if inner else ():
+            small, large = rewriter.shapes.of(this), rewriter.shapes.of(rest)
+            is_stretched = small and len(small) - small.count(1) < len(large) - large.count(1)
+            if is_number(factor) and is_stretched and is_inexact(operand_kind(this)):
+                return rewriter.make(operator.mul, rewriter.make(operator.mul, factor, this), rest)
+    return None
+
+
 def _add(rewriter: Rewriter, call: Call) -> Operand | None:
     a, b = call.args
     for this, other in ((b, a), (a, b)):
@@ -144,7 +156,7 @@ _OPPOSITES = {rt.add_to: rt.subtract_from, rt.subtract_from: rt.add_to}
 REWRITES: dict[Any, list[Rewrite]] = {
     **{comparison: [_compare_known] for comparison in _COMPARISONS},
     rt.chain: [_chain],
-    np.multiply: [_derived(_multiply)],
+    np.multiply: [_derived(_multiply), _derived(_scale_the_smaller)],
     np.add: [_derived(_add)],
     np.subtract: [_derived(_subtract)],
     np.negative: [_derived(_negative)],

@@ -9,7 +9,7 @@ import itertools
 import math
 
 from srcad.backends.native.loops.copying import Copier, can_be_copied
-from srcad.backends.native.loops.costs import is_elementary_function
+from srcad.backends.native.loops.costs import cost_of
 from srcad.backends.native.loops.dependence import Access, accesses_in, may_overlap
 from srcad.backends.native.loops.indices import (
     Index,
@@ -40,7 +40,8 @@ from srcad.backends.native.passes.layouts import movable_buffers
 from srcad.backends.native.passes.vectorize import as_kernel
 
 # A diagonal's last vector is part empty, so a light cell needs longer sides than a dear one.
-_SHORTEST_SIDE, _SHORTEST_WITH_FUNCTIONS = 28, 12
+_SHORTEST_SIDE, _SHORTEST_IF_DEAR = 28, 12
+_DEAR = 48
 
 
 def sweep_diagonals(program: Program) -> None:
@@ -72,8 +73,8 @@ def _cells(outer: For) -> Kernel | None:
     if not all(isinstance(statement, Let | Load | Check) for statement in first):
         return None
     work = list(walk(inner.body))
-    is_dear = any(isinstance(s, Let) and is_elementary_function(s) for s in work)
-    shortest = _SHORTEST_WITH_FUNCTIONS if is_dear else _SHORTEST_SIDE
+    is_dear = sum(map(cost_of, work)) >= _DEAR
+    shortest = _SHORTEST_IF_DEAR if is_dear else _SHORTEST_SIDE
     if min(highest(outer.count), highest(inner.count)) < shortest or not can_be_copied(outer):
         return None
     is_ragged = not locals_of([outer]).isdisjoint(variables_in([inner.count]))
