@@ -101,7 +101,8 @@ class Operators:
         self, options: jobs.Gradient, callee: Abstract, args: Arguments, kwargs: Keywords
     ) -> Any:
         builder = self.builder
-        trace = self.trace(callee, args, kwargs, options.wrt)
+        # Whether a branch was ever taken no longer shows in array operations.
+        trace = self.trace(callee, args, kwargs, options.wrt, options.unconnected == "zero")
         value, aux = _with_aux(trace.result) if options.has_aux else (trace.result, None)
         kind = operand_kind(value)
         if not isinstance(kind, Scalar | Array) or kind.ndim or kind.dtype.kind != "f":
@@ -196,7 +197,12 @@ class Operators:
             raise NotStatic("a rule raises an error") from None
 
     def trace(
-        self, callee: Abstract, args: Arguments, kwargs: Keywords, wrt: tuple[Selector, ...]
+        self,
+        callee: Abstract,
+        args: Arguments,
+        kwargs: Keywords,
+        wrt: tuple[Selector, ...],
+        may_vectorize: bool = True,
     ) -> Trace:
         machine, positional, named = self.machine, list(args), dict(kwargs)
         arguments = []
@@ -227,7 +233,8 @@ class Operators:
         trace = Trace(block, arguments, result)
         if self.builder.settings.explains:
             self.cuts += cuts_in(block, trace.inputs)
-        self._vectorize(trace)
+        if may_vectorize:
+            self._vectorize(trace)
         return trace
 
     def _vectorize(self, trace: Trace) -> None:

@@ -87,7 +87,7 @@ def build_unit(
         return build_unit(request, function, args, kwargs, replace(settings, careful=True))
     except Exception as error:
         reason = excuse(error)
-    if operators.vectorized:
+    if operators.has_moved_work:
         return build_unit(request, function, args, kwargs, replace(settings, vectorizes=False))
     if machine.has_long_lists and not settings.unrolls_lists:
         return build_unit(request, function, args, kwargs, replace(settings, unrolls_lists=True))

@@ -262,3 +262,14 @@ def test_the_report_names_the_loop():
     report = srcad.explain(srcad.grad(periodic_stencil), X)
     assert "for i in range(n):" in report.partition("Runs as array operations")[2]
     assert "array operations" not in srcad.explain(srcad.grad(running), X)
+
+
+def test_an_argument_of_a_branch_never_taken_is_unconnected():
+    def f(x, scale):
+        total = 0.0
+        for v in x:
+            if v > 100:
+                total += scale * v
+        return total + x[0]
+
+    assert srcad.grad(f, 1, unconnected="none")(X, 2.0) is None
