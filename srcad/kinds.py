@@ -68,6 +68,9 @@ INT = Scalar(np.dtype(np.int64), True)
 FLOAT = Scalar(np.dtype(np.float64), True)
 COMPLEX = Scalar(np.dtype(np.complex128), True)
 
+# `match` goes by this flag of the type, which NumPy sets since version 2.5.
+ARRAYS_ARE_SEQUENCES = bool(np.ndarray.__flags__ & 1 << 5)
+
 _BUILTINS: dict[str, type] = {"b": bool, "i": int, "f": float, "c": complex}
 _BUILTIN_KINDS: dict[type, Scalar] = {bool: BOOL, int: INT, float: FLOAT, complex: COMPLEX}
 

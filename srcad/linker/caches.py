@@ -80,7 +80,7 @@ def check_guard(
 ) -> None:
     """Runs before the `if` of a `CacheGuard`, in whose frame the places are."""
     frame = sys._getframe(1)
-    variables = frame.f_locals
+    variables = dict(frame.f_locals)  # it is no dict since Python 3.13
 
     def at(place: Place) -> Any:
         return value_at(variables if place[0] in variables else frame.f_globals, place)

@@ -177,6 +177,7 @@ def _initialiser_may_read(sweep: Sweep, instance: Any) -> bool:
     harmless = structures.stored(instance).keys() - active
     return any(
         not (following.opname.endswith("_ATTR") and following.argval in harmless)
+        or np.ravel(step.argval)[-1] != code.co_varnames[0]  # one step may load two variables
         for step, following in itertools.pairwise(dis.get_instructions(code))
         if "LOAD_FAST" in step.opname and code.co_varnames[0] in np.ravel(step.argval)
     )
@@ -187,7 +188,7 @@ def _assigned_later(cls: type) -> set[str]:
     return {
         step.argval
         for method in _methods(cls)
-        if method.__name__ not in ("__init__", "__post_init__")
+        if method.__name__ not in ("__init__", "__post_init__", "__annotate__")
         for step in dis.get_instructions(method)
         if step.opname in ("STORE_ATTR", "LOAD_CONST") and isinstance(step.argval, str)
     }

@@ -15,6 +15,7 @@ import numpy as np
 from srcad.frontend.general import general_form
 from srcad.frontend.headroom import change_limit
 from srcad.frontend.source import NoSource
+from srcad.kinds import ARRAYS_ARE_SEQUENCES
 from srcad.linker import attributes, caches, calls, indexing, iteration, operators, proxies
 from srcad.linker.activity import Activity
 from srcad.linker.classes import find, python_method
@@ -180,8 +181,16 @@ class Sweep(Activity):
             else manager
         )
 
-    def subject(self, value: Any, names: tuple[str, ...]) -> Any:
-        """For `match value`, whose class patterns read these attributes where no sweep sees."""
+    def subject(self, value: Any, names: tuple[str, ...], unpacks: tuple[bool, bool]) -> Any:
+        """For `match value`, whose class patterns read these attributes where no sweep sees.
+
+        `unpacks` says whether there are sequence patterns, and whether any is for a part of it.
+        """
+        if ARRAYS_ARE_SEQUENCES and unpacks[0]:
+            for item in reachable((value,)) if unpacks[1] else (value,):
+                if type(item) is np.ndarray and (origins := origins_within(self, (item,))):
+                    cause = "a pattern may take an array apart"
+                    self.refuse("this match", cause, origins, "Match `list(array)` instead.")
         for item in reachable((value,)) if names else ():
             for name in names:
                 found = find(type(item).__mro__, name)

@@ -86,7 +86,7 @@ def failed_pattern_binds_nothing(x):
     return total
 
 
-def array_is_no_sequence(x):
+def sequence_pattern_on_an_array(x):
     match x[:2]:
         case [a, b]:
             return a * b
@@ -238,7 +238,7 @@ def delegating(x):
 
 COMPILED = [
     *(match_in_a_loop, match_on_a_pair, capture_outlives_its_guard, failed_pattern_binds_nothing),
-    *(array_is_no_sequence, consumed_by_sum, consumed_by_list, chained, left_by_break),
+    *(consumed_by_sum, consumed_by_list, chained, left_by_break),
     *(left_by_return, nested_in_itself, runs_in_step_with_its_consumer, unpacked, delegating),
 ]
 GENERAL = [
@@ -276,3 +276,21 @@ def test_second_order(function, backend):
     v = np.sin(np.arange(40.0))
     expected = differences(srcad.grad(function), (X,)) @ v
     assert_close(srcad.hvp(function, backend=backend)(X, v), expected)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_an_array_is_a_sequence_only_where_numpy_says_so(backend):
+    if sequence_pattern_on_an_array(X) == X[0] * X[1]:
+        with pytest.raises(srcad.SrcadError, match="take an array apart"):
+            srcad.grad(sequence_pattern_on_an_array, backend=backend)(X)
+    else:
+        check_gradient(sequence_pattern_on_an_array, X, backend=backend, compiled=True)
+
+
+def test_arrays_inside_a_matched_tuple_stay_whole():
+    def f(x):
+        match x, list(x[:2]):
+            case (whole, _):
+                return np.sum(whole**2)
+
+    np.testing.assert_allclose(srcad.grad(f).general(X), 2 * X)

@@ -281,7 +281,10 @@ class _Rewriter:
         patterns = [part for case in node.cases for part in gast.walk(case.pattern)]
         classes = [part for part in patterns if isinstance(part, gast.MatchClass)]
         names = _constant(tuple(name for part in classes for name in part.kwd_attrs), node.subject)
-        subject = self.through("subject", node.subject, self.visit(node.subject), names)
+        sequences = [part for part in patterns if isinstance(part, gast.MatchSequence)]
+        outermost = [top for case in node.cases for top in _alternatives(case.pattern)]
+        reach = _constant((bool(sequences), not set(sequences) <= set(outermost)), node.subject)
+        subject = self.through("subject", node.subject, self.visit(node.subject), names, reach)
         return self.children(node, subject=subject)
 
     def visit_FunctionDef(self, node: Any) -> Any:
@@ -295,3 +298,10 @@ class _Rewriter:
 
     def visit_TypeAlias(self, node: Any) -> Any:
         return node
+
+
+def _alternatives(pattern: Any) -> list[Any]:
+    """The patterns that are tried on the same object as this one."""
+    if isinstance(pattern, gast.MatchOr):
+        return [part for each in pattern.patterns for part in _alternatives(each)]
+    return _alternatives(pattern.pattern) if isinstance(pattern, gast.MatchAs) else [pattern]

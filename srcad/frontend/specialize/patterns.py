@@ -11,6 +11,7 @@ import gast
 
 from srcad.errors import NotStatic
 from srcad.frontend.specialize import (
+    arrays,
     calls,
     containers,
     expressions,
@@ -21,6 +22,7 @@ from srcad.frontend.specialize import (
 )
 from srcad.frontend.specialize.abstract import Abstract, is_leaf
 from srcad.frontend.specialize.machine import Machine
+from srcad.kinds import ARRAYS_ARE_SEQUENCES
 
 Captures = dict[str, Abstract]
 Test = Callable[[], Abstract]
@@ -88,8 +90,10 @@ def _fits_alone(machine: Machine, alternative: Any, subject: Abstract) -> Abstra
 def _fits_items(
     machine: Machine, patterns: list[Any], subject: Abstract, captures: Captures
 ) -> Abstract:
+    if arrays.is_array(subject) and ARRAYS_ARE_SEQUENCES:
+        raise NotStatic("a sequence pattern is tried on an array")
     if is_leaf(subject) or subject is None or isinstance(subject, str):
-        return False  # to `match`, an array is no sequence
+        return False
     if not containers.is_sequence(subject):
         raise NotStatic("a sequence pattern is tried on something other than a list or tuple")
     items = containers.items_of(machine, subject)

@@ -46,6 +46,9 @@ def samples():
 def test_functions_of_one_argument_agree_with_scipy(name, dtype):
     function, x = getattr(special, name), samples().astype(dtype)
     expected = function(x.astype(float)).astype(dtype)
+    if name == "logit":  # older versions of SciPy lose digits near a half
+        middle = abs(x - 0.5) < 0.25
+        expected[middle] = 2 * np.arctanh(2 * x[middle].astype(float) - 1)
     # The condition number of the normal tails, and of SciPy's own erfcx, is about x**2.
     relative = 3e-13 if name in ("ndtr", "log_ndtr", "erfcx") else 1e-14
     tolerances = (relative, UNARY[name]) if dtype is np.float64 else (5e-7, 1e-37)
