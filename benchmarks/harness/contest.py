@@ -1,6 +1,7 @@
 """Checks that several ways to compute one result agree, and then measures each."""
 
 import contextlib
+import itertools
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -54,15 +55,16 @@ def hold(contestants, rounds, *, all_cores=False, memory=False, cached=False):
 
         workers = {name: hire(name, name) for name in contestants}
         ours = [name for name, contestant in contestants.items() if contestant.backend]
-        restarts = {name: hire(name, name) for name in ours if cached}
-        for worker in [*workers.values(), *restarts.values()]:
+        restarts = {name: [hire(name, name) for _ in range(rounds)] for name in ours if cached}
+        for worker in [*workers.values(), *itertools.chain(*restarts.values())]:
             worker.wait()
 
         for name, contestant in contestants.items():
             try:
                 outcomes[name].cold = _checked_start(workers[name], contestant)
                 if name in restarts:
-                    outcomes[name].cached = _checked_start(restarts[name], contestant)
+                    starts = [_checked_start(worker, contestant) for worker in restarts[name]]
+                    outcomes[name].cached = min(starts)
             except Exception as error:
                 outcomes[name] = Outcome(f"{type(error).__name__}: {error}")
                 del workers[name]

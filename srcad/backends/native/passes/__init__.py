@@ -1,6 +1,7 @@
 """The passes over the loop IR, and their order."""
 
 from srcad.backends.native.loops.nodes import Program
+from srcad.backends.native.passes.allocations import sink_allocations
 from srcad.backends.native.passes.cells import share_cells
 from srcad.backends.native.passes.dead import drop_dead
 from srcad.backends.native.passes.fusion import fuse
@@ -39,3 +40,4 @@ def optimize(program: Program) -> None:
     sweep_diagonals(program)
     choose_layouts(program)
     reuse_for_results(program)
+    sink_allocations(program.body)

@@ -250,38 +250,14 @@ def repeat(builder: Builder) -> Iterator[Any]:
 
 
 @contextlib.contextmanager
-def count(
-    builder: Builder, start: Value, stop: Value, step: Value = 1, *, plain: bool = False
-) -> Iterator[Term]:
-    """Loops over `range(start, stop, step)`, for a positive step.
-
-    LLVM neither unrolls nor vectorises a `plain` loop, which saves compile time.
-    """
+def count(builder: Builder, start: Value, stop: Value, step: Value = 1) -> Iterator[Term]:
+    """Loops over `range(start, stop, step)`, for a positive step."""
     index = Variable(builder, start)
     with repeat(builder) as proceed_if:
         current = index.get()
         proceed_if(current < stop)
         yield current
         index.set(builder.add(current.value, coerce(step), flags=["nsw"]))
-        latch = builder.block
-    if plain:
-        latch.terminator.set_metadata("llvm.loop", _plain_loop(builder.module))
-
-
-def _plain_loop(module: Any) -> Any:
-    hints = [
-        module.add_metadata(["llvm.loop.unroll.disable"]),
-        module.add_metadata(["llvm.loop.isvectorized", I32(1)]),
-    ]
-    # A loop's node must be its own first operand, so it starts with a unique stand-in.
-    node = module.add_metadata([f"loop {len(module.metadata)}", *hints])
-    node.operands = (node, *hints)
-    node.__class__ = _SelfReferringNode
-    return node
-
-
-class _SelfReferringNode(ir.MDValue):  # type: ignore[misc]
-    __hash__ = object.__hash__
 
 
 def declare(module: Any, name: str, result: Type, parameters: Sequence[Type]) -> Any:

@@ -115,10 +115,12 @@ def _optimized(module: Any, effort: Effort) -> Iterator[tuple[Any, Any]]:
         _target_machine(effort.value) as machine,
         binding.create_context() as context,
         binding.parse_assembly(str(module), context) as parsed,
-        binding.create_pipeline_tuning_options(speed_level=2) as tuning,
+        binding.create_pipeline_tuning_options(speed_level=1) as tuning,
     ):
         parsed.verify()
-        tuning.loop_vectorization = tuning.slp_vectorization = True
+        # Kernels arrive unrolled and in vectors. More passes would only delay the first call.
+        tuning.loop_vectorization = tuning.loop_unrolling = tuning.loop_interleaving = False
+        tuning.slp_vectorization = True
         with (
             binding.create_pass_builder(machine, tuning) as passes,
             passes.getModulePassManager() if effort is Effort.FULL else _quick_passes() as manager,

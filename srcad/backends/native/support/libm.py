@@ -60,7 +60,7 @@ def _lane_by_lane(module: Value, name: str, type: Type, arity: int) -> Value:
     if symbol not in module.globals:
         builder, vectors = start_function(module, symbol, type, arity, "noinline")
         result = Variable(builder, vectors[0])
-        with count(builder, 0, type.count, plain=True) as index:
+        with count(builder, 0, type.count) as index:
             lane = index.cast("trunc", I32)
             numbers = [Term(builder, builder.extract_element(vector, lane)) for vector in vectors]
             result.set(builder.insert_element(result.get(), from_library(name, *numbers), lane))

@@ -158,7 +158,7 @@ def _pivot_type() -> Type:
 
 
 def _span(start: Value, stop: Term) -> contextlib.AbstractContextManager[Term]:
-    return count(stop.builder, start, stop, plain=True)
+    return count(stop.builder, start, stop)
 
 
 def _swap_rows(matrix: Matrix, first: Term, second: Term) -> None:

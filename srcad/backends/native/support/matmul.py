@@ -70,11 +70,11 @@ def _owner(state: Term) -> Term:
 def _by_loops(a: Matrix, b: Matrix, out: Matrix, alpha: Term, beta: Term) -> None:
     builder = alpha.builder
     with (
-        count(builder, 0, out.rows, plain=True) as row,
-        count(builder, 0, out.columns, plain=True) as column,
+        count(builder, 0, out.rows) as row,
+        count(builder, 0, out.columns) as column,
     ):
         total = Variable(builder, 0.0, out.element)
-        with count(builder, 0, a.columns, plain=True) as index:
+        with count(builder, 0, a.columns) as index:
             total.set(muladd(a[row, index], b[index, column], total.get()))
         kept = beta.eq(0.0).select(0.0, beta * out[row, column])
         out[row, column] = muladd(alpha, total.get(), kept)

@@ -87,8 +87,8 @@ class Matrix:
     def copy_from(self, source: Matrix) -> None:
         builder = self.data.builder
         with (
-            count(builder, 0, self.rows, plain=True) as row,
-            count(builder, 0, self.columns, plain=True) as column,
+            count(builder, 0, self.rows) as row,
+            count(builder, 0, self.columns) as column,
         ):
             self[row, column] = source[row, column]
 

@@ -113,7 +113,7 @@ def _tile(a: Matrix, b: Matrix, out: Matrix, scales: tuple[Term, Term], width: i
     rows = [0, *(last.at_most(row) for row in range(1, height))]
     sources = [a.at(row, 0) for row in rows]
     sums = [[Variable(builder, 0.0, vectors.type) for _ in starts] for _ in sources]
-    with count(builder, 0, a.columns, plain=True) as index:
+    with count(builder, 0, a.columns) as index:
         line, step = b.at(index, 0), index * a.column_step
         right = [vectors.load(line.offset(starts[i], element), masks[i]) for i in range(width)]
         for source, totals in zip(sources, sums, strict=True):
@@ -146,17 +146,17 @@ def _pack(source: Matrix, panel: Matrix) -> None:
     builder = source.data.builder
     vectors = _Vectors(builder, source.element)
     with builder.if_then(source.column_step.eq(1)):
-        with count(builder, 0, source.rows, plain=True) as row:  # noqa: SIM117
-            with count(builder, 0, source.columns, vectors.lanes, plain=True) as column:
+        with count(builder, 0, source.rows) as row:  # noqa: SIM117
+            with count(builder, 0, source.columns, vectors.lanes) as column:
                 mask = vectors.first(source.columns - column)
                 vectors.store(panel.at(row, column), vectors.load(source.at(row, column), mask))
         builder.ret_void()
     with builder.if_then(source.row_step.eq(1)):
-        with count(builder, 0, source.columns, vectors.lanes, plain=True) as column:
+        with count(builder, 0, source.columns, vectors.lanes) as column:
             lines = [
                 source.at(0, (column + i).at_most(source.columns - 1)) for i in range(vectors.lanes)
             ]
-            with count(builder, 0, source.rows, vectors.lanes, plain=True) as row:
+            with count(builder, 0, source.rows, vectors.lanes) as row:
                 mask = vectors.first(source.rows - row)
                 square = [vectors.load(line.offset(row, source.element), mask) for line in lines]
                 for index, vector in enumerate(vectors.transpose(square)):
@@ -182,12 +182,12 @@ def _sweep(a: Matrix, b: Matrix, out: Matrix, panel_step: Term, *scales: Term) -
     # Panels of the widest kind come first; a narrower one may be left over.
     widest = max(heights)
     wide = (out.columns + lanes - 1) // full * full
-    with count(builder, 0, (wide > 0).select(out.rows, 0), heights[widest], plain=True) as row:  # noqa: SIM117
-        with count(builder, 0, wide, full, plain=True) as column:
+    with count(builder, 0, (wide > 0).select(out.rows, 0), heights[widest]) as row:  # noqa: SIM117
+        with count(builder, 0, wide, full) as column:
             cover(row, column, widest)
     for width in range(1, widest):
         with builder.if_then(((out.columns - wide + lanes - 1) // lanes).eq(width)):  # noqa: SIM117
-            with count(builder, 0, out.rows, heights[width], plain=True) as row:
+            with count(builder, 0, out.rows, heights[width]) as row:
                 cover(row, wide, width)
 
 
@@ -220,11 +220,11 @@ def define_multiply(element: Type) -> Routine:
             with builder.if_then(buffer.get().eq(NULL), likely=False):
                 builder.ret(I1(0))
         with (
-            count(builder, 0, n, full * _PANELS, plain=True) as column,
-            count(builder, 0, k, _DEPTH, plain=True) as depth,
+            count(builder, 0, n, full * _PANELS) as column,
+            count(builder, 0, k, _DEPTH) as depth,
         ):
             block = b.block(depth, column, _DEPTH, full * _PANELS)
-            with count(builder, 0, packing.select(block.columns, 0), full, plain=True) as start:
+            with count(builder, 0, packing.select(block.columns, 0), full) as start:
                 panel, target = block.block(0, start, _DEPTH, full), buffer.get()
                 pack(
                     builder,

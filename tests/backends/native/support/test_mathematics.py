@@ -28,7 +28,7 @@ def build(name, dtype, lanes, arity):
         builder = frame.builder
         arrays = [read_array(frame, item, dtype, 1) for item in items]
         result, out = make_array(frame, arrays[0].shape, dtype)
-        with emit.count(builder, 0, out.shape[0], lanes, plain=True) as index:
+        with emit.count(builder, 0, out.shape[0], lanes) as index:
             *inputs, target = (
                 emit.Term(builder, a.data).offset(index, scalar) for a in (*arrays, out)
             )
