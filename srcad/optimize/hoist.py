@@ -15,23 +15,19 @@ from srcad.kinds import Array, Scalar
 from srcad.rules.entry import Effect
 
 
-def hoist_invariants(block: Block) -> bool:
-    """Returns whether anything was moved."""
-    return _visit(block, Memory(block))
+def hoist_invariants(block: Block) -> None:
+    _visit(block, Memory(block))
 
 
-def _visit(block: Block, memory: Memory) -> bool:
+def _visit(block: Block, memory: Memory) -> None:
     body: list[Statement] = []
-    has_moved = False
     for statement in block.body:
         for inner in blocks_of(statement):
-            has_moved |= _visit(inner, memory)
+            _visit(inner, memory)
         if isinstance(statement, Loop) and not statement.recomputes:
             body += _taken_from(statement, memory)
         body.append(statement)
-    has_moved |= len(body) > len(block.body)
     block.body = body
-    return has_moved
 
 
 def _taken_from(loop: Loop, memory: Memory) -> list[Statement]:
