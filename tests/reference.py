@@ -34,7 +34,7 @@ def is_compiled(derivative, *args):
     """Whether a call like this runs compiled code to its end, and not the general form."""
     dispatcher = derivative.compiled.dispatcher()
     result = dispatcher.call(derivative.function, copy.deepcopy(args), {})
-    return result is not srcad.compiler.outcomes.GENERAL
+    return result is not srcad.dispatch.outcomes.GENERAL
 
 
 def check_gradient(function, *args, backend="python", compiled=None):

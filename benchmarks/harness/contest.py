@@ -82,7 +82,7 @@ def hold(contestants, rounds, *, all_cores=False, memory=False, cached=False):
 
 def _without_kept_buffers(prepare, args):
     """Machine code keeps its buffers for the next call, which would then seem to need none."""
-    from srcad.backends.native.support import heap
+    from srcad.compiler.backends.native.support import heap
 
     mock.patch.object(heap, "KEPT_BYTES", (0,) * len(heap.KEPT_BYTES)).start()
     return prepare(*args)

@@ -12,8 +12,8 @@ import numpy as np
 from srcad.api.gradients import Gradient, Wrt
 from srcad.api.options import OptionError, either, locate
 from srcad.api.products import jvp
-from srcad.linker import structures
-from srcad.linker.arguments import holds_integers
+from srcad.tape.arguments import holds_integers
+from srcad.tape.values import structures
 
 # Of a larger array, only this many entries are moved, chosen at random.
 _MOST_ENTRIES = 200

@@ -8,9 +8,9 @@ from collections import OrderedDict
 from collections.abc import Hashable
 from typing import Any
 
-from srcad.compiler.dispatch import Dispatcher, Pool, Request
-from srcad.compiler.jobs import Job
-from srcad.compiler.outcomes import Counts
+from srcad.dispatch.jobs import Job
+from srcad.dispatch.outcomes import Counts
+from srcad.dispatch.variants import Dispatcher, Pool, Request
 from srcad.rules import table, user
 
 _MAX_POOLS = 512

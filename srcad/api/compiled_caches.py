@@ -11,15 +11,15 @@ from typing import Any
 
 import gast
 
+from srcad.compiler.specialize import Machine
+from srcad.compiler.specialize.abstract import Abstract, External
+from srcad.compiler.specialize.builtins import DECLINED
 from srcad.errors import NotStatic, SrcadError
-from srcad.frontend.cache_guards import cache_guards
-from srcad.frontend.places import Place, value_at
-from srcad.frontend.source import NoSource, Source, find_source
-from srcad.frontend.specialize import Machine
-from srcad.frontend.specialize.abstract import Abstract, External
-from srcad.frontend.specialize.builtins import DECLINED
 from srcad.libraries import module_of
-from srcad.linker import structures
+from srcad.sources.finding import NoSource, Source, find_source
+from srcad.tape.rewriting.cache_guards import cache_guards
+from srcad.tape.rewriting.places import Place, value_at
+from srcad.tape.values import structures
 
 
 def recognize(callee: Any) -> Callable[..., Abstract] | None:

@@ -9,11 +9,11 @@ from typing import Any
 
 from srcad.api import gradients, jacobians, products
 from srcad.api.derivative import Derivative
-from srcad.compiler import jobs
-from srcad.compiler.operators import Operators
+from srcad.compiler.specialize import Machine, containers
+from srcad.compiler.specialize.abstract import Abstract, External, is_constant
+from srcad.dispatch import jobs
+from srcad.dispatch.operators import Operators
 from srcad.errors import NotStatic, SrcadError
-from srcad.frontend.specialize import Machine, containers
-from srcad.frontend.specialize.abstract import Abstract, External, is_constant
 
 _MAKERS = (
     gradients.grad,

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from srcad.errors import SrcadError
-from srcad.linker import recording, structures
-from srcad.linker.refusals import Refusal
-from srcad.linker.rule_steps import Applied
-from srcad.linker.shadows import Refused, Shadows
-from srcad.linker.steps import Step
+from srcad.tape import recording
+from srcad.tape.refusals import Refusal
+from srcad.tape.steps.basic import Step
+from srcad.tape.steps.rule_steps import Applied
+from srcad.tape.steps.shadows import Refused, Shadows
+from srcad.tape.values import structures
 
 
 class NotFiniteError(SrcadError, FloatingPointError):

@@ -18,10 +18,10 @@ from srcad.api.options import (
     checked_unconnected,
     selectors,
 )
-from srcad.compiler.jobs import Job
-from srcad.compiler.outcomes import GENERAL
-from srcad.linker.levels import PLAIN, Level, Operator
+from srcad.dispatch.jobs import Job
+from srcad.dispatch.outcomes import GENERAL
 from srcad.rules import user
+from srcad.tape.levels import PLAIN, Level, Operator
 
 P = ParamSpec("P")
 

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from srcad.errors import SrcadError
-from srcad.linker import structures
-from srcad.linker.levels import Level
-from srcad.linker.recording import Recording
+from srcad.tape.levels import Level
+from srcad.tape.recording import Recording
+from srcad.tape.values import structures
 
 # Directions are carried together until their shadows would take about this many bytes.
 _PASS_BYTES = 1 << 27

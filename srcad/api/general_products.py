@@ -10,12 +10,12 @@ import numpy as np
 
 from srcad.api import running
 from srcad.api.options import ArgumentError, checked_backend, checked_function, locate
-from srcad.linker import structures
-from srcad.linker.arguments import holds_integers
-from srcad.linker.levels import PLAIN, Level, Operator
-from srcad.linker.loans import restored
-from srcad.linker.recording import Recording
 from srcad.rules import user
+from srcad.tape.arguments import holds_integers
+from srcad.tape.levels import PLAIN, Level, Operator
+from srcad.tape.recording import Recording
+from srcad.tape.values import structures
+from srcad.tape.values.saving import restored
 
 
 class Pullback(Operator):

@@ -11,9 +11,9 @@ import numpy as np
 
 from srcad.api.derivative import Derivative
 from srcad.api.options import Selector, either, locate
-from srcad.compiler import jobs
+from srcad.dispatch import jobs
 from srcad.errors import SrcadError
-from srcad.linker.levels import Level
+from srcad.tape.levels import Level
 
 Wrt = Selector | tuple[Selector, ...]
 P = ParamSpec("P")

@@ -11,8 +11,8 @@ from typing import Any, ParamSpec
 from srcad.api.derivative import Derivative
 from srcad.api.gradients import Gradient, Wrt
 from srcad.api.options import ArgumentError, either, locate, one_of
-from srcad.compiler import jobs
-from srcad.linker.levels import Level
+from srcad.dispatch import jobs
+from srcad.tape.levels import Level
 
 P = ParamSpec("P")
 
@@ -38,7 +38,7 @@ class Jacobian(Derivative[P]):
 
     def evaluate(self, level: Level, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         from srcad.api import directions, running
-        from srcad.linker import structures
+        from srcad.tape.values import structures
 
         given, named = list(args), dict(kwargs)
         slots = locate(self.parameters, self.wrt, given, named)
@@ -79,7 +79,7 @@ class HessianProduct(Derivative[...]):
 
     def evaluate(self, level: Level, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         from srcad.api import general_products
-        from srcad.linker import structures
+        from srcad.tape.values import structures
 
         if len(args) < 2:
             raise ArgumentError(f"{self.__name__} takes a point and a vector, then other arguments")

@@ -14,14 +14,14 @@ from srcad.api import running
 from srcad.api.derivative import Derivative
 from srcad.api.options import ArgumentError, OptionError, locate
 from srcad.errors import SrcadError
-from srcad.frontend.source import NoSource
-from srcad.linker import structures
-from srcad.linker.arguments import Leaf
-from srcad.linker.levels import Level
-from srcad.linker.memory import Ref
-from srcad.linker.partial_graphs import Observing, Variables
-from srcad.linker.recording import Recording, gathered
-from srcad.linker.steps import Holder
+from srcad.sources.finding import NoSource
+from srcad.tape.arguments import Leaf
+from srcad.tape.levels import Level
+from srcad.tape.partial_graphs import Observing, Variables
+from srcad.tape.recording import Recording, gathered
+from srcad.tape.steps.basic import Holder
+from srcad.tape.values import structures
+from srcad.tape.values.buffers import Ref
 
 Names = str | Iterable[str]
 RESULT = "return"

@@ -14,12 +14,12 @@ from typing import Any
 import srcad
 from srcad.api.derivative import Derivative
 from srcad.errors import SrcadError
-from srcad.frontend import source_files
-from srcad.frontend.general.recompile import nested_code
-from srcad.frontend.source import NoSource, find_source
 from srcad.libraries import is_library, module_of
 from srcad.rules import table, user
 from srcad.rules.entry import Entry
+from srcad.sources import files
+from srcad.sources.finding import NoSource, find_source
+from srcad.tape.rewriting.recompile import nested_code
 
 FORMAT = 1
 
@@ -48,7 +48,7 @@ def restore(version: int, *parts: Any) -> Any:
         raise SrcadError("this gradient function was pickled by a later srcad; upgrade to load it")
     operator, function, options, overrides, registered, sources = parts
     for name, text in sources:
-        source_files.receive(name, text)
+        files.receive(name, text)
     derivative = getattr(srcad, operator)(function, **options)
     missing = [rule for rule in registered if not getattr(table.lookup(rule[0]), "user", False)]
     entries = [_as_entry(*rule) for rule in (*missing, *overrides)]

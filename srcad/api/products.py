@@ -8,11 +8,11 @@ from typing import Any
 
 from srcad.api.compiled import dispatcher_for
 from srcad.api.options import checked_backend
-from srcad.compiler import jobs
-from srcad.compiler.outcomes import Outcome
-from srcad.linker import levels
-from srcad.linker.levels import PLAIN, Level
+from srcad.dispatch import jobs
+from srcad.dispatch.outcomes import Outcome
 from srcad.rules import user
+from srcad.tape import levels
+from srcad.tape.levels import PLAIN, Level
 
 
 def vjp(

@@ -10,12 +10,12 @@ import numpy as np
 
 from srcad.api.options import ArgumentError, Slot
 from srcad.errors import SrcadError
-from srcad.linker import structures
-from srcad.linker.arguments import Leaf, holds_integers
-from srcad.linker.levels import PLAIN, Level, at_level
-from srcad.linker.recording import Recording
-from srcad.linker.refusals import place, quote
 from srcad.rules import nesting
+from srcad.tape.arguments import Leaf, holds_integers
+from srcad.tape.levels import PLAIN, Level, at_level
+from srcad.tape.recording import Recording
+from srcad.tape.refusals import place, quote
+from srcad.tape.values import structures
 
 
 def _enclosing(level: Level) -> nesting.Nesting:

@@ -1,1 +1,1 @@
-"""From a function and its arguments to callable code: the passes in order, and the guards."""
+"""From a typed function to its derivative, as Python source or machine code."""

@@ -7,9 +7,9 @@ from typing import Any
 
 import gast
 
-from srcad.backends.python.text import identifier
-from srcad.frontend.general.recompile import nested_code
-from srcad.frontend.source import find_source
+from srcad.compiler.backends.python.text import identifier
+from srcad.sources.finding import find_source
+from srcad.tape.rewriting.recompile import nested_code
 
 
 def bare_definition(function: FunctionType) -> ast.FunctionDef:

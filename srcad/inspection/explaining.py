@@ -7,15 +7,15 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from srcad import runtime as rt
-from srcad.analysis.memory import Memory
-from srcad.backends.python.text import printable
-from srcad.compiler.units import Unit
-from srcad.frontend.headroom import headroom
+from srcad.compiler.analysis.aliasing import Memory
+from srcad.compiler.backends.python.text import printable
+from srcad.compiler.ir.nodes import Block, Call, Origin, Statement, Value, calls_in, inputs_of, walk
+from srcad.dispatch.units import Unit
 from srcad.inspection.general import Listing
 from srcad.inspection.subject import Subject, as_native
-from srcad.ir.nodes import Block, Call, Origin, Statement, Value, calls_in, inputs_of, walk
 from srcad.kinds import Array
 from srcad.markers import stop_gradient
+from srcad.recursion import headroom
 from srcad.rules.entry import Form
 
 

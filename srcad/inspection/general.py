@@ -8,16 +8,16 @@ import textwrap
 from types import FunctionType
 from typing import Any
 
-from srcad.backends.python.text import LINE_LENGTH, printable, unused_name
-from srcad.frontend.general import general_form
-from srcad.frontend.headroom import headroom
-from srcad.frontend.source import NoSource
+from srcad.compiler.backends.python.text import LINE_LENGTH, printable, unused_name
 from srcad.inspection.callees import Use, owner_of, underlying, uses_in
 from srcad.inspection.definitions import bare_definition
 from srcad.libraries import is_library, module_of
+from srcad.recursion import headroom
 from srcad.rules import table
 from srcad.rules.entry import Entry, Form
 from srcad.rules.user import Overrides
+from srcad.sources.finding import NoSource
+from srcad.tape.rewriting import general_form
 
 _MOST_FUNCTIONS = 50
 _FORWARD = (

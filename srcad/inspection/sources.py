@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from srcad.api.derivative import Derivative
-from srcad.backends.python import generate
+from srcad.compiler.backends.python import generate
+from srcad.compiler.ir.printer import format_function
 from srcad.errors import SrcadError
-from srcad.frontend.headroom import headroom
 from srcad.inspection.general import general_text
 from srcad.inspection.subject import Subject, as_native
-from srcad.ir.printer import format_function
+from srcad.recursion import headroom
 
 # The listing shows one backward sweep. These say how each operator builds on that.
 _FORWARD_OVER_REVERSE = "records both sweeps below, rules included, on a second tape, and reads it"

@@ -9,10 +9,10 @@ from typing import Any
 
 from srcad.api.derivative import Derivative
 from srcad.api.options import ArgumentError, locate
-from srcad.backends.native import NativeFunction, compile_function
-from srcad.backends.python import generate
-from srcad.compiler.units import Unit
-from srcad.frontend.specialize import Inputs
+from srcad.compiler.backends.native import NativeFunction, compile_function
+from srcad.compiler.backends.python import generate
+from srcad.compiler.specialize import Inputs
+from srcad.dispatch.units import Unit
 from srcad.rules import user
 
 

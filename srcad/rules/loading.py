@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-_NUMPY, _SCIPY = "srcad.rules.families", "srcad.rules.scipy_families"
+_PYTHON, _NUMPY, _SCIPY = "srcad.rules.python", "srcad.rules.numpy", "srcad.rules.scipy"
 
 # Families that are read only when a callable of their library has not been found yet, commonest
-# first. Every other module in `families/` is read at the first lookup.
+# first. Every other module in `python/` and `numpy/` is read at the first lookup.
 _DEFERRED = {
     "numpy": "joining rearranging diagonals scans differences order einsum splitting averages "
     "signals interpolation padding writers index_tricks nan_reductions covariance histograms "
@@ -34,7 +34,8 @@ def _modules_of(package: str) -> list[str]:
 
 def common() -> list[str]:
     later = " ".join(_DEFERRED.values()).split()
-    return [f"{_NUMPY}.{name}" for name in _modules_of(_NUMPY) if name not in later]
+    found = ((package, name) for package in (_NUMPY, _PYTHON) for name in _modules_of(package))
+    return [f"{package}.{name}" for package, name in found if name not in later]
 
 
 @cache

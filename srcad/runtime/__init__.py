@@ -1,8 +1,6 @@
 """The little that generated code imports. Everything here needs only NumPy."""
 
-from srcad.runtime.control import Unspecialized, leave, require, throw
-from srcad.runtime.cotangents import cast, chain, chain_matmul, conform, unbroadcast
-from srcad.runtime.memory import (
+from srcad.runtime.arrays import (
     add_to,
     dim,
     last_writes,
@@ -13,6 +11,8 @@ from srcad.runtime.memory import (
     snapshot,
     subtract_from,
 )
+from srcad.runtime.control import Unspecialized, leave, require, throw
+from srcad.runtime.cotangents import cast, chain, chain_matmul, conform, unbroadcast
 
 __all__ = [
     "Unspecialized",

@@ -29,7 +29,7 @@ import sys, numpy as np, srcad, helper
 def f(x):
     return helper.SCALE * np.sum(helper.shape(helper.identity(x.T)))
 df = srcad.grad(f, backend=sys.argv[1])
-print((df(np.array([3.0])).item(), df.cache_info().disk_hits, "srcad.linker.sweep" in sys.modules))
+print((df(np.array([3.0])).item(), df.cache_info().disk_hits, "srcad.tape.sweep" in sys.modules))
 """
 RULE = "srcad.register_gradient(helper.identity)(lambda g, out, x: {} * g)"
 
@@ -87,7 +87,7 @@ def test_a_damaged_entry_is_rebuilt(run, tmp_path):
 def test_a_file_that_hides_a_standard_module_is_not_trusted_by_name(tmp_path, module, is_stored):
     (tmp_path / "tabnanny.py").write_text("def rgb_to_hls(): pass\n")
     script = (
-        f"import io, types, {module}; from srcad.compiler import storage; "
+        f"import io, types, {module}; from srcad.dispatch import storage; "
         "shelf = types.SimpleNamespace(rule_objects=list); "
         f"storage._Writer(io.BytesIO(), shelf).dump({module}.rgb_to_hls)"
     )

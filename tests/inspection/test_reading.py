@@ -81,7 +81,7 @@ def test_pdb_steps_into_the_generated_code():
     debugger = pdb.Pdb(
         stdin=io.StringIO("step\n" * 60 + "continue\n"),
         stdout=shown,
-        skip=["srcad.api.*", "srcad.compiler.*", "numpy.*"],
+        skip=["srcad.api.*", "srcad.dispatch.*", "numpy.*"],
         nosigint=True,
         readrc=False,
     )

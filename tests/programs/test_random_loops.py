@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import srcad
-from srcad.compiler.outcomes import GENERAL
+from srcad.dispatch.outcomes import GENERAL
 from tests.programs.loop_generator import HEADER, program
 from tests.programs.test_random_programs import define, seeded
 

@@ -17,8 +17,8 @@ from hypothesis import strategies as st
 
 import srcad
 from srcad.api.general_products import general_jvp
-from srcad.compiler.outcomes import GENERAL
-from srcad.linker.levels import PLAIN
+from srcad.dispatch.outcomes import GENERAL
+from srcad.tape.levels import PLAIN
 from tests.programs.generator import HEADER, program
 
 rng = np.random.default_rng(0)

@@ -10,7 +10,7 @@ import numpy as np
 
 import srcad
 from srcad.api.general_products import general_jvp, general_vjp
-from srcad.linker.levels import PLAIN
+from srcad.tape.levels import PLAIN
 from tests.rules.sampling import Input
 
 _file_numbers = itertools.count()

@@ -14,14 +14,14 @@ from typing import Any
 
 import numpy as np
 
-from srcad.analysis.lengths import spell
-from srcad.backends.python.text import INDENT, docstring_lines, identifier, unused_name
-from srcad.compiler import trees
-from srcad.compiler.programs import is_plain_memory
-from srcad.compiler.units import Unit
-from srcad.frontend.specialize.inputs import Check, Read
+from srcad.compiler.analysis.lengths import spell
+from srcad.compiler.backends.python.text import INDENT, docstring_lines, identifier, unused_name
+from srcad.compiler.ir.nodes import Value
+from srcad.compiler.specialize.inputs import Check, Read
+from srcad.dispatch import trees
+from srcad.dispatch.programs import is_plain_memory
+from srcad.dispatch.units import Unit
 from srcad.inspection.exporting.bundle import Bundle, Unexportable, is_data
-from srcad.ir.nodes import Value
 from srcad.kinds import Array, Scalar
 
 

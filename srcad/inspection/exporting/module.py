@@ -11,14 +11,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from srcad.backends.python import generate
-from srcad.backends.python.text import docstring_lines, identifier
-from srcad.compiler.units import Unit
+from srcad.compiler.backends.python import generate
+from srcad.compiler.backends.python.text import docstring_lines, identifier
+from srcad.dispatch.units import Unit
 from srcad.errors import SrcadError
-from srcad.frontend.headroom import headroom
 from srcad.inspection.exporting.bundle import Bundle, Unexportable
 from srcad.inspection.exporting.entry import EntryPoint, parameter_names
 from srcad.inspection.subject import Subject
+from srcad.recursion import headroom
 
 _ABOUT = """{summary}
 

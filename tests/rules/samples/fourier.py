@@ -1,7 +1,7 @@
 import numpy as np
 from numpy import fft
 
-from srcad.rules.families.fourier import fit_length
+from srcad.rules.numpy.fourier import fit_length
 from tests.rules.sampling import also_complex, each, normal, positive, sample
 
 ANY_INPUT = [fft.fft, fft.ifft, fft.irfft, fft.hfft]

@@ -1,8 +1,8 @@
 import numpy as np
 from numpy import linalg
 
-from srcad.rules.families.linalg_determinants import cofactors, cofactors_along
-from srcad.rules.families.linalg_parts import refuse_if
+from srcad.rules.numpy.linalg_determinants import cofactors, cofactors_along
+from srcad.rules.numpy.linalg_parts import refuse_if
 from tests.rules.sampling import also_complex, at, drawn, each, normal, positive_definite, sample
 
 

@@ -1,8 +1,8 @@
 import numpy as np
 from numpy import polynomial
 
-from srcad.rules.families.series_trimming import BASES
-from srcad.rules.families.trimming import shortened
+from srcad.rules.numpy.series_trimming import BASES
+from srcad.rules.numpy.trimming import shortened
 from tests.rules.sampling import at, each, normal, positive, sample
 
 SERIES = (

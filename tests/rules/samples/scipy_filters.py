@@ -1,8 +1,8 @@
 import numpy as np
 from scipy import ndimage, signal
 
-from srcad.rules.scipy_families.signal import filtered
-from srcad.rules.scipy_families.signal_parts import whole_convolution
+from srcad.rules.scipy.signal import filtered
+from srcad.rules.scipy.signal_parts import whole_convolution
 from tests.rules.sampling import also_complex, at, each, normal, sample
 
 CONVOLUTIONS = [signal.convolve, signal.correlate, signal.fftconvolve, signal.oaconvolve]

@@ -2,7 +2,7 @@ import numpy as np
 import scipy
 from scipy import linalg
 
-from srcad.rules.scipy_families.linalg_options import scratch
+from srcad.rules.scipy.linalg_options import scratch
 from tests.rules.samples.linalg import ROTATING, invertible, spread
 from tests.rules.sampling import also_complex, at, each, normal, sample
 

@@ -3,8 +3,8 @@ import math
 import numpy as np
 from scipy import integrate, optimize
 
-from srcad.rules.families.intrinsics import refused
-from srcad.rules.scipy_families.optimize import unspecified
+from srcad.rules.python.intrinsics import refused
+from srcad.rules.scipy.optimize import unspecified
 from tests.rules.sampling import at, each, positive, sample
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 from scipy import sparse
 
-from srcad.rules.scipy_families.sparse import compressed_product
+from srcad.rules.scipy.sparse import compressed_product
 from tests.rules.sampling import normal, sample
 
 DENSE = np.array([[1.0, 0, 2], [0, 0, -3]])

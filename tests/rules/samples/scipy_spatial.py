@@ -1,7 +1,7 @@
 import numpy as np
 from scipy.spatial import distance
 
-from srcad.rules.scipy_families.spatial import squared_distances
+from srcad.rules.scipy.spatial import squared_distances
 from tests.rules.sampling import normal, positive, positive_definite, sample
 
 METRICS = ("euclidean", "sqeuclidean", "cityblock", "chebyshev", "cosine", "correlation")

@@ -1,0 +1,158 @@
+"""Emits the arithmetic that both transforms need, with its kinds and shapes."""
+
+from __future__ import annotations
+
+import contextlib
+import operator
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from srcad import runtime as rt
+from srcad.compiler.analysis.shapes import Shapes
+from srcad.compiler.ir.nodes import Block, Call, Operand, Origin, Value, operand_kind
+from srcad.compiler.optimize.settings import Settings
+from srcad.compiler.specialize import Machine, arrays, primitives
+from srcad.kinds import Array, Kind, Scalar, Stack, is_complex
+
+_DOUBLES = (np.dtype(np.float64), np.dtype(np.complex128))
+
+
+@dataclass
+class Builder:
+    machine: Machine
+    shapes: Shapes
+    settings: Settings
+    # Whether `chain` was made plain somewhere, so that a NaN in the result may be spurious.
+    optimistic: bool = field(default=False, init=False)
+    # Whether the function expects undefined values, so that the careful form is taken at once.
+    is_wary: bool = field(default=False, init=False)
+    # Whether a NaN made now is sure to show in the unit's result: no user's code sees it first.
+    shows_nan: bool = field(default=True, init=False)
+
+    @contextlib.contextmanager
+    def deriving(self, block: Block) -> Iterator[None]:
+        machine = self.machine
+        before = machine.derived, machine.origin
+        machine.derived = True
+        try:
+            with machine.inside(block):
+                yield
+        finally:
+            machine.derived, machine.origin = before
+
+    def at(self, origin: Origin | None) -> None:
+        self.machine.origin = origin
+
+    def apply(self, function: Any, *args: Operand, **kwargs: Operand) -> Operand:
+        return primitives.apply(self.machine, function, *args, **kwargs)
+
+    def emit(self, function: Any, *args: Operand, kind: Kind | None = None) -> Any:
+        return self.machine.emit(function, args, kind)
+
+    def repeat(self, call: Call, *args: Operand) -> Value:
+        """The same view, of another array."""
+        (result,) = call.results
+        kind, base = result.kind, operand_kind(args[0])
+        assert isinstance(kind, Array) and isinstance(base, Array)
+        like = Array(base.dtype if kind.dtype == call.args[0].kind.dtype else kind.dtype, kind.ndim)
+        kind = kind if base.contiguous else like
+        view: Value = self.machine.emit(call.function, args, kind, call.kwargs, call.entry)
+        return view
+
+    def read(self, array: Operand, index: Operand) -> Value:
+        return arrays.read(self.machine, array, index)
+
+    def shape(self, value: Operand) -> tuple[Operand, ...]:
+        return arrays.shape(self.machine, value)
+
+    def zeros(self, like: Operand) -> Operand:
+        kind = arrays.numeric_kind(like)
+        if isinstance(kind, Scalar):
+            zero = kind.dtype.type(0)
+            return zero.item() if kind.dtype in _DOUBLES else zero
+        fresh = Array(kind.dtype, kind.ndim, True)
+        return self.emit(np.zeros, self.shape(like), kind.dtype, kind=fresh)
+
+    def zero_item(self, array: Operand) -> Operand:
+        """The zero that clears a part of the array."""
+        return self.zeros(arrays.numeric_kind(array).dtype.type(0))
+
+    def copy(self, value: Operand) -> Operand:
+        """A snapshot, in C order, of an array; a number as it is."""
+        kind = operand_kind(value)
+        if not isinstance(kind, Array):
+            return value
+        return self.emit(rt.snapshot, value, kind=Array(kind.dtype, kind.ndim, True))
+
+    def add(self, a: Operand, b: Operand, like: Value) -> Operand:
+        return self.as_kind(self.apply(operator.add, a, b), like)
+
+    def conjugate(self, value: Operand) -> Operand:
+        return self.apply(np.conjugate, value) if is_complex(operand_kind(value)) else value
+
+    def reduce_to(self, g: Operand, like: Operand, has_its_shape: bool = False) -> Operand:
+        """A cotangent with the shape and kind of `like`, from one of what it was broadcast to."""
+        given, wanted = arrays.numeric_kind(g).ndim, arrays.numeric_kind(like).ndim
+        if given and not wanted:
+            g = self.apply(np.sum, g)
+        elif given < wanted:
+            g = self.apply(np.broadcast_to, g, self.shape(like))
+        elif given > wanted or (given and not has_its_shape):
+            kind = Array(arrays.numeric_kind(g).dtype, wanted)
+            g = self.emit(rt.unbroadcast, g, self.shape(like), kind=kind)
+        return self.as_kind(g, like)
+
+    def spread_to(self, t: Operand, like: Operand, has_its_shape: bool = False) -> Operand:
+        """A tangent with the shape and kind of `like`, from one that broadcasts to it."""
+        given, wanted = arrays.numeric_kind(t).ndim, arrays.numeric_kind(like).ndim
+        t = self.in_dtype(t, arrays.numeric_kind(like).dtype)
+        if wanted and (given < wanted or not has_its_shape):
+            t = self.apply(np.broadcast_to, t, self.shape(like))
+        return self.as_kind(t, like)
+
+    def in_dtype(self, value: Operand, dtype: np.dtype[Any]) -> Operand:
+        kind = arrays.numeric_kind(value)
+        if kind.dtype == dtype:
+            return value
+        if type(value) is not Value:
+            return rt.cast(value, dtype)
+        result = Array(dtype, kind.ndim) if isinstance(kind, Array) else Scalar(dtype)
+        return self.emit(rt.cast, value, dtype, kind=result)
+
+    def as_kind(self, value: Operand, like: Operand) -> Operand:
+        """In the dtype of `like`, and an array without axes only if `like` is one."""
+        kind = arrays.numeric_kind(like)
+        if isinstance(kind, Scalar) and arrays.is_array(value):
+            value = self.read(value, ())
+        value = self.in_dtype(value, kind.dtype)
+        if isinstance(kind, Array) and not arrays.is_array(value):
+            value = self.emit(np.array, value, kind=Array(kind.dtype, 0, True))
+        return value
+
+    def same_shape(self, a: Operand, b: Operand) -> bool:
+        return self.shapes.same(self.shapes.of(a), self.shapes.of(b))
+
+
+def derivative_kind(kind: Kind) -> Kind:
+    """The widest kind that a tangent or cotangent of such a value can have."""
+    if isinstance(kind, Stack):
+        return Stack(derivative_kind(kind.item))
+    if isinstance(kind, Array):
+        return Array(kind.dtype, kind.ndim)
+    assert isinstance(kind, Scalar)
+    return Scalar(kind.dtype, None if kind.dtype in _DOUBLES else False)
+
+
+def label(operand: Operand, role: str, of: Value) -> Operand:
+    """Names a new value after the one it belongs to, as `d_x`."""
+    if type(operand) is Value and operand.name is None and operand.role is None:
+        operand.role, operand.of = role, of
+    return operand
+
+
+def label_if_named(operand: Operand, role: str, of: Value) -> Operand:
+    """As `label`, but the derivative of a nameless value is named for how it is computed."""
+    return operand if of.name is None and of.role is None else label(operand, role, of)

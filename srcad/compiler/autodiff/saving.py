@@ -1,0 +1,245 @@
+"""Brings the values that the backward sweep reads into its scope: computed again, or saved.
+
+A value from a loop is pushed on a stack of its own, and popped in the loop's mirror. A value from
+a branch outside any loop is handed on as a result of the branch.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import operator
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+from srcad import runtime as rt
+from srcad.compiler.analysis.aliasing import Memory, holds_memory
+from srcad.compiler.autodiff.reverse import shares_index
+from srcad.compiler.ir.nodes import (
+    UNDEFINED,
+    Block,
+    Call,
+    If,
+    Loop,
+    Operand,
+    Origin,
+    Statement,
+    Value,
+    blocks_of,
+    inputs_of,
+    map_values,
+    replace_inputs,
+    values_in,
+)
+from srcad.kinds import Scalar, Stack, is_inexact
+from srcad.rules import table
+from srcad.rules.entry import Effect
+
+# Saving a number costs about as much as this many operations on floats.
+_BUDGET = 2.0
+_INDEX_COST = 1 / 8
+_CHEAP = {
+    *(operator.add, operator.sub, operator.mul, operator.neg, operator.getitem, operator.not_),
+    *(operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne),
+}
+
+
+@dataclass
+class _Mirror:
+    """A block of the backward sweep, while its statements are being rebuilt."""
+
+    forward: Block
+    origin: Origin | None  # of the statement that is being supplied
+    body: list[Statement] = field(default_factory=list)
+    available: dict[Value, Operand] = field(default_factory=dict)
+
+
+def bring_into_scope(block: Block, recompute: bool) -> None:
+    _Saving(block, recompute).run()
+
+
+class _Saving:
+    def __init__(self, block: Block, recompute: bool) -> None:
+        self.top, self.memory = block, Memory(block)
+        self.home: dict[Value, Block] = {}
+        self.maker: dict[Value, Statement | Block] = {}
+        self.around: dict[Block, tuple[Statement, Block]] = {}
+        self.needed: set[Value] = set()
+        self._survey(block, set())
+        self.costs: dict[Value, float] = {}
+        if recompute:
+            self._choose_recomputed()
+        self.mirrors: dict[Block, _Mirror] = {}
+        self.after: dict[Statement | Block, list[Statement]] = defaultdict(list)
+        self.before: dict[Statement, list[Statement]] = defaultdict(list)
+
+    def run(self) -> None:
+        self._rebuild(self.top, _Mirror(self.top, None))
+        self._insert(self.top)
+
+    def _survey(self, block: Block, open_blocks: set[Block]) -> None:
+        open_blocks.add(block)
+        self.home.update(dict.fromkeys(block.params, block))
+        for statement in block.body:
+            if getattr(statement, "function", None) is not rt.dim:
+                self._note_uses(inputs_of(statement), open_blocks)
+            for inner in blocks_of(statement):
+                self.around[inner] = statement, block
+                if isinstance(statement, Loop) and statement.index is not None:
+                    self.home[statement.index] = inner
+                self._survey(inner, open_blocks)
+            self.home.update(dict.fromkeys(statement.results, block))
+            self.maker.update(dict.fromkeys(statement.results, statement))
+        self._note_uses(values_in(block.yields), open_blocks)
+        open_blocks.remove(block)
+
+    def _note_uses(self, values: list[Value], open_blocks: set[Block]) -> None:
+        self.needed.update(v for v in values if self.home.get(v, self.top) not in open_blocks)
+
+    def _choose_recomputed(self) -> None:
+        """Cheap values whose operands are at hand anyway; they are visited in program order."""
+        for value, call in self.maker.items():
+            home = self.home[value]
+            if not isinstance(call, Call) or not self._is_in_loop(home) or not self._is_cheap(call):
+                continue
+            cost = 1.0 if isinstance(value.kind, Scalar) and is_inexact(value.kind) else _INDEX_COST
+            for operand in inputs_of(call):
+                if self.home.get(operand) is not home or self._is_index(operand):
+                    continue
+                if operand in self.needed:
+                    cost += min(self.costs.get(operand, 0), _INDEX_COST * 2)
+                else:
+                    cost += self.costs.get(operand, _BUDGET)
+            if cost <= _BUDGET:
+                self.costs[value] = cost
+
+    def _is_cheap(self, call: Call) -> bool:
+        (value, *others), memory = call.results, self.memory
+        if others or call.entry.effect is not Effect.NONE or call.entry.user:
+            return False
+        if value in memory.view or call.function is rt.dim:
+            return True
+        arrays = filter(holds_memory, inputs_of(call))
+        if any(memory.overwritten(array, memory.site[call]) for array in arrays):
+            return False
+        on_numbers = all(isinstance(operand.kind, Scalar) for operand in inputs_of(call))
+        is_plain = call.function in _CHEAP or (on_numbers and not is_inexact(value.kind))
+        return isinstance(value.kind, Scalar) and is_plain
+
+    def _is_index(self, value: Value) -> bool:
+        loop = self.around[self.home[value]][0]
+        return isinstance(loop, Loop) and value is loop.index and shares_index(loop)
+
+    def _is_in_loop(self, block: Block) -> bool:
+        while block is not self.top:
+            statement, block = self.around[block]
+            if isinstance(statement, Loop):
+                return True
+        return False
+
+    def _rebuild(self, block: Block, mirror: _Mirror) -> None:
+        for statement in block.body:
+            if isinstance(statement, Call) and self._moved_forward(statement):
+                continue
+            mirror.origin = statement.origin
+            replace_inputs(statement, self._resolve)
+            forward = None if isinstance(statement, Call) else statement.mirror
+            for k, inner in enumerate(blocks_of(statement)):
+                nested = _Mirror(blocks_of(forward)[k] if forward else inner, statement.origin)
+                if (
+                    isinstance(forward, Loop)
+                    and isinstance(statement, Loop)
+                    and forward.index is not None
+                    and shares_index(forward)
+                ):
+                    nested.available[forward.index] = statement.index
+                if forward:
+                    self.mirrors[nested.forward] = nested
+                self._rebuild(inner, nested)
+                self.mirrors.pop(nested.forward, None)
+            if not isinstance(statement, Call):
+                statement.mirror = None
+            mirror.body.append(statement)
+        block.yields = map_values(block.yields, self._resolve)
+        block.body = mirror.body
+
+    def _moved_forward(self, call: Call) -> bool:
+        """Reads a length in the forward sweep, if that is all that is wanted of an array."""
+        array = call.args[0] if call.function is rt.dim else None
+        home = self.home.get(array) if type(array) is Value else None
+        if home not in self.mirrors or array in self.needed or array in self.costs:
+            return False
+        assert home is not None and array is not None
+        (length,) = call.results
+        self.home[length], self.maker[length] = home, self.maker.get(array, home)
+        self.after[self.maker[length]].append(call)
+        self.costs.pop(length, None)
+        call.origin = None
+        return True
+
+    def _resolve(self, value: Value) -> Operand:
+        mirror = self.mirrors.get(self.home.get(value, self.top))
+        if mirror is None:
+            return value
+        if value not in mirror.available:
+            if value in self.costs:
+                mirror.available[value] = self._recomputed(value, mirror)
+            elif self._is_in_loop(mirror.forward):
+                mirror.available[value] = self._saved(value, mirror)
+            else:
+                mirror.available[value] = self._export(value, mirror.forward)
+        return mirror.available[value]
+
+    def _recomputed(self, value: Value, mirror: _Mirror) -> Value:
+        call = self.maker[value]
+        assert isinstance(call, Call)
+        again = dataclasses.replace(call, results=[dataclasses.replace(value)], derived=True)
+        again.origin = mirror.origin
+        replace_inputs(again, self._resolve)
+        mirror.body.append(again)
+        return again.results[0]
+
+    def _saved(self, value: Value, mirror: _Mirror) -> Value:
+        outermost, block = self.around[mirror.forward]
+        while block is not self.top:
+            outermost, block = self.around[block]
+        stack = Value(Stack(value.kind), None, "saved", _named_after(value, self.maker))
+        restored = dataclasses.replace(value)
+        maker = self.maker.get(value, mirror.forward)
+        self.before[outermost].insert(0, _call(rt.new_stack, (), [stack]))
+        self.after[maker].append(_call(rt.push, (stack, value), [], getattr(maker, "origin", None)))
+        mirror.body.append(_call(rt.pop, (stack,), [restored], mirror.origin))
+        return restored
+
+    def _export(self, value: Value, block: Block) -> Value:
+        while block is not self.top:
+            branch, outer = self.around[block]
+            assert isinstance(branch, If)
+            for arm in blocks_of(branch):
+                arm.yields.append(value if arm is block else UNDEFINED)
+            value, block = dataclasses.replace(value), outer
+            branch.results.append(value)
+        return value
+
+    def _insert(self, block: Block) -> None:
+        body = list(self.after.get(block, ()))
+        for statement in block.body:
+            body += [*self.before.get(statement, ()), statement, *self.after.get(statement, ())]
+            for inner in blocks_of(statement):
+                self._insert(inner)
+        block.body = body
+
+
+def _named_after(value: Value, makers: dict[Value, Statement | Block]) -> Value:
+    """A copy of `u` is saved as `saved_u`."""
+    maker = makers.get(value)
+    is_copy = isinstance(maker, Call) and maker.function is rt.snapshot and value.role is None
+    return maker.args[0] if isinstance(maker, Call) and is_copy else value
+
+
+def _call(
+    function: Any, args: tuple[Operand, ...], results: list[Value], origin: Any = None
+) -> Call:
+    entry = table.builtin(function)
+    assert entry is not None
+    return Call(function, entry, args, {}, results, origin, derived=True)

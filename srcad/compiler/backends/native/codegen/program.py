@@ -1,0 +1,230 @@
+"""A whole program as the function `@body`.
+
+It takes the program's parameters, then `%run` for callbacks, `%results` with a word for each
+output, and `%abandoned`. It calls `@result.k` to make the array that is output k.
+"""
+
+import math
+
+from srcad.compiler.backends.native.codegen.kernels import Nest
+from srcad.compiler.backends.native.codegen.parallel import run_in_chunks, split_of
+from srcad.compiler.backends.native.codegen.places import Unit, stored_dtype
+from srcad.compiler.backends.native.codegen.plans import Traffic, plan_of
+from srcad.compiler.backends.native.codegen.rounding import exact_results
+from srcad.compiler.backends.native.codegen.storage import Storage
+from srcad.compiler.backends.native.codegen.text import METADATA, Operand, literal, type_name
+from srcad.compiler.backends.native.codegen.vectors import Vectors
+from srcad.compiler.backends.native.loops.costs import (
+    cost_of,
+    is_elementary_function,
+    repetitions,
+    work_of,
+)
+from srcad.compiler.backends.native.loops.indices import ADDRESS, FLAG, Var, at_most
+from srcad.compiler.backends.native.loops.nodes import (
+    Address,
+    Allocate,
+    Branch,
+    Buffer,
+    Check,
+    Commit,
+    For,
+    Invoke,
+    Kernel,
+    Let,
+    Load,
+    Program,
+    Reserve,
+    Role,
+    Statement,
+    Store,
+    Stride,
+    While,
+    bodies_of,
+    defined_by,
+    used_by,
+    walk,
+)
+from srcad.compiler.backends.native.support.engine import host
+
+# So much work is over in about a millisecond, and need not look up for signals on its way.
+_UNINTERRUPTED = 2**23
+# A kernel that does no more work than this in the whole call is kept short, not made fast.
+_NEGLIGIBLE = 2**11
+# With more calls of `exp` and its kin than this, LLVM would take long over inlining them.
+_MOST_INLINED = 48
+
+
+def program_text(program: Program) -> str:
+    unit = Unit(Storage(program), exact_results(program.body))
+    body = _Body(unit, program).text()
+    bits = 8 * host().vector_bytes
+    attributes = f'attributes #0 = {{ "min-legal-vector-width"="{bits}" }}'
+    parts = [body, *unit.functions, *unit.declarations.values(), attributes]
+    return "\n".join([*parts, METADATA, *unit.metadata(), ""])
+
+
+class _Body(Vectors):
+    def __init__(self, unit: Unit, program: Program) -> None:
+        super().__init__(unit)
+        self.program, self.storage = program, unit.storage
+        lets = (each for each in walk(program.body) if isinstance(each, Let))
+        self.inlines_functions = sum(map(is_elementary_function, lets)) <= _MOST_INLINED
+        self.exits: list[str] = []
+        # How often the current statement may run, and whether its work is yet to be counted.
+        self.frequency = 1.0
+        self.polls = True
+
+    def text(self) -> str:
+        program = self.program
+        for position, variable in enumerate(program.parameters):
+            self.values[variable] = Operand(f"%p{position}", variable.dtype)
+        parameters = [str(self.values[variable]) for variable in program.parameters]
+        for buffer, size in self.storage.on_stack.items():
+            element = type_name(stored_dtype(buffer.dtype))
+            slot = self.slot(f"[{size} x {element}]", 64 if size > 3 else 8)
+            self.memories[buffer] = Operand(slot, ADDRESS)
+        for tape, size in self.storage.fixed_tapes.items():
+            self._allocate(tape, literal(size))
+        self._block(program.body)
+        for position, buffer in enumerate(program.outputs):
+            if buffer.role is Role.TEMPORARY:
+                self.write(self._result(position).text, self.load(buffer, self.base(buffer)))
+        return self.finish("body", [*parameters, "ptr %run", "ptr %results", "ptr %abandoned"])
+
+    def _result(self, position: int) -> Operand:
+        return self.moved(Operand("%results", ADDRESS), literal(position), ADDRESS)
+
+    def _block(self, body: list[Statement]) -> None:
+        for statement in body:
+            self._statement(statement)
+            for buffer in self.storage.freed_after.get(statement, ()):
+                self.subroutine("rt.free", self.base(buffer))
+                self.write(self.pointer_slot(buffer), literal(0, ADDRESS))
+
+    def _statement(self, statement: Statement) -> None:
+        match statement:
+            case Let():
+                self.let(statement)
+            case Load(result, buffer, index):
+                self.values[result] = self.load(buffer, self.address(buffer, index))
+            case Store(buffer, index, value, combine):
+                self.store(buffer, self.address(buffer, index), self.atom(value), combine)
+            case Address(result, buffer, index):
+                self.values[result] = self.address(buffer, index)
+            case Allocate(buffer, size) if buffer not in self.storage.on_stack:
+                self._allocate(buffer, self.atom(size))
+            case Reserve(buffer, size) if buffer not in self.storage.fixed_tapes:
+                needed = self.product([size], buffer.dtype.itemsize)
+                self.subroutine("rt.reserve", f"ptr {self.pointer_slot(buffer)}", needed)
+            case Check(condition):
+                self.leave_unless(self.atom(condition), "abandon")
+            case While(condition):
+                self.leave_unless(self.atom(condition), self.exits[-1], rarely=False)
+            case Commit():
+                self.polls = False
+            case Invoke():
+                self._invoke(statement)
+            case Branch():
+                self._branch(statement)
+            case For():
+                self._for(statement)
+            case Kernel():
+                self._kernel(statement)
+
+    def _allocate(self, buffer: Buffer, size: Operand) -> None:
+        slot = f"ptr {self.pointer_slot(buffer)}"
+        if buffer.role is Role.RESULT:
+            position = self.program.outputs.index(buffer)
+            shape = map(self.atom, buffer.shape)
+            self.subroutine(f"result.{position}", self._result(position), slot, *shape)
+        else:
+            self.subroutine("rt.allocate", slot, self.scaled(size, buffer.dtype.itemsize))
+
+    def _invoke(self, invoke: Invoke) -> None:
+        slots = [self.slot("i64") for _ in invoke.results]
+        args = [
+            self.distance(arg.buffer, arg.step) if isinstance(arg, Stride) else self.atom(arg)
+            for arg in invoke.args
+        ]
+        run = ["ptr %run"] if invoke.calls_python else []
+        self.subroutine(invoke.routine, *(f"ptr {slot}" for slot in slots), *args, *run)
+        for result, slot in zip(invoke.results, slots, strict=True):
+            self.values[result] = self.read(slot, result.dtype)
+
+    def _branch(self, branch: Branch) -> None:
+        otherwise, end = self.name("else"), self.name("end")
+        self.leave_unless(self.atom(branch.condition), otherwise, rarely=False)
+        self._block(branch.then)
+        self.jump(end)
+        self.start(otherwise)
+        self._block(branch.orelse)
+        self.jump(end)
+        self.start(end)
+
+    def _poll(self, work: Operand) -> None:
+        self.subroutine("rt.poll", work)
+
+    def _is_long(self, loop: For | Kernel) -> bool:
+        """Whether a loop has to poll as it runs. If not, its work is counted here."""
+        if not self.polls:
+            return False
+        work = work_of([loop])
+        if work <= _UNINTERRUPTED and work * self.frequency > _NEGLIGIBLE * 32:
+            self._poll(literal(work))
+        return work > _UNINTERRUPTED
+
+    def _for(self, loop: For) -> None:
+        outer = self.polls, self.frequency, self.steady
+        self.steady = _steady_in(loop)
+        self.polls = self._is_long(loop)
+        self.frequency *= max(repetitions(loop), 1)
+        count = None if loop.count is None else self.atom(loop.count)
+        with self.repeat(literal(0), count) as (self.values[loop.counter], end):
+            if self.polls:
+                self._poll(literal(_straight_work(loop.body)))
+            self.exits.append(end)
+            self._block(loop.body)
+            self.exits.pop()
+        self.polls, self.frequency, self.steady = outer
+
+    def _kernel(self, kernel: Kernel) -> None:
+        traffic = Traffic(kernel)
+        plan, work = plan_of(traffic), sum(map(cost_of, kernel.body))
+        brief = self.frequency * repetitions(kernel) * work <= _NEGLIGIBLE * plan.lanes
+        if split := split_of(traffic, plan):
+            run_in_chunks(self, traffic, plan, split, self.polls)
+            return
+        nest = Nest(self, traffic, plan, brief and repetitions(kernel) > 16)
+        occupied = literal(True, FLAG)
+        for extent in kernel.extents:
+            if not at_most(1, extent):
+                is_positive = self.apply("greater", self.atom(extent), literal(0))
+                occupied = self.apply("bitwise_and", is_positive, occupied)
+        with self.when(occupied):
+            if self._is_long(kernel):
+                inner = [traffic.extents[axis] for axis in plan.order[1:]]
+                # A walk along one array is over soon, however long the array is.
+                if inner or not any(traffic.step(a, plan.axis) for a in traffic.accesses):
+                    nest.poll = lambda: self._poll(self.product(inner, work))
+                else:
+                    self._poll(self.product(kernel.extents, work))
+            nest.run()
+
+
+def _straight_work(body: list[Statement]) -> int:
+    """The work of one pass, leaving out inner loops."""
+    inner = [b for s in body if isinstance(s, Branch) for b in bodies_of(s)]
+    return math.ceil(1 + sum(map(cost_of, body)) + sum(map(_straight_work, inner)) / 2)
+
+
+def _steady_in(loop: For) -> set[Var]:
+    """The variables that its body reads, and that are the same in every pass."""
+    statements = list(walk([loop]))
+    made = {variable for statement in statements for variable in defined_by(statement)}
+    steady = {variable for statement in statements for variable in used_by(statement)} - made
+    steady.discard(loop.counter)
+    for statement in loop.body:
+        if isinstance(statement, Let) and steady.issuperset(used_by(statement)):
+            steady.add(statement.result)
+    return {variable for variable in steady if variable.dtype.kind == "f"}

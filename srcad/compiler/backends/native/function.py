@@ -1,0 +1,159 @@
+"""A function of the IR as a callable, with a version of machine code for each signature seen."""
+
+from __future__ import annotations
+
+import json
+import threading
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from srcad.compiler.backends.native.callsites import (
+    ABANDONED,
+    ENTRY,
+    MISMATCH,
+    Abandoned,
+    CallSite,
+    Run,
+    is_plain_tuple,
+)
+from srcad.compiler.backends.native.signatures import (
+    Signature,
+    can_be_written,
+    covers,
+    exact_signature,
+    generalized,
+)
+from srcad.compiler.backends.native.support.cpython import as_builtin
+from srcad.compiler.backends.native.support.engine import Library, load_library
+from srcad.compiler.ir import nodes as ir
+from srcad.recursion import headroom
+
+if TYPE_CHECKING:
+    from srcad.compiler.backends.native.report import Report
+
+_MOST_VERSIONS = 16
+
+
+class _Version:
+    """`call` answers as the builtin does; `obstacle` says why there is no builtin."""
+
+    def __init__(self, function: ir.Function, signature: Signature, made: Library | str) -> None:
+        self.function, self.signature = function, signature
+        self.obstacle = made if isinstance(made, str) else None
+        self.written: list[int] = []
+        self.reasons: dict[ir.Call, str] = {}
+        self.call: Callable[..., Any] = _mismatch
+        if isinstance(made, str):
+            return
+        facts = json.loads(made.metadata)
+        statements: list[Any] = list(ir.walk(function.body))
+        sites = [CallSite.of(statements[position]) for position, _ in facts["callsites"]]
+        self.written = facts["written"]
+        self.reasons = {statements[position]: why for position, why in facts["callsites"]}
+        self._builtin = as_builtin(made, ENTRY, sites)
+        is_complete = not sites and is_plain_tuple(function.body.yields[0])
+        self.call = self._builtin if is_complete else self._call_with_help
+
+    def _call_with_help(self, *args: Any) -> Any:
+        if self.reasons:
+            run = Run(self.function.params, args)
+            try:
+                result = self._builtin(*args, run)
+            except Abandoned:
+                result = ABANDONED
+            if result is ABANDONED and run.effects:
+                return run.replay(self.function, args)
+        else:
+            result = self._builtin(*args)
+        (returned,) = self.function.body.yields
+        if result is MISMATCH or result is ABANDONED or is_plain_tuple(returned):
+            return result
+        items = iter(result)
+        return ir.map_values(returned, lambda _: next(items))
+
+
+def _mismatch(*args: Any) -> Any:
+    return MISMATCH
+
+
+class NativeFunction:
+    """Runs as machine code where it can, and else as the Python that `fallback()` gives."""
+
+    def __init__(
+        self, function: ir.Function, fallback: Callable[[], Callable[..., Any]], fingerprint: str
+    ) -> None:
+        self._function, self._make_fallback, self._fingerprint = function, fallback, fingerprint
+        self._versions: list[_Version] = []
+        self._seen: list[Signature] = []
+        self._latest: Callable[..., Any] = _mismatch
+        self._lock = threading.RLock()
+
+    def __call__(self, *args: Any) -> Any:
+        result = self._latest(*args)
+        if result is MISMATCH:
+            result = self._dispatch(args)
+        return self._fallback(*args) if result is ABANDONED else result
+
+    def llvm_text(self, *args: Any) -> str:
+        """The optimised LLVM assembly that a call with these arguments runs."""
+        from srcad.compiler.backends.native.translate import listing
+
+        version = self._version_for(args)
+        if isinstance(version, str):
+            return f"; This runs in Python: {version}.\n"
+        return listing(self._function, version.signature)
+
+    def report(self, *args: Any) -> Report:
+        """Which of the user's lines run as machine code, and why the others do not."""
+        from srcad.compiler.backends.native.report import make_report
+
+        version = self._version_for(args)
+        if isinstance(version, str):
+            return make_report(self._function, {}, version)
+        return make_report(self._function, version.reasons, None)
+
+    @cached_property
+    def _fallback(self) -> Callable[..., Any]:
+        return self._make_fallback()
+
+    def _dispatch(self, args: Sequence[Any]) -> Any:
+        for known in self._versions:
+            if (result := known.call(*args)) is not MISMATCH:
+                self._latest = known.call
+                return result
+        version = self._version_for(args)
+        if isinstance(version, str):
+            return ABANDONED
+        self._latest = version.call
+        result = version.call(*args)
+        return ABANDONED if result is MISMATCH else result
+
+    def _version_for(self, args: Sequence[Any]) -> _Version | str:
+        """The version that takes these arguments, or why none can."""
+        exact = exact_signature(self._function.params, args)
+        if exact is None:
+            return "an argument is unaligned or too large"
+        with self._lock:
+            version = next((v for v in self._versions if covers(v.signature, exact)), None)
+            if version is None:
+                if len(self._versions) == _MOST_VERSIONS:
+                    return "it has been called with too many different shapes"
+                self._seen.append(exact)
+                version = self._load_or_compile(generalized(self._seen))
+                self._versions.append(version)
+        if not all(can_be_written(args[position]) for position in version.written):
+            return "it writes to an argument that is read-only or overlaps itself"
+        return version.obstacle or version
+
+    def _load_or_compile(self, signature: Signature) -> _Version:
+        key = f"{self._fingerprint}{signature}"
+        with headroom():  # Loading imports modules too.
+            made: Library | str | None = load_library(key)
+            if made is None:
+                from srcad.compiler.backends.native.translate import translate
+
+                made = translate(self._function, signature)
+                if isinstance(made, Library):
+                    made.store(key)
+        return _Version(self._function, signature, made)

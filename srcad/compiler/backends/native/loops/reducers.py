@@ -1,0 +1,16 @@
+"""The operations that a `Store` can combine by."""
+
+import numpy as np
+
+from srcad.compiler.backends.native.loops.indices import Atom, DType, constant
+
+
+def identity_of(operation: str, dtype: DType) -> Atom:
+    """The number that leaves every other unchanged."""
+    if operation in ("maximum", "minimum"):
+        if dtype.kind in "iu":
+            low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+            return constant(low if operation == "maximum" else high, dtype)
+        if dtype.kind == "f":
+            return constant(-np.inf if operation == "maximum" else np.inf, dtype)
+    return constant(operation in ("multiply", "bitwise_and", "minimum"), dtype)

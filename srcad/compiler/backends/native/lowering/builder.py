@@ -1,0 +1,207 @@
+"""Emits buffers, loops and kernels."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from srcad.compiler.backends.native.loops.dependence import may_overlap
+from srcad.compiler.backends.native.loops.indices import (
+    ADDRESS,
+    Atom,
+    DType,
+    Index,
+    Var,
+    constant,
+    counter,
+    dtype_of,
+    highest,
+    is_static,
+    next_serial,
+)
+from srcad.compiler.backends.native.loops.nodes import (
+    Address,
+    Allocate,
+    Buffer,
+    For,
+    Kernel,
+    Load,
+    Role,
+    Statement,
+    Store,
+    Stride,
+)
+from srcad.compiler.backends.native.lowering.outcomes import Abandon
+from srcad.compiler.backends.native.lowering.scalars import ScalarBuilder
+from srcad.compiler.backends.native.lowering.views import Shape, View
+
+Point = tuple[Index, ...]
+Numbers = View | Atom
+
+
+def is_tiny(shape: Sequence[Any]) -> bool:
+    """Whether work of this shape is best spelled out entry by entry, to live in registers."""
+    return is_static(shape) and max(shape, default=1) <= 3 and math.prod(shape) <= 27
+
+
+class Builder(ScalarBuilder):
+    def __init__(self) -> None:
+        super().__init__()
+        # For each loop around the statement being lowered, the most passes it can make.
+        self.passes: list[float] = []
+        # For each loop or branch around it, a serial that separates inside from outside.
+        self.borders: list[int] = []
+        # For each of those, the statements that it will follow.
+        self.outer_bodies: list[list[Statement]] = []
+        self.loops: list[For] = []
+        self.depths: dict[Buffer, int] = {}
+        self.births: dict[Buffer, tuple[list[Statement], Allocate]] = {}
+
+    @contextmanager
+    def region(self, body: list[Statement]) -> Iterator[None]:
+        self.borders.append(next_serial())
+        self.outer_bodies.append(self.body)
+        try:
+            with self.scope(body):
+                yield
+        finally:
+            self.borders.pop()
+            self.outer_bodies.pop()
+
+    @contextmanager
+    def loop(self, count: Index | None) -> Iterator[Var]:
+        index = counter(2**61 if count is None else count)
+        statement = For(index, count, [])
+        self.passes.append(math.inf if count is None else max(highest(count), 0))
+        self.loops.append(statement)
+        try:
+            with self.region(statement.body):
+                self.borders[-1] = index.serial
+                yield index
+        finally:
+            self.passes.pop()
+            self.loops.pop()
+        self.emit(statement)
+
+    def each(self, shape: Shape, visit: Callable[[Point], None]) -> None:
+        """Visits every point of a box, in no particular order."""
+        if 0 in shape:
+            return
+        if is_tiny(shape):
+            self.each_in_order(shape, visit)
+            return
+        point = tuple(0 if length == 1 else counter(length) for length in shape)
+        axes = tuple(axis for axis in point if isinstance(axis, Var))
+        kernel = Kernel(axes, tuple(length for length in shape if length != 1), [])
+        with self.scope(kernel.body):
+            visit(point)
+        self.emit(kernel)
+
+    def each_in_order(self, shape: Shape, visit: Callable[[Point], None], at: Point = ()) -> None:
+        if is_tiny(shape):
+            for rest in itertools.product(*(range(int(highest(n))) for n in shape)):
+                visit((*at, *rest))
+        else:
+            with self.loop(shape[0]) as index:
+                self.each_in_order(shape[1:], visit, (*at, index))
+
+    def packed_strides(self, shape: Shape) -> Shape:
+        return tuple(self.product(shape[k + 1 :]) for k in range(len(shape)))
+
+    def is_packed(self, view: View) -> bool:
+        """Whether it is known to be C-contiguous."""
+        wanted = zip(view.shape, view.strides, self.packed_strides(view.shape), strict=True)
+        return all(length == 1 or stride == packed for length, stride, packed in wanted)
+
+    def allocate(self, shape: Shape, dtype: DType) -> View:
+        statement = Allocate(Buffer(dtype, shape, self.packed_strides(shape)), self.product(shape))
+        self.emit(statement)
+        self.depths[statement.buffer] = len(self.passes)
+        self.births[statement.buffer] = self.body, statement
+        return View.of(statement.buffer)
+
+    def part(self, base: Buffer, offset: Index, shape: Shape) -> View:
+        """A run of another buffer's memory, as a C-contiguous array."""
+        key = base, offset, shape
+        if key not in self.computed:
+            strides = self.packed_strides(shape)
+            self.computed[key] = Buffer(base.dtype, shape, strides, Role.PART, base, offset)
+        return View.of(self.computed[key])
+
+    def cell(self, value: Atom) -> View:
+        view = self.allocate((), dtype_of(value))
+        self.store(view, (), value)
+        return view
+
+    def load(self, view: View, point: Point = (), result: Var | None = None) -> Var:
+        result = result or Var(view.dtype)
+        self.emit(Load(result, view.buffer, view.locate(point)))
+        return result
+
+    def store(self, view: View, point: Point, value: Atom, combine: str | None = None) -> None:
+        self.emit(Store(view.buffer, view.locate(point), self.cast(value, view.dtype), combine))
+
+    def address(self, view: View) -> Var:
+        result = Var(ADDRESS)
+        self.emit(Address(result, view.buffer, view.start))
+        return result
+
+    def described(self, view: View) -> list[Var | Stride]:
+        """The address and strides, for a routine to find the array by."""
+        return [self.address(view), *(Stride(view.buffer, step) for step in view.steps)]
+
+    def entry(self, numbers: Numbers, point: Point) -> Atom:
+        """The entry that broadcasting puts at this point."""
+        if not isinstance(numbers, View):
+            return numbers
+        own = zip(numbers.shape, point[len(point) - numbers.ndim :], strict=True)
+        return self.load(numbers, tuple(0 if length == 1 else index for length, index in own))
+
+    def tabulate(self, shape: Shape, dtype: DType, compute: Callable[[Point], Atom]) -> View:
+        result = self.allocate(shape, dtype)
+        self.each(shape, lambda point: self.store(result, point, compute(point)))
+        return result
+
+    def full(self, shape: Shape, dtype: DType, number: float) -> View:
+        return self.tabulate(shape, dtype, lambda point: constant(number, dtype))
+
+    def copy(self, view: View, dtype: DType | None = None) -> View:
+        dtype = view.dtype if dtype is None else dtype
+        return self.tabulate(view.shape, dtype, lambda point: self.load(view, point))
+
+    def fitted(self, numbers: Numbers, shape: Shape) -> Numbers:
+        """Checks that these can be assigned to an array of this shape."""
+        if not isinstance(numbers, View):
+            return numbers
+        surplus = max(numbers.ndim - len(shape), 0)
+        for own, wanted in zip(numbers.shape[::-1], [*shape[::-1], *[1] * surplus], strict=False):
+            if own != 1:
+                self.same_length(own, wanted)
+        return numbers.without(range(surplus))
+
+    def apart_from(self, target: View, numbers: Numbers) -> Numbers:
+        """The same numbers, in memory that writing to `target` leaves alone."""
+        if isinstance(numbers, View) and can_meet(numbers, target):
+            return self.copy(numbers)
+        return numbers
+
+    def assign(self, target: View, numbers: Numbers, combine: str | None = None) -> None:
+        if combine is None and numbers == target:
+            return
+        source = self.apart_from(target, self.fitted(numbers, target.shape))
+        self.each(target.shape, lambda at: self.store(target, at, self.entry(source, at), combine))
+
+    def normal_axis(self, axis: int, ndim: int) -> int:
+        if not -ndim <= axis < ndim:
+            raise Abandon
+        return axis % ndim
+
+
+def can_meet(a: View, b: View) -> bool:
+    """As `may_overlap`, while pointers may still be given more targets."""
+    return _is_pointer(a.buffer) or _is_pointer(b.buffer) or may_overlap(a.buffer, b.buffer)
+
+
+def _is_pointer(buffer: Buffer) -> bool:
+    return buffer.role is Role.POINTER if buffer.base is None else _is_pointer(buffer.base)

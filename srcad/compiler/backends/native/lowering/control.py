@@ -1,0 +1,109 @@
+"""Blocks, branches and loops."""
+
+from typing import Any
+
+from srcad import runtime
+from srcad.compiler.backends.native.loops.indices import FALSE, FLAG, Index, known, next_serial
+from srcad.compiler.backends.native.loops.nodes import Branch, Check, While
+from srcad.compiler.backends.native.lowering.calls import lower_call
+from srcad.compiler.backends.native.lowering.carriers import LoopCarriers, branch_carrier
+from srcad.compiler.backends.native.lowering.context import Context
+from srcad.compiler.backends.native.lowering.outcomes import Abandon
+from srcad.compiler.backends.native.lowering.shaping import range_length
+from srcad.compiler.ir import nodes as ir
+from srcad.kinds import Array, Scalar
+
+
+def lower_block(build: Context, block: ir.Block) -> list[Any]:
+    """Returns the lowered yields."""
+    if any(map(_never_returns, block.body)):
+        raise Abandon
+    for statement in block.body:
+        if isinstance(statement, ir.Call):
+            lower_call(build, statement)
+            continue
+        if isinstance(statement, ir.If):
+            results = _lower_if(build, statement)
+        else:
+            results = _lower_loop(build, statement)
+        build.values.update(zip(statement.results, results, strict=True))
+    yields: list[Any] = build.read(block.yields)
+    return yields
+
+
+def _never_returns(statement: ir.Statement) -> bool:
+    return isinstance(statement, ir.Call) and (
+        statement.function is runtime.leave or statement.function is runtime.throw
+    )
+
+
+def _flowing(build: Context, lowered: list[Any], targets: list[ir.Value]) -> list[Any]:
+    """Constants and numbers as values of the kinds that they flow into."""
+
+    def converted(item: Any, kind: Any) -> Any:
+        if isinstance(kind, Scalar):
+            return build.cast(build.number(0 if item is ir.UNDEFINED else item), kind.dtype)
+        return build.array(item) if isinstance(kind, Array) and item is not ir.UNDEFINED else item
+
+    return [converted(item, target.kind) for item, target in zip(lowered, targets, strict=True)]
+
+
+def _attempt(build: Context, block: ir.Block, targets: list[ir.Value]) -> list[Any]:
+    """Lowers a block that may not run. If it cannot finish, its yields are undefined."""
+    try:
+        return _flowing(build, lower_block(build, block), targets)
+    except Abandon:
+        build.emit(Check(FALSE))
+        return [ir.UNDEFINED] * len(targets)
+
+
+def _lower_if(build: Context, statement: ir.If) -> list[Any]:
+    condition = build.cast(build.number(build.read(statement.condition)), FLAG)
+    if known(condition) is not None:
+        taken = lower_block(build, statement.then if known(condition) else statement.orelse)
+        if all(item is not ir.UNDEFINED for item in taken):
+            return _flowing(build, taken, statement.results)
+        taken = _flowing(build, taken, statement.results)
+        return [
+            branch_carrier(build, result, [], 0).get() if item is ir.UNDEFINED else item
+            for result, item in zip(statement.results, taken, strict=True)
+        ]
+    border, branch = next_serial(), Branch(condition, [], [])
+    sides = []
+    for body, block in (branch.then, statement.then), (branch.orelse, statement.orelse):
+        with build.region(body):
+            sides.append(_attempt(build, block, statement.results))
+    carriers = [
+        branch_carrier(build, result, [item for item in pair if item is not ir.UNDEFINED], border)
+        for result, *pair in zip(statement.results, *sides, strict=True)
+    ]
+    for body, yields in zip((branch.then, branch.orelse), sides, strict=True):
+        with build.region(body):
+            for carrier, item in zip(carriers, yields, strict=True):
+                if item is not ir.UNDEFINED:
+                    carrier.put(item)
+    build.emit(branch)
+    return [carrier.get() for carrier in carriers]
+
+
+def _lower_loop(build: Context, loop: ir.Loop) -> list[Any]:
+    params = loop.body.params
+    carried = _flowing(build, build.read(loop.inits), params)
+    start: Index = 0
+    step: Index = 1
+    count: Index | None = None
+    if loop.bounds is not None:
+        start, stop, step = (build.moderate(build.integer(n)) for n in build.read(loop.bounds))
+        count = range_length(build, start, stop, step)
+
+    carriers = LoopCarriers(build, loop, carried)
+    with build.loop(count) as counter:
+        current = carriers.current()
+        if loop.condition is not None:
+            build.emit(While(build.cast(current[loop.condition], FLAG)))
+        build.values.update(zip(params, current, strict=True))
+        if loop.index is not None:
+            position = count - 1 - counter if loop.reverse and count is not None else counter
+            build.values[loop.index] = start + build.exact("multiply", position, step)
+        carriers.advance(_attempt(build, loop.body, params))
+    return carriers.final()

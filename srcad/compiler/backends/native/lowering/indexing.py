@@ -1,0 +1,291 @@
+"""Reading and writing parts of arrays."""
+
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from srcad import runtime
+from srcad.compiler.backends.native.loops.indices import (
+    FLAG,
+    INDEX,
+    Atom,
+    Index,
+    at_most,
+    highest,
+    length_variable,
+    lowest,
+)
+from srcad.compiler.backends.native.lowering.builder import Numbers, Point
+from srcad.compiler.backends.native.lowering.context import (
+    Context,
+    Site,
+    lowers,
+    numeric_dtype,
+    setting,
+)
+from srcad.compiler.backends.native.lowering.outcomes import Abandon, NotLowered, Unsupported
+from srcad.compiler.backends.native.lowering.products import Product
+from srcad.compiler.backends.native.lowering.scalars import as_index
+from srcad.compiler.backends.native.lowering.stacks import Tape
+from srcad.compiler.backends.native.lowering.views import Shape, View, shape_of
+
+
+def _from_front(build: Context, index: Index, length: Index) -> Index:
+    """Counts a negative index from the end."""
+    if at_most(0, index):
+        return index
+    if at_most(index, -1):
+        return index + length
+    args = build.apply("less", index, 0), index + length, index
+    low, high = lowest(index), max(highest(index), highest(length))
+    bounds = [(int(bound),) if np.isfinite(bound) else () for bound in (low, high)]
+    return build.let("select", args, INDEX, *bounds)
+
+
+def checked_position(build: Context, index: Index, length: Index) -> Index:
+    return build.between(_from_front(build, index, length), 0, length - 1)
+
+
+def _sliced(build: Context, view: View, axis: int, bounds: slice) -> View:
+    length, step = view.shape[axis], 1 if bounds.step is None else setting(bounds.step)
+    if step == 0:
+        raise Abandon
+    low, high = (0, length) if step > 0 else (-1, length - 1)
+
+    def clamped(bound: Any, default: Index) -> Index:
+        if bound is None:
+            return default
+        position = _from_front(build, build.moderate(build.integer(bound)), length)
+        return build.smaller(build.larger(position, low), high)
+
+    first = clamped(bounds.start, low if step > 0 else high)
+    last = clamped(bounds.stop, high if step > 0 else low)
+    span = build.larger(last - first if step > 0 else first - last, 0)
+    step = int(step)
+    return view.narrowed(axis, first, build.quotient(span + abs(step) - 1, abs(step)), step)
+
+
+def true_positions(build: Context, mask: View) -> list[View]:
+    """`np.nonzero(mask)`."""
+    size = build.product(mask.shape)
+    # Every position is written, but only a true one is kept: no branch to mispredict.
+    found = [build.allocate((size + 1,), INDEX) for _ in mask.shape]
+    count = build.cell(0)
+
+    def visit(point: Point) -> None:
+        so_far = build.load(count, result=length_variable(highest(size)))
+        for positions, position in zip(found, point, strict=True):
+            build.store(positions, (so_far,), position)
+        taken = build.cast(build.cast(build.load(mask, point), FLAG), INDEX)
+        build.store(count, (), so_far + as_index(taken))
+
+    build.each_in_order(mask.shape, visit)
+    total = build.load(count, result=length_variable(highest(size)))
+    return [positions.narrowed(0, 0, total) for positions in found]
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The entries that an index with arrays names. The indexed axes of `view` come first."""
+
+    build: Context
+    view: View
+    arrays: Sequence[View]
+    picked: Shape  # what the arrays broadcast to
+    position: int  # where those axes go in the result
+
+    @property
+    def shape(self) -> Shape:
+        rest = self.view.shape[len(self.arrays) :]
+        return *rest[: self.position], *self.picked, *rest[self.position :]
+
+    def locate(self, point: Point) -> Point:
+        build, end = self.build, self.position + len(self.picked)
+        chosen = [
+            checked_position(build, build.integer(build.entry(array, point[:end])), length)
+            for array, length in zip(self.arrays, self.view.shape, strict=False)
+        ]
+        return *chosen, *point[: self.position], *point[end:]
+
+
+def _items(build: Context, index: Any, ndim: int) -> list[Any]:
+    """The parts of an index, with numbers and arrays lowered and one part for every axis."""
+    items = [
+        item if item is None or item is ... or isinstance(item, slice) else build.numbers(item)
+        for item in (index if isinstance(index, tuple) else (index,))
+    ]
+    spare = ndim - sum(map(_axes_taken, items))
+    if spare < 0:
+        raise Abandon
+    gap = next((k for k, item in enumerate(items) if item is ...), len(items))
+    # An ellipsis that stands for nothing still separates arrays.
+    filling: list[Any] = [slice(None)] * spare if spare > 0 else [...]
+    return [*items[:gap], *filling, *items[gap + 1 :]]
+
+
+def _is_mask(item: Any) -> bool:
+    return isinstance(item, View) and item.dtype == FLAG and item.ndim > 0
+
+
+def _axes_taken(item: Any) -> int:
+    return item.ndim if _is_mask(item) else int(item is not None and item is not ...)
+
+
+def select(build: Context, view: View, index: Any) -> View | Selection:
+    axis = 0
+    arrays: dict[int, View] = {}
+    advanced: list[int] = []
+    items = _items(build, index, view.ndim)
+    for k, item in enumerate(items):
+        if item is None:
+            view = view.permuted([*range(axis), None, *range(axis, view.ndim)])
+            axis += 1
+        elif isinstance(item, slice):
+            view = _sliced(build, view, axis, item)
+            axis += 1
+        elif isinstance(item, View):
+            advanced.append(k)
+            if _is_mask(item):
+                build.same_shape(item.shape, view.shape[axis : axis + item.ndim])
+            for array in true_positions(build, item) if _is_mask(item) else [item]:
+                arrays[axis] = array
+                axis += 1
+        elif item is not ...:
+            advanced.append(k)
+            view = view.at(axis, checked_position(build, build.integer(item), view.shape[axis]))
+    if not arrays:
+        return view
+    adjacent = advanced[-1] - advanced[0] == len(advanced) - 1
+    view = view.permuted([*arrays, *(k for k in range(view.ndim) if k not in arrays)])
+    picked = build.broadcast(array.shape for array in arrays.values())
+    return Selection(build, view, list(arrays.values()), picked, min(arrays) if adjacent else 0)
+
+
+@lowers(operator.getitem)
+def getitem(site: Site, array: Any, index: Any) -> View:
+    build = site.build
+    if isinstance(array, Tape) and isinstance(index, slice):
+        raise NotLowered("a list is sliced")
+    chosen = select(build, build.array(array), index)
+    if isinstance(chosen, Selection):
+        return build.tabulate(
+            chosen.shape, site.dtype, lambda point: build.load(chosen.view, chosen.locate(point))
+        )
+    return build.copy(chosen) if isinstance(array, Tape) and array.is_refilled else chosen
+
+
+def _writable(array: Any) -> View:
+    if isinstance(array, Tape) and array.holds_numbers:
+        return array.as_array()
+    if not isinstance(array, View):
+        raise Unsupported("it writes to something other than an array")
+    if any(array.repeats(k) and array.shape[k] != 1 for k in range(array.ndim)):
+        raise Unsupported("it writes to a broadcast array")
+    return array
+
+
+def _write(combine: str | None, site: Site, array: Any, index: Any, value: Any) -> None:
+    build, target = site.build, _writable(array)
+    if isinstance(value, Product):
+        chosen = select(build, target, index)
+        if isinstance(chosen, View) and value.add_into(chosen):
+            return
+        value = value.evaluate()
+    numbers = build.numbers(value)
+    if combine and (target.dtype == FLAG or not _adds_safely(numbers, target)):
+        raise NotLowered("it adds numbers of another kind")
+    if _is_mask(index) and not shape_of(numbers):
+        _write_where(build, target, index, build.number(numbers), combine)
+        return
+    chosen = select(build, target, index)
+    if isinstance(chosen, View):
+        if chosen.ndim == 0 and shape_of(numbers):
+            raise NotLowered("it assigns an array to one entry")
+        build.assign(chosen, numbers, combine)
+    else:
+        _scatter(build, chosen, numbers, combine)
+
+
+def _adds_safely(numbers: Numbers, target: View) -> bool:
+    return np.can_cast(numeric_dtype(numbers), target.dtype, "same_kind")
+
+
+def _write_where(build: Context, target: View, mask: View, new: Atom, combine: str | None) -> None:
+    build.same_shape(mask.shape, target.shape[: mask.ndim])
+    chosen = build.apart_from(target, mask)
+    new = build.cast(new, target.dtype)
+
+    def visit(point: Point) -> None:
+        old = build.load(target, point)
+        changed = build.apply(combine, old, new) if combine else new
+        test = build.entry(chosen, point[: mask.ndim])
+        build.store(target, point, build.select(test, changed, old))
+
+    build.each(target.shape, visit)
+
+
+def _scatter(build: Context, chosen: Selection, numbers: Numbers, combine: str | None) -> None:
+    target = chosen.view
+    source = build.apart_from(target, build.fitted(numbers, chosen.shape))
+    arrays = [build.array(build.apart_from(target, array)) for array in chosen.arrays]
+    chosen = Selection(build, target, arrays, chosen.picked, chosen.position)
+
+    def visit(point: Point) -> None:
+        build.store(target, chosen.locate(point), build.entry(source, point), combine)
+
+    # Where an entry is named twice, the last plain write counts.
+    (build.each if combine else build.each_in_order)(chosen.shape, visit)
+
+
+lowers(operator.setitem)(partial(_write, None))
+lowers(runtime.add_to, runtime.scatter_add)(partial(_write, "add"))
+
+
+@lowers(runtime.subtract_from)
+def _subtract_from(site: Site, array: Any, index: Any, value: Any) -> None:
+    build, target = site.build, _writable(array)
+    numbers = build.numbers(value)
+    if target.dtype.kind not in "fi" or not _adds_safely(numbers, target):
+        raise NotLowered("it subtracts numbers of another kind")
+
+    def negated(point: Point) -> Atom:
+        return build.apply("negative", build.cast(build.entry(numbers, point), target.dtype))
+
+    shape = shape_of(numbers)
+    negative = build.tabulate(shape, target.dtype, negated) if shape else negated(())
+    _write("add", site, target, index, negative)
+
+
+@lowers(np.nonzero, np.flatnonzero)
+def _nonzero(site: Site, a: Any) -> Any:
+    mask = site.build.array(a)
+    if mask.ndim == 0 or (mask.ndim > 1 and not site.call.unpack):
+        raise NotLowered("it has no machine code for this number of axes")
+    positions = true_positions(site.build, mask)
+    return positions if site.call.unpack else positions[0]
+
+
+@lowers(runtime.last_writes)
+def _last_writes(site: Site, shape: Any, index: Any) -> View:
+    build = site.build
+    writers = build.allocate(build.lengths(shape), INDEX)
+    chosen = select(build, writers, index)
+    if isinstance(chosen, View):
+        return build.full(chosen.shape, FLAG, True)
+    strides = build.packed_strides(chosen.shape)
+
+    def rank(point: Point) -> Index:
+        return sum((build.product(pair) for pair in zip(point, strides, strict=True)), 0)
+
+    def survives(point: Point) -> Atom:
+        return build.apply("equal", build.load(chosen.view, chosen.locate(point)), rank(point))
+
+    def write(point: Point) -> None:
+        build.store(chosen.view, chosen.locate(point), rank(point))
+
+    build.each_in_order(chosen.shape, write)
+    return build.tabulate(chosen.shape, FLAG, survives)

@@ -1,0 +1,195 @@
+"""Factorisations. A matrix that has none is left to the fallback, which raises NumPy's error."""
+
+import itertools
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from srcad.compiler.backends.native.loops.indices import FLAG, Atom, Var, constant, known
+from srcad.compiler.backends.native.lowering import elimination
+from srcad.compiler.backends.native.lowering.builder import Point
+from srcad.compiler.backends.native.lowering.context import Context, Site, lowers, setting
+from srcad.compiler.backends.native.lowering.elimination import Rows
+from srcad.compiler.backends.native.lowering.outcomes import Abandon, NotLowered
+from srcad.compiler.backends.native.lowering.products import (
+    invoke_on_matrices,
+    matrix_at,
+    with_dtype,
+)
+from srcad.compiler.backends.native.lowering.views import View
+
+_LARGEST_SPELLED_OUT = 4
+_SPELLED_OUT: dict[str, Callable[..., Rows]] = {
+    "solve": elimination.solve,
+    "inverse": elimination.inverse,
+    "cholesky": elimination.cholesky,
+}
+
+
+def _square(site: Site, a: Any) -> View:
+    matrix = with_dtype(site.build, site.build.array(a), site.dtype)
+    if matrix.ndim < 2:
+        raise Abandon
+    site.build.same_length(*matrix.shape[-2:])
+    return matrix
+
+
+def _is_small(stack: View) -> bool:
+    return all(isinstance(n, int) and 0 < n <= _LARGEST_SPELLED_OUT for n in stack.shape[-2:])
+
+
+def _rows(build: Context, stack: View, point: Point) -> Rows:
+    matrix = matrix_at(stack, point)
+    height, width = map(known, matrix.shape)
+    return [[build.load(matrix, (i, j)) for j in range(width)] for i in range(height)]
+
+
+def _factorize(
+    site: Site,
+    routine: str,
+    sizes: tuple[Atom, ...],
+    inputs: list[View],
+    options: tuple[Atom, ...] = (),
+) -> View:
+    """Applies a routine whose result is shaped like its last input to each matrix of a stack."""
+    build = site.build
+    batch = build.broadcast(matrix.shape[:-2] for matrix in inputs)
+    result = build.allocate((*batch, *inputs[-1].shape[-2:]), site.dtype)
+
+    def spell_out(point: Point) -> None:
+        rows = _SPELLED_OUT[routine](build, *[_rows(build, stack, point) for stack in inputs])
+        for i, j in itertools.product(range(len(rows)), range(len(rows[0]))):
+            build.store(result, (*point, i, j), rows[i][j])
+
+    def invoke(point: Point) -> None:
+        failed, matrices = Var(FLAG), [matrix_at(stack, point) for stack in (*inputs, result)]
+        invoke_on_matrices(build, routine, sizes, matrices[:-1], matrices[-1:], [failed], options)
+        build.check(build.apply("invert", failed), guards=False)
+
+    if routine in _SPELLED_OUT and all(map(_is_small, inputs)):
+        build.each(batch, spell_out)
+    else:
+        build.each_in_order(batch, invoke)
+    return result
+
+
+def _solved(site: Site, routine: str, matrix: View, b: Any, *options: Atom) -> View:
+    """The right-hand side is a matrix or a vector."""
+    build = site.build
+    right = with_dtype(build, build.array(b), site.dtype)
+    if right.ndim == 0:
+        raise Abandon
+    columns = right.permuted([0, None]) if right.ndim == 1 else right
+    build.same_length(matrix.shape[-1], columns.shape[-2])
+    result = _factorize(site, routine, columns.shape[-2:], [matrix, columns], options)
+    return result.without([result.ndim - 1]) if right.ndim == 1 else result
+
+
+@lowers(np.linalg.solve)
+def _solve(site: Site, a: Any, b: Any) -> View:
+    return _solved(site, "solve", _square(site, a), b)
+
+
+def _require_finite(build: Context, operand: Any) -> None:
+    view = build.array(operand)
+    build.each(view.shape, lambda at: build.check(build.is_finite(build.load(view, at)), False))
+
+
+def _scipy_matrix(site: Site, a: Any, check_finite: Any, *others: Any) -> View:
+    views = [site.build.array(operand) for operand in (a, *others)]
+    if any(view.ndim > 2 or view.dtype.kind != "f" for view in views):
+        raise NotLowered("it has machine code only for one matrix of floats")
+    for view in views if setting(check_finite) else ():
+        _require_finite(site.build, view)
+    return _square(site, a)
+
+
+@lowers("scipy.linalg.solve_triangular")
+def _solve_triangular(
+    site: Site,
+    a: Any,
+    b: Any,
+    trans: Any = 0,
+    lower: Any = False,
+    unit_diagonal: Any = False,
+    *,
+    check_finite: Any = True,
+) -> View:
+    if setting(trans) not in (0, 1, 2, "N", "T", "C"):
+        raise Abandon
+    matrix, is_turned = _scipy_matrix(site, a, check_finite, b), setting(trans) not in (0, "N")
+    flags = bool(setting(lower)) != is_turned, bool(setting(unit_diagonal))
+    matrix = matrix.swapped() if is_turned else matrix
+    return _solved(site, "triangular", matrix, b, *(constant(flag, FLAG) for flag in flags))
+
+
+@lowers(np.linalg.inv)
+def _inv(site: Site, a: Any) -> View:
+    matrix = _square(site, a)
+    return _factorize(site, "inverse", matrix.shape[-1:], [matrix])
+
+
+@lowers(np.linalg.cholesky)
+def _cholesky(site: Site, a: Any, *, upper: Any = False) -> View:
+    matrix = _square(site, a).swapped() if setting(upper) else _square(site, a)
+    factor = _factorize(site, "cholesky", matrix.shape[-1:], [matrix])
+    return site.build.copy(factor.swapped()) if setting(upper) else factor
+
+
+@lowers("scipy.linalg.cholesky")
+def _scipy_cholesky(site: Site, a: Any, lower: Any = False, *, check_finite: Any = True) -> View:
+    return _cholesky(site, _scipy_matrix(site, a, check_finite), upper=not setting(lower))
+
+
+def _sign_and_size(build: Context, matrix: View, point: Point) -> list[Any]:
+    if not _is_small(matrix):
+        numbers = [Var(matrix.dtype), Var(matrix.dtype)]
+        inputs = [matrix_at(matrix, point)]
+        invoke_on_matrices(build, "slogdet", matrix.shape[-1:], inputs, [], numbers)
+        return numbers
+    factors = elimination.determinant_factors(build, _rows(build, matrix, point))
+    product = reduce(partial(build.apply, "multiply"), factors)
+    size = build.apply("log", build.apply("absolute", product))
+    # Where the product leaves the range of floats, the fallback sums logarithms.
+    smallest = np.log(np.finfo(matrix.dtype).smallest_normal)
+    build.check(build.apply("outweighs", constant(smallest, matrix.dtype), size), guards=False)
+    return [build.apply("copysign", constant(1, matrix.dtype), product), size]
+
+
+@lowers(np.linalg.slogdet)
+def _slogdet(site: Site, a: Any) -> list[View]:
+    build, matrix = site.build, _square(site, a)
+    results = [build.allocate(matrix.shape[:-2], site.dtype) for _ in range(2)]
+
+    def visit(point: Point) -> None:
+        for result, number in zip(results, _sign_and_size(build, matrix, point), strict=True):
+            build.store(result, point, number)
+
+    (build.each if _is_small(matrix) else build.each_in_order)(matrix.shape[:-2], visit)
+    return results
+
+
+@lowers(np.linalg.det)
+def _det(site: Site, a: Any) -> View:
+    build, matrix = site.build, _square(site, a)
+    batch = matrix.shape[:-2]
+    if _is_small(matrix):
+        return build.tabulate(
+            batch, site.dtype, lambda at: elimination.determinant(build, _rows(build, matrix, at))
+        )
+    sign, size = _slogdet(site, matrix)
+
+    def signed(point: Point) -> Atom:
+        magnitude = build.apply("exp", build.load(size, point))
+        return build.apply("multiply", build.load(sign, point), magnitude)
+
+    return build.tabulate(batch, site.dtype, signed)
+
+
+@lowers("srcad.rules.numpy.linalg_determinants.cofactors")
+def _cofactors(site: Site, a: Any) -> Any:
+    determinant = _det(site, a)
+    scale = determinant.permuted([*range(determinant.ndim), None, None])
+    return site.map(partial(site.build.apply, "multiply"), scale, _inv(site, a).swapped())

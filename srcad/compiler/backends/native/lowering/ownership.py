@@ -1,0 +1,226 @@
+"""When an array may be copied where the program passes a reference.
+
+A copy lets a carried array keep one buffer, or live in registers, and lets a tape be flat. It is
+unobservable if nothing writes to the array afterwards, or if nothing else can still see it.
+"""
+
+import operator
+from collections import defaultdict
+from typing import NamedTuple
+
+from srcad import runtime
+from srcad.compiler.ir import nodes as ir
+from srcad.kinds import Array, Stack
+from srcad.rules.entry import Effect, View
+
+
+class Place(NamedTuple):
+    position: int
+    loops: tuple[ir.Loop, ...]
+    sides: tuple[tuple[ir.If, bool], ...]
+
+    def excludes(self, other: "Place") -> bool:
+        """Whether the two lie in opposite branches."""
+        return any((branch, not side) in other.sides for branch, side in self.sides)
+
+    def always_precedes(self, other: "Place", birth: "Place") -> bool:
+        """Whether this never runs after `other`, in the life of a value made at `birth`."""
+        depth = len(birth.loops)
+        mine, theirs = self.loops[depth : depth + 1], other.loops[depth : depth + 1]
+        repeated = bool(mine) and mine == theirs
+        return not repeated and (self.position < other.position or self.excludes(other))
+
+
+def _is_memory(operand: ir.Operand) -> bool:
+    return type(operand) is ir.Value and isinstance(operand.kind, Array | Stack)
+
+
+class Ownership:
+    """A *source* is a value that is not a view of another; a *family* may share memory."""
+
+    def __init__(self, function: ir.Function) -> None:
+        self._clock = 0
+        self._parents: dict[ir.Value, ir.Value] = {}
+        self._sources: dict[ir.Value, ir.Value] = {}
+        self._births: dict[ir.Value, Place] = {}
+        self._fresh: set[ir.Value] = set()
+        self._uses: dict[ir.Value, list[Place]] = defaultdict(list)
+        self._escapes: dict[ir.Value, list[Place]] = defaultdict(list)
+        self._inflows: dict[ir.Value, list[tuple[ir.Operand, Place]]] = defaultdict(list)
+        self._writes: list[tuple[ir.Value, Place]] = []
+        self._pushes: dict[ir.Value, list[Place]] = defaultdict(list)
+        self._reads: dict[ir.Value, list[Place]] = defaultdict(list)
+        self._popped: set[ir.Value] = set()
+
+        start = Place(0, (), ())
+        self._births.update(dict.fromkeys(function.params, start))
+        self._parameters = set(function.params)
+        self._use(function.body.yields, self._scan(function.body, start))
+        self._written = {self._family(target) for target, _ in self._writes}
+        self._unsettled = {
+            self._family(target)
+            for target, place in self._writes
+            if not self._initializes(self._source(target), place)
+        }
+
+    def is_written(self, value: ir.Value) -> bool:
+        return self._family(value) in self._written
+
+    def is_settled(self, value: ir.Value) -> bool:
+        """Whether all writes to its family come before the arrays are handed on."""
+        return self._family(value) not in self._unsettled
+
+    def may_copy_into(self, value: ir.Value) -> bool:
+        """Whether a loop's parameter or a branch's result may be a copy of what it is given."""
+        return self.is_settled(value) or self._is_sole_owner(value, set())
+
+    def is_only_push(self, stack: ir.Value, item: ir.Operand) -> bool:
+        """Whether a stack has one push, and nothing else hands on the new array that it takes."""
+        if not _is_memory(item) or len(self._pushes[stack]) > 1:
+            return False
+        source = self._source(item)
+        return source in self._fresh and len(self._escapes[source]) == 1
+
+    def is_refilled(self, stack: ir.Value) -> bool:
+        """Whether a push may follow a read."""
+        birth = self._births[stack]
+        return not all(
+            push.always_precedes(read, birth)
+            for push in self._pushes[stack]
+            for read in self._reads[stack]
+        )
+
+    def is_mirrored(self, stack: ir.Value) -> bool:
+        """Whether it is a tape whose one pop runs through its one push's loops, backwards."""
+        origin: ir.Value | None = stack
+        while origin is not None and origin.role != "saved":
+            origin = origin.of
+        pushes, reads = self._pushes[stack], self._reads[stack]
+        if origin is None or not len(pushes) == len(reads) == len(self._uses[stack]) - 1 == 1:
+            return False
+        depth = len(self._births[stack].loops)
+        forward, backward = pushes[0].loops[depth:], reads[0].loops[depth:]
+        counted = all(loop.bounds and loop.condition is None for loop in (*forward, *backward))
+        is_plain = counted and stack in self._popped and not self.is_refilled(stack)
+        return is_plain and len(forward) == len(backward)
+
+    def are_related(self, a: ir.Value, b: ir.Value) -> bool:
+        return self._family(a) is self._family(b)
+
+    def _family(self, value: ir.Value) -> ir.Value:
+        while (parent := self._parents.get(value, value)) is not value:
+            self._parents[value] = self._parents.get(parent, parent)
+            value = parent
+        return value
+
+    def _source(self, value: ir.Value) -> ir.Value:
+        return self._sources.get(value, value)
+
+    def _relate(self, a: ir.Value, b: ir.Value) -> None:
+        self._parents[self._family(a)] = self._family(b)
+
+    def _initializes(self, source: ir.Value, write: Place) -> bool:
+        if source not in self._fresh and source not in self._parameters:
+            return False
+        birth = self._births[source]
+        return all(write.always_precedes(escape, birth) for escape in self._escapes[source])
+
+    def _is_sole_owner(self, value: ir.Value, assumed: set[ir.Value]) -> bool:
+        if value in self._fresh or value in assumed:
+            return True
+        assumed.add(value)
+        return value in self._inflows and all(
+            operand is ir.UNDEFINED or self._is_moved(operand, place, assumed)
+            for operand, place in self._inflows[value]
+        )
+
+    def _is_moved(self, operand: ir.Operand, place: Place, assumed: set[ir.Value]) -> bool:
+        if not _is_memory(operand):
+            return False
+        source = self._source(operand)
+        later = [use for use in self._uses[source] if use.position >= place.position]
+        return (
+            self._births[source].loops == place.loops
+            and sum(not use.excludes(place) for use in later) == 1
+            and sum(not escape.excludes(place) for escape in self._escapes[source]) == 1
+            and self._is_sole_owner(source, assumed)
+        )
+
+    def _tick(self, around: Place) -> Place:
+        self._clock += 1
+        return around._replace(position=self._clock)
+
+    def _use(self, operands: ir.Operand, place: Place) -> None:
+        for value in filter(_is_memory, ir.values_in(operands)):
+            self._uses[self._source(value)].append(place)
+
+    def _flow(self, operands: list[ir.Operand], targets: list[ir.Value], place: Place) -> None:
+        self._use(operands, place)
+        for operand, target in zip(operands, targets, strict=True):
+            self._inflows[target].append((operand, place))
+            if _is_memory(operand):
+                self._relate(operand, target)
+                self._escapes[self._source(operand)].append(place)
+
+    def _scan(self, block: ir.Block, around: Place) -> Place:
+        """Records a block's statements, and returns the place of its yields."""
+        for statement in block.body:
+            place = self._tick(around)
+            self._births.update(dict.fromkeys(statement.results, place))
+            if isinstance(statement, ir.Call):
+                self._scan_call(statement, place)
+            elif isinstance(statement, ir.If):
+                for side, branch in (True, statement.then), (False, statement.orelse):
+                    inside = place._replace(sides=(*place.sides, (statement, side)))
+                    self._flow(branch.yields, statement.results, self._scan(branch, inside))
+            else:
+                self._scan_loop(statement, place)
+        return self._tick(around)
+
+    def _scan_loop(self, loop: ir.Loop, place: Place) -> None:
+        params, inside = loop.body.params, place._replace(loops=(*place.loops, loop))
+        self._births.update(dict.fromkeys(params, inside))
+        self._flow(loop.inits, params, place)
+        self._flow(loop.body.yields, params, self._scan(loop.body, inside))
+        for param, result in zip(params, loop.results, strict=True):
+            self._relate(param, result)
+            self._inflows[result] = self._inflows[param]
+
+    def _scan_call(self, call: ir.Call, place: Place) -> None:
+        function, inputs = call.entry.function, list(filter(_is_memory, ir.inputs_of(call)))
+        self._use(inputs, place)
+        results = list(filter(_is_memory, call.results))
+        if function is runtime.push:
+            stack, item = call.args
+            self._pushes[stack].append(place)
+            if _is_memory(item):
+                self._relate(item, stack)
+                self._escapes[self._source(item)].append(place)
+            return
+        if function is runtime.pop:
+            self._popped.update(inputs)
+        for value in inputs:
+            if isinstance(value.kind, Stack):
+                self._reads[value].append(place)
+        if call.entry.effect is Effect.WRITES and function is not runtime.pop:
+            self._writes.extend((target, place) for target in inputs[:1])
+        shared = _shared_inputs(call, inputs)
+        for result in results:
+            for value in shared:
+                self._relate(result, value)
+            if not shared:
+                self._fresh.add(result)
+            elif len(shared) == 1 and isinstance(shared[0].kind, Array):
+                self._sources[result] = self._source(shared[0])
+            else:
+                for value in shared:
+                    self._escapes[self._source(value)].append(place)
+
+
+def _shared_inputs(call: ir.Call, inputs: list[ir.Value]) -> list[ir.Value]:
+    """The inputs whose memory a result may share."""
+    if call.entry.function is runtime.pop:
+        return inputs
+    if call.entry.function is operator.getitem:
+        return inputs[:1] if ir.is_basic_index(call.args[1]) else []
+    return [] if call.entry.view is View.NEVER else inputs

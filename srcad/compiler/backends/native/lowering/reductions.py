@@ -1,0 +1,230 @@
+"""Sums, extremes and scans."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from srcad import runtime
+from srcad.compiler.backends.native.loops.indices import DOUBLE, FLAG, INDEX, Atom, DType
+from srcad.compiler.backends.native.loops.reducers import identity_of
+from srcad.compiler.backends.native.lowering.builder import Numbers, Point, is_tiny
+from srcad.compiler.backends.native.lowering.context import Context, Site, lowers, setting
+from srcad.compiler.backends.native.lowering.outcomes import Abandon, NotLowered
+from srcad.compiler.backends.native.lowering.shaping import diagonal_of, named_axes, with_axis
+from srcad.compiler.backends.native.lowering.views import Shape, View
+
+
+def fold(
+    build: Context,
+    operation: str,
+    shape: Shape,
+    axes: Sequence[int],
+    dtype: DType,
+    term: Callable[[Point], Atom],
+) -> View:
+    """Combines `term` over some axes of a box, which are left with length 1."""
+    kept = tuple(1 if k in axes else length for k, length in enumerate(shape))
+    # NumPy sums pairwise, which a long running sum matches only in higher precision.
+    widen = operation == "add" and dtype.kind == "f" and set(kept) <= {1} and not is_tiny(shape)
+    running = DOUBLE if widen else dtype
+    result = build.tabulate(kept, running, lambda point: identity_of(operation, running))
+    result.buffer.derived = True
+    spread = result.stretched(shape)
+    build.each(shape, lambda at: build.store(spread, at, build.cast(term(at), dtype), operation))
+    return result if running == dtype else build.copy(result, dtype)
+
+
+class _Reduction:
+    def __init__(self, site: Site, a: Any, axis: Any, keepdims: Any) -> None:
+        self.site, self.build = site, site.build
+        self.view = self.build.array(a)
+        ndim = self.view.ndim
+        self.axes = list(range(ndim)) if axis is None else named_axes(self.build, axis, ndim)
+        self.keepdims = setting(keepdims)
+
+    def entry(self, point: Point) -> Atom:
+        return self.build.load(self.view, point)
+
+    def count(self) -> Any:
+        return self.build.product(self.view.shape[k] for k in self.axes)
+
+    def fold(self, operation: str, dtype: DType, term: Callable[[Point], Atom]) -> View:
+        if operation in ("maximum", "minimum"):
+            self.build.check(self.build.apply("greater", self.count(), 0))
+        return fold(self.build, operation, self.view.shape, self.axes, dtype, term)
+
+    def mean(self, term: Callable[[Point], Atom], ddof: Any = 0) -> View:
+        build, dtype = self.build, self.site.dtype
+        if dtype.kind != "f":
+            raise NotLowered(f"it has no machine code for {dtype}")
+        freedom = build.cast(build.larger(self.count() - build.integer(ddof), 0), dtype)
+        total = self.fold("add", dtype, term)
+        return self.then(total, lambda number: build.apply("divide", number, freedom))
+
+    def then(self, reduced: View, finish: Callable[[Atom], Atom]) -> View:
+        load = partial(self.build.load, reduced)
+        return self.build.tabulate(reduced.shape, reduced.dtype, lambda point: finish(load(point)))
+
+    def result(self, reduced: View) -> View:
+        return reduced if self.keepdims else reduced.without(self.axes)
+
+
+def _accumulated(
+    operation: str,
+    site: Site,
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    keepdims: Any = False,
+) -> View:
+    if site.dtype == FLAG:
+        raise NotLowered("it has no machine code for bool")
+    return _combined(operation, site, a, axis, keepdims=keepdims)
+
+
+def _combined(
+    operation: str, site: Site, a: Any, axis: Any = None, *, keepdims: Any = False
+) -> View:
+    reduction = _Reduction(site, a, axis, keepdims)
+    return reduction.result(reduction.fold(operation, site.dtype, reduction.entry))
+
+
+lowers(np.sum)(partial(_accumulated, "add"))
+lowers(np.prod)(partial(_accumulated, "multiply"))
+lowers(np.max)(partial(_combined, "maximum"))
+lowers(np.min)(partial(_combined, "minimum"))
+lowers(np.any)(partial(_combined, "bitwise_or"))
+lowers(np.all)(partial(_combined, "bitwise_and"))
+
+
+def _ignoring_nan(operation: str, site: Site, a: Any, axis: Any = None) -> View:
+    """Machine code serves only for arrays that turn out to hold no NaN."""
+    build, reduction = site.build, _Reduction(site, a, axis, False)
+
+    def checked(number: Atom) -> Atom:
+        build.check(build.apply("equal", number, number))
+        return number
+
+    extreme = reduction.fold(operation, site.dtype, reduction.entry)
+    return reduction.result(reduction.then(extreme, checked))
+
+
+lowers(np.nanmax)(partial(_ignoring_nan, "maximum"))
+lowers(np.nanmin)(partial(_ignoring_nan, "minimum"))
+
+
+@lowers(np.mean)
+def _mean(
+    site: Site, a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False
+) -> View:
+    reduction = _Reduction(site, a, axis, keepdims)
+    return reduction.result(reduction.mean(reduction.entry))
+
+
+def _spread(
+    root: bool, site: Site, a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False
+) -> View:
+    build, reduction = site.build, _Reduction(site, a, axis, keepdims)
+    mean = reduction.mean(reduction.entry)
+
+    def squared_deviation(point: Point) -> Atom:
+        number = build.cast(reduction.entry(point), site.dtype)
+        deviation = build.apply("subtract", number, build.entry(mean, point))
+        return build.apply("multiply", deviation, deviation)
+
+    result = reduction.mean(squared_deviation, ddof)
+    if root:
+        result = reduction.then(result, partial(build.apply, "sqrt"))
+    return reduction.result(result)
+
+
+lowers(np.var)(partial(_spread, False))
+lowers(np.std)(partial(_spread, True))
+
+
+@lowers(np.linalg.norm)
+def _norm(site: Site, x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> View:
+    build, reduction = site.build, _Reduction(site, x, axis, keepdims)
+    euclidean = setting(ord), len(reduction.axes)
+    if euclidean not in ((2, 1), ("fro", 2), (None, 1), (None, 2)):
+        raise NotLowered("only the Euclidean norm has machine code")
+
+    def square(point: Point) -> Atom:
+        number = build.cast(reduction.entry(point), site.dtype)
+        return build.apply("multiply", number, number)
+
+    total = reduction.fold("add", site.dtype, square)
+    return reduction.result(reduction.then(total, partial(build.apply, "sqrt")))
+
+
+def _position(
+    operation: str, site: Site, a: Any, axis: Any = None, *, keepdims: Any = False
+) -> View:
+    build, reduction = site.build, _Reduction(site, a, axis, keepdims)
+    view = reduction.view
+    best = reduction.fold(operation, view.dtype, reduction.entry)
+    strides = build.packed_strides(tuple(view.shape[k] for k in reduction.axes))
+
+    def position_if_best(point: Point) -> Atom:
+        number = reduction.entry(point)
+        is_best = build.apply("equal", number, build.entry(best, point))
+        wins = build.apply("bitwise_or", is_best, build.apply("not_equal", number, number))
+        pairs = zip([point[k] for k in reduction.axes], strides, strict=True)
+        return build.select(wins, sum(map(build.product, pairs), 0), 2**62)
+
+    return reduction.result(reduction.fold("minimum", INDEX, position_if_best))
+
+
+lowers(np.argmax)(partial(_position, "maximum"))
+lowers(np.argmin)(partial(_position, "minimum"))
+
+
+@lowers(np.trace)
+def _trace(site: Site, a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> View:
+    return _combined(
+        "add", site, diagonal_of(site.build, site.build.array(a), offset, axis1, axis2), -1
+    )
+
+
+@lowers(runtime.unbroadcast)
+def _unbroadcast(site: Site, g: Any, shape: Any) -> Numbers:
+    build, view, lengths = site.build, site.build.array(g), site.build.lengths(shape)
+    extra = view.ndim - len(lengths)
+    if extra < 0:
+        raise Abandon
+    axes = list(range(extra))
+    for k, length in enumerate(lengths, extra):
+        if length != 1:
+            build.same_length(length, view.shape[k])
+        elif view.shape[k] != 1:
+            axes.append(k)
+    if not axes:
+        return view
+    total = fold(build, "add", view.shape, axes, site.dtype, partial(build.load, view))
+    return total.without(range(extra))
+
+
+def _scan(operation: str, site: Site, a: Any, axis: Any = None) -> View:
+    build = site.build
+    view, along = with_axis(build, a, axis)
+    result, lanes = build.allocate(view.shape, site.dtype), view.without([along]).shape
+    running = build.full(lanes, site.dtype, int(operation == "multiply"))
+
+    def advance(step: Point) -> None:
+        def visit(point: Point) -> None:
+            number = build.cast(build.load(view.at(along, step[0]), point), site.dtype)
+            total = build.apply(operation, build.load(running, point), number)
+            build.store(running, point, total)
+            build.store(result.at(along, step[0]), point, total)
+
+        build.each(lanes, visit)
+
+    build.each_in_order((view.shape[along],), advance)
+    return result
+
+
+lowers(np.cumsum)(partial(_scan, "add"))
+lowers(np.cumprod)(partial(_scan, "multiply"))

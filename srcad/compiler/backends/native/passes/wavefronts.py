@@ -1,0 +1,148 @@
+"""Fills a table by anti-diagonals, whose cells do not wait for each other and so fill vectors.
+
+The tables are then stored by diagonals too, in at most twice their memory.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+
+from srcad.compiler.backends.native.loops.copying import Copier, can_be_copied
+from srcad.compiler.backends.native.loops.costs import cost_of
+from srcad.compiler.backends.native.loops.dependence import Access, accesses_in, may_overlap
+from srcad.compiler.backends.native.loops.indices import (
+    Index,
+    Var,
+    at_most,
+    counter,
+    highest,
+    terms_of,
+    variables_in,
+)
+from srcad.compiler.backends.native.loops.nodes import (
+    Allocate,
+    Buffer,
+    Check,
+    For,
+    Kernel,
+    Let,
+    Load,
+    Program,
+    Role,
+    Statement,
+    bodies_of,
+    locals_of,
+    walk,
+)
+from srcad.compiler.backends.native.lowering.scalars import ScalarBuilder
+from srcad.compiler.backends.native.passes.layouts import movable_buffers
+from srcad.compiler.backends.native.passes.vectorize import as_kernel
+
+# A diagonal's last vector is part empty, so a light cell needs longer sides than a dear one.
+_SHORTEST_SIDE, _SHORTEST_IF_DEAR = 28, 12
+_DEAR = 48
+
+
+def sweep_diagonals(program: Program) -> None:
+    tables: set[Buffer] = set()
+    _visit(program.body, tables)
+    if tables:
+        tables &= movable_buffers(program)
+        for statement in walk(program.body):
+            if isinstance(statement, Allocate) and statement.buffer in tables:
+                _store_by_diagonals(statement)
+
+
+def _visit(body: list[Statement], tables: set[Buffer]) -> None:
+    for position, statement in enumerate(body):
+        for inner in bodies_of(statement):
+            _visit(inner, tables)
+        if isinstance(statement, For) and (cells := _cells(statement)):
+            body[position] = _by_diagonals(cells)
+            tables.update(a.buffer for a in accesses_in(cells.body) if _is_table(a, cells))
+
+
+def _cells(outer: For) -> Kernel | None:
+    """A nest as rows, columns and a body without branches, if diagonals keep its meaning."""
+    if not outer.body or not isinstance(inner := outer.body[-1], For):
+        return None
+    first = outer.body[:-1]
+    if outer.count is None or inner.count is None or not at_most(1, inner.count):
+        return None
+    if not all(isinstance(statement, Let | Load | Check) for statement in first):
+        return None
+    work = list(walk(inner.body))
+    is_dear = sum(map(cost_of, work)) >= _DEAR
+    shortest = _SHORTEST_IF_DEAR if is_dear else _SHORTEST_SIDE
+    if min(highest(outer.count), highest(inner.count)) < shortest or not can_be_copied(outer):
+        return None
+    is_ragged = not locals_of([outer]).isdisjoint(variables_in([inner.count]))
+    if is_ragged or any(isinstance(statement, For | Kernel) for statement in work):
+        return None
+    # Vector sums into neighbouring cells overlap, which costs more than a light cell does.
+    scattered = [access.buffer for access in accesses_in(inner.body) if access.combine]
+    if not is_dear and any(scattered.count(buffer) > 2 for buffer in scattered):
+        return None
+    written = [access.buffer for access in accesses_in(inner.body) if access.writes]
+    if any(may_overlap(read.buffer, buffer) for read in accesses_in(first) for buffer in written):
+        return None
+    axes = counter(outer.count), counter(inner.count)
+    body = Copier({outer.counter: axes[0], inner.counter: axes[1]}).body([*first, *inner.body])
+    return as_kernel(Kernel(axes, (outer.count, inner.count), body), _keeps_order)
+
+
+def _keeps_order(nest: Kernel) -> bool:
+    """Whether any two points that meet in memory lie on different diagonals, in the same order."""
+    accesses, varying = set(accesses_in(nest.body)), locals_of([nest])
+    for a, b in itertools.product([access for access in accesses if access.writes], accesses):
+        if not may_overlap(a.buffer, b.buffer):
+            continue
+        if a.buffer is not b.buffer:
+            return False
+        if a.combine is None or a.combine != b.combine:
+            down, right = (_distance(a, b, axis, varying) for axis in nest.axes)
+            if down is None or right is None or (down and down * (down + right) <= 0):
+                return False
+    return True
+
+
+def _distance(a: Access, b: Access, axis: Var, varying: set[Var]) -> int | None:
+    """How far apart along an axis two points are that touch one entry, if that is a constant."""
+    for first, second in zip(a.index or (), b.index or (), strict=False):
+        moving, gap = [term for term in terms_of(first) if term[0] in varying], first - second
+        if moving in ([(axis, 1)], [(axis, -1)]) and isinstance(gap, int):
+            return gap * moving[0][1]
+    return None
+
+
+def _by_diagonals(cells: Kernel) -> For:
+    (row, column), (rows, columns), build = cells.axes, cells.extents, ScalarBuilder()
+    diagonal = counter(rows + columns - 1)
+    start = build.larger(0, diagonal - columns + 1)
+    count: Index = build.smaller(rows, diagonal + 1) - start
+    step = counter(count)
+    body = Copier({row: start + step, column: diagonal - start - step}).body(cells.body)
+    return For(diagonal, rows + columns - 1, [*build.body, Kernel((step,), (count,), body)])
+
+
+def _is_table(access: Access, cells: Kernel) -> bool:
+    """Whether its last two subscripts go up, or down, with the row and the column."""
+    terms = [set(terms_of(subscript)) for subscript in (access.index or ())[-2:]]
+    return len(terms) == 2 and any(
+        all((axis, sign) in own for axis, own in zip(cells.axes, terms, strict=True))
+        for sign in (1, -1)
+    )
+
+
+def _store_by_diagonals(allocation: Allocate) -> None:
+    buffer = allocation.buffer
+    lengths = [length for length in buffer.shape if isinstance(length, int)]
+    if buffer.role is not Role.TEMPORARY or len(lengths) < len(buffer.shape):
+        return
+    *outer, rows, columns = lengths
+    side = min(rows, columns)
+    size = side * (rows + columns)
+    leading = [size * math.prod(outer[axis + 1 :]) for axis in range(len(outer))]
+    buffer.strides = (*leading, side + (rows <= columns), side + (rows > columns))
+    allocation.size = size * math.prod(outer)

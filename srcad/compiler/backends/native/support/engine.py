@@ -1,0 +1,196 @@
+"""From an LLVM module to code in memory, and to and from the disk cache."""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+import functools
+import json
+import os
+import re
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import llvmlite
+from llvmlite import binding, ir
+
+from srcad import diskcache
+from srcad.compiler.backends.native.support import symbols
+
+_FIRST_METADATA = 1 << 24  # Lower numbers are left to a module's texts.
+_FUNCTION = re.compile(r'^(declare|define) [^@\n]*@"?([^"(]+).*', re.MULTILINE)
+
+# LLVM's shared state is not safe to use from two threads, nor to fork in the middle of using.
+lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+    )
+
+
+class Effort(enum.Enum):
+    """How hard LLVM works, which a user's first call waits for."""
+
+    LEAST = 0  # for code that only hands work on, and whose own speed does not show
+    SOME = 1  # for code that is already written as it should run
+    FULL = 2
+
+
+@dataclass(frozen=True, slots=True)
+class Host:
+    triple: str
+    cpu: str
+    features: str
+    vector_bytes: int
+    vector_registers: int
+    has_fma: bool
+
+
+@functools.cache
+def host() -> Host:
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    triple = binding.get_process_triple()
+    try:
+        features = binding.get_host_cpu_features().flatten()
+    except RuntimeError:  # The system does not say; the CPU's name then implies them.
+        features = ""
+    present, arm = features.split(","), triple.startswith(("aarch64", "arm64"))
+    width = 64 if "+avx512f" in present else 32 if "+avx" in present else 16
+    registers = 32 if arm or width == 64 else 16
+    fused = arm or "+fma" in present
+    return Host(triple, binding.get_host_cpu_name(), features, width, registers, fused)
+
+
+def _target_machine(level: int = 2) -> Any:
+    cpu = host()
+    target = binding.Target.from_triple(cpu.triple)
+    relocation = "static" if cpu.triple.startswith("x86") else "default"
+    return target.create_target_machine(cpu.cpu, cpu.features, level, relocation, jit=True)
+
+
+@functools.cache
+def _data_layout() -> str:
+    with lock:
+        return str(_target_machine().target_data)
+
+
+class _Module(ir.Module):  # type: ignore[misc]
+    """A module that may also hold `texts`: definitions that are already LLVM assembly."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.texts: list[str] = []
+
+    def add_metadata(self, operands: Any) -> Any:
+        node = super().add_metadata(operands)
+        if int(node.name) < _FIRST_METADATA:
+            node.name = str(int(node.name) + _FIRST_METADATA)
+        return node
+
+    def __str__(self) -> str:
+        written = "\n".join(self.texts)
+        taken = {name for _, name in _FUNCTION.findall(written)}
+
+        def unless_taken(line: re.Match[str]) -> str:
+            return "" if line[1] == "declare" and line[2] in taken else line[0]
+
+        return f"{_FUNCTION.sub(unless_taken, repr(self))}\n{written}"
+
+
+def new_module(name: str = "srcad") -> Any:
+    module = _Module(name)
+    module.triple, module.data_layout = host().triple, _data_layout()
+    return module
+
+
+@contextlib.contextmanager
+def _optimized(module: Any, effort: Effort) -> Iterator[tuple[Any, Any]]:
+    """Yields the target machine and the optimised module, in a context that is then freed."""
+    with (
+        lock,
+        _target_machine(effort.value) as machine,
+        binding.create_context() as context,
+        binding.parse_assembly(str(module), context) as parsed,
+        binding.create_pipeline_tuning_options(speed_level=1) as tuning,
+    ):
+        parsed.verify()
+        # Kernels arrive unrolled and in vectors. More passes would only delay the first call.
+        tuning.loop_vectorization = tuning.loop_unrolling = tuning.loop_interleaving = False
+        tuning.slp_vectorization = True
+        with (
+            binding.create_pass_builder(machine, tuning) as passes,
+            passes.getModulePassManager() if effort is Effort.FULL else _quick_passes() as manager,
+        ):
+            manager.run(parsed, passes)
+        yield machine, parsed
+
+
+def _quick_passes() -> Any:
+    manager = binding.create_new_module_pass_manager()
+    manager.add_always_inliner_pass()
+    manager.add_sroa_pass()
+    manager.add_new_gvn_pass()
+    manager.add_simplify_cfg_pass()
+    manager.add_loop_rotate_pass()
+    return manager
+
+
+def listing(module: Any) -> str:
+    """The module as LLVM assembly, after optimisation."""
+    with _optimized(module, Effort.FULL) as (_, parsed):
+        return str(parsed)
+
+
+class Library:
+    """Loaded machine code, which lives as long as this object. `metadata` is its maker's own."""
+
+    def __init__(self, code: bytes, imports: Sequence[str], metadata: bytes) -> None:
+        self.code, self.imports, self.metadata = code, imports, metadata
+        with lock:
+            for name in imports:
+                symbols.bind(name)
+            machine = _target_machine()
+            self._engine = binding.create_mcjit_compiler(binding.parse_assembly(""), machine)
+            self._engine.add_object_file(binding.ObjectFileRef.from_data(code))
+            self._engine.finalize_object()
+
+    def address(self, name: str) -> int:
+        with lock:
+            address: int = self._engine.get_function_address(name)
+        if not address:
+            raise KeyError(name)
+        return address
+
+    def store(self, key: str) -> None:
+        """Keeps the code on disk, for `load_library(key)` in any process on a like machine."""
+        header = json.dumps([self.imports, len(self.metadata)]).encode()
+        diskcache.store(_full_key(key), b"".join([header, b"\n", self.metadata, self.code]))
+
+
+def compile_module(module: Any, metadata: bytes = b"", effort: Effort = Effort.FULL) -> Library:
+    """Optimises and loads a module."""
+    with _optimized(module, effort) as (machine, parsed):
+        imports = [
+            value.name
+            for value in (*parsed.functions, *parsed.global_variables)
+            if value.is_declaration and value.name.startswith(symbols.PREFIX)
+        ]
+        return Library(machine.emit_object(parsed), imports, metadata)
+
+
+def load_library(key: str) -> Library | None:
+    entry = diskcache.load(_full_key(key))
+    if entry is None:
+        return None
+    header, _, rest = entry.partition(b"\n")
+    imports, size = json.loads(header)
+    return Library(rest[size:], imports, rest[:size])
+
+
+def _full_key(key: str) -> str:
+    versions = llvmlite.__version__, binding.llvm_version_info, sys.version, object.__basicsize__
+    return diskcache.digest("machine code", key, repr((host(), versions)))

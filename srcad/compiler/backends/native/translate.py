@@ -1,0 +1,39 @@
+"""The steps from a function and a signature to machine code."""
+
+import json
+from typing import Any
+
+from srcad.compiler.backends.native.codegen.boundary import build_module
+from srcad.compiler.backends.native.lowering.function import Lowered, lower_function
+from srcad.compiler.backends.native.lowering.outcomes import Unsupported
+from srcad.compiler.backends.native.passes import optimize
+from srcad.compiler.backends.native.signatures import Signature
+from srcad.compiler.backends.native.support import engine
+from srcad.compiler.ir import nodes as ir
+
+# LLVM's time grows much faster than a function's size.
+_MOST_OPERATIONS = 3_000
+
+
+def _module(function: ir.Function, signature: Signature) -> tuple[Any, Lowered]:
+    if sum(1 for _ in ir.walk(function.body)) > _MOST_OPERATIONS:
+        raise Unsupported(f"it has more than {_MOST_OPERATIONS:,} operations")
+    lowered = lower_function(function, signature)
+    optimize(lowered.program)
+    return build_module(function, signature, lowered), lowered
+
+
+def translate(function: ir.Function, signature: Signature) -> engine.Library | str:
+    """The code, or why there can be none. Its metadata names statements by their positions."""
+    try:
+        module, lowered = _module(function, signature)
+    except Unsupported as reason:
+        return str(reason)
+    positions = {statement: k for k, statement in enumerate(ir.walk(function.body))}
+    callsites = [(positions[site.call], lowered.reasons[site.call]) for site in lowered.callsites]
+    facts = {"callsites": callsites, "written": lowered.written}
+    return engine.compile_module(module, json.dumps(facts).encode())
+
+
+def listing(function: ir.Function, signature: Signature) -> str:
+    return engine.listing(_module(function, signature)[0])

@@ -1,0 +1,209 @@
+"""Names variables: the user's own names first, then names that say what a value is."""
+
+import builtins
+import operator
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from srcad import runtime as rt
+from srcad.compiler.backends.python.liveness import Lifetime
+from srcad.compiler.backends.python.steps import Body
+from srcad.compiler.backends.python.syntax import COMPARISONS, attribute_name
+from srcad.compiler.backends.python.text import identifier, unused_name
+from srcad.compiler.backends.python.variables import Variable
+from srcad.compiler.ir.nodes import Call, Function, If, Loop, Value, blocks_of, values_in
+from srcad.kinds import Array, Stack, is_integer
+from srcad.rules.table import key_of
+
+_NOUNS = {
+    **dict.fromkeys(["add", "sum"], "total"),
+    **dict.fromkeys(["sub", "subtract"], "difference"),
+    **dict.fromkeys(["mul", "multiply", "matmul", "dot", "chain", "chain_matmul"], "product"),
+    **dict.fromkeys(["truediv", "divide", "floordiv"], "ratio"),
+    **dict.fromkeys(["neg", "negative"], "negated"),
+    **dict.fromkeys(["and_", "or_", "not_", "invert", "truth", "bool", "any", "all"], "condition"),
+    **dict.fromkeys(["abs", "absolute"], "magnitude"),
+    **dict.fromkeys(["float", "int", "complex", "cast", "astype", "conform"], "converted"),
+    "pow": "power",
+    "mod": "remainder",
+    "max": "largest",
+    "min": "smallest",
+    "len": "length",
+    "where": "selected",
+    "reshape": "reshaped",
+    "broadcast_to": "spread",
+    "unbroadcast": "summed",
+    "new_stack": "saved",
+    "pop": "restored",
+}
+# Results that are best named after their first operand, as `x_copy`.
+_SUFFIXES = {"snapshot": "copy", "copy": "copy", "T": "T", "transpose": "T", "shape": "shape"}
+_INDICES = "ijk"
+_LONGEST_STEM = 24
+# How many of a name's numbered variants are tried again before a new one is made.
+_RETRIES = 8
+
+
+class Stems:
+    """The name that each value would have if no other wanted it."""
+
+    def __init__(self, functions: list[Function]) -> None:
+        self._stems: dict[Value, str] = {}
+        self._calls: dict[Value, Call] = {}
+        self._hints: dict[Value, str] = {}
+        self.users: set[str] = set()
+        for function in functions:
+            self._survey(function)
+
+    def _survey(self, function: Function) -> None:
+        pending = [(function.body, 0)]
+        while pending:
+            block, depth = pending.pop()
+            defined = list(block.params)
+            for statement in block.body:
+                defined += statement.results
+                if isinstance(statement, Call):
+                    self._calls.update(dict.fromkeys(statement.results, statement))
+                elif isinstance(statement, Loop):
+                    self._hint_loop(statement, depth)
+                    defined += values_in(statement.index)
+                is_loop = not isinstance(statement, If)
+                pending += [(inner, depth + is_loop) for inner in blocks_of(statement)]
+            self.users.update(value.name for value in defined if value.name)
+        for value in values_in(function.body.yields):
+            self._hints.setdefault(value, "result")
+
+    def _hint_loop(self, loop: Loop, depth: int) -> None:
+        if loop.index is not None:
+            self._hints[loop.index] = _INDICES[depth % len(_INDICES)]
+        for values in zip(loop.body.params, loop.results, strict=True):
+            if is_integer(values[0].kind):
+                self._hints.update(dict.fromkeys(values, "count"))
+
+    def of(self, value: Value) -> str:
+        if value not in self._stems:
+            self._stems[value] = identifier(self._choose(value))
+        return self._stems[value]
+
+    def _choose(self, value: Value) -> str:
+        if value.name is not None:
+            return value.name
+        if value.role is not None:
+            return value.role if value.of is None else f"{value.role}_{self.of(value.of)}"
+        if value in self._calls:
+            stem = self._describe(value, self._calls[value])
+            return f"{stem}_value" if hasattr(builtins, stem) else stem
+        if isinstance(value.kind, Stack):
+            return "saved"
+        return "condition" if _is_boolean(value) else self._hints.get(value, "value")
+
+    def _describe(self, value: Value, call: Call) -> str:
+        function: Any = key_of(call.function)
+        name = attribute_name(function) or str(getattr(function, "__name__", "result"))
+        if function in COMPARISONS or _is_boolean(value):
+            return "mask" if isinstance(value.kind, Array) else "condition"
+        if function is operator.getitem:
+            return self._after(call.args[0], "slice" if isinstance(value.kind, Array) else "item")
+        if function is rt.pop and call.args[0].of is not None:
+            return self.of(call.args[0].of)
+        if function is rt.dim:
+            return self._after(call.args[0], _axis_name(*call.args))
+        if name in _SUFFIXES and call.args:
+            return self._after(call.args[0], _SUFFIXES[name])
+        if is_integer(value.kind) and function in (operator.add, operator.sub, operator.mul):
+            return "index"
+        if function in (operator.pow, np.power) and type(call.args[1]) is int and call.args[1] == 2:
+            return "square"
+        if function is operator.sub and self._is_unnamed_sum(call.args[0]):
+            return "total"
+        return _NOUNS.get(name, name.strip("_"))
+
+    def _is_unnamed_sum(self, operand: Any) -> bool:
+        """Such terms are written out in front, as in `a + b - c`."""
+        if type(operand) is not Value or operand.name or operand not in self._calls:
+            return False
+        return key_of(self._calls[operand].function) in (operator.add, operator.sub)
+
+    def _after(self, operand: Any, suffix: str) -> str:
+        # Going no further back than values with a name keeps long chains from recursing.
+        if type(operand) is Value and (operand.name or operand.role or operand in self._stems):
+            stem = f"{self.of(operand)}_{suffix}"
+            if len(stem) <= _LONGEST_STEM:
+                return stem
+        return {"T": "transposed", "slice": "part"}.get(suffix, suffix)
+
+
+def _is_boolean(value: Value) -> bool:
+    return getattr(value.kind, "dtype", None) is np.dtype(bool)
+
+
+def _axis_name(array: Any, axis: Any) -> str:
+    ndim = getattr(getattr(array, "kind", None), "ndim", 0)
+    if type(axis) is not int or ndim == 1:
+        return "length"
+    return ("rows", "columns")[axis] if ndim == 2 else f"dim{axis % max(ndim, 1)}"
+
+
+def name_parameters(function: Function, stems: Stems) -> list[str]:
+    names: dict[Value, str] = {}
+    taken: set[str] = set()
+    for parameter in sorted(function.params, key=lambda value: stems.of(value) != value.name):
+        names[parameter] = unused_name(stems.of(parameter), taken)
+        taken.add(names[parameter])
+    return [names[parameter] for parameter in function.params]
+
+
+def name_variables(
+    body: Body, variables: list[Variable], parameters: list[str], stems: Stems, reserved: set[str]
+) -> dict[str, Lifetime]:
+    """Spells `body.names`, and returns when each name is in use. Variables take turns at a name."""
+    namer = _Namer(stems, reserved)
+    fixed = dict(zip(body.function.params, parameters, strict=True))
+    for variable in sorted(variables, key=_priority):
+        name = fixed[variable.leader] if variable.is_parameter else namer.choose(variable)
+        namer.occupied[name].add(variable.lifetime)
+        for value in variable.values:
+            body.name(value).id = namer.chosen[value] = name
+    return namer.occupied
+
+
+def _priority(variable: Variable) -> tuple[bool, bool, int]:
+    """Parameters, then the user's names, and each value before those derived from it."""
+    value, distance = variable.leader, 0
+    while value.name is None and value.of is not None:
+        value, distance = value.of, distance + 1
+    return not variable.is_parameter, variable.leader.name is None, distance
+
+
+class _Namer:
+    def __init__(self, stems: Stems, reserved: set[str]) -> None:
+        self.stems = stems
+        self.reserved = reserved
+        self.occupied: defaultdict[str, Lifetime] = defaultdict(Lifetime)
+        self.chosen: dict[Value, str] = {}
+        self.counts: dict[str, int] = {}
+
+    def choose(self, variable: Variable) -> str:
+        leader = variable.leader
+        stem = "value" if leader.name == "_" else self.stems.of(leader)
+        if leader.name is None and leader.of is not None and leader.of.name is None:
+            primal = self.chosen.get(leader.of)
+            stem = identifier(f"{leader.role}_{primal}") if primal and leader.role else stem
+        count = self.counts.get(stem, 1)
+        recent = range(max(2, count - _RETRIES), count + 1)
+        for name in (stem, *(f"{stem}_{number}" for number in recent)):
+            if self._is_free(name, variable):
+                return name
+        while not self._is_free(name := f"{stem}_{count + 1}", variable):
+            count += 1
+        self.counts[stem] = count + 1
+        return name
+
+    def _is_free(self, name: str, variable: Variable) -> bool:
+        if name in self.reserved:
+            return False
+        if name in self.stems.users and name != variable.leader.name:
+            return False
+        return name not in self.occupied or not self.occupied[name].overlaps(variable.lifetime)

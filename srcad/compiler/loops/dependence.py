@@ -1,0 +1,184 @@
+"""Whether the passes of a loop can run in any order."""
+
+from __future__ import annotations
+
+import operator
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from srcad import runtime as rt
+from srcad.compiler.analysis.aliasing import Family, Memory, holds_memory, is_write
+from srcad.compiler.analysis.lengths import Symbol
+from srcad.compiler.ir.nodes import (
+    Block,
+    Call,
+    Loop,
+    Operand,
+    Value,
+    blocks_of,
+    free_values,
+    inputs_of,
+    operand_kind,
+    values_in,
+    walk,
+)
+from srcad.compiler.loops.bounds import Affine, Bounds
+from srcad.compiler.loops.sums import is_sum
+from srcad.kinds import Array, is_integer
+
+# Each pair of accesses is compared.
+_MOST_ACCESSES = 200
+
+
+@dataclass
+class Access:
+    """It stays within `base[items]`, where `base` comes from outside the loop."""
+
+    base: Value
+    items: tuple[Operand, ...]
+    writes: bool = False
+    only_adds: bool = False
+    # Where it comes in a pass, if a pass runs each statement at most once.
+    position: int | None = None
+
+
+def written_families(loop: Loop, memory: Memory) -> set[Family]:
+    writes = (s for s in walk(loop.body) if isinstance(s, Call) and is_write(s))
+    return {memory.family(write.args[0]) for write in writes}
+
+
+def conflicts(loop: Loop, memory: Memory) -> list[tuple[Access, Access]] | None:
+    """Each write to an outer array, with each access that it might disturb. None if not known."""
+    outer = set(free_values(loop))
+    shared = written_families(loop, memory) & {memory.family(v) for v in outer if holds_memory(v)}
+    found: dict[Family, list[Access]] = defaultdict(list)
+    for access in _accesses(loop, memory):
+        if (family := memory.family(access.base)) in shared:
+            found[family].append(_from_outside(access, memory, outer))
+    pairs = []
+    for accesses in found.values():
+        if len(accesses) > _MOST_ACCESSES or len({access.base for access in accesses}) > 1:
+            return None
+        writes = [access for access in accesses if access.writes]
+        pairs += [(a, b) for a in writes for b in accesses if not (a.only_adds and b.only_adds)]
+    return pairs
+
+
+def _accesses(loop: Loop, memory: Memory) -> Iterator[Access]:
+    is_flat = not any(isinstance(statement, Loop) for statement in walk(loop.body))
+    for position, statement in enumerate(walk(Block([loop]))):
+        whole = [*inputs_of(statement), *values_in([b.yields for b in blocks_of(statement)])]
+        if isinstance(statement, Call):
+            is_view = bool(statement.results) and statement.results[0] in memory.view
+            if statement.function is rt.dim or is_view:
+                continue
+            if is_write(statement) or statement.function is operator.getitem:
+                array, index = statement.args[:2]
+                writes = is_write(statement)
+                only_adds = writes and statement.function is not operator.setitem
+                place = position if is_flat else None
+                yield Access(array, _leading_items(index), writes, only_adds, place)
+                whole = values_in(statement.args[1:])
+        yield from (Access(value, ()) for value in whole if holds_memory(value))
+
+
+def _leading_items(index: Operand) -> tuple[Operand, ...]:
+    """One item for each axis, as far as the axes are plain to see."""
+    items = []
+    for item in index if type(index) is tuple else (index,):
+        if item is ... or isinstance(operand_kind(item), Array):
+            break
+        if item is not None:
+            items.append(item)
+    return tuple(items)
+
+
+def _from_outside(access: Access, memory: Memory, outer: set[Value]) -> Access:
+    while access.base not in outer:
+        view = memory.view[access.base]
+        index = view.args[1] if view.function is operator.getitem else ...
+        inner = access.items if selects_rows(index) else ()
+        access.base, access.items = view.args[0], (*_leading_items(index), *inner)
+    return access
+
+
+def selects_rows(index: Operand) -> bool:
+    """Whether `a[index][more]` is `a[*index, *more]`."""
+    return all(is_integer(operand_kind(k)) for k in (index if type(index) is tuple else (index,)))
+
+
+class Passes:
+    """Compares what different passes of one loop reach."""
+
+    def __init__(self, loop: Loop, bounds: Bounds) -> None:
+        assert loop.bounds is not None
+        self.bounds, self.step = bounds, loop.bounds[2] * (-1 if loop.reverse else 1)
+        self.index: Symbol = bounds.shapes.integer(loop.index)
+        self._fixed: set[Symbol] = set()
+        pending = [bounds.shapes.integer(v) for v in free_values(loop) if is_integer(v.kind)]
+        while pending:
+            symbol = pending.pop()
+            if isinstance(symbol, Symbol) and symbol not in self._fixed:
+                self._fixed.add(symbol)
+                pending += symbol.parts
+
+    def varies(self, symbol: object) -> bool:
+        if not isinstance(symbol, Symbol) or symbol.value is not None or symbol in self._fixed:
+            return False
+        return not (symbol.parts and symbol.is_shallow) or any(map(self.varies, symbol.parts))
+
+    def are_independent(self, write: Access, other: Access) -> bool:
+        """Whether the two do the same if each is made for all passes at once."""
+        pairs = list(zip(write.items, other.items, strict=False))
+        reads_first = not other.writes and (other.position or 0) < (write.position or 0)
+        reads_first &= other.position is not None
+        if any(self._move_together(*pair, reads_first) for pair in pairs):
+            return True
+        return any(self._lies_before(p, q) or self._lies_before(q, p) for p, q in pairs)
+
+    def _move_together(self, p: Operand, q: Operand, may_look_ahead: bool) -> bool:
+        if type(p) is slice or type(q) is slice:
+            return False
+        first, second = self.bounds.form(p), self.bounds.form(q)
+        stride, gap = first.factor(self.index) * self.step, first - second
+        if not stride or gap.terms or any(map(self.varies, first.without(self.index).terms)):
+            return False
+        is_ahead = may_look_ahead and gap.constant * stride < 0
+        is_apart = gap.constant == 0 or gap.constant % stride != 0 or is_ahead
+        # A negative index would count from the end, where another pass may reach.
+        return is_apart and self.bounds.is_natural(first) and self.bounds.is_natural(second)
+
+    def _lies_before(self, p: Operand, q: Operand) -> bool:
+        bounds, (low, high), (next_low, next_high) = self.bounds, self._ends(p), self._ends(q)
+        if low is None or high is None or next_low is None:
+            return False
+        ends = [low, high + 1, next_low, *([next_high + 1] if next_high else [])]
+        return any(
+            bounds.is_natural(start + end - 1)
+            for start in bounds.lower_bounds(next_low, self.varies)
+            for end in bounds.lower_bounds(-high, self.varies)
+        ) and all(map(bounds.is_natural, ends))
+
+    def _ends(self, item: Operand) -> tuple[Affine | None, Affine | None]:
+        form = self.bounds.form
+        if type(item) is not slice:
+            return form(item), form(item)
+        if item.step is not None:
+            return None, None
+        return form(item.start or 0), None if item.stop is None else form(item.stop) - 1
+
+
+def is_parallel(loop: Loop, memory: Memory, bounds: Bounds) -> bool:
+    """Whether it counts, carries only sums, and has no pass that sees another's writes."""
+    if not is_counted(loop) or not all(is_sum(loop, k) for k in range(len(loop.inits))):
+        return False
+    pairs, passes = conflicts(loop, memory), Passes(loop, bounds)
+    return pairs is not None and all(passes.are_independent(*pair) for pair in pairs)
+
+
+def is_counted(loop: Loop) -> bool:
+    if loop.bounds is None or loop.index is None or loop.condition is not None or loop.recomputes:
+        return False
+    step = loop.bounds[2]
+    return type(step) is int and (step > 0 or step == -1)

@@ -1,0 +1,168 @@
+"""Simplifies the arithmetic that differentiation leaves. The user's own is never reordered."""
+
+from __future__ import annotations
+
+import cmath
+import operator
+from typing import Any
+
+import numpy as np
+
+from srcad import runtime as rt
+from srcad.compiler.analysis.effects import raises_on_builtins
+from srcad.compiler.ir.nodes import Call, Operand, Value, operand_kind
+from srcad.compiler.optimize.rewriting import Rewrite, Rewriter, turn_into
+from srcad.kinds import INT, Scalar, is_inexact
+
+
+def is_number(operand: Operand, *wanted: Any) -> bool:
+    if type(operand) is Value or not isinstance(operand_kind(operand), Scalar):
+        return False
+    return not wanted or operand in wanted
+
+
+def is_scalar(operand: Operand) -> bool:
+    return isinstance(operand_kind(operand), Scalar)
+
+
+def _derived(rewrite: Rewrite) -> Rewrite:
+    def guarded(rewriter: Rewriter, call: Call) -> Operand | None:
+        return rewrite(rewriter, call) if call.derived and not call.kwargs else None
+
+    return guarded
+
+
+def _chain(rewriter: Rewriter, call: Call) -> Operand | None:
+    g, slope = call.args
+    is_plain = is_number(slope) and cmath.isfinite(slope)
+    if is_plain or (is_number(g) and g != 0) or not is_inexact(operand_kind(slope)):
+        return rewriter.make(operator.mul, g, slope)
+    return None
+
+
+def _multiply(rewriter: Rewriter, call: Call) -> Operand | None:
+    make, (a, b) = rewriter.make, call.args
+    if is_number(a) and is_number(b):
+        return make(operator.mul, a, b)
+    for this, other in ((a, b), (b, a)):
+        if is_number(this, 1):
+            return other
+        if is_number(this, -1) and is_inexact(operand_kind(other)):
+            return make(operator.neg, other)
+        # One division and many products are quicker than many divisions.
+        inner = rewriter.made_by(this, np.divide) if is_scalar(this) == is_scalar(other) else None
+        if inner and is_number(inner.args[0], 1):
+            return make(operator.truediv, other, inner.args[1])
+        if (inner := rewriter.made_by(this, np.negative, only_here=False)) and not is_scalar(other):
+            # The sign moves outwards, where an addition can take it in.
+            if not is_scalar(this) and is_inexact(operand_kind(other)):
+                return make(operator.neg, make(operator.mul, inner.args[0], other))
+        elif inner and is_number(other):
+            return make(operator.mul, -other, inner.args[0])
+        if is_scalar(this) and (inner := rewriter.made_by(other, np.multiply)):
+            for factor, rest in (inner.args, inner.args[::-1]):
+                both_known = is_number(this) and is_number(factor)
+                if both_known or (is_number(factor) and not is_scalar(rest)):
+                    return make(operator.mul, make(operator.mul, this, factor), rest)
+    return None
+
+
+def _scale_the_smaller(rewriter: Rewriter, call: Call) -> Operand | None:
+    """`g[:, None] * (2 * x)` becomes `2 * g[:, None] * x`, which makes one large array, not two."""
+    for this, other in (call.args, call.args[::-1]):
+        inner = rewriter.made_by(other, np.multiply)
+        for factor, rest in (inner.args, inner.args[::-1]) if inner else ():
+            small, large = rewriter.shapes.of(this), rewriter.shapes.of(rest)
+            is_stretched = small and len(small) - small.count(1) < len(large) - large.count(1)
+            if is_number(factor) and is_stretched and is_inexact(operand_kind(this)):
+                return rewriter.make(operator.mul, rewriter.make(operator.mul, factor, this), rest)
+    return None
+
+
+def _add(rewriter: Rewriter, call: Call) -> Operand | None:
+    a, b = call.args
+    for this, other in ((b, a), (a, b)):
+        if is_number(this, 0):
+            return other
+        if type(this) is int and this < 0 and operand_kind(other) == INT:
+            return rewriter.make(operator.sub, other, -this)
+        if inner := rewriter.made_by(this, np.negative, only_here=False):
+            return rewriter.make(operator.sub, other, inner.args[0])
+    return None
+
+
+def _subtract(rewriter: Rewriter, call: Call) -> Operand | None:
+    a, b = call.args
+    if inner := rewriter.made_by(b, np.negative, only_here=False):
+        return rewriter.make(operator.add, a, inner.args[0])
+    return a if is_number(b, 0) else None
+
+
+def _negative(rewriter: Rewriter, call: Call) -> Operand | None:
+    if inner := rewriter.made_by(call.args[0], np.negative, only_here=False):
+        return inner.args[0]
+    if inner := rewriter.made_by(call.args[0], np.multiply):
+        for factor, rest in (inner.args, inner.args[::-1]):
+            if is_number(factor) and is_inexact(operand_kind(rest)):
+                return rewriter.make(operator.mul, -factor, rest)
+    return -call.args[0] if is_number(call.args[0]) else None
+
+
+def _unless_one(rewriter: Rewriter, call: Call) -> Operand | None:
+    return call.args[0] if is_number(call.args[1], 1) else None
+
+
+def _sum_of_negated(rewriter: Rewriter, call: Call) -> Operand | None:
+    inner = rewriter.made_by(call.args[0], np.negative, only_here=False)
+    if not call.derived or inner is None:
+        return None
+    total = rewriter.make(np.sum, inner.args[0], *call.args[1:], **call.kwargs)
+    return rewriter.make(operator.neg, total)
+
+
+def _sum_of_scaled(rewriter: Rewriter, call: Call) -> Operand | None:
+    """The forward sweep has often found the sum already."""
+    inner = rewriter.made_by(call.args[0], np.multiply, only_here=False)
+    if not call.derived or inner is None or len(call.args) > 1 or call.kwargs:
+        return None
+    for factor, rest in (inner.args, inner.args[::-1]):
+        if is_scalar(factor) and not is_scalar(rest) and is_inexact(operand_kind(rest)):
+            return rewriter.make(operator.mul, factor, rewriter.make(np.sum, rest))
+    return None
+
+
+def _update(rewriter: Rewriter, call: Call) -> None:
+    """`a[i] += -x` becomes `a[i] -= x`."""
+    array, index, value = call.args
+    if inner := rewriter.made_by(value, np.negative, only_here=False):
+        turn_into(call, _OPPOSITES[call.function], array, index, inner.args[0])
+
+
+def _unused_division(rewriter: Rewriter, call: Call) -> None:
+    """A division that is kept only for its exception does not need its dividend."""
+    if not rewriter.uses[call.results[0]] and raises_on_builtins(call):
+        call.results[0].name = None
+        call.args = 1, call.args[1]
+
+
+def _compare_known(rewriter: Rewriter, call: Call) -> Operand | None:
+    """Lengths become constants as the shapes are worked out."""
+    return call.function(*call.args) if all(type(arg) is int for arg in call.args) else None
+
+
+_COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
+_OPPOSITES = {rt.add_to: rt.subtract_from, rt.subtract_from: rt.add_to}
+
+REWRITES: dict[Any, list[Rewrite]] = {
+    **{comparison: [_compare_known] for comparison in _COMPARISONS},
+    rt.chain: [_chain],
+    np.multiply: [_derived(_multiply), _derived(_scale_the_smaller)],
+    np.add: [_derived(_add)],
+    np.subtract: [_derived(_subtract)],
+    np.negative: [_derived(_negative)],
+    np.divide: [_derived(_unless_one), _unused_division],
+    np.power: [_derived(_unless_one)],
+    np.sum: [_sum_of_negated, _sum_of_scaled],
+    rt.add_to: [_derived(_update)],
+    rt.subtract_from: [_derived(_update)],
+}

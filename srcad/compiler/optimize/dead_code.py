@@ -1,0 +1,140 @@
+"""Drops what no result, effect or exception depends on: calls, writes, and carried values."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from srcad import runtime as rt
+from srcad.compiler.analysis.aliasing import FOREVER, Memory, Region, holds_memory, is_write
+from srcad.compiler.analysis.effects import is_needed_for_itself
+from srcad.compiler.analysis.shapes import Shapes
+from srcad.compiler.ir.nodes import (
+    Block,
+    Call,
+    If,
+    Loop,
+    Operand,
+    Statement,
+    Value,
+    blocks_of,
+    inputs_of,
+    values_in,
+)
+
+
+def drop_dead_code(block: Block, shapes: Shapes) -> None:
+    liveness = _Liveness(block, shapes)
+    _sweep(block, liveness.statements, liveness.values)
+
+
+class _Liveness:
+    def __init__(self, block: Block, shapes: Shapes) -> None:
+        self.memory, self.shapes = Memory(block), shapes
+        self.statements: set[Statement] = set()
+        self.values: set[Value] = set()
+        self._pending: list[Value | Statement] = []
+        self._parent: dict[Statement, Statement | None] = {}
+        self._maker: dict[Value, Statement] = {}
+        self._sources: dict[Value, list[Operand]] = {}
+        # Latest first; each waits for a live read that comes after it.
+        self._writes: dict[Region, list[Call]] = defaultdict(list)
+        self._stack_calls: dict[Value, list[Call]] = defaultdict(list)
+        self._survey(block, None)
+        for writes in self._writes.values():
+            writes.reverse()
+        for region in list(self._writes):
+            if region.external or region.escapes:
+                self._read(region, FOREVER)
+        self._pending += values_in(block.yields)
+        while self._pending:
+            item = self._pending.pop()
+            if isinstance(item, Value):
+                self._mark_value(item)
+            elif item not in self.statements:
+                self._mark_statement(item)
+
+    def _survey(self, block: Block, parent: Statement | None) -> None:
+        for statement in block.body:
+            self._parent[statement] = parent
+            self._maker.update(dict.fromkeys(statement.results, statement))
+            if isinstance(statement, Call):
+                self._survey_call(statement)
+                continue
+            for inner in blocks_of(statement):
+                self._survey(inner, statement)
+            if isinstance(statement, If):
+                for k, result in enumerate(statement.results):
+                    self._sources[result] = [statement.then.yields[k], statement.orelse.yields[k]]
+                continue
+            body = statement.body
+            self._maker.update(dict.fromkeys(values_in([statement.index, body.params]), statement))
+            for k, param in enumerate(body.params):
+                self._sources[param] = [statement.inits[k], body.yields[k]]
+                self._sources[statement.results[k]] = [param]
+            step = statement.bounds[2] if statement.bounds else 1
+            if not statement.derived and (statement.bounds is None or type(step) is Value):
+                self._pending.append(statement)
+
+    def _survey_call(self, call: Call) -> None:
+        if call.function is rt.push or call.function is rt.pop:
+            self._stack_calls[call.args[0]].append(call)
+            if call.derived or call.function is rt.push:
+                return
+        elif is_write(call) and call.derived:
+            self._writes[self.memory.region(call.args[0])].append(call)
+            return
+        if is_needed_for_itself(call, self.shapes):
+            self._pending.append(call)
+
+    def _mark_value(self, value: Value) -> None:
+        if value not in self.values:
+            self.values.add(value)
+            if value in self._maker:
+                self._pending.append(self._maker[value])
+            self._pending += values_in(self._sources.get(value))
+            self._pending += self._stack_calls.get(value, ())
+
+    def _mark_statement(self, statement: Statement) -> None:
+        self.statements.add(statement)
+        if parent := self._parent[statement]:
+            self._pending.append(parent)
+        if isinstance(statement, Loop):
+            self._pending += values_in(statement.bounds)
+            if statement.condition is not None:
+                self._pending.append(statement.body.params[statement.condition])
+            return
+        inputs = inputs_of(statement)
+        self._pending += inputs
+        if not isinstance(statement, Call) or statement.function is rt.dim:
+            return
+        if is_write(statement):
+            inputs = values_in(statement.args[1:])
+        elif statement.results and statement.results[0] in self.memory.view:
+            return
+        site = self.memory.site[statement]
+        for family in map(self.memory.family, filter(holds_memory, inputs)):
+            is_alone = len(family.region.families) == 1
+            self._read(family.region, site.latest(family.depth if is_alone else 0))
+
+    def _read(self, region: Region, position: int) -> None:
+        writes = self._writes.get(region)
+        while writes and self.memory.site[writes[-1]].position < position:
+            self._pending.append(writes.pop())
+
+
+def _sweep(block: Block, statements: set[Statement], values: set[Value]) -> None:
+    block.body = [statement for statement in block.body if statement in statements]
+    for statement in block.body:
+        if isinstance(statement, Call):
+            continue
+        slots = statement.body.params if isinstance(statement, Loop) else statement.results
+        kept = [k for k, value in enumerate(slots) if value in values]
+        statement.results = [statement.results[k] for k in kept]
+        for inner in blocks_of(statement):
+            inner.yields = [inner.yields[k] for k in kept]
+            _sweep(inner, statements, values)
+        if isinstance(statement, Loop):
+            statement.inits = [statement.inits[k] for k in kept]
+            statement.body.params = [statement.body.params[k] for k in kept]
+            if statement.condition is not None:
+                statement.condition = kept.index(statement.condition)

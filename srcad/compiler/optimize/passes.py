@@ -1,0 +1,79 @@
+"""The order of the passes."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+from srcad import runtime as rt
+from srcad.compiler.analysis.shapes import Shapes
+from srcad.compiler.ir.nodes import Block, Call, Operand, Value, all_blocks, calls_in, substitute
+from srcad.compiler.optimize import algebra, broadcasts, for_numpy
+from srcad.compiler.optimize.carried import drop_unchanged, unwrap_single_passes
+from srcad.compiler.optimize.copies import drop_copies
+from srcad.compiler.optimize.dead_code import drop_dead_code
+from srcad.compiler.optimize.rewriting import Rewrite, Rewriter, turn_into
+from srcad.compiler.optimize.settings import Settings
+from srcad.compiler.optimize.share import share_repeats
+from srcad.markers import stop_gradient
+
+_REWRITES: dict[Any, list[Rewrite]] = {
+    function: [*broadcasts.REWRITES.get(function, ()), *algebra.REWRITES.get(function, ())]
+    for function in (*broadcasts.REWRITES, *algebra.REWRITES)
+}
+
+
+def relax_chains(calls: Iterable[Call]) -> bool:
+    """Turns `chain` into `*` and `chain_matmul` into `@`. Returns whether there were any."""
+    found = False
+    for call in calls:
+        if call.function is rt.chain or call.function is rt.chain_matmul:
+            plain = operator.mul if call.function is rt.chain else operator.matmul
+            turn_into(call, plain, *call.args[:2])
+            found = True
+    return found
+
+
+def simplify(block: Block, shapes: Shapes) -> None:
+    """Valid also while the backward sweep still reads values of the forward one out of scope."""
+    drop_unchanged(block)
+    shapes.analyse(block)
+    drop_dead_code(block, shapes)
+    Rewriter(block, shapes, _REWRITES)
+    drop_dead_code(block, shapes)
+
+
+def optimize(block: Block, shapes: Shapes) -> None:
+    simplify(block, shapes)
+    drop_unchanged(block)
+    share_repeats(block)
+    drop_copies(block)
+
+
+def finish(block: Block, shapes: Shapes, settings: Settings, may_raise: bool) -> None:
+    """With `may_raise`, an exception from the backward sweep is met by another run."""
+    _drop_markers(block)
+    unwrap_single_passes(block)
+    if settings.optimize:
+        optimize(block, shapes)
+    else:
+        shapes.analyse(block)
+    drop_dead_code(block, shapes)
+    if settings.optimize and settings.interpreted:
+        for_numpy.tune(block, shapes, may_raise)
+    if not may_raise:
+        for_numpy.never_raise(block)
+
+
+def _drop_markers(block: Block) -> None:
+    """Once every derivative is taken, `stop_gradient` is only its argument."""
+    markers = {call: None for call in calls_in(block) if call.function is stop_gradient}
+    originals: dict[Value, Operand] = {}
+    for call in markers:
+        (argument,) = call.args
+        originals[call.results[0]] = originals.get(argument, argument)
+    if markers:
+        for inner in all_blocks(block):
+            inner.body = [statement for statement in inner.body if statement not in markers]
+        substitute(block, originals)

@@ -1,0 +1,268 @@
+"""What the specialiser holds in place of a run-time object.
+
+An abstract value is an IR `Value`, an immutable constant, a tuple or slice of abstract values, or
+one of the classes here.
+"""
+
+from __future__ import annotations
+
+import enum
+import itertools
+import types
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from srcad.compiler.ir.nodes import Value, operand_kind
+
+if TYPE_CHECKING:
+    from srcad.compiler.specialize.inputs import Read
+    from srcad.compiler.specialize.scopes import Scope
+    from srcad.sources.finding import Source
+
+Abstract = Any
+
+clock = itertools.count(1)
+
+
+class Missing(enum.Enum):
+    UNBOUND = "unbound"  # reading it is the user's error
+    DEAD = "dead"  # this path never reads it
+
+
+UNBOUND, DEAD = Missing.UNBOUND, Missing.DEAD
+
+
+@dataclass(eq=False)
+class Owner:
+    """Something with mutable state in the store. `birth` tells which regions it is local to."""
+
+    birth: int = field(default_factory=clock.__next__, init=False)
+
+
+Location = tuple[Owner, str]
+
+
+@dataclass(eq=False)
+class Ref(Owner):
+    """A list, dict or instance that exists only at compile time.
+
+    Its contents are a tuple for a list, else a dict. Where two paths or passes each made their
+    own, one stands for both, and all are `frozen`: new contents could not reach the right one.
+    """
+
+    cls: type
+    regions: int  # how many run-time branches and loops were open when it was made
+    frozen: bool = False
+
+    @property
+    def location(self) -> Location:
+        return self, "contents"
+
+
+class Consumption(NamedTuple):
+    """What a generator hands its items to, and the flag that is true while more are wanted."""
+
+    consume: Callable[[Abstract], None]
+    running: Location | None
+
+
+@dataclass(eq=False)
+class Frame(Owner):
+    """One activation of a function or comprehension."""
+
+    scope: Scope
+    source: Source
+    function: Read  # the real function whose globals and closure cells are in reach
+    parent: Frame | None = None
+    trusted: bool = False  # srcad's own code: its globals need no guards
+    regions: int = 0  # how many run-time branches and loops were open when it began
+    captured: bool = False  # a closure may read its variables after it has returned
+    first_argument: Abstract = None
+    loops: list[Location] = field(default_factory=list)
+    consumption: Consumption | None = None
+
+    @property
+    def skipping(self) -> Location:
+        """True once `continue`, `break` or `return` has cut the current statements short."""
+        return self, "$skip"
+
+    @property
+    def returned(self) -> Location:
+        return self, "$returned"
+
+    @property
+    def result(self) -> Location:
+        return self, "$result"
+
+
+@dataclass(eq=False)
+class Closure(Owner):
+    """A function defined by the code being specialised."""
+
+    node: Any
+    frame: Frame
+    defaults: tuple[Abstract, ...]
+    keyword_defaults: dict[str, Abstract]
+
+
+@dataclass(frozen=True, eq=False)
+class Partial:
+    """A bound method or a `functools.partial`."""
+
+    function: Abstract
+    args: tuple[Abstract, ...]
+    kwargs: dict[str, Abstract] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Builtin:
+    """A callable that the specialiser carries out itself: `run(machine, *args, **kwargs)`."""
+
+    run: Callable[..., Abstract]
+
+
+@dataclass(frozen=True, eq=False)
+class External:
+    """A mutable object from outside the unit. It is only read, and each read is guarded."""
+
+    read: Read
+
+
+@dataclass(frozen=True, eq=False)
+class Super:
+    cls: type
+    instance: Abstract
+
+
+@dataclass(frozen=True, eq=False)
+class Span:
+    """A `range` with run-time bounds."""
+
+    start: Abstract
+    stop: Abstract
+    step: Abstract
+
+
+@dataclass(eq=False)
+class Iterator(Owner):
+    """Can be consumed once. `items` is a `Sequence` or a `Stream`."""
+
+    items: Any
+
+
+@dataclass(eq=False)
+class Pile(Owner):
+    """The run-time stack of a list that grows in a loop. It was made inside `regions` regions."""
+
+    stack: Value
+    regions: int
+    has_kind: bool = False
+    # Its items were lists or tuples, and whether each was a list of its own, with no other name.
+    is_nested: bool = False
+    owns_rows: bool = True
+
+
+class Growing(NamedTuple):
+    """The contents of a list whose length is known only at run time."""
+
+    pile: Pile
+    length: Abstract
+    last: Abstract
+
+
+class Packed(NamedTuple):
+    """The contents of such a list once it has been read: `array` has a row for each item."""
+
+    array: Value
+    is_builtin: bool | Value  # the items are Python's numbers; a Value where paths differ
+    is_nested: bool = False
+    owns_rows: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class MaybeBound:
+    value: Abstract
+    bound: Abstract
+
+
+@dataclass(frozen=True, eq=False)
+class Conflict:
+    """Different paths left values that no one kind describes. Only reading it is a failure."""
+
+    reason: str
+
+
+_CONSTANT_TYPES = (
+    type(None),
+    type(...),
+    type(NotImplemented),
+    bool,
+    int,
+    float,
+    complex,
+    str,
+    bytes,
+    range,
+    frozenset,
+    type,
+    enum.Enum,
+    np.generic,
+    np.dtype,
+    np.ufunc,
+    np.finfo,
+    np.iinfo,
+    type(np.sum),
+    types.ModuleType,
+    types.UnionType,
+    types.MethodDescriptorType,
+    types.GetSetDescriptorType,
+    types.WrapperDescriptorType,
+)
+
+
+def is_immutable(value: object) -> bool:
+    """Whether a real object may stand for itself in the specialiser."""
+    if isinstance(value, types.BuiltinFunctionType):
+        return is_immutable(value.__self__)
+    return isinstance(value, _CONSTANT_TYPES) and not isinstance(value, Missing)
+
+
+def is_constant(value: Abstract) -> bool:
+    if isinstance(value, tuple):
+        return all(map(is_constant, value))
+    if isinstance(value, slice):
+        return is_constant((value.start, value.stop, value.step))
+    return is_immutable(value)
+
+
+def is_leaf(value: Abstract) -> bool:
+    """Whether this is a number or array: something a branch or loop can hand on."""
+    return type(value) is Value or operand_kind(value) is not None
+
+
+_READING_METHODS = (
+    *("__getitem__", "__iter__", "__reversed__", "__len__", "__bool__", "__contains__"),
+    *("__array__", "__array_ufunc__", "__array_function__"),
+)
+
+
+def reads_as_tuple(cls: type) -> bool:
+    """Whether the class is a tuple whose items are got at in the usual ways."""
+    return issubclass(cls, tuple) and all(
+        getattr(cls, name, None) is getattr(tuple, name, None) for name in _READING_METHODS
+    )
+
+
+def rebuild_tuple(like: tuple[Any, ...], items: list[Abstract]) -> tuple[Any, ...]:
+    return tuple.__new__(type(like), items)
+
+
+def describe(value: Abstract) -> str:
+    if isinstance(value, Value):
+        return f"a {value.kind}"
+    if isinstance(value, External):
+        return f"a {type(value.read.value).__name__}"
+    return f"a {(value.cls if isinstance(value, Ref) else type(value)).__name__}"

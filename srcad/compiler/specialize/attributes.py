@@ -1,0 +1,284 @@
+"""Attributes: of arrays, of modules and classes, and of objects made inside or outside the unit."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import inspect
+import types
+from typing import Any
+
+import numpy as np
+
+from srcad.compiler.ir.nodes import Value
+from srcad.compiler.specialize import arrays, calls, containers, primitives
+from srcad.compiler.specialize.abstract import (
+    Abstract,
+    Builtin,
+    External,
+    Partial,
+    Ref,
+    Super,
+    describe,
+    is_constant,
+    is_immutable,
+    reads_as_tuple,
+    rebuild_tuple,
+)
+from srcad.compiler.specialize.inputs import Check
+from srcad.compiler.specialize.machine import Machine
+from srcad.errors import NotStatic
+from srcad.kinds import Array, Opaque, Scalar
+
+_ABSENT = object()
+_PLAIN_LOOKUPS = (object, tuple, types.SimpleNamespace)
+
+
+def get_attribute(machine: Machine, owner: Abstract, name: str) -> Abstract:
+    if name.startswith("__") and not name.endswith("__"):
+        raise NotStatic(f"the private name {name} is used")
+    if isinstance(owner, Value):
+        return _value_attribute(machine, owner, name)
+    if isinstance(owner, Super):
+        order = containers.class_of(owner.instance).__mro__
+        return _class_member(machine, owner.instance, name, order[order.index(owner.cls) + 1 :])
+    if isinstance(owner, types.ModuleType | type):
+        return _static_attribute(machine, owner, name)
+    if type(owner) is tuple or containers.is_dict(owner) or containers.class_of(owner) is list:
+        return containers.method(owner, name)
+    if is_constant(owner) and not isinstance(owner, tuple):
+        return _constant_attribute(machine, owner, name)
+    if isinstance(owner, External | Ref | tuple):
+        return _instance_attribute(machine, owner, name)
+    raise NotStatic(f"an attribute of {describe(owner)} is read")
+
+
+def _value_attribute(machine: Machine, value: Value, name: str) -> Abstract:
+    kind = value.kind
+    if isinstance(kind, Opaque) and hasattr(kind.type, name):
+        return Partial(machine.trust(getattr(kind.type, name)), (value,))
+    if not isinstance(kind, Scalar | Array) or not hasattr(np.ndarray, name):
+        raise NotStatic(f"{describe(value)} has no attribute {name}")
+    if isinstance(kind, Scalar) and kind.python and not (machine.derived or hasattr(0.0, name)):
+        raise NotStatic(f"a Python number has no attribute {name}")
+    if name in ("shape", "size"):
+        return arrays.shape(machine, value) if name == "shape" else arrays.size(machine, value)
+    if name in ("ndim", "dtype"):
+        return getattr(kind, name)
+    member = getattr(np.ndarray, name)
+    if isinstance(kind, Scalar):
+        return _scalar_member(machine, value, member)
+    if callable(member):
+        return Partial(member, (value,))
+    return calls.call(machine, member, (value,), {})
+
+
+def _scalar_member(machine: Machine, value: Value, member: Any) -> Abstract:
+    """A scalar has an array's methods, but an ndarray method cannot be called on it."""
+    entry = machine.lookup(member)
+    if entry is None:
+        raise NotStatic(f"the {member.__name__} of a scalar is used")
+    function = entry.function
+    if function is member and entry.definition is None:
+        value = primitives.apply(machine, np.array, value)
+    if callable(member):
+        return Partial(machine.trust(function), (value,))
+    return calls.call(machine, function, (value,), {})
+
+
+def _static_attribute(machine: Machine, owner: Any, name: str) -> Abstract:
+    if not hasattr(owner, name):
+        raise NotStatic(f"{owner.__name__} has no attribute {name}")
+    value = getattr(owner, name)
+    library = getattr(owner, "__name__", "").partition(".")[0] in ("numpy", "math", "operator")
+    if (machine.frame.trusted or (library and isinstance(value, float))) and is_constant(value):
+        return value
+    return machine.inputs.load(machine.inputs.attribute(machine.inputs.constant(owner), name))
+
+
+def _constant_attribute(machine: Machine, owner: Any, name: str) -> Abstract:
+    if isinstance(owner, enum.Enum):
+        return machine.inputs.load(machine.inputs.attribute(machine.inputs.constant(owner), name))
+    value = getattr(owner, name, _ABSENT)
+    if is_constant(value):
+        return value
+    raise NotStatic(f"the {name} of {describe(owner)} is read")
+
+
+def _find(order: tuple[type, ...], name: str) -> tuple[type | None, Any]:
+    for cls in order:
+        if name in vars(cls):
+            return cls, vars(cls)[name]
+    return None, _ABSENT
+
+
+def _instance_attribute(machine: Machine, instance: Abstract, name: str) -> Abstract:
+    cls = containers.class_of(instance)
+    if _find(cls.__mro__, "__getattribute__")[0] not in _PLAIN_LOOKUPS:
+        raise NotStatic(f"the attributes of {describe(instance)} are computed")
+    member = _find(cls.__mro__, name)[1]
+    if not isinstance(member, property):
+        if isinstance(instance, tuple):
+            if name in getattr(cls, "_fields", ()):
+                return instance[cls._fields.index(name)]  # type: ignore[attr-defined]
+            if name == "_replace":
+                return Partial(Builtin(replace), (instance,))
+        elif isinstance(instance, Ref):
+            if name in machine.contents(instance):
+                return machine.contents(instance)[name]
+        elif _is_stored(instance.read.value, name, member):
+            return machine.inputs.load(machine.inputs.attribute(instance.read, name))
+        elif hasattr(instance.read.value, "__dict__"):
+            machine.inputs.fact(instance.read, "{1} in {0}.__dict__", name, False)
+    return cls if name == "__class__" else _class_member(machine, instance, name, cls.__mro__)
+
+
+def _is_stored(instance: Any, name: str, member: Any) -> bool:
+    if isinstance(member, types.MemberDescriptorType):
+        return hasattr(instance, name)
+    return name in getattr(instance, "__dict__", ()) and not hasattr(member, "__set__")
+
+
+def _guarded_member(machine: Machine, order: tuple[type, ...], name: str) -> Any:
+    """The class attribute, which no class before its own may come to hide."""
+    home, member = _find(order, name)
+    if home is None:
+        raise NotStatic(f"{order[0].__name__} has no attribute {name}")
+    inputs = machine.inputs
+    for cls in order[: order.index(home)]:
+        inputs.fact(inputs.constant(cls), "{1} in {0}.__dict__", name, False)
+    return inputs.step(inputs.constant(home), "{0}.__dict__[{1}]", name, member, name)
+
+
+def _class_member(machine: Machine, instance: Abstract, name: str, order: tuple[type, ...]) -> Any:
+    inputs = machine.inputs
+    read = _guarded_member(machine, order, name)
+    member = read.value
+    if member is object.__init__:
+        return Builtin(_initialise_nothing)
+    if isinstance(member, types.FunctionType):
+        # One object's method may have a rule of its own, as `stats.norm.logpdf` has.
+        if isinstance(instance, External) and machine.lookup(member.__get__(instance.read.value)):
+            return inputs.load(inputs.attribute(instance.read, name))
+        return Partial(inputs.load(read), (instance,))
+    if not hasattr(member, "__get__"):
+        return inputs.load(read)
+    read.checks.add(Check.IDENTITY)
+    if type(member) is property:
+        return calls.call(machine, inputs.load(inputs.attribute(read, "fget")), (instance,), {})
+    if type(member) in (staticmethod, classmethod):
+        function = inputs.load(inputs.attribute(read, "__func__"))
+        bound = (containers.class_of(instance),) if type(member) is classmethod else ()
+        return Partial(function, bound)
+    if machine.lookup(member) is not None and is_immutable(member):
+        return Partial(member, (instance,))
+    raise NotStatic(f"{name} is a {type(member).__name__}")
+
+
+def _initialise_nothing(machine: Machine) -> None:
+    return None
+
+
+def has_special(instance: Abstract, name: str) -> bool:
+    if isinstance(instance, tuple):  # a tuple's own methods are carried out by `containers`
+        return getattr(type(instance), name, None) is not getattr(tuple, name, None)
+    return isinstance(instance, External | Ref) and hasattr(containers.class_of(instance), name)
+
+
+def call_special(
+    machine: Machine, instance: Abstract, name: str, /, *args: Any, **kwargs: Any
+) -> Any:
+    """Calls a special method, which Python looks up on the class alone."""
+    if not has_special(instance, name):
+        raise NotStatic(f"{describe(instance)} has no {name}")
+    method = _class_member(machine, instance, name, containers.class_of(instance).__mro__)
+    return calls.call(machine, method, args, kwargs)
+
+
+def is_plain_field(instance: Abstract, name: str) -> bool:
+    """Whether assigning an outside object's attribute the value it already has does nothing."""
+    order = containers.class_of(instance).__mro__
+    plain = isinstance(instance, External) and _find(order, "__setattr__")[0] in _PLAIN_LOOKUPS
+    return plain and _is_stored(instance.read.value, name, _find(order, name)[1])
+
+
+def set_attribute(machine: Machine, instance: Abstract, name: str, value: Abstract) -> None:
+    if not isinstance(instance, Ref) or instance.cls in (list, dict):
+        raise NotStatic(f"it sets an attribute of {describe(instance)} from outside")
+    order = instance.cls.__mro__
+    member = _find(order, name)[1]
+    slot = isinstance(member, types.MemberDescriptorType)
+    plain = _find(order, "__setattr__")[0] in _PLAIN_LOOKUPS and not name.startswith("__")
+    if not plain or not (slot or (instance.cls.__dictoffset__ and not hasattr(member, "__set__"))):
+        raise NotStatic(f"setting {name} of {describe(instance)} runs code")
+    machine.replace_contents(instance, {**machine.contents(instance), name: value})
+
+
+def construct(machine: Machine, cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Makes an instance that exists only at compile time."""
+    if cls is types.SimpleNamespace and not args:
+        return machine.new_ref(cls, dict(kwargs))
+    if reads_as_tuple(cls) and "_fields" in vars(_find(cls.__mro__, "__new__")[0] or object):
+        try:
+            return cls(*args, **kwargs)
+        except TypeError as error:
+            raise NotStatic(str(error)) from None
+    ordinary = _find(type(cls).__mro__, "__call__")[0] is type and not hasattr(cls, "__del__")
+    makes_own = _find(cls.__mro__, "__new__")[0] is not object
+    if not ordinary or makes_own or inspect.isabstract(cls):
+        raise NotStatic(f"an instance of {cls.__name__} is made")
+    instance = machine.new_ref(cls, {})
+    home, initialiser = _find(cls.__mro__, "__init__")
+    if home is not None and _is_generated(home, initialiser):
+        _guarded_member(machine, cls.__mro__, "__init__").checks.add(Check.IDENTITY)
+        _fill_dataclass(machine, instance, home, args, kwargs)
+    else:
+        call_special(machine, instance, "__init__", *args, **kwargs)
+    return instance
+
+
+def _is_generated(cls: type, initialiser: Any) -> bool:
+    code = getattr(initialiser, "__code__", None)
+    generated = code is not None and code.co_filename == "<string>"
+    return generated and "__dataclass_fields__" in vars(cls)
+
+
+def _fill_dataclass(
+    machine: Machine, instance: Ref, cls: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> None:
+    fields = dataclasses.fields(cls)
+    custom = _find(instance.cls.__mro__, "__setattr__")[0] is not object
+    if len(fields) != len(cls.__dataclass_fields__) or custom > cls.__dataclass_params__.frozen:
+        raise NotStatic(f"{cls.__name__} has init-only fields or sets them by code")
+    given = dict(zip((f.name for f in fields if f.init and not f.kw_only), args, strict=False))
+    accepted = {field.name for field in fields if field.init} - set(given)
+    if len(given) < len(args) or not accepted.issuperset(kwargs):
+        raise NotStatic(f"the arguments do not fit {cls.__name__}")
+    given |= kwargs
+    for field in fields:
+        if isinstance(_find(instance.cls.__mro__, field.name)[1], property):
+            raise NotStatic(f"the field {field.name} is a property")
+        if field.name in given:
+            continue
+        if field.default is not dataclasses.MISSING:
+            given[field.name] = calls.adopt(machine, field.default)
+        elif field.default_factory is not dataclasses.MISSING:
+            given[field.name] = calls.call(machine, machine.trust(field.default_factory), (), {})
+        elif field.init:
+            raise NotStatic(f"{cls.__name__} lacks its argument {field.name}")
+    machine.replace_contents(instance, {f.name: given[f.name] for f in fields if f.name in given})
+    if hasattr(cls, "__post_init__"):
+        call_special(machine, instance, "__post_init__")
+
+
+def replace(machine: Machine, instance: Abstract, /, **changes: Abstract) -> Abstract:
+    """`dataclasses.replace`, and a namedtuple's `_replace`."""
+    cls: Any = containers.class_of(instance)
+    if isinstance(instance, tuple) and set(changes) <= set(cls._fields):
+        pairs = zip(cls._fields, instance, strict=True)
+        return rebuild_tuple(instance, [changes.get(name, item) for name, item in pairs])
+    if not dataclasses.is_dataclass(cls):
+        raise NotStatic(f"fields of {describe(instance)} are replaced")
+    kept = [f.name for f in dataclasses.fields(cls) if f.init and f.name not in changes]
+    fields = {name: get_attribute(machine, instance, name) for name in kept}
+    return construct(machine, containers.class_of(instance), (), fields | changes)

@@ -1,0 +1,337 @@
+"""Lists, tuples and dicts whose structure is known at compile time."""
+
+from __future__ import annotations
+
+import operator
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from srcad.compiler.ir.nodes import Value, operand_kind
+from srcad.compiler.specialize import (
+    arrays,
+    attributes,
+    calls,
+    growing,
+    iteration,
+    lists,
+    primitives,
+    tables,
+)
+from srcad.compiler.specialize.abstract import (
+    Abstract,
+    Builtin,
+    External,
+    Partial,
+    Ref,
+    describe,
+    is_constant,
+)
+from srcad.compiler.specialize.inputs import MAX_UNROLLED_ITEMS
+from srcad.compiler.specialize.machine import Machine
+from srcad.errors import NotStatic
+from srcad.kinds import Scalar, is_integer
+
+_DICTS = (dict, OrderedDict)
+
+
+def class_of(value: Abstract) -> type:
+    if isinstance(value, External):
+        return type(value.read.value)
+    return value.cls if isinstance(value, Ref) else type(value)
+
+
+def is_sequence(value: Abstract) -> bool:
+    return isinstance(value, tuple) or class_of(value) is list
+
+
+def is_dict(value: Abstract) -> bool:
+    return isinstance(value, Ref | External) and class_of(value) in _DICTS
+
+
+def items_of(machine: Machine, sequence: Abstract) -> tuple[Abstract, ...]:
+    if isinstance(sequence, tuple):
+        return sequence
+    if isinstance(sequence, Ref):
+        items: tuple[Abstract, ...] = machine.contents(sequence)
+        return items
+    inputs, read = machine.inputs, sequence.read
+    if len(read.value) > MAX_UNROLLED_ITEMS:
+        raise NotStatic(f"a list has more than {MAX_UNROLLED_ITEMS} items")
+    return tuple(inputs.load(inputs.item(read, k)) for k in range(inputs.length(read)))
+
+
+def keys_of(machine: Machine, mapping: Abstract) -> tuple[Any, ...]:
+    if isinstance(mapping, Ref):
+        return tuple(machine.contents(mapping))
+    keys = tuple(mapping.read.value)
+    if len(keys) > MAX_UNROLLED_ITEMS or not is_constant(keys):
+        raise NotStatic("a dict has too many keys, or keys that are not constants")
+    return machine.inputs.keys(mapping.read)
+
+
+def entries_of(machine: Machine, mapping: Abstract) -> dict[Any, Abstract]:
+    if not is_dict(mapping):
+        raise NotStatic(f"{describe(mapping)} is used as a dict")
+    return {key: get_item(machine, mapping, key) for key in keys_of(machine, mapping)}
+
+
+def as_key(machine: Machine, key: Abstract) -> Any:
+    key = machine.pin(key)
+    if not is_constant(key):
+        raise NotStatic(f"{describe(key)} is used as a key")
+    return key
+
+
+def has_key(machine: Machine, mapping: Abstract, key: Abstract) -> bool:
+    if isinstance(mapping, Ref):
+        return as_key(machine, key) in machine.contents(mapping)
+    return machine.inputs.has_key(mapping.read, as_key(machine, key))
+
+
+def get_item(machine: Machine, container: Abstract, index: Abstract) -> Abstract:
+    if isinstance(container, Value):
+        return arrays.read(machine, container, index)
+    if lists.is_long(machine, container):
+        return lists.get_item(machine, container, index)
+    if is_sequence(container):
+        return _sequence_item(machine, container, index)
+    if is_dict(container):
+        key = as_key(machine, index)
+        if isinstance(container, Ref) and key in machine.contents(container):
+            return machine.contents(container)[key]
+        if isinstance(container, External) and key in container.read.value:
+            return machine.inputs.load(machine.inputs.item(container.read, key))
+        raise NotStatic(f"the dict has no key {key!r}")
+    if is_constant(container):
+        arguments = container, machine.pin(index)
+        return calls.adopt(machine, primitives.evaluate_now("[]", operator.getitem, arguments, {}))
+    return attributes.call_special(machine, container, "__getitem__", index)
+
+
+def _sequence_item(machine: Machine, sequence: Abstract, index: Abstract) -> Abstract:
+    items = items_of(machine, sequence)
+    try:
+        index = index if type(index) is int else as_key(machine, index)
+    except NotStatic:
+        if items and isinstance(items[0], Ref):
+            tables.require(machine, sequence)
+        if lists.is_long(machine, sequence):
+            return lists.get_item(machine, sequence, index)
+        kind, *others = {operand_kind(item) for item in items} or {None}
+        if others or not (isinstance(kind, Scalar) and is_integer(operand_kind(index))):
+            raise
+        item = arrays.read(machine, primitives.apply(machine, np.array, items), index)
+        return arrays.as_builtin(machine, item) if kind.python else item
+    try:
+        item = items[index]
+    except (IndexError, TypeError) as error:
+        raise NotStatic(str(error)) from None
+    listed = isinstance(index, slice) and class_of(sequence) is list
+    return machine.new_ref(list, item) if listed else item
+
+
+def _edit(machine: Machine, container: Abstract, change: Callable[[Any], Any]) -> Any:
+    """Applies a real list or dict operation to the abstract contents."""
+    if not (isinstance(container, Ref) and container.cls in (list, dict)):
+        raise NotStatic(f"it changes {describe(container)} from outside")
+    contents = container.cls(machine.contents(container))
+    try:
+        result = change(contents)
+    except (LookupError, TypeError, ValueError) as error:
+        raise NotStatic(repr(error)) from None
+    machine.replace_contents(container, tuple(contents) if container.cls is list else contents)
+    return result
+
+
+def set_item(machine: Machine, container: Abstract, index: Abstract, value: Abstract) -> None:
+    if isinstance(container, Value):
+        arrays.write(machine, container, index, value)
+    elif lists.is_long(machine, container):
+        tables.set_item(machine, container, index, value)
+    elif is_sequence(container) or is_dict(container):
+        try:
+            key = as_key(machine, index)
+        except NotStatic:
+            tables.require(machine, container)
+            if not lists.is_long(machine, container):
+                raise
+            return tables.set_item(machine, container, index, value)
+        stored = iteration.unroll(machine, value) if isinstance(key, slice) else value
+        _edit(machine, container, lambda contents: operator.setitem(contents, key, stored))
+    else:
+        attributes.call_special(machine, container, "__setitem__", index, value)
+
+
+def delete_item(machine: Machine, container: Abstract, index: Abstract) -> None:
+    key = as_key(machine, index)
+    _edit(machine, container, lambda contents: operator.delitem(contents, key))
+
+
+def contains(machine: Machine, container: Abstract, item: Abstract) -> bool:
+    if is_dict(container):
+        return has_key(machine, container, item)
+    if is_sequence(container):
+        container = machine.pin(items_of(machine, container))
+    arguments = container, machine.pin(item)
+    return bool(primitives.evaluate_now("in", operator.contains, arguments, {}))
+
+
+def combine(machine: Machine, function: Any, left: Abstract, right: Abstract) -> Abstract:
+    """A binary operator on sequences, such as `[a] + rest` or `shape == (3,)`."""
+    if function is operator.mul:
+        table = tables.repeated(machine, left, right) or tables.repeated(machine, right, left)
+        if table:
+            return table
+    if function is operator.add and (lists.is_long(machine, left) or lists.is_long(machine, right)):
+        return tables.joined(machine, left, right)
+    cls = tuple if isinstance(left if is_sequence(left) else right, tuple) else list
+    sides = [
+        items_of(machine, side) if is_sequence(side) else as_key(machine, side)
+        for side in (left, right)
+    ]
+    alike = isinstance(left, tuple) == isinstance(right, tuple)
+    if function is operator.add and is_sequence(left) and is_sequence(right) and alike:
+        items = sides[0] + sides[1]
+    elif function is operator.mul and any(is_integer(operand_kind(side)) for side in sides):
+        items = operator.mul(*sides)
+    elif function in (operator.eq, operator.ne):
+        equal = _equal(machine, *sides) if alike else False
+        return (
+            equal if function is operator.eq else calls.call(machine, operator.not_, (equal,), {})
+        )
+    else:
+        raise NotStatic(f"{function.__name__} is applied to a {cls.__name__}")
+    if len(items) > MAX_UNROLLED_ITEMS:
+        raise NotStatic(f"a {cls.__name__} has more than {MAX_UNROLLED_ITEMS} items")
+    return items if cls is tuple else machine.new_ref(list, items)
+
+
+def _equal(machine: Machine, left: Abstract, right: Abstract) -> Abstract:
+    if not (isinstance(left, tuple) and isinstance(right, tuple)) or len(left) != len(right):
+        return False
+    if is_constant((left, right)):
+        return left == right
+    equal: Abstract = True
+    for pair in zip(left, right, strict=True):
+        if not all(is_integer(operand_kind(item)) for item in pair):
+            raise NotStatic("sequences of run-time values are compared")
+        same = primitives.apply(machine, operator.eq, *pair)
+        equal = same if equal is True else primitives.apply(machine, operator.and_, equal, same)
+    return equal
+
+
+def _append(machine: Machine, items: Abstract, item: Abstract) -> None:
+    if lists.is_long(machine, items):
+        growing.append(machine, items, item)
+    else:
+        _edit(machine, items, lambda contents: contents.append(item))
+
+
+def extend(machine: Machine, items: Abstract, more: Abstract) -> None:
+    added = iteration.items_of(machine, items_of(machine, more) if more is items else more)
+    iteration.for_each(machine, items, added, lambda item: _append(machine, items, item))
+
+
+def _insert(machine: Machine, items: Abstract, position: Abstract, item: Abstract) -> None:
+    at = as_key(machine, position)
+    _edit(machine, items, lambda contents: contents.insert(at, item))
+
+
+def _pop(machine: Machine, container: Abstract, *args: Abstract) -> Abstract:
+    key = as_key(machine, args[:1])
+    return _edit(machine, container, lambda contents: contents.pop(*key, *args[1:]))
+
+
+def _reverse(machine: Machine, items: Abstract) -> None:
+    _edit(machine, items, list.reverse)
+
+
+def _copy(machine: Machine, container: Abstract) -> Abstract:
+    if class_of(container) is list:
+        return get_item(machine, container, slice(None))
+    if class_of(container) is not dict:
+        raise NotStatic(f"{describe(container)} is copied")
+    return machine.new_ref(dict, entries_of(machine, container))
+
+
+def _index(machine: Machine, items: Abstract, item: Abstract) -> Abstract:
+    arguments = machine.pin((items_of(machine, items), item))
+    return primitives.evaluate_now("index", operator.indexOf, arguments, {})
+
+
+def _get(machine: Machine, mapping: Abstract, key: Abstract, default: Abstract = None) -> Abstract:
+    return get_item(machine, mapping, key) if has_key(machine, mapping, key) else default
+
+
+def _setdefault(
+    machine: Machine, mapping: Abstract, key: Abstract, default: Any = None
+) -> Abstract:
+    if not has_key(machine, mapping, key):
+        set_item(machine, mapping, key, default)
+    return get_item(machine, mapping, key)
+
+
+def update(machine: Machine, mapping: Abstract, other: Abstract = (), /, **named: Abstract) -> None:
+    if is_dict(other):
+        added = entries_of(machine, other)
+    else:
+        pairs = [iteration.unroll(machine, pair, 2) for pair in iteration.unroll(machine, other)]
+        added = {as_key(machine, key): value for key, value in pairs}
+    _edit(machine, mapping, lambda contents: contents.update(added, **named))
+
+
+def listed(machine: Machine, container: Abstract, part: str = "keys") -> iteration.Listed:
+    """A sequence's items, or a dict's `part`. Each is read when its turn comes, as in Python."""
+
+    def layout() -> Any:
+        if is_dict(container):
+            return keys_of(machine, container)
+        return range(len(items_of(machine, container)))
+
+    keys = layout()
+
+    def check() -> None:
+        if isinstance(container, Ref) and layout() != keys:
+            raise NotStatic(f"the {container.cls.__name__} changes while it is iterated over")
+
+    def item(position: int) -> Abstract:
+        check()
+        if is_dict(container) and part == "keys":
+            return keys[position]
+        value = get_item(machine, container, keys[position])
+        return (keys[position], value) if part == "items" else value
+
+    return iteration.Listed(len(keys), item, check)
+
+
+def _view(part: str) -> Callable[..., Abstract]:
+    return lambda machine, mapping: iteration.once(listed(machine, mapping, part))
+
+
+_LIST_METHODS: dict[str, Callable[..., Abstract]] = {
+    "append": _append,
+    "extend": extend,
+    "insert": _insert,
+    "pop": _pop,
+    "reverse": _reverse,
+    "copy": _copy,
+    "index": _index,
+}
+_DICT_METHODS: dict[str, Callable[..., Abstract]] = {
+    "get": _get,
+    "setdefault": _setdefault,
+    "update": update,
+    "pop": _pop,
+    "copy": _copy,
+    **{part: _view(part) for part in ("keys", "values", "items")},
+}
+
+
+def method(container: Abstract, name: str) -> Abstract:
+    methods = _DICT_METHODS if is_dict(container) else _LIST_METHODS
+    if name not in methods or (isinstance(container, tuple) and name != "index"):
+        raise NotStatic(f"{class_of(container).__name__}.{name} is used")
+    return Partial(Builtin(methods[name]), (container,))

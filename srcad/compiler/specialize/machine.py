@@ -1,0 +1,215 @@
+"""The specialiser's state, shared by the modules that carry out each kind of syntax."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from types import CodeType
+from typing import Any
+
+from srcad import runtime as rt
+from srcad.compiler.ir.nodes import Block, Call, Operand, Origin, Value, map_values, values_in
+from srcad.compiler.specialize.abstract import (
+    Abstract,
+    Conflict,
+    External,
+    Frame,
+    Growing,
+    Packed,
+    Ref,
+    is_immutable,
+)
+from srcad.compiler.specialize.inputs import Inputs, Read
+from srcad.compiler.specialize.store import Store
+from srcad.errors import NotStatic
+from srcad.kinds import Array, Kind, Opaque, is_inexact
+from srcad.rules import table
+from srcad.rules.declare import name_of
+from srcad.rules.entry import Effect, Entry, Form
+
+# Unrolling and inlining stop here; a larger program runs in its general form.
+MAX_STEPS = 400_000
+MAX_NESTING = 40
+
+Handler = Callable[..., Abstract]
+
+
+class Terminated(Exception):
+    """The path being specialised has ended in `throw` or `leave`."""
+
+
+class NeverStatic(NotStatic):
+    """As NotStatic, but the path is sure to run, so leaving at run time would gain nothing."""
+
+
+class Machine:
+    frame: Frame
+
+    def __init__(
+        self,
+        inputs: Inputs,
+        overrides: dict[Hashable, Entry] | None = None,
+    ) -> None:
+        self.inputs = inputs
+        self.overrides = overrides
+        # How to specialise calls of srcad's own operators, which live above this package.
+        self.operators: Callable[[Any, Read | None], Handler | None] = lambda callee, read: None
+        self.store = Store()
+        self.block = Block()
+        self.origin: Origin | None = None
+        self.derived = False
+        self.regions = 0
+        self.active_frames: list[tuple[Any, Frame]] = []
+        self.definitions: dict[Value, Call] = {}
+        # By its first item, the class of a result that is a sequence.
+        self.containers: dict[Value, type] = {}
+        # An inner derivative's own identities for the values that it differentiates by.
+        self.originals: dict[Value, Operand] = {}
+        self.loop_guesses: dict[tuple[Any, Frame], Any] = {}
+        # Inputs that a function with a user's rule reads behind the rule's back.
+        self.unseen_by_rules: list[Value] = []
+        # An `except` clause was left out, so any exception must send the call to its general form.
+        self.ignored_handlers = False
+        # Arrays in lists that grow at run time, each with the call after which none may write it.
+        self.listed: list[tuple[Value, Call]] = []
+        # A list that grows in a loop of up to this many passes stays a list of values.
+        self.longest_listed = 8
+        self.has_long_lists = False
+        # A table holds as floats what may have been integers.
+        self.has_whole_numbers = False
+        # A long list gives back as one type of number what may have gone in as another.
+        self.mixes_number_types = False
+        # The numbers read from long lists, and the floats whose exact type the program asks for.
+        self.list_numbers: list[Value] = []
+        self.type_tested: list[Value] = []
+        self._steps = 0
+
+    def step(self) -> None:
+        self._steps += 1
+        if self._steps > MAX_STEPS:
+            raise NeverStatic("it is too large to compile in one piece")
+
+    def lookup(self, function: Any) -> Entry | None:
+        return table.lookup(function, self.overrides)
+
+    def trust(self, function: Any) -> Abstract:
+        """A rule, or another function that the registry's version already stands guard for."""
+        return function if is_immutable(function) else External(self.inputs.constant(function))
+
+    @contextlib.contextmanager
+    def inside(self, block: Block) -> Iterator[Block]:
+        outer, self.block = self.block, block
+        try:
+            yield block
+        finally:
+            self.block = outer
+
+    @contextlib.contextmanager
+    def in_frame(self, frame: Frame) -> Iterator[None]:
+        outer, origin = getattr(self, "frame", frame), self.origin
+        self.frame = frame
+        try:
+            yield
+        finally:
+            self.frame, self.origin = outer, origin
+
+    @contextlib.contextmanager
+    def attempt(self) -> Iterator[None]:
+        """Takes back what was emitted and stored if NotStatic passes through."""
+        block, emitted, mark = self.block, len(self.block.body), self.store.mark()
+        try:
+            yield
+        except NotStatic:
+            del block.body[emitted:]
+            self.store.roll_back(mark)
+            raise
+
+    def emit(
+        self,
+        function: Any,
+        args: tuple[Operand, ...],
+        kind: Kind | tuple[Kind, ...] | None,
+        kwargs: Mapping[str, Operand] | None = None,
+        entry: Entry | None = None,
+    ) -> Any:
+        """Appends a call whose result has `kind`, and returns its value or values."""
+        entry = entry or table.builtin(function)
+        assert entry is not None, function
+        kinds = kind if isinstance(kind, tuple) else () if kind is None else (kind,)
+        results = [Value(each) for each in kinds]
+        unpack = isinstance(kind, tuple)
+        call = Call(
+            function, entry, args, dict(kwargs or {}), results, self.origin, unpack, self.derived
+        )
+        self.block.body.append(call)
+        self.definitions.update(dict.fromkeys(results, call))
+        return tuple(results) if unpack else results[0] if results else None
+
+    def terminate(self, function: Any, argument: Operand) -> Terminated:
+        self.emit(function, (argument,), None)
+        return Terminated()
+
+    def exception(self, cls: type, *args: Operand) -> Value:
+        error: Value = self.emit(cls, args, Opaque(cls), entry=plain_entry(cls, Effect.NONE))
+        error.role = "error"
+        return error
+
+    def new_ref(self, cls: type, contents: Any) -> Ref:
+        ref = Ref(cls, self.regions)
+        self.store[ref.location] = contents
+        return ref
+
+    def contents(self, ref: Ref) -> Any:
+        contents = self.store[ref.location]
+        if isinstance(contents, Conflict):
+            raise NotStatic(f"the {ref.cls.__name__} {contents.reason}")
+        if isinstance(contents, Growing | Packed):
+            raise NotStatic("the length of a list is known only at run time")
+        return contents
+
+    def replace_contents(self, ref: Ref, contents: Any) -> None:
+        if ref.frozen:
+            raise NotStatic(f"it changes a {ref.cls.__name__} that a branch or loop may have made")
+        self.store[ref.location] = contents
+
+    def read_of(self, value: Value) -> Read | None:
+        """Where the value comes from, if it is one of the unit's inputs."""
+        while type(self.originals.get(value)) is Value:
+            value = self.originals[value]
+        return self.inputs.read_of.get(value)
+
+    def may_have_rule(self, code: CodeType) -> bool:
+        """Whether some function with this code has a rule of the user's."""
+        entries = [*table.registered(), *(self.overrides or {}).values()]
+        return any(getattr(entry.function, "__code__", None) is code for entry in entries)
+
+    def pin(self, operand: Operand) -> Any:
+        """The operand as a constant, by assuming the integers and lengths that it comes from."""
+        return map_values(operand, self._pin_value)
+
+    def _pin_value(self, value: Value) -> Any:
+        pinned = self.inputs.pin(value)
+        if pinned is not None:
+            return pinned
+        call = self.definitions.get(value)
+        if call is not None and call.function is rt.dim:
+            array, axis = call.args
+            if read := self.read_of(array):
+                return self.inputs.fact(read, "{0}.shape[{1}]", axis, read.value.shape[axis])
+        elif call is not None and _computes_on_integers(call):
+            args = self.pin(call.args)
+            with contextlib.suppress(ArithmeticError, ValueError):
+                if is_immutable(result := call.function(*args)):
+                    return result
+        raise NotStatic(f"`{value.name or 'a value'}` is needed at compile time")
+
+
+def plain_entry(function: Any, effect: Effect) -> Entry:
+    """An entry for a call that makes or shows text, and so holds no derivative."""
+    return Entry(function, name_of(function), Form.ZERO, effect=effect)
+
+
+def _computes_on_integers(call: Call) -> bool:
+    pure = call.entry.effect is Effect.NONE and not call.entry.user and not call.kwargs
+    kinds = [value.kind for value in values_in(call.args)]
+    return pure and not any(isinstance(kind, Array) or is_inexact(kind) for kind in kinds)

@@ -1,0 +1,199 @@
+"""Truth, comparisons and arithmetic on abstract values."""
+
+from __future__ import annotations
+
+import enum
+import operator
+from typing import Any
+
+import gast
+
+from srcad.compiler.ir.nodes import Value, operand_kind
+from srcad.compiler.specialize import arrays, attributes, calls, containers, lists, primitives
+from srcad.compiler.specialize.abstract import (
+    Abstract,
+    Closure,
+    External,
+    Partial,
+    Ref,
+    describe,
+    is_constant,
+    is_leaf,
+)
+from srcad.compiler.specialize.machine import Machine, plain_entry
+from srcad.errors import NotStatic
+from srcad.kinds import BOOL, Opaque, Scalar
+from srcad.rules.entry import Effect
+
+FUNCTIONS: dict[type, Any] = {
+    gast.Add: operator.add,
+    gast.Sub: operator.sub,
+    gast.Mult: operator.mul,
+    gast.Div: operator.truediv,
+    gast.FloorDiv: operator.floordiv,
+    gast.Mod: operator.mod,
+    gast.Pow: operator.pow,
+    gast.MatMult: operator.matmul,
+    gast.LShift: operator.lshift,
+    gast.RShift: operator.rshift,
+    gast.BitAnd: operator.and_,
+    gast.BitOr: operator.or_,
+    gast.BitXor: operator.xor,
+    gast.USub: operator.neg,
+    gast.UAdd: operator.pos,
+    gast.Invert: operator.invert,
+    gast.Lt: operator.lt,
+    gast.LtE: operator.le,
+    gast.Gt: operator.gt,
+    gast.GtE: operator.ge,
+    gast.Eq: operator.eq,
+    gast.NotEq: operator.ne,
+}
+_COMPARISONS = (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne)
+
+
+def truth(machine: Machine, value: Abstract) -> Abstract:
+    """A bool, or a boolean scalar."""
+    if isinstance(value, Value):
+        kind = arrays.numeric_kind(value)
+        if isinstance(kind, Scalar) and kind.dtype == bool:
+            return value
+        return machine.emit(bool, (value,), BOOL)
+    if lists.is_long(machine, value):
+        return truth(machine, lists.length(machine, value))
+    if containers.is_sequence(value):
+        return bool(containers.items_of(machine, value))
+    if containers.is_dict(value):
+        return bool(containers.keys_of(machine, value))
+    if is_constant(value):
+        return bool(value)
+    custom = any(attributes.has_special(value, name) for name in ("__bool__", "__len__"))
+    if isinstance(value, Closure | Partial | External | Ref) and not custom:
+        return True
+    raise NotStatic(f"the truth of {describe(value)} is needed")
+
+
+def negate(machine: Machine, value: Abstract) -> Abstract:
+    condition = truth(machine, value)
+    if isinstance(condition, Value):
+        return machine.emit(operator.not_, (condition,), BOOL)
+    return not condition
+
+
+def identical(left: Abstract, right: Abstract) -> bool:
+    if left is right and not isinstance(left, int | float | str | tuple):
+        return True
+    for this, other in ((left, right), (right, left)):
+        singleton = is_constant(this) and not isinstance(this, int | float | complex | str | tuple)
+        kind = operand_kind(other)
+        maybe_bool = isinstance(other, Value) and isinstance(kind, Scalar) and kind.dtype == bool
+        if singleton or (isinstance(this, bool) and not maybe_bool):
+            return this is other
+    raise NotStatic(f"the identity of {describe(left)} and {describe(right)} is compared")
+
+
+def compare(machine: Machine, op: Any, left: Abstract, right: Abstract) -> Abstract:
+    if isinstance(op, gast.Is | gast.IsNot):
+        return identical(left, right) == isinstance(op, gast.Is)
+    if isinstance(op, gast.In | gast.NotIn):
+        return containers.contains(machine, right, left) == isinstance(op, gast.In)
+    return binary(machine, FUNCTIONS[type(op)], left, right)
+
+
+def unary(machine: Machine, function: Any, operand: Abstract) -> Abstract:
+    if is_leaf(operand):
+        return calls.call(machine, function, (operand,), {})
+    return attributes.call_special(machine, operand, _method(function))
+
+
+def binary(machine: Machine, function: Any, left: Abstract, right: Abstract) -> Abstract:
+    sides = left, right
+    if _is_defined_by_a_namedtuple(function, left, right):
+        return _overloaded(machine, function, left, right)
+    if any(map(_is_text, sides)):
+        return _on_text(machine, function, left, right)
+    plain = [is_leaf(side) or containers.is_sequence(side) for side in sides]
+    if all(map(is_leaf, sides)) or (all(plain) and any(map(_takes_sequences, sides))):
+        return calls.call(machine, function, sides, {})
+    if is_constant(sides):
+        return calls.adopt(machine, primitives.evaluate_now(function.__name__, function, sides, {}))
+    if all(plain) or (any(map(containers.is_sequence, sides)) and any(map(is_constant, sides))):
+        return containers.combine(machine, function, left, right)
+    is_with_token = function in (operator.eq, operator.ne) and any(map(_equals_only_itself, sides))
+    if is_with_token and any(isinstance(operand_kind(side), Scalar) for side in sides):
+        return function is operator.ne
+    return _overloaded(machine, function, left, right)
+
+
+def _is_defined_by_a_namedtuple(function: Any, left: Abstract, right: Abstract) -> bool:
+    def defines(side: Abstract, method: str) -> bool:
+        return isinstance(side, tuple) and attributes.has_special(side, method)
+
+    if function in _COMPARISONS:  # Python falls back from one comparison on another
+        methods = [_method(comparison) for comparison in _COMPARISONS]
+        return any(defines(side, method) for side in (left, right) for method in methods)
+    return defines(left, _method(function)) or defines(right, _method(function, "r"))
+
+
+def _method(function: Any, prefix: str = "") -> str:
+    return f"__{prefix}{function.__name__.rstrip('_')}__"
+
+
+def _equals_only_itself(value: Abstract) -> bool:
+    is_member = isinstance(value, enum.Enum) and type(value).__eq__ is object.__eq__
+    return value is None or is_member
+
+
+def _takes_sequences(value: Abstract) -> bool:
+    kind = operand_kind(value)
+    return arrays.is_array(value) or (
+        isinstance(kind, Scalar) and kind.python is False and kind.dtype.kind in "fc"
+    )
+
+
+def _is_text(value: Abstract) -> bool:
+    return isinstance(value, str) or operand_kind(value) == Opaque(str)
+
+
+def _on_text(machine: Machine, function: Any, left: Abstract, right: Abstract) -> Abstract:
+    if is_constant((left, right)):
+        return primitives.evaluate_now(function.__name__, function, (left, right), {})
+    if function in (operator.eq, operator.ne):
+        other = right if isinstance(left, str) else left
+        if isinstance(operand_kind(other), Scalar) or containers.is_sequence(other):
+            return function is operator.ne
+    joined = function is operator.add and _is_text(left) and _is_text(right)
+    if joined or (function is operator.mod and isinstance(left, str)):
+        operands = primitives.to_operand(machine, (left, right))
+        return machine.emit(
+            function, operands, Opaque(str), entry=plain_entry(function, Effect.NONE)
+        )
+    raise NotStatic(f"{function.__name__} is applied to text")
+
+
+def _overloaded(machine: Machine, function: Any, left: Abstract, right: Abstract) -> Abstract:
+    classes = containers.class_of(left), containers.class_of(right)
+    subclass_first = classes[0] is not classes[1] and issubclass(classes[1], classes[0])
+    if not subclass_first and attributes.has_special(left, _method(function)):
+        result = attributes.call_special(machine, left, _method(function), right)
+    elif function not in _COMPARISONS and getattr(operand_kind(left), "python", False):
+        result = attributes.call_special(machine, right, _method(function, "r"), left)
+    else:
+        result = NotImplemented
+    if result is NotImplemented:
+        raise NotStatic(f"{function.__name__} is applied to {describe(left)} and {describe(right)}")
+    return result
+
+
+def in_place(machine: Machine, function: Any, target: Abstract, value: Abstract) -> Abstract:
+    """`target op= value`: overwrites an array or list, and makes a new number."""
+    if arrays.is_array(target) and function is not operator.matmul:
+        arrays.update(machine, function, target, value)
+        return target
+    if containers.class_of(target) is list and function is operator.add:
+        containers.extend(machine, target, value)
+        return target
+    special = _method(function, "i")
+    if arrays.is_array(target) or attributes.has_special(target, special):
+        return attributes.call_special(machine, target, special, value)
+    return binary(machine, function, target, value)

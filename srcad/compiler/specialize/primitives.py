@@ -1,0 +1,257 @@
+"""Calls of functions that have a registry entry."""
+
+from __future__ import annotations
+
+import dataclasses
+import types
+from typing import Any
+
+import numpy as np
+
+from srcad.compiler.ir.nodes import (
+    Block,
+    Call,
+    Operand,
+    Value,
+    map_values,
+    operand_kind,
+    values_in,
+    walk,
+)
+from srcad.compiler.specialize import calls, containers, lists
+from srcad.compiler.specialize.abstract import (
+    Abstract,
+    External,
+    Ref,
+    describe,
+    is_constant,
+    is_immutable,
+    rebuild_tuple,
+)
+from srcad.compiler.specialize.inference import example, infer
+from srcad.compiler.specialize.machine import Machine
+from srcad.errors import NotStatic
+from srcad.kinds import Array, Scalar, is_complex, is_inexact, kind_of
+from srcad.rules import outputs, table
+from srcad.rules.entry import Effect, Entry, Form, UnhandledArgument, View
+
+Arguments = tuple[Abstract, ...]
+Keywords = dict[str, Abstract]
+
+
+def apply(machine: Machine, function: Any, *args: Abstract, **kwargs: Abstract) -> Abstract:
+    """Calls a primitive by its built-in entry, which no override changes."""
+    entry = table.builtin(function)
+    assert entry is not None, function
+    return call_entry(machine, entry, function, args, kwargs)
+
+
+def call_entry(
+    machine: Machine, entry: Entry, function: Any, args: Arguments, kwargs: Keywords
+) -> Abstract:
+    entry = outputs.entry_for_call(function, entry, args, kwargs)
+    if (result := lists.call_on_arrays(machine, entry, function, args, kwargs)) is not None:
+        return result
+    if entry.form is Form.ZERO and entry.definition and is_complex(operand_kind(args[0])):
+        return calls.call(machine, machine.trust(entry.definition), args, kwargs)
+    if entry.form is Form.COMPOSITE:
+        return _call_composite(machine, entry, function, args, kwargs)
+    if entry.form in (Form.STRUCTURAL, Form.MEMORY) or entry.effect is Effect.WRITES:
+        return evaluate_now(entry.name, function, args, kwargs)
+    operands, named = to_operand(machine, args), to_operand(machine, kwargs)
+    if entry.inspects:
+        return inspect_kinds(entry.name, function, operands, named)
+    if entry.effect is Effect.NONE and not entry.user and not values_in((operands, named)):
+        folded = _fold(entry, function, operands, named)
+        if folded is not None:
+            return folded
+    if entry.user:
+        return _call_with_users_rule(machine, entry, function, operands, named)
+    return _emit(machine, entry, function, *_prepare(machine, entry, operands, named))
+
+
+def to_operand(machine: Machine, value: Abstract) -> Any:
+    """The value as it is now, in a form that a `Call` can hold."""
+    if isinstance(value, Value):
+        return value
+    if isinstance(value, tuple):
+        return tuple(to_operand(machine, item) for item in value)
+    if isinstance(value, dict):
+        return {key: to_operand(machine, item) for key, item in value.items()}
+    if isinstance(value, slice):
+        return slice(*to_operand(machine, (value.start, value.stop, value.step)))
+    if is_immutable(value):
+        return value
+    if isinstance(value, Ref | External) and containers.class_of(value) is list:
+        return [to_operand(machine, item) for item in containers.items_of(machine, value)]
+    raise NotStatic(f"{describe(value)} is passed to a primitive")
+
+
+def as_numeric(machine: Machine, value: Abstract) -> Operand:
+    """Makes an array of a list, tuple or range."""
+    value = lists.as_array(machine, value)
+    operand = to_operand(machine, value)
+    if isinstance(operand, list | tuple | range):
+        return apply(machine, np.array, value)
+    return operand
+
+
+def evaluate_now(name: str, function: Any, args: Arguments, kwargs: Keywords) -> Abstract:
+    """Calls a function without effects at compile time, on constants."""
+    if not is_constant((*args, *kwargs.values())):
+        raise NotStatic(f"{name} is called on run-time values")
+    try:
+        return function(*args, **kwargs)
+    except Exception as error:
+        raise NotStatic(f"{name} raises {error!r}") from None
+
+
+def _fold(entry: Entry, function: Any, args: Arguments, kwargs: Keywords) -> Abstract | None:
+    if not is_constant((*args, *kwargs.values())) or (entry.result is not None and not entry.total):
+        return None
+    try:
+        with np.errstate(all="raise"):
+            result = function(*args, **kwargs)
+    except Exception:
+        return None
+    return result if is_constant(result) else None
+
+
+def inspect_kinds(name: str, function: Any, args: Arguments, kwargs: Keywords) -> Abstract:
+    """Answers a question about kinds, if all that an operand could be give the same answer."""
+    answers = []
+    for guess in ("numpy", "builtin", "integer"):
+        samples = {value: _stand_in(value, guess) for value in values_in((args, kwargs))}
+        given, named = map_values((args, kwargs), samples.__getitem__)
+        try:
+            answers.append(function(*given, **named))
+        except Exception as error:
+            raise NotStatic(f"{name} raises {error!r}") from None
+    if not is_constant(answers[0]) or any(answer != answers[0] for answer in answers[1:]):
+        raise NotStatic(f"the answer of {name} is not known at compile time")
+    return answers[0]
+
+
+def _stand_in(value: Value, guess: str) -> Any:
+    kind = value.kind
+    if guess == "integer" and isinstance(kind, Scalar) and kind.may_be_int:
+        return 1
+    return example(kind, python=guess != "numpy")
+
+
+def _call_composite(
+    machine: Machine, entry: Entry, function: Any, args: Arguments, kwargs: Keywords
+) -> Abstract:
+    """Inlines the definition; if that cannot be typed, the call stays as it is."""
+    plain = entry.effect is Effect.NONE
+    if plain and is_constant((*args, *kwargs.values())) and entry.result is None:
+        folded = _fold(entry, function, args, kwargs)
+        if folded is not None:
+            return folded
+    try:
+        with machine.attempt():
+            return calls.call(machine, machine.trust(entry.definition), args, kwargs)
+    except NotStatic:
+        if not plain or outputs.needs_out(function, args, kwargs):
+            raise
+    # The call has no rule in this form, so the unit is only valid if it turns out inactive.
+    opaque = dataclasses.replace(entry, view=View.MAYBE)
+    operands, named = to_operand(machine, args), to_operand(machine, kwargs)
+    return _emit(machine, _OPAQUE.setdefault(entry, opaque), function, operands, named)
+
+
+_OPAQUE: dict[Entry, Entry] = {}
+
+
+def _prepare(
+    machine: Machine, entry: Entry, args: Arguments, kwargs: Keywords
+) -> tuple[Arguments, Keywords]:
+    try:
+        args, kwargs = entry.normalize(args, kwargs)
+    except UnhandledArgument as error:
+        raise NotStatic(f"the rule for {entry.name} {error}") from None
+    if entry.sequence or entry.form is Form.ZERO:
+        return args, kwargs
+    count = len(args) if entry.operands is None else entry.operands
+    converted = (
+        apply(machine, np.array, as_abstract(machine, item))
+        if isinstance(item, list | tuple | range)
+        else item
+        for item in args[:count]
+    )
+    return (*converted, *args[count:]), kwargs
+
+
+def as_abstract(machine: Machine, operand: Operand) -> Abstract:
+    if isinstance(operand, list | tuple):
+        items = tuple(as_abstract(machine, item) for item in operand)
+        return machine.new_ref(list, items) if isinstance(operand, list) else items
+    return operand
+
+
+def _emit(
+    machine: Machine, entry: Entry, function: Any, args: Arguments, kwargs: Keywords
+) -> Abstract:
+    outcome = infer(entry, function, args, kwargs)
+    if outcome.is_first_argument:
+        return args[0]
+    result = machine.emit(function, args, outcome.kind, kwargs, entry)
+    if not isinstance(result, tuple):
+        return result
+    if result:
+        machine.containers[result[0]] = outcome.container
+    if outcome.container is list:
+        return machine.new_ref(list, result)
+    return rebuild_tuple(tuple.__new__(outcome.container), list(result))
+
+
+def _call_with_users_rule(
+    machine: Machine, entry: Entry, function: Any, args: Arguments, kwargs: Keywords
+) -> Abstract:
+    """The call stays whole, for the rule to apply to. Its kind comes from what it overrides."""
+    if any(isinstance(item, list | tuple) and values_in(item) for item in args):
+        raise NotStatic(f"{entry.name} has a rule of the user's, and is given a sequence")
+    kinds, reads = _dry_run(machine, function, args, kwargs)
+    machine.unseen_by_rules += [value for value in reads if is_inexact(value.kind)]
+    builtin = table.builtin(function)
+    view = View.MAYBE if builtin is None or builtin.form is Form.COMPOSITE else builtin.view
+    entry = dataclasses.replace(
+        entry,
+        view=View.NEVER if view is View.NEVER else View.MAYBE,
+        shape=builtin.shape if builtin else None,
+        total=bool(builtin and builtin.total),
+    )
+    return machine.emit(function, args, kinds, kwargs, entry)
+
+
+def _dry_run(
+    machine: Machine, function: Any, args: Arguments, kwargs: Keywords
+) -> tuple[Any, list[Value]]:
+    """The kind of a call's result, and the outside values it reads. It must have no effects."""
+    builtin = table.builtin(function)
+    mark = machine.store.mark()
+    with machine.inside(Block()) as scratch:
+        args = as_abstract(machine, args)
+        if builtin is not None:
+            result = call_entry(machine, builtin, function, args, kwargs)
+        elif isinstance(function, types.FunctionType):
+            result = calls.inline(machine, machine.inputs.constant(function), args, kwargs)
+        else:
+            raise NotStatic(f"the kind of result of {function!r} is not known")
+    machine.store.roll_back(mark)
+    statements = [statement for statement in walk(scratch) if isinstance(statement, Call)]
+    if any(call.entry.effect is not Effect.NONE for call in statements):
+        raise NotStatic("a function with a rule of the user's has side effects")
+    used = [value for call in statements for value in values_in((call.args, call.kwargs))]
+    given = set(values_in((args, kwargs)))
+    outside = [value for value in used if value in machine.inputs.read_of and value not in given]
+    return _result_kinds(result), outside
+
+
+def _result_kinds(result: Abstract) -> Any:
+    if type(result) is tuple and not any(isinstance(item, tuple) for item in result):
+        return tuple(map(_result_kinds, result))
+    kind = result.kind if isinstance(result, Value) else kind_of(result)
+    if not isinstance(kind, Scalar | Array):
+        raise NotStatic(f"a function with a rule of the user's returns {describe(result)}")
+    return kind

@@ -1,0 +1,187 @@
+"""Carries out statements, one after another."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import importlib
+import os
+import sys
+from typing import Any
+
+import gast
+import numpy as np
+
+from srcad import runtime as rt
+from srcad.compiler.ir.nodes import Origin
+from srcad.compiler.specialize import (
+    assignments,
+    attributes,
+    calls,
+    control,
+    expressions,
+    generators,
+    names,
+    patterns,
+    primitives,
+    regions,
+)
+from srcad.compiler.specialize.abstract import is_constant
+from srcad.compiler.specialize.machine import Machine
+from srcad.errors import NotStatic
+from srcad.kinds import Opaque
+
+RETURN_NONE = gast.Return(value=None)
+
+
+def execute(machine: Machine, nodes: list[Any]) -> None:
+    for position, node in enumerate(nodes):
+        skipping = machine.store[machine.frame.skipping]
+        if skipping is not False:
+            rest = functools.partial(control.resume, machine, nodes[position:])
+            regions.branch(machine, skipping, regions.nothing, rest)
+            return
+        machine.step()
+        locate(machine, node)
+        try:
+            if not isinstance(node, gast.If):
+                _execute_one(machine, node)
+            elif control.execute_if(machine, node, nodes[position + 1 :]):
+                return
+        except NotStatic as failure:
+            if failure.place is None and not machine.frame.trusted and node is not RETURN_NONE:
+                failure.place = f"{os.path.basename(machine.frame.source.filename)}:{node.lineno}"
+            raise
+
+
+def _execute_one(machine: Machine, node: Any) -> None:
+    match node:
+        case gast.Assign() | gast.AnnAssign():
+            assignments.execute_assign(machine, node)
+        case gast.AugAssign():
+            assignments.execute_augmented(machine, node)
+        case gast.Delete():
+            assignments.execute_delete(machine, node)
+        case gast.Expr(value=gast.Yield() | gast.YieldFrom()):
+            generators.execute_yield(machine, node.value)
+        case gast.Expr():
+            expressions.evaluate(machine, node.value)
+        case gast.Return():
+            control.execute_return(machine, node)
+        case gast.Break() | gast.Continue():
+            control.execute_jump(machine, node)
+        case gast.Match():
+            patterns.execute_match(machine, node)
+        case gast.For():
+            control.execute_for(machine, node)
+        case gast.While():
+            control.execute_while(machine, node)
+        case gast.FunctionDef():
+            _definition(machine, node)
+        case gast.Import():
+            _import(machine, node)
+        case gast.ImportFrom():
+            _import_from(machine, node)
+        case gast.With():
+            _with(machine, node)
+        case gast.Try():
+            _try(machine, node)
+        case gast.Raise():
+            _raise(machine, node)
+        case gast.Assert():
+            _assert(machine, node)
+        case gast.Pass() | gast.Global() | gast.Nonlocal():
+            pass
+        case _:
+            raise NotStatic(f"it holds a `{type(node).__name__.lower()}` statement")
+
+
+def locate(machine: Machine, node: Any) -> None:
+    """Attributes what is emitted next to this piece of the user's code."""
+    if machine.frame.trusted or machine.derived or node is RETURN_NONE:
+        return
+    source = machine.frame.source
+    simple = not isinstance(getattr(node, "body", None), list)
+    lines = source.lines[node.lineno - 1 : node.end_lineno if simple else node.lineno]
+    text = " ".join(line.strip() for line in lines[:4])
+    errstate = machine.origin.errstate if machine.origin else ()
+    machine.origin = Origin(source.filename, node.lineno, text, errstate)
+
+
+def _definition(machine: Machine, node: Any) -> None:
+    decorators = [expressions.evaluate(machine, item) for item in node.decorator_list]
+    function = expressions.closure(machine, node)
+    for decorator in reversed(decorators):
+        function = calls.call(machine, decorator, (function,), {})
+    names.store(machine, node.name, function)
+
+
+def _loaded_module(machine: Machine, name: str) -> Any:
+    if name not in sys.modules and not machine.frame.trusted:
+        raise NotStatic(f"importing {name} would run its code")
+    return importlib.import_module(name)
+
+
+def _import(machine: Machine, node: Any) -> None:
+    for alias in node.names:
+        module, top = _loaded_module(machine, alias.name), alias.name.partition(".")[0]
+        names.store(machine, alias.asname or top, module if alias.asname else sys.modules[top])
+
+
+def _import_from(machine: Machine, node: Any) -> None:
+    if node.level:
+        raise NotStatic("it holds a relative import")
+    module = _loaded_module(machine, node.module)
+    for alias in node.names:
+        value = attributes.get_attribute(machine, module, alias.name)
+        names.store(machine, alias.asname or alias.name, value)
+
+
+def _with(machine: Machine, node: Any) -> None:
+    outer = machine.origin
+    inner = outer or Origin(machine.frame.source.filename, node.lineno, "with np.errstate(...):")
+    errstate = dict(inner.errstate)
+    for item in node.items:
+        manager = item.context_expr
+        called = isinstance(manager, gast.Call) and item.optional_vars is None
+        if not (called and expressions.evaluate(machine, manager.func) is np.errstate):
+            raise NotStatic("it holds a `with` statement")
+        args, settings = expressions.call_arguments(machine, manager)
+        if args or not all(mode in ("ignore", "warn") for mode in settings.values()):
+            raise NotStatic("np.errstate is asked to do more than ignore or warn")
+        errstate = settings if "all" in settings else errstate | settings
+    machine.origin = dataclasses.replace(inner, errstate=tuple(errstate.items()))
+    try:
+        execute(machine, node.body)
+    finally:
+        machine.origin = outer
+
+
+def _try(machine: Machine, node: Any) -> None:
+    """The handlers are left to the general form, which any exception sends the call to."""
+    if node.finalbody:
+        raise NotStatic("it holds a `finally` clause")
+    machine.ignored_handlers = True
+    execute(machine, [*node.body, *node.orelse])
+
+
+def _raise(machine: Machine, node: Any) -> None:
+    if node.exc is None or node.cause is not None:
+        raise NotStatic("it re-raises or chains an exception")
+    error = expressions.evaluate(machine, node.exc)
+    if is_constant(error):
+        error = calls.call(machine, error, (), {})
+    kind = getattr(error, "kind", None)
+    if not (isinstance(kind, Opaque) and issubclass(kind.type, BaseException)):
+        raise NotStatic("it raises something that is not an exception")
+    raise machine.terminate(rt.throw, error)
+
+
+def _assert(machine: Machine, node: Any) -> None:
+    def fail() -> None:
+        message = () if node.msg is None else (expressions.evaluate(machine, node.msg),)
+        error = machine.exception(AssertionError, *primitives.to_operand(machine, message))
+        raise machine.terminate(rt.throw, error)
+
+    if not sys.flags.optimize:
+        regions.branch(machine, expressions.condition(machine, node.test), regions.nothing, fail)

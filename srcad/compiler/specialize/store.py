@@ -1,0 +1,43 @@
+"""The state of the program being specialised: variables, contents and control flags."""
+
+from __future__ import annotations
+
+from srcad.compiler.specialize.abstract import UNBOUND, Abstract, Location, clock
+
+_Slot = tuple[Abstract, int]
+_EMPTY: _Slot = (UNBOUND, 0)
+
+
+class Store:
+    """Keeps a journal, so that a branch or a trial pass of a loop can be taken back."""
+
+    def __init__(self) -> None:
+        self._slots: dict[Location, _Slot] = {}
+        self._journal: list[tuple[Location, _Slot]] = []
+        # For each location read, when the oldest value seen there was written.
+        self.oldest_reads: dict[Location, int] = {}
+
+    def __getitem__(self, location: Location) -> Abstract:
+        value, written = self._slots.get(location, _EMPTY)
+        if written < self.oldest_reads.get(location, written + 1):
+            self.oldest_reads[location] = written
+        return value
+
+    def __setitem__(self, location: Location, value: Abstract) -> None:
+        self._journal.append((location, self._slots.get(location, _EMPTY)))
+        self._slots[location] = value, next(clock)
+
+    def peek(self, location: Location) -> Abstract:
+        """Reads without counting as a use by the program."""
+        return self._slots.get(location, _EMPTY)[0]
+
+    def mark(self) -> int:
+        return len(self._journal)
+
+    def roll_back(self, mark: int) -> dict[Location, Abstract]:
+        """Undoes the writes since `mark`, and returns the values that they had left."""
+        undone = self._journal[mark:]
+        changes = {location: self._slots[location][0] for location, _ in undone}
+        self._slots.update(reversed(undone))
+        del self._journal[mark:]
+        return changes

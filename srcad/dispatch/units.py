@@ -1,0 +1,185 @@
+"""Compiles one call of an operator to IR, with all that must hold for another call to reuse it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from srcad import runtime as rt
+from srcad.compiler.analysis.aliasing import Memory, is_write
+from srcad.compiler.analysis.effects import is_seen_outside
+from srcad.compiler.analysis.lengths import Length, Lengths
+from srcad.compiler.analysis.shapes import Shapes
+from srcad.compiler.autodiff.builder import Builder
+from srcad.compiler.ir.nodes import (
+    Block,
+    Call,
+    Function,
+    Loop,
+    Value,
+    blocks_of,
+    calls_in,
+    inputs_of,
+    values_in,
+    walk,
+)
+from srcad.compiler.optimize import passes
+from srcad.compiler.optimize.settings import Settings
+from srcad.compiler.specialize import Inputs, Machine
+from srcad.compiler.specialize.inputs import Read
+from srcad.compiler.specialize.looping import MAX_UNROLLED_PASSES
+from srcad.dispatch import jobs, trees
+from srcad.dispatch.flattening import tree_of
+from srcad.dispatch.operators import Operators, positional_names
+from srcad.dispatch.variants import Request
+from srcad.errors import NotStatic
+from srcad.kinds import Array
+
+
+@dataclass
+class Unit:
+    """`function` is None where the call cannot be typed; `reason` then says why."""
+
+    inputs: Inputs
+    function: Function | None = None
+    reason: str = ""
+    # The result's structure, of which the function returns the plain form.
+    result: trees.Tree = None
+    assumed: list[tuple[Length, Length]] = field(default_factory=list)
+    limits: list[Length] = field(default_factory=list)
+    read_of: Callable[[Value], Read | None] = field(default=lambda value: None)
+    written: list[Value] = field(default_factory=list)
+    # The paths to those leaves of the result in which a NaN calls for the careful variant.
+    to_check: list[tuple[tuple[Any, ...], Value]] = field(default_factory=list)
+    # It prints or draws, so it cannot be run a second time.
+    is_observable: bool = False
+    is_careful: bool = False
+    # With any such loop, a floating-point error must stop the code, for the loop to run as written.
+    vectorized: list[Loop] = field(default_factory=list)
+    # An `except` clause was left out: an exception sends the call to its general form.
+    ignores_handlers: bool = False
+    cuts: list[Call] = field(default_factory=list)
+    unconnected: list[Value] = field(default_factory=list)
+
+
+def build_unit(
+    request: Request,
+    function: Any,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    settings: Settings,
+) -> Unit:
+    inputs = Inputs(function, args, kwargs)
+    machine = Machine(inputs, request.overrides)
+    if settings.unrolls_lists:
+        machine.longest_listed = MAX_UNROLLED_PASSES
+
+    def current(value: Value) -> Any:
+        read = machine.read_of(value)
+        return None if read is None else read.value
+
+    operators = Operators(Builder(machine, Shapes(Lengths(settings.speculates), current), settings))
+    try:
+        return _build(request, operators)
+    except _NeedsCare:
+        return build_unit(request, function, args, kwargs, replace(settings, careful=True))
+    except Exception as error:
+        reason = excuse(error)
+    if operators.has_moved_work:
+        return build_unit(request, function, args, kwargs, replace(settings, vectorizes=False))
+    if machine.has_long_lists and not settings.unrolls_lists:
+        return build_unit(request, function, args, kwargs, replace(settings, unrolls_lists=True))
+    return Unit(inputs, reason=reason)
+
+
+def excuse(error: Exception) -> str:
+    """Why a call runs in its general form, which serves also where the compiler has a fault."""
+    if isinstance(error, NotStatic):
+        return str(error)
+    if isinstance(error, RecursionError):
+        return "it is nested too deeply to compile in one piece"
+    if isinstance(error, MemoryError) or os.environ.get("SRCAD_STRICT") == "1":
+        raise error
+    return f"the compiler failed with {error!r}; set SRCAD_STRICT=1 for the traceback"
+
+
+class _NeedsCare(Exception):
+    """The function cannot be run twice, so its first run has to be right."""
+
+
+def _build(request: Request, operators: Operators) -> Unit:
+    builder, machine = operators.builder, operators.machine
+    inputs, shapes, settings = machine.inputs, builder.shapes, builder.settings
+    machine.operators = lambda callee, read: request.recognize(operators, callee)
+    _name_arguments(request.job, inputs)
+    args, kwargs = inputs.arguments()
+    result = operators.carry_out(request.job, inputs.load(inputs.function), args, kwargs)
+
+    tree, block = tree_of(machine, result), machine.block
+    block.yields = list(trees.leaves(tree))
+    is_derivative = [type(leaf) is Value and leaf in operators.derivatives for leaf in block.yields]
+    unit = Unit(
+        inputs, read_of=machine.read_of, is_observable=any(map(is_seen_outside, calls_in(block)))
+    )
+    unit.ignores_handlers = machine.ignored_handlers
+    unit.cuts, unit.unconnected = operators.cuts, operators.unconnected
+    if unit.is_observable:
+        if builder.optimistic or operators.has_moved_work:
+            raise _NeedsCare
+        _require_no_second_run(machine, block)
+    unit.is_careful = settings.careful or unit.is_observable or builder.is_wary
+    passes.finish(block, shapes, settings, may_raise=not unit.is_careful)
+
+    unit.result = trees.with_leaves(tree, block.yields)
+    if builder.optimistic:
+        leaves = zip(trees.paths(tree), block.yields, is_derivative, strict=True)
+        unit.to_check = [(path, v) for path, v, wanted in leaves if wanted and type(v) is Value]
+    unit.written = _written_inputs(machine, block)
+    unit.assumed, unit.limits = shapes.lengths.assumed, list(dict.fromkeys(shapes.lengths.limits))
+    unit.vectorized = operators.vectorized
+    block.yields, block.params = [trees.plain(unit.result)], _used_inputs(inputs, block)
+    unit.function = Function(request.name, block, request.doc)
+    return unit
+
+
+def _name_arguments(job: jobs.Job, inputs: Inputs) -> None:
+    count, names = len(inputs.args.value), list(positional_names(inputs.function.value))
+    if isinstance(job, jobs.Tangent):
+        names = [*names, *(f"arg{k}" for k in range(len(names), count))][: count // 2]
+        names += [f"{name}_direction" for name in names]
+    elif isinstance(job, jobs.HessianProduct):
+        names.insert(1, "vector")
+    for position, name in enumerate(names[:count]):
+        inputs.item(inputs.args, position, name)
+
+
+def _require_no_second_run(machine: Machine, block: Block) -> None:
+    for call in calls_in(block):
+        if call.function is rt.leave:
+            raise NotStatic(call.args[0])
+    if machine.ignored_handlers:
+        raise NotStatic("it handles exceptions, and also prints or draws")
+
+
+def _written_inputs(machine: Machine, block: Block) -> list[Value]:
+    memory = Memory(block)
+    regions = {memory.region(call.args[0]) for call in calls_in(block) if is_write(call)}
+    arrays = [value for value in machine.inputs.params if isinstance(value.kind, Array)]
+    written = [value for value in arrays if value in memory and memory.region(value) in regions]
+    if not set(written).isdisjoint(machine.unseen_by_rules):
+        raise NotStatic("a function with a rule of the user's reads an array that is written")
+    return written
+
+
+def _used_inputs(inputs: Inputs, block: Block) -> list[Value]:
+    """The function's own arguments, and whatever else the code reads."""
+    used = set(values_in(block.yields))
+    for statement in walk(block):
+        used.update(inputs_of(statement))
+        used.update(values_in([inner.yields for inner in blocks_of(statement)]))
+    given = (inputs.args, inputs.kwargs)
+    return [
+        value for value, read in inputs.read_of.items() if value in used or read.parent in given
+    ]

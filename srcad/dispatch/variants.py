@@ -1,0 +1,211 @@
+"""Finds the compiled variant that fits a call, or has one compiled."""
+
+from __future__ import annotations
+
+import dataclasses
+import threading
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from srcad import diskcache
+from srcad.compiler.optimize.settings import Settings
+from srcad.dispatch.jobs import Job
+from srcad.dispatch.outcomes import (
+    GENERAL,
+    MISS,
+    RAISED,
+    RESHAPED,
+    RESIZED,
+    UNSURE,
+    Counts,
+    Enter,
+    Outcome,
+)
+from srcad.dispatch.storage import Shelf
+from srcad.recursion import headroom
+
+if TYPE_CHECKING:
+    from srcad.dispatch.operators import Operators
+    from srcad.dispatch.programs import Program
+    from srcad.dispatch.units import Unit
+    from srcad.rules.entry import Entry
+
+MAX_VARIANTS = 16
+# Past this many, compilations must be earned by calls, or the general form serves.
+_FREE_COMPILATIONS = 32
+_CALLS_PER_COMPILATION = 20
+_MAX_RESHAPES = 3
+_MISFITS = (MISS, RESHAPED, RESIZED)
+
+Arguments = tuple[Any, ...]
+Keywords = dict[str, Any]
+# Gives the specialiser's handler for a callable that is one of srcad's operators, or None.
+Recognizer = Callable[["Operators", Any], Callable[..., Any] | None]
+
+
+@dataclass(frozen=True)
+class Request:
+    """One operator under one set of rules. `name` and `doc` are for the generated function."""
+
+    job: Job
+    backend: str
+    overrides: dict[Hashable, Entry] | None
+    recognize: Recognizer
+    name: str
+    doc: str = ""
+    optimize: bool = True
+
+    @property
+    def settings(self) -> Settings:
+        return Settings(optimize=self.optimize, interpreted=self.backend == "python")
+
+
+@dataclass(eq=False)
+class Variant:
+    program: Program
+    enter: Enter
+    settings: Settings
+    is_from_disk: bool = False
+    careful: Variant | None = None
+    # Each NaN that only the careful variant mends gives it a longer turn at going first.
+    turn: int = 0
+    calls_left: int = 0
+
+
+class Pool:
+    """The variants compiled for one request on one function's code, by whichever caller."""
+
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self.variants: tuple[Variant, ...] = ()
+        self._compilations = self._refusals = 0
+        self._lock = threading.RLock()
+
+    def unit(
+        self, function: Any, args: Arguments, kwargs: Keywords, settings: Settings | None = None
+    ) -> Unit:
+        with headroom():
+            from srcad.dispatch.units import build_unit
+
+            chosen = settings or self.request.settings
+            return build_unit(self.request, function, args, kwargs, chosen)
+
+    def compile(
+        self, function: Any, args: Arguments, kwargs: Keywords, settings: Settings
+    ) -> Variant:
+        shelf = None
+        if diskcache.is_enabled():
+            shelf = Shelf(self.request, settings, function, args, kwargs)
+            if stored := shelf.take():
+                return Variant(stored, stored.load(), settings, is_from_disk=True)
+        unit = self.unit(function, args, kwargs, settings)
+        from srcad.dispatch.loading import load
+
+        program, enter = load(unit, self.request.backend)
+        if shelf:
+            shelf.put(unit.inputs, program)
+        return Variant(program, enter, settings)
+
+    def extend(
+        self, seen: tuple[Variant, ...], call: tuple[Any, Arguments, Keywords], reshapes: int
+    ) -> Variant | Outcome:
+        """A new variant for the call; MISS if another thread has added one meanwhile."""
+        with self._lock:
+            if self.variants is not seen:
+                return MISS
+            if self._compilations >= _FREE_COMPILATIONS + self._refusals // _CALLS_PER_COMPILATION:
+                self._refusals += 1
+                return GENERAL
+            self._compilations += 1
+            speculates = reshapes < _MAX_RESHAPES
+            variant = self.compile(
+                *call, dataclasses.replace(self.request.settings, speculates=speculates)
+            )
+            self.variants = (variant, *self.variants[: MAX_VARIANTS - 1])
+            return variant
+
+
+class Dispatcher:
+    """One gradient function's view of a pool: the variants that it has used, and its tally."""
+
+    def __init__(self, pool: Pool, counts: Counts) -> None:
+        self.pool, self.counts = pool, counts
+        self.variants: tuple[Variant, ...] = ()
+
+    def call(self, function: Any, args: Arguments, kwargs: Keywords) -> Any:
+        """The result, or GENERAL if the general form has to run. Then nothing has happened."""
+        misfits: tuple[Outcome, ...] = ()
+        for variant in self.variants:
+            if variant.calls_left and variant.careful:
+                result = variant.careful.enter(function, args, kwargs)
+                variant.calls_left -= result is not MISS and variant.calls_left > 0
+                if type(result) is not Outcome:
+                    self.counts.hits += 1
+                    return result
+            result = variant.enter(function, args, kwargs)
+            if type(result) is not Outcome:
+                self.counts.hits += 1
+                return result
+            if result not in _MISFITS:
+                self.counts.hits += 1
+                return self._recover(variant, result, function, args, kwargs)
+            misfits += (result,)
+        return self._first_call(function, args, kwargs, list(misfits))
+
+    @property
+    def latest_text(self) -> str | None:
+        """The source of the variant that was last taken into use, if it has any."""
+        return self.variants[0].program.text if self.variants else None
+
+    def _first_call(
+        self, function: Any, args: Arguments, kwargs: Keywords, misfits: list[Outcome]
+    ) -> Any:
+        tried: set[Variant] = set(self.variants)
+        # As in machine code, a new length is no miss, whatever is compiled for it.
+        is_known = RESIZED in misfits
+        while True:
+            seen = self.pool.variants
+            for variant in seen:
+                if variant not in tried:
+                    tried.add(variant)
+                    result = variant.enter(function, args, kwargs)
+                    if type(result) is not Outcome or result not in _MISFITS:
+                        # The tally is what it would be if this function had a process to itself.
+                        self._adopt(variant, diskcache.is_enabled(), is_known)
+                        return self._recover(variant, result, function, args, kwargs)
+                    misfits.append(result)
+            added = self.pool.extend(seen, (function, args, kwargs), misfits.count(RESHAPED))
+            if isinstance(added, Variant):
+                self._adopt(added, added.is_from_disk, is_known)
+                result = added.enter(function, args, kwargs)
+                return self._recover(added, result, function, args, kwargs)
+            if added is GENERAL:
+                return GENERAL
+
+    def _adopt(self, variant: Variant, was_stored: bool, is_known: bool) -> None:
+        self.variants = (variant, *self.variants[: MAX_VARIANTS - 1])
+        if is_known:
+            self.counts.hits += 1
+        elif was_stored:
+            self.counts.disk_hits += 1
+        else:
+            self.counts.misses += 1
+
+    def _recover(
+        self, variant: Variant, outcome: Any, function: Any, args: Arguments, kwargs: Keywords
+    ) -> Any:
+        if type(outcome) is not Outcome:
+            return outcome
+        # Python's numbers raise where NumPy's, and machine code, give NaN.
+        may_mend = outcome is UNSURE or (outcome is RAISED and variant.settings.interpreted)
+        if not may_mend or variant.settings.careful:
+            return GENERAL
+        if variant.careful is None:
+            settings = dataclasses.replace(variant.settings, careful=True)
+            variant.careful = self.pool.compile(function, args, kwargs, settings)
+        result = variant.careful.enter(function, args, kwargs)
+        if type(result) is Outcome:
+            return GENERAL
+        variant.calls_left, variant.turn = variant.turn, 4 * variant.turn + 4
+        return result

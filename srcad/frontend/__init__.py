@@ -1,1 +1,0 @@
-"""From a function object to its general form, and to typed IR."""

@@ -1,1 +1,0 @@
-"""Sweeps: derivatives by object identity, and calls resolved when they happen."""

@@ -1,1 +1,0 @@
-"""Rules for Python and NumPy, one module per family."""

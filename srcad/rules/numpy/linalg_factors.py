@@ -1,0 +1,83 @@
+"""The Cholesky and QR factorisations."""
+
+from typing import Any
+
+import numpy as np
+
+from srcad.rules import shapes
+from srcad.rules.conjugation import adjoint
+from srcad.rules.declare import explicit
+from srcad.rules.entry import Complex, UnhandledArgument
+from srcad.rules.numpy.linalg_parts import (
+    complete_tangent,
+    half_diagonal,
+    hermitian_from,
+    leading_cotangent,
+    onto_triangle,
+)
+
+
+def cholesky_tangent(tangents: Any, out: Any, a: Any, /, *, upper: bool = False) -> Any:
+    factor = adjoint(out) if upper else out
+    inverse = np.linalg.inv(factor)
+    whitened = inverse @ hermitian_from(tangents[0], not upper) @ adjoint(inverse)
+    d_factor = factor @ half_diagonal(whitened, True)
+    return adjoint(d_factor) if upper else d_factor
+
+
+@explicit(np.linalg.cholesky, jvp=cholesky_tangent, complex=Complex.HANDLED, shape=shapes.same)
+def cholesky_gradient(g: Any, out: Any, a: Any, /, *, upper: bool = False) -> Any:
+    factor, g_factor = (adjoint(out), adjoint(g)) if upper else (out, g)
+    whitened = half_diagonal(adjoint(factor) @ g_factor, True)
+    left = np.linalg.solve(adjoint(factor), whitened)
+    return onto_triangle(adjoint(np.linalg.solve(adjoint(factor), adjoint(left))), not upper)
+
+
+_RAW = "mode='raw' returns Householder reflectors, which have no rule"
+
+
+def _reduced_qr_tangent(d_a: Any, q: Any, r: Any) -> Any:
+    count = q.shape[-1]
+    scaled = d_a[..., :count] @ np.linalg.inv(r[..., :count])
+    inside = adjoint(q) @ scaled
+    lower = half_diagonal(inside, True)
+    turn = lower - adjoint(lower)
+    return q @ (turn - inside) + scaled, np.triu(adjoint(q) @ d_a - turn @ r)
+
+
+def _reduced_qr_gradient(g_q: Any, g_r: Any, q: Any, r: Any) -> Any:
+    count = q.shape[-1]
+    g_r = np.triu(g_r)
+    inside = adjoint(q) @ g_q
+    g_turn = inside - g_r @ adjoint(r)
+    g_scaled = g_q + q @ (half_diagonal(g_turn - adjoint(g_turn), True) - inside)
+    widened = adjoint(np.linalg.inv(r[..., :count])) @ np.eye(count, r.shape[-1], dtype=r.dtype)
+    return q @ g_r + g_scaled @ widened
+
+
+def qr_tangent(tangents: Any, out: Any, a: Any, mode: str = "reduced") -> Any:
+    if mode == "raw":
+        raise UnhandledArgument(_RAW)
+    if mode == "r":
+        return _reduced_qr_tangent(tangents[0], np.linalg.qr(a)[0], out)[1]
+    q, r = out
+    if mode == "reduced":
+        return _reduced_qr_tangent(tangents[0], q, r)
+    count = min(a.shape[-2], a.shape[-1])
+    d_q, d_r = _reduced_qr_tangent(tangents[0], q[..., :count], r[..., :count, :])
+    return complete_tangent(q, d_q), np.eye(a.shape[-2], count, dtype=r.dtype) @ d_r
+
+
+@explicit(np.linalg.qr, jvp=qr_tangent, complex=Complex.HANDLED)
+def qr_gradient(g: Any, out: Any, a: Any, mode: str = "reduced") -> Any:
+    if mode == "raw":
+        raise UnhandledArgument(_RAW)
+    if mode == "r":
+        q = np.linalg.qr(a)[0]
+        return _reduced_qr_gradient(np.zeros(q.shape, q.dtype), g, q, out)
+    q, r = out
+    if mode == "reduced":
+        return _reduced_qr_gradient(g[0], g[1], q, r)
+    count = min(a.shape[-2], a.shape[-1])
+    g_q = leading_cotangent(q, g[0], count)
+    return _reduced_qr_gradient(g_q, g[1][..., :count, :], q[..., :count], r[..., :count, :])

@@ -1,0 +1,1 @@
+"""Rules for Python's builtins, `math`, and the operations of generated code."""

@@ -1,0 +1,1 @@
+"""Finds the text of the code that really runs."""

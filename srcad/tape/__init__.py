@@ -1,0 +1,1 @@
+"""The tape: any Python, recorded as it runs, with derivatives that belong to objects."""

@@ -1,0 +1,150 @@
+"""Hits in the user's caches. What was stored without a derivative is marked as unknown."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import sys
+from types import FunctionType, ModuleType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from srcad.errors import SrcadError
+from srcad.tape.operations.opaque import record_unknown_write, taint_if_hiding
+from srcad.tape.operations.operands import is_involved
+from srcad.tape.refusals import Refusal, trail
+from srcad.tape.rewriting.places import Place, value_at
+from srcad.tape.steps.basic import Unknown
+from srcad.tape.values import structures
+from srcad.tape.values.activity import ALIASED
+from srcad.tape.values.buffers import Array
+from srcad.tape.values.reach import origins_within, reachable
+
+if TYPE_CHECKING:
+    from srcad.tape.sweep import Sweep
+
+_WAY_OUT = "Clear or bypass the cache, or wrap the key in srcad.stop_gradient."
+
+
+def _key_origins(sweep: Sweep, key: Any) -> int:
+    if type(key) is tuple:
+        return functools.reduce(operator.or_, (_key_origins(sweep, part) for part in key), 0)
+    if type(key) is int:
+        return sweep.digests.get(key, 0)
+    return origins_within(sweep, (key,)) if is_involved(sweep, (key,)) else 0
+
+
+def hash_of(sweep: Sweep, value: Any, /) -> int:
+    digest: int = sweep.outer.call(hash, value)
+    if origins := _key_origins(sweep, value):
+        sweep.digests[digest] = origins
+    return digest
+
+
+def looked_up(sweep: Sweep, value: Any, key: Any) -> Any:
+    """A constant that is found under an active key was cached by an earlier call."""
+    if type(key) is str and id(key) not in sweep.tainted:
+        return value
+    is_identity = operator.is_(type(key).__hash__, object.__hash__)
+    origins = 0 if is_identity else _key_origins(sweep, key)
+    if not origins or any(map(sweep.origins_of, reachable((value,)))):
+        return value
+    cause = "its key comes from an active value, and what it finds was stored without a derivative"
+    refusal = Refusal("this lookup", cause, _WAY_OUT, trail(), origins)
+
+    def marked(leaf: Any) -> Any:
+        if not structures.holds_floats(leaf):
+            _mark_contents(sweep, leaf, refusal)
+            return leaf
+        leaf, holder = sweep.adopt(leaf, refusal.origins, private=False)
+        sweep.tape.append(Unknown((holder,), refusal))
+        return leaf
+
+    if not isinstance(value, list | dict):
+        return structures.map_leaves(marked, value)
+    _mark_contents(sweep, value, refusal)  # the program may write to it, so it cannot be a copy
+    return value
+
+
+def taken_from(method: Any, sweep: Sweep, mapping: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A dict's `get`, `pop` or `setdefault`."""
+    found = method(mapping, *args, **kwargs)
+    key, *default = (*args, *kwargs.values())
+    is_default = found is None or any(found is each for each in default)
+    return found if is_default else looked_up(sweep, found, key)
+
+
+def check_guard(
+    sweep: Sweep, sought: tuple[Place, ...], key: Place, stored: tuple[Place, ...]
+) -> None:
+    """Runs before the `if` of a `CacheGuard`, in whose frame the places are."""
+    frame = sys._getframe(1)
+    variables = dict(frame.f_locals)  # it is no dict since Python 3.13
+
+    def at(place: Place) -> Any:
+        return value_at(variables if place[0] in variables else frame.f_globals, place)
+
+    def holder(place: Place) -> Any:
+        """An entry of an array has no identity of its own."""
+        owner = at(place[:-1]) if len(place) > 1 else None
+        return owner if type(owner) is np.ndarray else at(place)
+
+    sought = tuple(place for place in sought if _is_key(at(place)))
+    if not _is_key(at(key)) or not _is_equal([*map(at, sought)], at(key)):
+        return
+    for each in sweep.sweeps:
+        wanted = _key_origins(each, tuple(map(holder, sought)))
+        if origins := wanted & ~_key_origins(each, holder(key)) & ~ALIASED:
+            cause = (
+                f"`{key[-1] if isinstance(key[-1], str) else key[0]}` already equals the active "
+                "value, and what was cached with it was stored without that value's derivative"
+            )
+            refusal = Refusal("this cache", cause, _WAY_OUT, trail(), origins)
+            for item in reachable([*map(holder, stored)]):
+                _mark(each, item, refusal)
+
+
+def _is_key(value: Any) -> bool:
+    try:
+        leaves = list(structures.leaves(value))
+    except SrcadError:  # it contains itself
+        return False
+    return all(structures.is_plain(leaf) or isinstance(leaf, str | bytes | None) for leaf in leaves)
+
+
+def _is_equal(sought: Any, key: Any) -> bool:
+    """Whether both hold the same numbers and text, however those are packed."""
+    numbers, text = _contents(sought)
+    if type(key) is bytes and not text:
+        return numbers.tobytes() == key
+    key_numbers, key_text = _contents(key)
+    return text == key_text and np.array_equal(numbers, key_numbers)
+
+
+def _contents(value: Any) -> tuple[Array, list[Any]]:
+    leaves = list(structures.leaves(value))
+    numbers = [np.ravel(leaf) for leaf in leaves if structures.is_plain(leaf)]
+    text = [leaf for leaf in leaves if isinstance(leaf, str | bytes)]
+    return np.concatenate(numbers or [np.zeros(0)]), text
+
+
+def _mark_contents(sweep: Sweep, value: Any, refusal: Refusal) -> None:
+    """Marks the leaves of a structure, and those in the attributes of each."""
+    for leaf in structures.leaves(value):
+        is_instance = not isinstance(leaf, type | ModuleType | FunctionType)
+        attributes = getattr(leaf, "__dict__", None) if is_instance else None
+        for item in (leaf, *structures.leaves(attributes)):
+            _mark(sweep, item, refusal)
+
+
+def _mark(sweep: Sweep, item: Any, refusal: Refusal) -> None:
+    """In place, since no sweep sees a variable being read."""
+    if type(item) in structures.FLOATS:
+        cell = sweep.cells.get(id(item)) or sweep.activate(item, 0)
+        cell.origins |= refusal.origins
+        sweep.tape.append(Unknown((cell,), refusal))
+    elif structures.holds_floats(item):
+        record_unknown_write(sweep, item, [sweep.own_target(item, refusal.origins)], refusal)
+    else:
+        taint_if_hiding(sweep, item, refusal)

@@ -1,0 +1,133 @@
+"""General forms, made once for each code object."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+from dataclasses import dataclass
+from types import CellType, CodeType, FunctionType
+from typing import Any
+
+import gast
+
+from srcad.libraries import module_of
+from srcad.recursion import headroom
+from srcad.sources.finding import TOO_DEEP, NoSource, find_source
+from srcad.tape.rewriting.cache_guards import cache_guards
+from srcad.tape.rewriting.recompile import definition, nested_code, recompile
+from srcad.tape.rewriting.rewrite import copied, placed, rewrite
+
+_ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+
+# Equal code objects may come from different files, so these are keyed by id. Each value keeps
+# its code alive.
+_forms: dict[tuple[int, frozenset[str]], tuple[CodeType, GeneralForm | str]] = {}
+_derived_trees: dict[int, tuple[CodeType, Any]] = {}
+_sweep_names: dict[int, tuple[CodeType, str]] = {}
+
+
+@dataclass(frozen=True, eq=False)
+class GeneralForm:
+    """Compiled code that finds its sweep in the free variable `sweep_name`."""
+
+    code: CodeType
+    sweep_name: str
+    arguments: Any
+    body: list[Any]
+
+    def bind(self, function: FunctionType, sweep: CellType) -> FunctionType:
+        """This form, with the globals, closure and defaults of `function`."""
+        if function.__closure__ is None and len(self.code.co_freevars) == 1:
+            return _in_scope_of(function, self.code, (sweep,))
+        cells = _cells_of(function) | {self.sweep_name: sweep}
+        return _in_scope_of(function, self.code, tuple(cells[n] for n in self.code.co_freevars))
+
+    @property
+    def text(self) -> str:
+        name = self.code.co_name if self.code.co_name.isidentifier() else "function"
+        with headroom():
+            function = definition(name, self.arguments, self.body)
+            return ast.unparse(ast.fix_missing_locations(function)) + "\n"
+
+
+def general_form(function: FunctionType, watched: frozenset[str] = frozenset()) -> GeneralForm:
+    """The general form of `function`; raises `NoSource`, with the reason, if it has none."""
+    key = id(function.__code__), watched
+    if key not in _forms:
+        _forms.setdefault(key, (function.__code__, _form_or_reason(function, watched)))
+    form = _forms[key][1]
+    if isinstance(form, str):
+        raise NoSource(form)
+    return form
+
+
+def is_general(code: CodeType) -> str | None:
+    """The name of the sweep in this code, if it is part of a general form."""
+    found = _sweep_names.get(id(code))
+    return found[1] if found else None
+
+
+def tree_of(function: FunctionType) -> Any:
+    derived = _derived_trees.get(id(function.__code__))
+    return derived[1] if derived else find_source(function).tree
+
+
+def derived_function(function: FunctionType, tree: Any) -> FunctionType:
+    """`function` with the body of `tree`. It has a general form like any other function."""
+    with headroom():
+        code = recompile(function.__code__, tree.args, _body_of(tree))
+    _derived_trees[id(code)] = code, tree
+    cells = _cells_of(function)
+    return _in_scope_of(function, code, tuple(cells[name] for name in code.co_freevars))
+
+
+def _form_or_reason(function: FunctionType, watched: frozenset[str]) -> GeneralForm | str:
+    if function.__code__.co_flags & _ASYNC:
+        return "it is asynchronous"
+    try:
+        with headroom():
+            return _make_form(function, watched)
+    except NoSource as error:
+        return str(error)
+    except (RecursionError, MemoryError):
+        return TOO_DEEP
+
+
+def _make_form(function: FunctionType, watched: frozenset[str]) -> GeneralForm:
+    original, tree = function.__code__, tree_of(function)
+    is_rule = module_of(function).startswith("srcad.") or id(original) in _derived_trees
+    guards = {} if is_rule else cache_guards(tree, find_source(function))
+    taken = {
+        name
+        for code in (original, *nested_code(original))
+        for name in (*code.co_names, *code.co_varnames, *code.co_freevars, *code.co_cellvars)
+    }
+    sweep_name = "sweep"
+    while sweep_name in taken:
+        sweep_name += "_"
+    body = rewrite(_body_of(tree), sweep_name, watched, guards)
+    code = recompile(original, tree.args, body, sweep_name)
+    untouched = {id(inner) for inner in nested_code(original)}
+    for inner in (code, *nested_code(code)):
+        is_expression = inner.co_name == "<genexpr>" and id(inner) not in untouched
+        if inner is code or is_expression or sweep_name in inner.co_freevars:
+            _sweep_names[id(inner)] = inner, sweep_name
+    return GeneralForm(code, sweep_name, copied(tree.args), body)
+
+
+def _body_of(tree: Any) -> list[Any]:
+    if isinstance(tree, gast.Lambda):
+        return [placed(gast.Return(tree.body), tree.body)]
+    return list(tree.body)
+
+
+def _cells_of(function: FunctionType) -> dict[str, CellType]:
+    return dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+
+
+def _in_scope_of(
+    function: FunctionType, code: CodeType, closure: tuple[CellType, ...]
+) -> FunctionType:
+    made = FunctionType(code, function.__globals__, None, function.__defaults__, closure)
+    made.__kwdefaults__ = function.__kwdefaults__
+    return made

@@ -1,0 +1,1 @@
+"""What a tape holds, and the passes that read it."""

@@ -1,0 +1,230 @@
+"""The object that the general form does everything through.
+
+A sweep runs the function once and records a tape, which both modes then read.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from types import CellType, CodeType, FunctionType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from srcad.kinds import ARRAYS_ARE_SEQUENCES
+from srcad.recursion import change_limit
+from srcad.rules import table, user
+from srcad.rules.entry import Entry
+from srcad.sources.finding import NoSource
+from srcad.tape.levels import Level
+from srcad.tape.operations import attributes, caches, calls, indexing, iteration, operators, proxies
+from srcad.tape.operations.opaque import call_opaque, taint
+from srcad.tape.refusals import REGISTER_OR_STOP, Refusal, trail
+from srcad.tape.rewriting import general_form
+from srcad.tape.steps.basic import Step
+from srcad.tape.values.activity import Activity
+from srcad.tape.values.classes import find, python_method
+from srcad.tape.values.reach import LEAVES, has_loops, origins_within, reachable
+from srcad.tape.values.saving import Loans
+
+if TYPE_CHECKING:
+    from srcad.tape.recording import Recording
+
+# A call in general form takes several frames. The recursion limit is raised to make up for them,
+# a step at a time, until calls are nested this deep.
+MAX_CALL_DEPTH = 3_000
+_DEPTH_STEP, _FRAMES_PER_CALL = 20, 8
+
+_overrides = user.overrides.get
+
+
+@functools.lru_cache(maxsize=1)
+def _replaces_builtins(version: int) -> bool:
+    return any(table.builtin(entry.function) for entry in table.registered())
+
+
+class Sweep(Activity):
+    # Shown each value that a watched function assigns to a watched name; returns what to assign.
+    assigned: Callable[[str, Any], Any]
+
+    def __init__(self, outer: Level, record_linear: Callable[..., Recording]) -> None:
+        super().__init__(outer)
+        self.sweeps = (self, *outer.sweeps)
+        self.record_linear = record_linear
+        self.tape: list[Step] = []
+        self.loans = Loans(outer)
+        self.is_nested = bool(outer.sweeps)
+        # Whether every step notes its place in the user's code, and not only those that may fail.
+        self.keeps_places = False
+        # Where active values went into something with no gradient, if anyone wants to know.
+        self.cuts: list[Refusal] | None = None
+        self.overrides = _overrides()
+        self.is_simple: bool = not _replaces_builtins(table.version) and all(
+            s.is_simple for s in outer.sweeps
+        )
+        self.memos: dict[Any, dict[Any, Any]] = {}
+        self._links: dict[int, tuple[Any, Any]] = {}
+        self._bound: dict[FunctionType, FunctionType] = {}
+        self._plain_calls: dict[CodeType, int] = {}
+        self._cell = CellType(self)
+        self._shown = 0
+        self._depth = self._roomy_depth = 0
+
+    def close(self) -> None:
+        super().close()
+        for cache in (self._links, self._bound, self.memos):
+            cache.clear()
+        change_limit(-self._roomy_depth * _FRAMES_PER_CALL)
+        self._roomy_depth = 0
+
+    # Calls
+
+    def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return self.link(function)(*args, **kwargs)
+
+    def link(self, function: Any) -> Callable[..., Any]:
+        """What to call in place of `function`."""
+        if _overrides() is not self.overrides:
+            self.overrides = _overrides()
+            self._links.clear()
+        known = self._links.get(id(function))
+        if known is not None:
+            return known[1]  # type: ignore[no-any-return]
+        linked = calls.resolve(self, function)
+        if calls.is_lasting(function):
+            self._links[id(function)] = function, linked
+        return linked
+
+    def run_source(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """Runs a Python function in its general form. Every such call comes through here."""
+        general = self._bound.get(function)
+        if general is None:
+            try:
+                general = self.in_general_form(function)
+            except NoSource as error:
+                cause = str(error)
+            if general is None:
+                return call_opaque(self, function, args, kwargs, cause)
+            if function.__closure__ is None:
+                self._bound[function] = general
+        self._depth += 1
+        try:
+            if self._depth > self._roomy_depth + _DEPTH_STEP and self._depth < MAX_CALL_DEPTH:
+                change_limit(_DEPTH_STEP * _FRAMES_PER_CALL)
+                self._roomy_depth += _DEPTH_STEP
+            return general(*args, **kwargs)
+        finally:
+            self._depth -= 1
+
+    def in_general_form(
+        self, function: FunctionType, watched: frozenset[str] = frozenset()
+    ) -> FunctionType:
+        return general_form(function, watched).bind(function, self._cell)
+
+    def watch(self, function: Any, names: frozenset[str]) -> None:
+        """The next call of `function` shows `assigned` what it assigns to these names."""
+        general = self.in_general_form(function, names)
+
+        def once(*args: Any, **kwargs: Any) -> Any:
+            del self._bound[function]
+            return general(*args, **kwargs)
+
+        self.watched, self._bound[function] = function, once  # type: ignore[assignment]
+
+    def always_follows(self, function: FunctionType) -> bool:
+        """Whether following this function is quicker than asking each time if that is needed."""
+        code = function.__code__
+        count = self._plain_calls[code] = self._plain_calls.get(code, 0) + 1
+        return count > 20 and not has_loops(function)
+
+    def entry_of(self, function: Any) -> Entry:
+        entry = table.lookup(function, _overrides())
+        assert entry is not None
+        return entry
+
+    def is_customized(self) -> bool:
+        """Whether an operator may mean more than its built-in rule."""
+        return not self.is_simple or _overrides() is not None
+
+    def note_cut(self, name: str, values: Sequence[Any]) -> None:
+        if self.cuts is not None and (origins := origins_within(self, values)):
+            self.cuts.append(Refusal(name, "", "", trail(), origins))
+
+    # The rest of the general form's vocabulary
+
+    item, set_item, delete_item = indexing.get_item, indexing.set_item, indexing.delete_item
+    attr, set_attr = attributes.get_attribute, attributes.set_attribute
+    delete_attr = attributes.delete_attribute
+    iterate, unpack = iteration.iterate, iteration.unpack
+    share, mapping = iteration.share, iteration.mapping
+    check_cache = caches.check_guard
+
+    def at(self, container: Any) -> Any:
+        return proxies.Items(self, container)
+
+    def updating(self, container: Any) -> Any:
+        return proxies.UpdatedItems(self, container)
+
+    def attrs(self, owner: Any) -> Any:
+        return proxies.Attributes(self, owner)
+
+    def updating_attrs(self, owner: Any) -> Any:
+        return proxies.UpdatedAttributes(self, owner)
+
+    def context(self, manager: Any, pattern: Any = None) -> Any:
+        kind = type(manager)
+        is_python = python_method(kind, "__enter__") and python_method(kind, "__exit__")
+        return (
+            proxies.Context(self, manager, pattern)
+            if is_python and kind is not np.errstate
+            else manager
+        )
+
+    def subject(self, value: Any, names: tuple[str, ...], unpacks: tuple[bool, bool]) -> Any:
+        """For `match value`, whose class patterns read these attributes where no sweep sees.
+
+        `unpacks` says whether there are sequence patterns, and whether any is for a part of it.
+        """
+        if ARRAYS_ARE_SEQUENCES and unpacks[0]:
+            for item in reachable((value,)) if unpacks[1] else (value,):
+                if type(item) is np.ndarray and (origins := origins_within(self, (item,))):
+                    cause = "a pattern may take an array apart"
+                    self.refuse("this match", cause, origins, "Match `list(array)` instead.")
+        for item in reachable((value,)) if names else ():
+            for name in names:
+                found = find(type(item).__mro__, name)
+                is_computed = isinstance(found, property) or python_method(type(found), "__get__")
+                is_part = name in ("real", "imag") and type(item) in LEAVES
+                if (is_computed or is_part) and (origins := origins_within(self, (item,))):
+                    cause = f"a pattern reads `{name}`, which is computed"
+                    self.refuse("this match", cause, origins, "Read it in the body of the case.")
+        return value
+
+    def shown(self, value: Any) -> Any:
+        """For each value in an f-string."""
+        for sweep in self.sweeps:
+            sweep._shown |= origins_within(sweep, (value,))
+        return value
+
+    def text(self, string: str) -> str:
+        """For a whole f-string, which could be parsed back into a number."""
+        for sweep in self.sweeps:
+            if sweep._shown:
+                cause = "text cannot hold a derivative"
+                taint(
+                    sweep,
+                    string,
+                    Refusal("an f-string", cause, REGISTER_OR_STOP, trail(), sweep._shown),
+                )
+                sweep._shown = 0
+        return string
+
+
+for _name in proxies.IN_PLACE:
+    setattr(Sweep, _name, operators.binary(_name))
+    setattr(Sweep, f"i{_name.rstrip('_')}", operators.in_place(_name))
+for _name in calls.COMPARISONS:
+    setattr(Sweep, _name, operators.binary(_name))
+for _name in calls.UNARY:
+    setattr(Sweep, _name, operators.unary(_name))

@@ -1,0 +1,159 @@
+"""Whether an active value can be reached from some objects."""
+
+from __future__ import annotations
+
+import dis
+import functools
+import gc
+import inspect
+import sys
+import weakref
+from collections.abc import Iterable, Iterator
+from types import CodeType, FrameType, FunctionType, GeneratorType, ModuleType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from srcad.libraries import is_library, module_of
+from srcad.tape.levels import Level
+from srcad.tape.rewriting.recompile import nested_code
+from srcad.tape.values.libraries import is_followed, only_observes
+from srcad.tape.values.structures import NUMBERS
+
+if TYPE_CHECKING:
+    from srcad.tape.values.activity import Activity
+
+LEAVES = NUMBERS | {str, bytes, type(None), range, type(...), CodeType, FrameType, np.ufunc}
+_READS_ANY_GLOBAL = frozenset({"globals", "eval", "exec"})
+_BOOKKEEPING = frozenset(
+    {"__builtins__", "__loader__", "__spec__", "__dataclass_fields__", "__annotations__"}
+)
+
+
+def reachable(roots: Iterable[Any]) -> Iterator[Any]:
+    """Every object that code given `roots` could get at, nearest first."""
+    pending: list[Iterable[Any]] = [roots]
+    seen: dict[int, Any] = {}
+    for group in pending:
+        for item in group:
+            if type(item) in LEAVES:
+                yield item
+            elif id(item) not in seen:
+                seen[id(item)] = item
+                yield item
+                pending.append(_referents(item))
+
+
+def may_reach(sweep: Activity, roots: Iterable[Any], budget: float = float("inf")) -> bool:
+    """False only if nothing active, and no memory with a derivative, is within reach of `roots`.
+
+    It gives up, with True, after looking at `budget` objects.
+    """
+    cells, tainted = sweep.cells, sweep.tainted
+    for count, item in enumerate(reachable(roots)):
+        if id(item) in cells or id(item) in tainted or count > budget or item is sweep.watched:
+            return True
+        kind = type(item)
+        if kind not in LEAVES and (
+            sweep.touches(item) if issubclass(kind, np.ndarray) else _runs_later(item)
+        ):
+            return True
+    return False
+
+
+def origins_within(sweep: Activity, roots: Iterable[Any]) -> int:
+    """The arguments that anything within reach of `roots` depends on."""
+    origins = 0
+    for item in reachable(roots):
+        origins |= sweep.origins_of(item)
+    return origins
+
+
+def _runs_later(item: Any) -> bool:
+    """A generator may be handed active values after it is made; a pullback keeps its own."""
+    if type(item) is FunctionType:
+        is_generator = bool(item.__code__.co_flags & inspect.CO_GENERATOR)
+        return is_generator and not is_library(module_of(item))
+    return type(item) is GeneratorType or issubclass(type(item), Level)
+
+
+def _referents(item: Any) -> Iterable[Any]:
+    kind = type(item)
+    found: Iterable[Any]
+    if kind is list or kind is tuple:
+        found = item
+    elif kind is dict:
+        found = [*item.values(), *(key for key in item if type(key) is not str)]
+    elif kind is FunctionType:
+        found = _function_referents(item)
+    elif issubclass(kind, np.ndarray):
+        held = np.asarray(item).flat if item.dtype == object else ()
+        found = held if kind is np.ndarray else (*held, *gc.get_referents(item))
+    elif issubclass(kind, ModuleType):
+        found = () if _is_closed(item.__name__) else _attributes(item)
+    elif issubclass(kind, type):
+        found = () if _is_closed(item.__module__) else (*_attributes(item), *item.__bases__)
+    elif issubclass(kind, Level) or only_observes(str(kind.__module__)):
+        found = ()
+    elif kind is np.flatiter or kind is np.void:
+        found = (item.base,)
+    elif kind is np.broadcast:
+        found = item.iters
+    elif kind is np.nditer:
+        found = item.operands
+    elif kind is GeneratorType:
+        found = _generator_referents(item)
+    elif issubclass(kind, weakref.ref):
+        found = (weakref.ref.__call__(item),)
+    else:
+        found = gc.get_referents(item)
+    return found
+
+
+def _is_closed(module: Any) -> bool:
+    return is_library(module) or not is_followed(str(module))
+
+
+def _attributes(namespace: Any) -> list[Any]:
+    return [value for name, value in list(vars(namespace).items()) if name not in _BOOKKEEPING]
+
+
+def _generator_referents(generator: Any) -> list[Any]:
+    return [item for item in gc.get_referents(generator) if type(item) is not FrameType]
+
+
+def _function_referents(function: FunctionType) -> Iterator[Any]:
+    yield from (function.__closure__ or ())
+    yield from (function.__defaults__ or ())
+    yield from (function.__kwdefaults__ or {}).values()
+    if _is_closed(module_of(function)):
+        return
+    yield from vars(function).values()
+    (read, imported), scope = global_names(function.__code__), function.__globals__
+    for name in list(scope) if read & _READS_ANY_GLOBAL else read:
+        if name in scope and name not in _BOOKKEEPING:
+            yield scope[name]
+    package = scope.get("__package__")
+    for name in imported:
+        yield sys.modules.get(name) or sys.modules.get(f"{package}.{name}".rstrip("."))
+
+
+@functools.lru_cache(maxsize=4096)
+def global_names(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
+    """The globals that this code uses, and the modules that it imports."""
+    steps = [step for part in (code, *nested_code(code)) for step in dis.get_instructions(part)]
+    return (
+        frozenset(s.argval for s in steps if s.opname.endswith(("_GLOBAL", "LOAD_NAME"))),
+        frozenset(s.argval for s in steps if s.opname == "IMPORT_NAME"),
+    )
+
+
+def has_loops(function: FunctionType) -> bool:
+    """True also for a library's functions, which are never worth following for their own sake."""
+    return is_library(module_of(function)) or _jumps_back(function.__code__)
+
+
+@functools.lru_cache(maxsize=4096)
+def _jumps_back(code: CodeType) -> bool:
+    parts = (code, *nested_code(code))
+    return any("BACKWARD" in step.opname for part in parts for step in dis.get_instructions(part))
