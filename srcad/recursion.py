@@ -7,18 +7,18 @@ import threading
 from collections.abc import Iterator
 
 # Python frames that the compiler may use beyond the recursion limit: some 1,500 levels of syntax.
-_HEADROOM = 10_000
+_EXTRA_FRAMES = 10_000
 # The compiler keeps most of what it makes, so frequent collections would find little.
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 _lock = threading.RLock()
 
 
 @contextlib.contextmanager
-def headroom() -> Iterator[None]:
+def deep_recursion() -> Iterator[None]:
     """Room to walk a deep tree, however much of the stack the user's recursion has taken."""
     with _lock:
         limit, (young, *older) = sys.getrecursionlimit(), gc.get_threshold()
-        sys.setrecursionlimit(limit + _HEADROOM)
+        sys.setrecursionlimit(limit + _EXTRA_FRAMES)
         gc.set_threshold(young and max(young, _OBJECTS_BETWEEN_COLLECTIONS), *older)
         try:
             yield

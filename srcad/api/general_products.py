@@ -24,7 +24,7 @@ class Pullback(Operator):
     def __init__(self, recording: Recording) -> None:
         recording.keep()
         self._recording = recording
-        self._like = restored(recording.sweep.loans.save(recording.result, contents=False))
+        self._like = restored(recording.sweep.saved.save(recording.result, contents=False))
 
     def __call__(self, cotangent: Any) -> tuple[Any, ...]:
         return self.at_level(PLAIN, cotangent)

@@ -14,19 +14,23 @@ from srcad.compiler.specialize.inference import infer
 from srcad.dispatch.guards import write_guard
 from srcad.dispatch.outcomes import Enter
 from srcad.dispatch.programs import Native, Program
-from srcad.dispatch.units import Unit, excuse
+from srcad.dispatch.units import Unit, fallback_reason
 from srcad.kinds import Array, Scalar
-from srcad.recursion import headroom
+from srcad.recursion import deep_recursion
 from srcad.rules import table
 
 
 def load(unit: Unit, backend: str) -> tuple[Program, Enter]:
     try:
-        with headroom():
+        with deep_recursion():
             code = None if unit.function is None else _code(unit, backend)
             run = code.load() if code else None
     except Exception as error:
-        unit, code, run = dataclasses.replace(unit, function=None, reason=excuse(error)), None, None
+        unit, code, run = (
+            dataclasses.replace(unit, function=None, reason=fallback_reason(error)),
+            None,
+            None,
+        )
     guard = write_guard(unit, reports_nan=backend == "native")
     return Program(guard, code), guard.bind(run)
 

@@ -39,7 +39,7 @@ class _Unstorable(Exception):
     pass
 
 
-class Shelf:
+class StoredPrograms:
     """The stored programs that may fit one call."""
 
     def __init__(
@@ -109,12 +109,12 @@ def _kind(value: Any) -> str:
 
 
 class _Writer(pickle.Pickler):
-    def __init__(self, file: io.BytesIO, shelf: Shelf) -> None:
+    def __init__(self, file: io.BytesIO, store: StoredPrograms) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
-        self.shelf = shelf
+        self.store = store
         self.live: list[Any] = []
         self.places: dict[int, int] = {}
-        self._know(shelf.rule_objects())
+        self._know(store.rule_objects())
 
     def _know(self, objects: list[Any]) -> None:
         for each in objects:
@@ -128,7 +128,7 @@ class _Writer(pickle.Pickler):
         self.dump(len(reads))
         for number, read in enumerate(reads):
             depth = _depth(read, is_constant=read.parent is None and number > 2)
-            expected, objects = self.shelf.seen(read.value, depth)
+            expected, objects = self.store.seen(read.value, depth)
             self.dump((read.parent and numbers[read.parent], read.path, read.key, depth, expected))
             self._know(objects)
         self.dump(program)
@@ -157,20 +157,20 @@ def _depth(read: Read, is_constant: bool) -> int:
 
 
 class _Reader(pickle.Unpickler):
-    def __init__(self, data: bytes, shelf: Shelf) -> None:
+    def __init__(self, data: bytes, store: StoredPrograms) -> None:
         super().__init__(io.BytesIO(data))
-        self.shelf = shelf
-        self.live = shelf.rule_objects()
+        self.store = store
+        self.live = store.rule_objects()
 
     def program(self) -> Program | None:
         values: list[Any] = []
         for number in range(self.load()):
             parent, path, key, depth, expected = self.load()
             if parent is None:
-                values.append(self.shelf.call[number] if number <= 2 else key)
+                values.append(self.store.call[number] if number <= 2 else key)
             else:
                 values.append(_step(path)(values[parent], key))
-            found, objects = self.shelf.seen(values[-1], depth)
+            found, objects = self.store.seen(values[-1], depth)
             if found != expected:
                 return None
             self.live += objects

@@ -86,7 +86,7 @@ def build_unit(
     except _NeedsCare:
         return build_unit(request, function, args, kwargs, replace(settings, careful=True))
     except Exception as error:
-        reason = excuse(error)
+        reason = fallback_reason(error)
     if operators.has_moved_work:
         return build_unit(request, function, args, kwargs, replace(settings, vectorizes=False))
     if machine.has_long_lists and not settings.unrolls_lists:
@@ -94,7 +94,7 @@ def build_unit(
     return Unit(inputs, reason=reason)
 
 
-def excuse(error: Exception) -> str:
+def fallback_reason(error: Exception) -> str:
     """Why a call runs in its general form, which serves also where the compiler has a fault."""
     if isinstance(error, NotStatic):
         return str(error)

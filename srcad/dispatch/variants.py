@@ -22,8 +22,8 @@ from srcad.dispatch.outcomes import (
     Enter,
     Outcome,
 )
-from srcad.dispatch.storage import Shelf
-from srcad.recursion import headroom
+from srcad.dispatch.storage import StoredPrograms
+from srcad.recursion import deep_recursion
 
 if TYPE_CHECKING:
     from srcad.dispatch.operators import Operators
@@ -68,7 +68,8 @@ class Variant:
     settings: Settings
     is_from_disk: bool = False
     careful: Variant | None = None
-    # Each NaN that only the careful variant mends gives it a longer turn at going first.
+    # After the careful variant mends a NaN, it is tried first for `calls_left` calls. Each time
+    # that happens, `turn`, the next such number, grows.
     turn: int = 0
     calls_left: int = 0
 
@@ -85,7 +86,7 @@ class Pool:
     def unit(
         self, function: Any, args: Arguments, kwargs: Keywords, settings: Settings | None = None
     ) -> Unit:
-        with headroom():
+        with deep_recursion():
             from srcad.dispatch.units import build_unit
 
             chosen = settings or self.request.settings
@@ -94,17 +95,17 @@ class Pool:
     def compile(
         self, function: Any, args: Arguments, kwargs: Keywords, settings: Settings
     ) -> Variant:
-        shelf = None
+        store = None
         if diskcache.is_enabled():
-            shelf = Shelf(self.request, settings, function, args, kwargs)
-            if stored := shelf.take():
+            store = StoredPrograms(self.request, settings, function, args, kwargs)
+            if stored := store.take():
                 return Variant(stored, stored.load(), settings, is_from_disk=True)
         unit = self.unit(function, args, kwargs, settings)
         from srcad.dispatch.loading import load
 
         program, enter = load(unit, self.request.backend)
-        if shelf:
-            shelf.put(unit.inputs, program)
+        if store:
+            store.put(unit.inputs, program)
         return Variant(program, enter, settings)
 
     def extend(

@@ -15,7 +15,7 @@ from srcad.inspection.general import Listing
 from srcad.inspection.subject import Subject, as_native
 from srcad.kinds import Array
 from srcad.markers import stop_gradient
-from srcad.recursion import headroom
+from srcad.recursion import deep_recursion
 from srcad.rules.entry import Form
 
 
@@ -34,7 +34,7 @@ def explain(df: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
     subject = Subject.of("explain", df, args, kwargs)
     name = subject.derivative.__name__
     unit = subject.unit(explains=True) if subject.has_examples else None
-    with headroom():
+    with deep_recursion():
         if unit is None or unit.function is None:
             reason = unit.reason if unit else "no example arguments were given"
             return Report("\n\n".join(_general(subject, reason)))

@@ -12,7 +12,7 @@ from srcad.compiler.backends.python.text import LINE_LENGTH, printable, unused_n
 from srcad.inspection.callees import Use, owner_of, underlying, uses_in
 from srcad.inspection.definitions import bare_definition
 from srcad.libraries import is_library, module_of
-from srcad.recursion import headroom
+from srcad.recursion import deep_recursion
 from srcad.rules import table
 from srcad.rules.entry import Entry, Form
 from srcad.rules.user import Overrides
@@ -37,7 +37,7 @@ def comment(text: str) -> str:
 
 
 def general_text(function: Any, overrides: Overrides | None, heading: str) -> str:
-    with headroom():
+    with deep_recursion():
         listing = Listing(function, overrides)
         rules = _Rules()
         steps = [rules.steps(each, uses) for each, uses in listing.operations.items()]

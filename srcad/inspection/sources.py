@@ -11,7 +11,7 @@ from srcad.compiler.ir.printer import format_function
 from srcad.errors import SrcadError
 from srcad.inspection.general import general_text
 from srcad.inspection.subject import Subject, as_native
-from srcad.recursion import headroom
+from srcad.recursion import deep_recursion
 
 # The listing shows one backward sweep. These say how each operator builds on that.
 _FORWARD_OVER_REVERSE = "records both sweeps below, rules included, on a second tape, and reads it"
@@ -44,7 +44,7 @@ def text_at(stage: str, subject: Subject) -> str:
         heading = f"{derivative.__name__} in its general form, since {reason}."
         heading = " ".join([heading, *_passes(derivative)])
         return general_text(derivative.function, subject.overrides, heading)
-    with headroom():
+    with deep_recursion():
         if stage == "llvm":
             native, args = as_native(unit)
             return native.llvm_text(*args)

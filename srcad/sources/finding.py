@@ -15,7 +15,7 @@ from typing import Any
 
 import gast
 
-from srcad.recursion import headroom
+from srcad.recursion import deep_recursion
 from srcad.sources.files import (
     Definition,
     SourceFile,
@@ -93,7 +93,7 @@ def find_source(function: FunctionType) -> Source:
     code = function.__code__
     if id(code) not in _sources:
         # The user saw any warnings about this text when it was first compiled.
-        with headroom(), warnings.catch_warnings(action="ignore"):
+        with deep_recursion(), warnings.catch_warnings(action="ignore"):
             try:
                 source = _search(code, function.__globals__)
             except (RecursionError, MemoryError):

@@ -22,7 +22,7 @@ from srcad.tape.steps.basic import Rename, Unknown, Write
 from srcad.tape.sweep import Sweep
 from srcad.tape.values import buffers, structures
 from srcad.tape.values.activity import Sharing
-from srcad.tape.values.buffers import Buffer, Cell, Ref, View
+from srcad.tape.values.buffers import Buffer, BufferView, Cell, Ref
 from srcad.tape.values.reach import LEAVES, reachable
 
 
@@ -242,7 +242,7 @@ class Arguments:
             return ()
         if direct := self.sweep.buffers.get(id(sharing.owner())):
             group.append(direct)
-        return tuple(View(other, array, array) for other in group if other is not own)
+        return tuple(BufferView(other, array, array) for other in group if other is not own)
 
 
 def is_integral(value: Any) -> bool:

@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from srcad.tape.dry_runs import Rehearsal, Visible, rehearsing
+from srcad.tape.dry_runs import DryRun, Visible, dry_running
 from srcad.tape.refusals import Refusal
 from srcad.tape.sweep import Sweep
 from srcad.tape.values import structures
@@ -42,10 +42,10 @@ def sources(sweep: Sweep, instance: Any) -> dict[str, Any]:
     if not origins:
         return {}
     found = {}
-    with rehearsing(sweep, instance) as rehearsal:
-        twin = _attempt(_made_again, rehearsal, instance, fields)
+    with dry_running(sweep, instance) as dry_run:
+        twin = _attempt(_made_again, dry_run, instance, fields)
         for name, value in held.items():
-            source = _source(sweep, rehearsal, instance, twin, name, value)
+            source = _source(sweep, dry_run, instance, twin, name, value)
             if isinstance(source, _Failure):
                 what = f"`{name}` of a {type(instance).__name__}"
                 cause = f"it may have been computed from the fields before the call, and {source}"
@@ -58,8 +58,8 @@ def sources(sweep: Sweep, instance: Any) -> dict[str, Any]:
 
 def computed_again(sweep: Sweep, method: Any, instance: Any, value: Any) -> Any:
     """`method(instance)`, if that changes nothing and equals `value`; else `MISSING`."""
-    with rehearsing(sweep, instance, method) as rehearsal:
-        twin = _attempt(rehearsal.attempt, method, instance)
+    with dry_running(sweep, instance, method) as dry_run:
+        twin = _attempt(dry_run.attempt, method, instance)
     if isinstance(twin, _Failure):
         return MISSING
     if not origins_within(sweep, (twin,)):
@@ -94,17 +94,17 @@ def _reaches_floats(value: Any) -> bool:
     )
 
 
-def _made_again(rehearsal: Rehearsal, instance: Any, fields: dict[str, Any]) -> Any:
+def _made_again(dry_run: DryRun, instance: Any, fields: dict[str, Any]) -> Any:
     cls = type(instance)
     if set(inspect.signature(cls.__init__).parameters) & (
         cls.__dataclass_fields__.keys() - fields.keys()
     ):
         raise _Failure("the init-only values that it was made with are gone")
-    twin = rehearsal.attempt(cls, **fields)
+    twin = dry_run.attempt(cls, **fields)
     if any(getattr(twin, name) is not value for name, value in fields.items()):
         # A conversion is harmless. A scaling leaves some values as they are, but not those nearby.
         nearby = structures.map_leaves(_nudged, fields)
-        other = _attempt(functools.partial(rehearsal.attempt, cls, **nearby))
+        other = _attempt(functools.partial(dry_run.attempt, cls, **nearby))
         for made, given in ((twin, fields), (other, nearby)):
             if not isinstance(made, _Failure) and not _is_equal(given_fields(made), given):
                 raise _Failure("making the instance changes the fields that it is given")
@@ -115,9 +115,7 @@ def _nudged(leaf: Any) -> Any:
     return leaf * (1 - 2.0**-10) + 2.0**-20 if structures.holds_floats(leaf) else leaf
 
 
-def _source(
-    sweep: Sweep, rehearsal: Rehearsal, instance: Any, twin: Any, name: str, value: Any
-) -> Any:
+def _source(sweep: Sweep, dry_run: DryRun, instance: Any, twin: Any, name: str, value: Any) -> Any:
     """The attribute's twin; a `_Failure`; or `MISSING` if it does not depend on the fields."""
     cls = type(instance)
     member = find(cls.__mro__, name)
@@ -127,7 +125,7 @@ def _source(
             return twin
         source = MISSING
     elif is_cached:
-        source = _attempt(rehearsal.attempt, member.func, twin)
+        source = _attempt(dry_run.attempt, member.func, twin)
     else:
         source = structures.stored(twin).get(name, member)
     if isinstance(source, _Failure):

@@ -24,7 +24,7 @@ from srcad.rules.entry import Effect, Entry, Form
 from srcad.rules.python.containers import CONTAINERS
 from srcad.sources.finding import NoSource
 from srcad.tape.operations import calls, objects, proxies
-from srcad.tape.operations.substitutes import STANDINS
+from srcad.tape.operations.substitutes import SUBSTITUTES
 from srcad.tape.rewriting.recompile import nested_code
 from srcad.tape.sweep import Sweep
 from srcad.tape.values import structures
@@ -55,7 +55,7 @@ class Visible(BaseException):
     """The code was about to do this. It is no `Exception`, which that code might catch."""
 
 
-class Rehearsal(Sweep):
+class DryRun(Sweep):
     """Nothing is active in it: it leaves derivatives to the sweep outside, and only stands guard.
 
     The code may change the objects that it makes, and none that `roots` lead to.
@@ -111,7 +111,7 @@ class Rehearsal(Sweep):
         if isinstance(function, objects.CACHED):
             return self.link(function.__wrapped__)
         entry, linked = table.lookup(function, self.overrides), super().link(function)
-        if key in _READERS or key in _HARMLESS or key in STANDINS:
+        if key in _READERS or key in _HARMLESS or key in SUBSTITUTES:
             return linked
         if key in _WRITERS or (key in calls.OPERATORS and calls.OPERATORS[key] in _IN_PLACE):
             return self._writing(linked)
@@ -172,7 +172,7 @@ class Rehearsal(Sweep):
 
 
 def _guarded(name: str) -> Callable[..., Any]:
-    def write(sweep: Rehearsal, target: Any, *args: Any) -> Any:
+    def write(sweep: DryRun, target: Any, *args: Any) -> Any:
         if not isinstance(target, tuple):
             sweep.require_new(target)
         return getattr(Sweep, name)(sweep, target, *args)
@@ -181,7 +181,7 @@ def _guarded(name: str) -> Callable[..., Any]:
 
 
 for _name in ("set_item", "delete_item", "set_attr", "delete_attr", *_IN_PLACE):
-    setattr(Rehearsal, _name, _guarded(_name))
+    setattr(DryRun, _name, _guarded(_name))
 
 
 @functools.lru_cache(maxsize=256)
@@ -196,6 +196,6 @@ def _assigns_outside(code: types.CodeType) -> bool:
 
 
 @contextlib.contextmanager
-def rehearsing(sweep: Sweep, *roots: Any) -> Iterator[Rehearsal]:
-    with contextlib.closing(Rehearsal(sweep, roots)) as rehearsal:
-        yield rehearsal
+def dry_running(sweep: Sweep, *roots: Any) -> Iterator[DryRun]:
+    with contextlib.closing(DryRun(sweep, roots)) as dry_run:
+        yield dry_run

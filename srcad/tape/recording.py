@@ -116,8 +116,8 @@ class Recording:
         return any(step.prefers_reverse for step in self.sweep.tape)
 
     def keep(self) -> None:
-        """Copies what the tape has borrowed, before the caller can change it."""
-        self.sweep.loans.recall_all()
+        """Copies the arrays that the tape refers to, before the caller can change it."""
+        self.sweep.saved.copy_all()
 
     @contextlib.contextmanager
     def passing(self) -> Iterator[None]:

@@ -26,7 +26,7 @@ from srcad.tape.steps.basic import Step
 from srcad.tape.values.activity import Activity
 from srcad.tape.values.classes import find, python_method
 from srcad.tape.values.reach import LEAVES, has_loops, origins_within, reachable
-from srcad.tape.values.saving import Loans
+from srcad.tape.values.saving import SavedArrays
 
 if TYPE_CHECKING:
     from srcad.tape.recording import Recording
@@ -53,7 +53,7 @@ class Sweep(Activity):
         self.sweeps = (self, *outer.sweeps)
         self.record_linear = record_linear
         self.tape: list[Step] = []
-        self.loans = Loans(outer)
+        self.saved = SavedArrays(outer)
         self.is_nested = bool(outer.sweeps)
         # Whether every step notes its place in the user's code, and not only those that may fail.
         self.keeps_places = False

@@ -157,7 +157,7 @@ def test_check_finite_stops_at_the_first_infinity():
     [
         ([], "general form"),
         (["B", "-0.5", "1.0", "--wrt", "x,k"], "return d_u, "),
-        (["--wrt", "1", "--stage", "ir", "B", "0.5", "1.0"], "runtime.memory.push("),
+        (["--wrt", "1", "--stage", "ir", "B", "0.5", "1.0"], "runtime.arrays.push("),
         (["np.ones(50)", "0.5", "1.0", "--stage", "llvm"], "define "),
         (["B", "0.5", "1.0", "--explain"], "Zero gradient"),
     ],

@@ -2,7 +2,7 @@
 
 A *family* is a root array with the views that can be taken again from any array of its shape.
 Where memory may pass on in another way (through a branch, a loop, a stack, or a call that may
-return a view) the receiver roots a new family, and a *handover* joins the two in one *region*.
+return a view) the receiver roots a new family, and a *transfer* joins the two in one *region*.
 """
 
 from __future__ import annotations
@@ -75,7 +75,7 @@ class Family:
     reshaped: bool = False  # some view needs the root to be in C order
     last_write: int = -1
     uses: list[Site] = field(default_factory=list)
-    handovers: list[Handover] = field(default_factory=list)
+    transfers: list[Transfer] = field(default_factory=list)
 
     @property
     def depth(self) -> int:
@@ -87,7 +87,7 @@ class Family:
 
 
 @dataclass(frozen=True, slots=True)
-class Handover:
+class Transfer:
     source: Family
     target: Family
     site: Site
@@ -128,7 +128,7 @@ class Memory:
     def __init__(self, block: Block) -> None:
         self.site: dict[Statement, Site] = {}
         self.view: dict[Value, Call] = {}
-        self.handovers: list[Handover] = []
+        self.transfers: list[Transfer] = []
         self._families: dict[Value, Family] = {}
         self._clock = 0
         self._visit(block, ())
@@ -190,7 +190,7 @@ class Memory:
         """Records that `source` now stands in for the root `copy`."""
         absorbed, family = self.family(copy), self.family(source)
         family.uses += absorbed.uses
-        family.handovers += absorbed.handovers
+        family.transfers += absorbed.transfers
         family.reshaped |= absorbed.reshaped
         self._join(absorbed, family)
         if absorbed.last_write >= 0:
@@ -227,7 +227,7 @@ class Memory:
             family.region.written.append(family)
         family.last_write = max(family.last_write, position)
 
-    def _hand_over(
+    def _transfer(
         self, sources: Iterable[Operand], targets: list[Value], site: Site, statement: Statement
     ) -> None:
         pairs = [
@@ -238,10 +238,10 @@ class Memory:
         givers = Counter(source for _, source, _ in pairs)
         for value, source, target in pairs:
             doubled, whole = givers[source] > 1, value is source.root
-            handover = Handover(source, target, site, statement, doubled, whole)
+            transfer = Transfer(source, target, site, statement, doubled, whole)
             source.uses.append(site)
-            source.handovers.append(handover)
-            self.handovers.append(handover)
+            source.transfers.append(transfer)
+            self.transfers.append(transfer)
             self._join(source, target)
 
     def _receive(self, values: list[Value], site: Site) -> None:
@@ -259,7 +259,7 @@ class Memory:
                 end = self._tick(loops)
                 self._receive(statement.results, end)
                 for arm in (statement.then, statement.orelse):
-                    self._hand_over(arm.yields, statement.results, end, statement)
+                    self._transfer(arm.yields, statement.results, end, statement)
             else:
                 self._visit_loop(statement, site)
 
@@ -267,14 +267,14 @@ class Memory:
         span = Span(site.position)
         inner = (*site.loops, span)
         self._receive(loop.body.params, self._tick(inner))
-        self._hand_over(loop.inits, loop.body.params, site, loop)
+        self._transfer(loop.inits, loop.body.params, site, loop)
         self._visit(loop.body, inner)
         last = self._tick(inner)
         span.end = self._tick(site.loops).position
         self._receive(loop.results, self._tick(site.loops))
-        self._hand_over(loop.body.yields, loop.body.params, last, loop)
-        self._hand_over(loop.body.yields, loop.results, last, loop)
-        self._hand_over(loop.inits, loop.results, site, loop)
+        self._transfer(loop.body.yields, loop.body.params, last, loop)
+        self._transfer(loop.body.yields, loop.results, last, loop)
+        self._transfer(loop.inits, loop.results, site, loop)
 
     def _visit_call(self, call: Call, site: Site) -> None:
         arrays = [value for value in inputs_of(call) if holds_memory(value)]
@@ -283,7 +283,7 @@ class Memory:
         for value in arrays:
             self._use(value, site)
         if call.function is rt.push:
-            self._hand_over(call.args[1:], [call.args[0]], site, call)
+            self._transfer(call.args[1:], [call.args[0]], site, call)
         elif is_write(call):
             family = self.family(call.args[0])
             self._mark_written(family, site.position)
@@ -295,14 +295,14 @@ class Memory:
         elif call.function is rt.new_stack:
             self._receive(call.results, site)
         else:
-            lenders = _lenders(call, arrays)
+            viewed = _viewed(call, arrays)
             for result in filter(holds_memory, call.results):
-                self._root(result, site, receives=bool(lenders))
-                for lender in lenders:
-                    self._hand_over([lender], [result], site, call)
+                self._root(result, site, receives=bool(viewed))
+                for operand in viewed:
+                    self._transfer([operand], [result], site, call)
 
 
-def _lenders(call: Call, arrays: list[Value]) -> list[Value]:
+def _viewed(call: Call, arrays: list[Value]) -> list[Value]:
     """The operands whose memory the call's results may lie in."""
     if call.entry.form is Form.MEMORY:
         return [value for value in arrays if isinstance(value.kind, Stack)]

@@ -1,32 +1,32 @@
-"""Whether each handover of memory can be differentiated as if it passed a value.
+"""Whether each transfer of memory can be differentiated as if it passed a value.
 
 It can if the giver is never used again, or if nothing writes to the memory while both hold it.
 """
 
 from collections.abc import Iterable
 
-from srcad.compiler.analysis.aliasing import Family, Handover, Memory
+from srcad.compiler.analysis.aliasing import Family, Memory, Transfer
 from srcad.compiler.analysis.graphs import reachable
 
 
-def first_shared_write(memory: Memory) -> Handover | None:
-    """A handover after which one holder may see a write that was made through another."""
-    for handover in memory.handovers:
-        region = handover.source.region
-        if region.writes and not is_move(handover) and _written_while_shared(handover):
-            return handover
+def first_shared_write(memory: Memory) -> Transfer | None:
+    """A transfer after which one holder may see a write that was made through another."""
+    for transfer in memory.transfers:
+        region = transfer.source.region
+        if region.writes and not is_move(transfer) and _written_while_shared(transfer):
+            return transfer
     return None
 
 
-def is_move(handover: Handover) -> bool:
-    source = handover.source
-    return not handover.doubled and source.last_use <= handover.site.position
+def is_move(transfer: Transfer) -> bool:
+    source = transfer.source
+    return not transfer.doubled and source.last_use <= transfer.site.position
 
 
-def _written_while_shared(handover: Handover) -> bool:
-    source, site = handover.source, handover.site
-    receivers = downstream([handover.target])
-    # A receiver that is older than the handover gets the memory in a later pass of a loop.
+def _written_while_shared(transfer: Transfer) -> bool:
+    source, site = transfer.source, transfer.site
+    receivers = downstream([transfer.target])
+    # A receiver that is older than the transfer gets the memory in a later pass of a loop.
     start = min(site.position, *(family.born.position - 1 for family in receivers))
     end = max(site.position, *(family.last_use for family in receivers))
     writes = source.region.writes
@@ -43,4 +43,4 @@ def _written_while_shared(handover: Handover) -> bool:
 
 def downstream(families: Iterable[Family]) -> set[Family]:
     """The families, and all that their memory may be handed on to."""
-    return reachable(families, lambda family: (each.target for each in family.handovers))
+    return reachable(families, lambda family: (each.target for each in family.transfers))

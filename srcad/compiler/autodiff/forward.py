@@ -28,7 +28,7 @@ from srcad.kinds import Array, Kind, Stack
 from srcad.rules.entry import Form
 
 
-class Sweep:
+class ForwardMode:
     def __init__(self, builder: Builder, memory: Memory, active: set[Value]) -> None:
         self.builder, self.memory, self.active = builder, memory, active
         self._tangents: dict[Value, Operand] = {}

@@ -30,7 +30,7 @@ from srcad.errors import NotStatic
 from srcad.kinds import Array, Stack
 
 if TYPE_CHECKING:
-    from srcad.compiler.autodiff.reverse import Sweep
+    from srcad.compiler.autodiff.reverse import ReverseMode
 
 Differentiate = Callable[[Builder, Block, list[Value], Sequence[Operand], bool], list[Operand]]
 
@@ -47,7 +47,9 @@ def is_recomputed(loop: Loop) -> bool:
     return not stacks
 
 
-def reverse_pass(sweep: Sweep, loop: Loop, outputs: list[Operand], seeds: list[Operand]) -> None:
+def reverse_pass(
+    sweep: ReverseMode, loop: Loop, outputs: list[Operand], seeds: list[Operand]
+) -> None:
     """Adds to the cotangents of what the pass reads, given those of some of its yields."""
     builder, cotangents, memory, body = sweep.builder, sweep.cotangents, sweep.memory, loop.body
     used = [*body.params, *free_values(Loop(None, loop.index, [], body, []))]
@@ -79,7 +81,11 @@ def reverse_pass(sweep: Sweep, loop: Loop, outputs: list[Operand], seeds: list[O
 
 
 def _pass_again(
-    sweep: Sweep, loop: Loop, outputs: list[Operand], arrays: list[Value], written: list[Value]
+    sweep: ReverseMode,
+    loop: Loop,
+    outputs: list[Operand],
+    arrays: list[Value],
+    written: list[Value],
 ) -> tuple[Block, dict[Value, Operand]]:
     """The loop's body on copies of the roots that it writes, and what stands for each value."""
     builder, again = sweep.builder, Block()
@@ -98,7 +104,7 @@ def _pass_again(
     return Block(again.body + copy.body, copy.yields), own
 
 
-def _view_again(sweep: Sweep, value: Value, own: dict[Value, Operand]) -> Operand:
+def _view_again(sweep: ReverseMode, value: Value, own: dict[Value, Operand]) -> Operand:
     """Takes a view that was made outside the loop from its root, so that both share memory."""
     view = sweep.memory.view.get(value)
     if view is not None and value not in own:

@@ -40,7 +40,7 @@ from srcad.kinds import INT, Array, Scalar, Stack
 from srcad.rules.entry import Form
 
 
-class Sweep:
+class ReverseMode:
     def __init__(
         self, builder: Builder, memory: Memory, active: set[Value], differentiate: Differentiate
     ) -> None:

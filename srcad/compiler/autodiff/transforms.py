@@ -44,7 +44,7 @@ def with_gradients(
     There is a seed for each output. Unless the outputs are to `keep`, they leave the yields.
     """
     memory, active = _analysed(builder, block, inputs, len(seeds))
-    sweep, backward = reverse.Sweep(builder, memory, active, with_gradients), Block()
+    sweep, backward = reverse.ReverseMode(builder, memory, active, with_gradients), Block()
     with builder.deriving(backward):
         builder.at(None)
         for output, seed in zip(block.yields, seeds, strict=False):
@@ -75,7 +75,7 @@ def with_tangents(
 ) -> list[Operand | None]:
     """Adds the tangent statements, and returns the tangents of the first `count` yields."""
     memory, active = _analysed(builder, block, inputs, count)
-    sweep, original = forward.Sweep(builder, memory, active), Block(block.body)
+    sweep, original = forward.ForwardMode(builder, memory, active), Block(block.body)
     block.body = []
     with builder.deriving(block):
         builder.at(None)
@@ -104,10 +104,10 @@ def _analysed(
     _define_carried_arrays(builder, block)
     shapes.analyse(block)
     memory = Memory(block)
-    if handover := first_shared_write(memory):
-        name = handover.source.root.name or handover.target.root.name or "an array"
+    if transfer := first_shared_write(memory):
+        name = transfer.source.root.name or transfer.target.root.name or "an array"
         failure = NotStatic(f"which arrays share memory with `{name}` is known only at run time")
-        origin = handover.statement.origin
+        origin = transfer.statement.origin
         failure.place = f"{origin.filename}:{origin.line}" if origin else None
         raise failure
     return memory, active_values(block, memory, inputs, values_in(block.yields[:count]))

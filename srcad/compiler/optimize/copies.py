@@ -49,7 +49,7 @@ def _is_never_told_apart(memory: Memory, call: Call) -> bool:
     family, site = memory.family(copy), memory.site[call]
     if family.region.escapes or family.region.writes:
         return False
-    if family.handovers:
+    if family.transfers:
         return not memory.overwritten(source, site)
     return not memory.written_between(source, site, family.last_use)
 
@@ -59,7 +59,7 @@ def is_spent(memory: Memory, source: Value, call: Call, borrowed: set[Family]) -
     family, site = memory.family(source), memory.site[call]
     if family.root is not source or family in borrowed:
         return False
-    return family.last_use <= site.position and all(map(is_move, family.handovers))
+    return family.last_use <= site.position and all(map(is_move, family.transfers))
 
 
 def borrowed_families(memory: Memory, block: Block) -> set[Family]:
@@ -73,10 +73,10 @@ def borrowed_families(memory: Memory, block: Block) -> set[Family]:
         for result in call.results
         if isinstance(result.kind, Array)
     ]
-    for handover in memory.handovers:
-        carried = isinstance(handover.statement, If | Loop)
-        if not (carried and is_move(handover) and handover.whole):
-            pending += [handover.target, handover.source]
+    for transfer in memory.transfers:
+        carried = isinstance(transfer.statement, If | Loop)
+        if not (carried and is_move(transfer) and transfer.whole):
+            pending += [transfer.target, transfer.source]
     return downstream(pending)
 
 

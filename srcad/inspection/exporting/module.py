@@ -18,7 +18,7 @@ from srcad.errors import SrcadError
 from srcad.inspection.exporting.bundle import Bundle, Unexportable
 from srcad.inspection.exporting.entry import EntryPoint, parameter_names
 from srcad.inspection.subject import Subject
-from srcad.recursion import headroom
+from srcad.recursion import deep_recursion
 
 _ABOUT = """{summary}
 
@@ -36,7 +36,7 @@ def export(
     """Writes a module that defines `df`, for arguments like these, and runs without srcad."""
     subject = Subject.of("export", df, args, kwargs)
     try:
-        with headroom():
+        with deep_recursion():
             text = _module_text(subject)
     except Unexportable as error:
         raise SrcadError(f"cannot export {subject.derivative.__name__}: {error}.") from None

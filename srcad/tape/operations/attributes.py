@@ -160,7 +160,7 @@ def _set_on_array(sweep: Sweep, array: Any, name: str, value: Any) -> None:
         write(sweep, operator.setitem, getattr(array, name), ..., value)
     elif name in ("shape", "dtype", "strides", "data"):
         for each in sweep.sweeps:
-            each.loans.recall(array)
+            each.saved.copy_before_write(array)
         setattr(array, name, value)
         for each in sweep.sweeps:
             if name != "shape" and is_involved(each, (array,)):

@@ -75,7 +75,7 @@ def map_gradient(sweep: Sweep, x: Any, fn: Any) -> Any:
     for k, source in enumerate(sources):
         if source is not None:
             parts[k], results[k] = sweep.adopt(parts[k], source.holder.origins, private=False)
-    like = restored(sweep.loans.save(x, contents=False))
+    like = restored(sweep.saved.save(x, contents=False))
     sweep.tape.append(Mapped(fn, like, results, sources, trail()))
     return structures.with_leaves(x, parts)
 
@@ -102,7 +102,7 @@ def call_without_gradient(
 ) -> Any:
     sweep.note_cut(entry.name, args)
     for each in sweep.sweeps:
-        each.loans.recall_all()
+        each.saved.copy_all()
     with watching_writes(sweep, (args, kwargs)) as written:
         result = function(*args, **kwargs)
     for array, changed in written:

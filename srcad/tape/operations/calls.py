@@ -35,7 +35,7 @@ from srcad.tape.operations.objects import Linked
 from srcad.tape.operations.opaque import call_opaque, call_unseen
 from srcad.tape.operations.primitives import call_entry
 from srcad.tape.operations.proxies import IN_PLACE
-from srcad.tape.operations.substitutes import STANDINS
+from srcad.tape.operations.substitutes import SUBSTITUTES
 from srcad.tape.values.classes import python_method, special_method
 from srcad.tape.values.libraries import is_followed, is_search, only_observes
 from srcad.tape.values.reach import may_reach, origins_within
@@ -87,7 +87,7 @@ _CARRIED_OUT: dict[Any, Linked] = {
     vars: frames.visible_locals,
     eval: frames.evaluate,
     exec: frames.execute,
-    **STANDINS,
+    **SUBSTITUTES,
 }
 
 

@@ -17,18 +17,18 @@ _LEAST_INNER_STEPS = 32
 
 
 def call(sweep: Sweep, fn: Any, args: Any, kwargs: Any) -> Any:
-    with sweep.loans.logging():
+    with sweep.saved.logging():
         return sweep.call(fn, *args, **kwargs)
 
 
 def steps(sweep: Sweep, loop: Checkpointed[Any]) -> Iterator[Any]:
     """Segments of about the square root of the number of steps, which needs the least memory."""
     expected = operator.length_hint(loop.steps)
-    least = 1 if sweep.loans.logger is None else _LEAST_INNER_STEPS
-    with sweep.loans.logging():
+    least = 1 if sweep.saved.logger is None else _LEAST_INNER_STEPS
+    with sweep.saved.logging():
         start = 0
         for count, item in enumerate(sweep.iterate(loop.steps)):
             if count - start >= max(least, math.isqrt(max(expected, count))):
-                sweep.loans.cut()
+                sweep.saved.cut()
                 start = count
             yield item

@@ -79,8 +79,8 @@ def _read(sweep: Sweep, array: Array, key: Any) -> Any:
     is_array = type(out) is np.ndarray
     if is_array and out.base is not None and (out.base is array or root_of(out) is root_of(array)):
         return out
-    if is_array and sweep.loans.logger is not None:
-        sweep.loans.logger.made(out, operator.getitem, (array, key), {})
+    if is_array and sweep.saved.logger is not None:
+        sweep.saved.logger.made(out, operator.getitem, (array, key), {})
     source = sweep.ref(array)
     if source is None or isinstance(source, Cell):
         return out
@@ -152,7 +152,7 @@ def write(sweep: Sweep, operation: Any, array: Array, key: Any, value: Any) -> N
     source = sweep.ref(value)
     # The index may itself be overwritten.
     index = _saved_index(key) if source is not None or sweep.touches(array) else None
-    sweep.loans.overwrite(operation, array, key, value)
+    sweep.saved.overwrite(operation, array, key, value)
     if index is not None:
         record_write(sweep, operation, array, index, source)
     return None
@@ -178,7 +178,7 @@ def _write_other(sweep: Sweep, operation: Any, array: Array, key: Any, value: An
         and not isinstance(value, np.ndarray | list | tuple)
     )
     if array.dtype.kind in "biu" or stores_object:
-        sweep.loans.overwrite(operation, array, key, value)
+        sweep.saved.overwrite(operation, array, key, value)
         sweep.targets(array, 0)
     else:
         call_opaque(sweep, operation, (array, key, value), {}, _other(array), "this assignment")

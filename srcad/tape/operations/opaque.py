@@ -43,7 +43,7 @@ _IMMUTABLE_TYPE = 1 << 8
 
 def call_unseen(sweep: Sweep, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Runs code that can reach nothing active, but may overwrite constants."""
-    sweep.loans.recall_all(sweep.owns)
+    sweep.saved.copy_all(sweep.owns)
     return sweep.outer.call(function, *args, **kwargs)
 
 
@@ -73,7 +73,7 @@ def call_opaque(
     contents = [array.tobytes() for array in arrays]
     result = NotImplemented
     try:
-        sweep.loans.recall_all()
+        sweep.saved.copy_all()
         result = sweep.outer.call(function, *args, **kwargs)
         if type(result) is int and abs(result) >= _SMALLEST_DIGEST:
             sweep.digests[result] = refusal.origins

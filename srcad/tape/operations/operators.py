@@ -53,7 +53,7 @@ def binary(name: str) -> Binary:
         if sweep.is_customized():
             return call_entry(sweep, function, sweep.entry_of(function), (a, b), {})
         if entry.form is Form.ZERO:
-            is_logged = sweep.loans.logger is not None
+            is_logged = sweep.saved.logger is not None
             return call_entry(sweep, function, entry, (a, b), {}) if is_logged else function(a, b)
         return apply_rule(sweep, function, entry, (a, b), {})
 
@@ -217,9 +217,9 @@ def in_place(name: str) -> Binary:
     def on_array(sweep: Sweep, a: Any, b: Any) -> Any:
         if a.dtype.kind in "biu" or not is_involved(sweep, (a, b)):
             if not is_plain(b):
-                sweep.loans.recall(a)
+                sweep.saved.copy_before_write(a)
                 return sweep.outer.call(function, a, b)
-            sweep.loans.overwrite(function, a, b)
+            sweep.saved.overwrite(function, a, b)
             return a
         try:
             b = as_operand(sweep, b)
@@ -228,7 +228,7 @@ def in_place(name: str) -> Binary:
             return call_opaque(sweep, function, (a, b), {}, str(error), None, OTHER_TYPE)
         if accumulation is not None and not sweep.is_customized():
             source = sweep.ref(b)
-            sweep.loans.overwrite(function, a, b)
+            sweep.saved.overwrite(function, a, b)
             record_write(sweep, accumulation, a, (...,), source)
             return a
         result = pure(sweep, a, b)

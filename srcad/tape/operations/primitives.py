@@ -79,21 +79,21 @@ def _is_data(value: Any) -> bool:
 
 
 def _call_constant(sweep: Sweep, function: Any, entry: Entry, args: Args, kwargs: Kwargs) -> Any:
-    if entry.form is Form.COMPOSITE and not sweep.loans.is_empty:
+    if entry.form is Form.COMPOSITE and not sweep.saved.is_empty:
         given = (*args, *kwargs.values())
         if not _is_data(given):
             return call_unseen(sweep, function, args, kwargs)
         for value in structures.leaves(given):
             if isinstance(value, np.ndarray):
-                sweep.loans.recall(value)
+                sweep.saved.copy_before_write(value)
     return _computed(sweep, function, entry, args, kwargs)
 
 
 def _computed(sweep: Sweep, function: Any, entry: Entry, args: Args, kwargs: Kwargs) -> Any:
     if not sweep.is_nested:
         out = function(*args, **kwargs)
-        if sweep.loans.logger is not None and entry.effect is Effect.NONE:
-            sweep.loans.logger.made(out, function, args, kwargs)
+        if sweep.saved.logger is not None and entry.effect is Effect.NONE:
+            sweep.saved.logger.made(out, function, args, kwargs)
         return out
     return sweep.outer.call(function, *args, **kwargs)
 
@@ -105,7 +105,7 @@ def _call_zero(sweep: Sweep, function: Any, entry: Entry, args: Args, kwargs: Kw
         sweep.note_cut(entry.name, args)
     if len(args) > 2 and isinstance(args[2], np.ndarray) and entry.name.endswith("round"):
         return sweep.call(outputs.call_with_out, function, args[:2], {**kwargs, "out": args[2]})
-    if sweep.loans.logger is not None:
+    if sweep.saved.logger is not None:
         return _computed(sweep, function, entry, args, kwargs)
     return function(*args, **kwargs)
 
@@ -196,7 +196,7 @@ def apply_rule(sweep: Sweep, function: Any, entry: Entry, args: Args, kwargs: Kw
         return out
     out = parts[0] if is_single else structures.with_leaves(out, parts)
     plan = plan_for(entry, tuple([each is not None for each in refs]))
-    save = sweep.loans.save
+    save = sweep.saved.save
     saved = [save(operand, read) for operand, read in zip(operands, plan.reads, strict=True)]
     saved += [save(arg) for arg in args[len(saved) :]]
     named = {name: save(arg) for name, arg in kwargs.items()} if kwargs else None

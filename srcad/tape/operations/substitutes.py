@@ -115,7 +115,7 @@ def _call(sweep: Sweep, function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 # Each takes the sweep, and then the function's own arguments.
-STANDINS: dict[Any, Callable[..., Any]] = {
+SUBSTITUTES: dict[Any, Callable[..., Any]] = {
     **{key: functools.partial(_exact, key, formula) for key, formula in _FORMULAS.items()},
     np.ndenumerate: _numbered,
     object.__reduce_ex__: _reduced,

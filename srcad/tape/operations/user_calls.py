@@ -35,10 +35,10 @@ def call_user_entry(sweep: Sweep, function: Any, entry: Entry, args: Args, kwarg
         way_out = "Pass that value as a positional argument."
         return call_opaque(sweep, function, args, kwargs, cause, entry.name, way_out)
     refs, origins = refs_of(sweep, args)
-    save = sweep.loans.save
+    save = sweep.saved.save
     saved, named = [save(arg) for arg in args], {name: save(arg) for name, arg in kwargs.items()}
     with blocking.watching_writes(sweep, (args, kwargs)) as written:
-        sweep.loans.recall_all()
+        sweep.saved.copy_all()
         out = sweep.outer.call(function, *args, **kwargs)
     if written:
         cause = "it writes to an argument, which a rule cannot describe"

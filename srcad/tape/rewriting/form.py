@@ -11,7 +11,7 @@ from typing import Any
 import gast
 
 from srcad.libraries import module_of
-from srcad.recursion import headroom
+from srcad.recursion import deep_recursion
 from srcad.sources.finding import TOO_DEEP, NoSource, find_source
 from srcad.tape.rewriting.cache_guards import cache_guards
 from srcad.tape.rewriting.recompile import definition, nested_code, recompile
@@ -45,7 +45,7 @@ class GeneralForm:
     @property
     def text(self) -> str:
         name = self.code.co_name if self.code.co_name.isidentifier() else "function"
-        with headroom():
+        with deep_recursion():
             function = definition(name, self.arguments, self.body)
             return ast.unparse(ast.fix_missing_locations(function)) + "\n"
 
@@ -74,7 +74,7 @@ def tree_of(function: FunctionType) -> Any:
 
 def derived_function(function: FunctionType, tree: Any) -> FunctionType:
     """`function` with the body of `tree`. It has a general form like any other function."""
-    with headroom():
+    with deep_recursion():
         code = recompile(function.__code__, tree.args, _body_of(tree))
     _derived_trees[id(code)] = code, tree
     cells = _cells_of(function)
@@ -85,7 +85,7 @@ def _form_or_reason(function: FunctionType, watched: frozenset[str]) -> GeneralF
     if function.__code__.co_flags & _ASYNC:
         return "it is asynchronous"
     try:
-        with headroom():
+        with deep_recursion():
             return _make_form(function, watched)
     except NoSource as error:
         return str(error)

@@ -15,7 +15,7 @@ import numpy as np
 from srcad import runtime
 from srcad.tape.refusals import Refusal
 from srcad.tape.steps.shadows import Refused, Shadows
-from srcad.tape.values.buffers import Buffer, Cell, Ref, Region, View, overlaps_itself
+from srcad.tape.values.buffers import Buffer, BufferView, Cell, Ref, Region, overlaps_itself
 
 Holder = Cell | Buffer
 Index = tuple[Any, ...]
@@ -58,7 +58,7 @@ class Read(Step):
             return
         index, source = shadows.index(self.index), self.source
         add = runtime.scatter_add if may_repeat(index) else runtime.add_to
-        if type(source) is View and overlaps_itself(source):
+        if type(source) is BufferView and overlaps_itself(source):
             spread = shadows.zeros(source)
             shadows.level.call(add, spread, index, g)
             shadows.add(source, spread)

@@ -23,10 +23,10 @@ from srcad.tape.values import structures
 from srcad.tape.values.buffers import (
     Array,
     Buffer,
+    BufferView,
     Cell,
     Ref,
     Region,
-    View,
     overlaps_itself,
     part_of,
 )
@@ -56,13 +56,13 @@ class Shadows:
 
     def peek(self, ref: Ref) -> Any:
         """The shadow, which a later write may change, or None."""
-        if type(ref) is not View and ref not in self.blocks:
+        if type(ref) is not BufferView and ref not in self.blocks:
             return self.values.get(ref)
         return self.view(ref) if self.has(ref) else None  # type: ignore[arg-type]
 
     def get(self, ref: Ref) -> Any:
         """The shadow as a value that later writes do not change, or None."""
-        if type(ref) is not View and ref not in self.blocks:
+        if type(ref) is not BufferView and ref not in self.blocks:
             return self.values.get(ref)
         return self.level.copy(self.peek(ref)) if self.has(ref) else None
 
@@ -96,15 +96,15 @@ class Shadows:
 
     def add(self, ref: Ref, g: Any) -> None:
         """Accumulates `g`, which has the shape and dtype of `ref`."""
-        if type(ref) is not View and ref not in self.blocks:
+        if type(ref) is not BufferView and ref not in self.blocks:
             old = self.values.get(ref)
             self.values[ref] = g if old is None else self.level.call(operator.add, old, g)
-        elif type(ref) is View and overlaps_itself(ref):
+        elif type(ref) is BufferView and overlaps_itself(ref):
             self._scatter(ref, g)
         else:
             self.level.call(operator.iadd, self.view(ref), g)  # type: ignore[arg-type]
 
-    def _scatter(self, view: View, g: Any) -> None:
+    def _scatter(self, view: BufferView, g: Any) -> None:
         self.view(view)
         block, call = self.blocks[view.holder][0].T, self.level.call
         steps: Sequence[Any] = np.indices(view.shape, sparse=True)

@@ -17,7 +17,7 @@ import numpy as np
 from srcad.tape.levels import Level
 from srcad.tape.refusals import REGISTER_OR_STOP, Refusal, trail
 from srcad.tape.values import buffers
-from srcad.tape.values.buffers import Array, Buffer, Cell, Ref, Region, View, root_of
+from srcad.tape.values.buffers import Array, Buffer, BufferView, Cell, Ref, Region, root_of
 from srcad.tape.values.structures import FLOATS
 
 DTYPES = {kind: np.dtype(kind) for kind in FLOATS}
@@ -94,7 +94,7 @@ class Activity(Level):
             cause = f"it reads or writes {buffer.dtype} memory as {array.dtype}"
             self.refuse("a view with another dtype", cause, buffer.origins, "Use .astype instead.")
             return Buffer(np.empty(array.shape, array.dtype), 0)
-        return View(buffer, array, root)
+        return BufferView(buffer, array, root)
 
     def origins_of(self, value: Any) -> int:
         """The arguments that this object itself depends on, as bits; 0 if it is not active."""
@@ -231,10 +231,10 @@ class Activity(Level):
         self.failures.append(Refusal(what, cause, way_out, trail(), origins))
 
 
-def _overlapping(buffers: Sequence[Buffer], array: Array, own: Array | None = None) -> list[Buffer]:
+def _overlapping(among: Sequence[Buffer], array: Array, own: Array | None = None) -> list[Buffer]:
     """Those that share memory with `array`, which is known to be part of the root `own`."""
     found = []
-    for buffer in buffers:
+    for buffer in among:
         root = buffer.root()
         if root is not None and (root is own or buffers.shares_memory(root, array)):
             found.append(buffer)

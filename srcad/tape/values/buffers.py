@@ -58,7 +58,7 @@ class Buffer:
         return self.start
 
 
-class View:
+class BufferView:
     """Part of a buffer, by the offset and strides that the primal array really has."""
 
     __slots__ = ("dtype", "holder", "offset", "shape", "strides")
@@ -70,8 +70,8 @@ class View:
         self.shape, self.strides, self.dtype = array.shape, array.strides, array.dtype
 
 
-Region = Buffer | View
-Ref = Cell | Buffer | View
+Region = Buffer | BufferView
+Ref = Cell | Buffer | BufferView
 
 
 class _Boundary:

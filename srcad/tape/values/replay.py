@@ -26,8 +26,8 @@ class Unloggable(Exception):
 
 
 @dataclass(slots=True, eq=False)
-class Memory:
-    """The memory of one owner. `initial` is a loan of its contents, unless the log made it."""
+class Storage:
+    """The memory of one owner. `initial` is its saved contents, unless the log made it."""
 
     strides: tuple[int, ...]
     initial: Any = None
@@ -38,7 +38,7 @@ class Memory:
 class Part:
     """An array on logged memory."""
 
-    memory: Memory
+    memory: Storage
     layout: tuple[Any, ...] | None  # shape, dtype, offset and strides; None for the whole
 
 
@@ -55,7 +55,7 @@ class Operation:
     function: Any
     args: Any
     kwargs: dict[str, Any] | None
-    target: Memory
+    target: Storage
     writes: bool
 
 
@@ -63,12 +63,12 @@ class Operation:
 class Segment:
     # Shared by the segments of a sweep: the one that was last replayed, and what it gave.
     latest: list[Any]
-    # A `Memory` in the log is freed there.
+    # A `Storage` in the log is freed there.
     log: list[Any] = field(default_factory=list)
 
     def prune(self) -> None:
         """Keeps only what some saved array depends on."""
-        needed: set[Memory] = set()
+        needed: set[Storage] = set()
         kept: list[Any] = []
         for item in reversed(self.log):
             if type(item) is Recomputed:
@@ -91,10 +91,10 @@ class Segment:
         return found
 
     def _replayed(self) -> dict[Recomputed, Array]:
-        arrays: dict[Memory, Array] = {}
+        arrays: dict[Storage, Array] = {}
         values = {}
         for item in self.log:
-            if type(item) is Memory:
+            if type(item) is Storage:
                 del arrays[item]
             elif type(item) is Recomputed:
                 array = _value(item.part, arrays)
@@ -108,7 +108,7 @@ class Segment:
         return values
 
 
-def _memories(saved: Any) -> Iterator[Memory]:
+def _memories(saved: Any) -> Iterator[Storage]:
     if type(saved) is Part:
         yield saved.memory
     elif type(saved) in (list, tuple):
@@ -116,14 +116,14 @@ def _memories(saved: Any) -> Iterator[Memory]:
             yield from _memories(item)
 
 
-def _laid_out(contents: Array, memory: Memory) -> Array:
+def _laid_out(contents: Array, memory: Storage) -> Array:
     block = np.empty(contents.nbytes, np.uint8)
     array: Array = np.ndarray(contents.shape, contents.dtype, block, 0, memory.strides)
     array[...] = contents
     return array
 
 
-def _value(saved: Any, arrays: dict[Memory, Array]) -> Any:
+def _value(saved: Any, arrays: dict[Storage, Array]) -> Any:
     if type(saved) in (list, tuple):
         return type(saved)([_value(item, arrays) for item in saved])
     if type(saved) is not Part:
@@ -143,12 +143,12 @@ def _is_loggable(owner: Array) -> bool:
 
 
 class Logger:
-    """Writes the log of the segment that is open. `borrow(array)` lends it an older array."""
+    """Writes the log of the segment that is open. `refer_to(array)` saves an older array."""
 
-    def __init__(self, borrow: Callable[[Array], Any], latest: list[Any]) -> None:
-        self.borrow = borrow
+    def __init__(self, refer_to: Callable[[Array], Any], latest: list[Any]) -> None:
+        self.refer_to = refer_to
         self.segment = Segment(latest)
-        self.owners: dict[int, tuple[weakref.ref[Array], Memory]] = {}
+        self.owners: dict[int, tuple[weakref.ref[Array], Storage]] = {}
         self._layouts: dict[Any, Any] = {}
 
     def cut(self) -> None:
@@ -167,7 +167,7 @@ class Logger:
             if owner is None or is_safe is None or not is_safe(owner):
                 self.owners.pop(identity, None)
 
-    def _follow(self, owner: Array, memory: Memory) -> Memory:
+    def _follow(self, owner: Array, memory: Storage) -> Storage:
         drop = functools.partial(self.owners.pop, id(owner))
         self.owners[id(owner)] = weakref.ref(owner, drop), memory
         return memory
@@ -179,7 +179,7 @@ class Logger:
         if id(owner) in self.owners:
             memory = self.owners[id(owner)][1]
         elif _is_loggable(owner) and used >= _WORTH_LOGGING * owner.nbytes:
-            memory = self._follow(owner, Memory(owner.strides, self.borrow(owner)))
+            memory = self._follow(owner, Storage(owner.strides, self.refer_to(owner)))
         else:
             return None
         if array is owner:
@@ -191,7 +191,7 @@ class Logger:
         if type(value) in (list, tuple):
             return type(value)([self._operand(item) for item in value])
         if type(value) is np.ndarray and value.dtype.kind in "biufc":
-            return self._part(value, value.nbytes) or self.borrow(value)
+            return self._part(value, value.nbytes) or self.refer_to(value)
         if not isinstance(value, _SETTINGS):
             raise Unloggable
         return value
@@ -215,11 +215,11 @@ class Logger:
             named = {name: self._operand(arg) for name, arg in kwargs.items()} or None
         except Unloggable:
             return
-        memory = self._follow(result, Memory(result.strides))
+        memory = self._follow(result, Storage(result.strides))
         self.segment.log.append(Operation(function, operands, named, memory, False))
 
-    def write(self, recall: Callable[[Array], None], function: Any, *args: Any) -> None:
-        """Calls `function`, which writes to `args[0]`. `recall` must first have seen that array."""
+    def write(self, copy_before_write: Callable[[Array], None], function: Any, *args: Any) -> None:
+        """Calls `function`, which writes to `args[0]`, after `copy_before_write` on that."""
         array, operation = args[0], None
         is_partial = len(args) > 2 and type(args[2]) is np.ndarray
         try:
@@ -228,7 +228,7 @@ class Logger:
                 operation = Operation(function, operands, None, target.memory, True)
         except Unloggable:
             pass
-        recall(array)
+        copy_before_write(array)
         function(*args)
         if operation is not None:
             self._follow(root_of(array), operation.target).is_written = True

@@ -1,4 +1,4 @@
-"""Saved operands. An array is only borrowed, and copied when something might overwrite it."""
+"""Saved operands. An array is saved by reference, and copied before anything may overwrite it."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from srcad.tape.values.replay import Logger, Recomputed
 _LEAST_SHARED_BYTES = 1024
 
 
-class Loan:
+class Reference:
     __slots__ = ("array",)
 
     def __init__(self, array: Array) -> None:
@@ -34,16 +34,16 @@ class Nested:
         self.like, self.items = like, items
 
 
-class Loans:
+class SavedArrays:
     def __init__(self, outer: Level) -> None:
         self.outer = outer
-        self.by_owner: dict[int, dict[int, Loan]] = {}
+        self.by_owner: dict[int, dict[int, Reference]] = {}
         # Set while a checkpoint is open.
         self.logger: Logger | None = None
         self._checkpoints = 0
         self._replayed: list[Any] = [(None, None)]
-        # Loans of active arrays, which most unseen code cannot reach and so need not look through.
-        self._out_of_reach: dict[int, list[Loan]] = {}
+        # Active arrays, which most unseen code cannot reach and so need not look through.
+        self._out_of_reach: dict[int, list[Reference]] = {}
         self._last_copies: dict[Any, Array] = {}
 
     def save(self, value: Any, contents: bool = True, depth: int = 0) -> Any:
@@ -51,7 +51,7 @@ class Loans:
         if type(value) is np.ndarray:
             if not contents and value.dtype.kind in "biufc":
                 return stand_in(value.shape, value.dtype)
-            return (self.logger and self.logger.saved(value)) or self._borrow(value)
+            return (self.logger and self.logger.saved(value)) or self._refer_to(value)
         if type(value) in LEAVES:
             return value
         items = structures.children(value)
@@ -66,54 +66,54 @@ class Loans:
     def is_empty(self) -> bool:
         return not (self.by_owner or self._out_of_reach or self.logger)
 
-    def _borrow(self, array: Array) -> Loan:
+    def _refer_to(self, array: Array) -> Reference:
         owner = array if array.base is None else root_of(array)
-        loans = self.by_owner.setdefault(id(owner), {})
-        loan = loans.get(id(array))
-        if loan is None:
-            loan = loans[id(array)] = Loan(array)
-        return loan
+        references = self.by_owner.setdefault(id(owner), {})
+        reference = references.get(id(array))
+        if reference is None:
+            reference = references[id(array)] = Reference(array)
+        return reference
 
     def overwrite(self, function: Any, array: Array, *args: Any) -> None:
         """Calls `function(array, *args)`, which writes to `array`."""
         if self.logger is not None:
-            self.logger.write(self.recall, function, array, *args)
+            self.logger.write(self.copy_before_write, function, array, *args)
         else:
-            self.recall(array)
+            self.copy_before_write(array)
             self.outer.call(function, array, *args)
 
-    def recall(self, array: Array) -> None:
-        """Copies what is borrowed from the memory of `array`, which is about to change."""
+    def copy_before_write(self, array: Array) -> None:
+        """Copies what is saved of the memory of `array`, which is about to change."""
         if self.logger is not None:
             self.logger.forget(array)
         owner = id(array if array.base is None else root_of(array))
         if owner in self.by_owner or owner in self._out_of_reach:
-            for loan in (
+            for reference in (
                 *self.by_owner.pop(owner, {}).values(),
                 *self._out_of_reach.pop(owner, ()),
             ):
-                loan.array = self.outer.copy(loan.array)
+                reference.array = self.outer.copy(reference.array)
 
-    def recall_all(self, is_safe: Callable[[Array], bool] | None = None) -> None:
-        """Copies what is borrowed, before code runs whose writes cannot be seen.
+    def copy_all(self, is_safe: Callable[[Array], bool] | None = None) -> None:
+        """Copies all that is saved by reference, before code runs whose writes cannot be seen.
 
         `is_safe` tells the arrays that this code cannot reach.
         """
         if self.logger is not None:
             self.logger.forget_all(is_safe)
         while is_safe is None and self._out_of_reach:
-            for loan in self._out_of_reach.popitem()[1]:
-                loan.array = self.outer.copy(loan.array)
+            for reference in self._out_of_reach.popitem()[1]:
+                reference.array = self.outer.copy(reference.array)
         while self.by_owner:
-            owner, loans = self.by_owner.popitem()
-            for loan in loans.values():
-                if is_safe is None or not is_safe(loan.array):
-                    loan.array = self._shared_copy(owner, loan.array)
+            owner, references = self.by_owner.popitem()
+            for reference in references.values():
+                if is_safe is None or not is_safe(reference.array):
+                    reference.array = self._shared_copy(owner, reference.array)
                 else:
-                    self._out_of_reach.setdefault(owner, []).append(loan)
+                    self._out_of_reach.setdefault(owner, []).append(reference)
 
     def _shared_copy(self, owner: int, array: Array) -> Array:
-        """A constant that is borrowed at each turn of a loop is copied only when it has changed."""
+        """A constant that is saved at each turn of a loop is copied only when it has changed."""
         if self.outer.sweeps or array.nbytes < _LEAST_SHARED_BYTES:
             return self.outer.copy(array)  # type: ignore[no-any-return]
         key = owner, array.shape, array.dtype
@@ -126,7 +126,7 @@ class Loans:
     def logging(self) -> Iterator[None]:
         """A checkpoint. An inner derivative keeps its arrays, which the outer one knows by name."""
         if not self._checkpoints and not self.outer.sweeps:
-            self.logger = Logger(self._borrow, self._replayed)
+            self.logger = Logger(self._refer_to, self._replayed)
         self._checkpoints += 1
         try:
             yield
@@ -142,7 +142,7 @@ class Loans:
 
 
 def restored(saved: Any) -> Any:
-    if type(saved) is Loan:
+    if type(saved) is Reference:
         return saved.array
     if type(saved) is Recomputed:
         return saved.segment.value_of(saved)

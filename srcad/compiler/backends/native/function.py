@@ -27,7 +27,7 @@ from srcad.compiler.backends.native.signatures import (
 from srcad.compiler.backends.native.support.cpython import as_builtin
 from srcad.compiler.backends.native.support.engine import Library, load_library
 from srcad.compiler.ir import nodes as ir
-from srcad.recursion import headroom
+from srcad.recursion import deep_recursion
 
 if TYPE_CHECKING:
     from srcad.compiler.backends.native.report import Report
@@ -148,7 +148,7 @@ class NativeFunction:
 
     def _load_or_compile(self, signature: Signature) -> _Version:
         key = f"{self._fingerprint}{signature}"
-        with headroom():  # Loading imports modules too.
+        with deep_recursion():  # Loading imports modules too.
             made: Library | str | None = load_library(key)
             if made is None:
                 from srcad.compiler.backends.native.translate import translate

@@ -17,7 +17,7 @@ from srcad.compiler.ir.interpreter import interpret
 from srcad.compiler.ir.nodes import UNDEFINED, Block, If, Loop, Origin, Value
 from srcad.errors import NotStatic
 from srcad.kinds import BOOL, FLOAT, INT, Array, Opaque, Stack
-from srcad.recursion import headroom
+from srcad.recursion import deep_recursion
 from tests.compiler.backends.python.building import MATRIX, VECTOR, Builder
 
 
@@ -230,7 +230,7 @@ def test_elif():
 
 @pytest.mark.parametrize("test_name", [None, "is_match"])
 def test_two_hundred_branches(test_name):
-    with headroom():
+    with deep_recursion():
         function = generate(chain_of_branches(200, test_name)).load()
     assert [function(x) for x in (1, 45, 150, 200, 201)] == [1, 45**2, 150**2, 200**2, -1]
 

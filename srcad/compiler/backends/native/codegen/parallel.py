@@ -85,7 +85,7 @@ def run_in_chunks(out: Vectors, traffic: Traffic, plan: Plan, split: Split, poll
             out.store(buffer, out.address(buffer, (position,)), Nest.identity(store))
 
     worker = Vectors(out.unit)
-    shared = _hand_over(out, worker, inner, chunk)
+    shared = _transfer(out, worker, inner, chunk)
     start, stop = Operand("%start", INDEX), Operand("%stop", INDEX)
     worker.values[chunk] = worker.define(INDEX, 1, f"udiv {start}, {split.chunk}")
     Nest(worker, inner, plan, brief=False).run((start, stop))
@@ -103,7 +103,7 @@ def run_in_chunks(out: Vectors, traffic: Traffic, plan: Plan, split: Split, poll
             out.store(store.buffer, address, part, store.combine)
 
 
-def _hand_over(out: Vectors, worker: Vectors, traffic: Traffic, chunk: Var) -> Operand:
+def _transfer(out: Vectors, worker: Vectors, traffic: Traffic, chunk: Var) -> Operand:
     """Gives the worker what the kernel reads from outside, through a block that it returns."""
     kernel = traffic.kernel
     buffers = list(dict.fromkeys(access.buffer for access in traffic.accesses))

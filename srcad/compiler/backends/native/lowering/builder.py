@@ -34,10 +34,10 @@ from srcad.compiler.backends.native.loops.nodes import (
 )
 from srcad.compiler.backends.native.lowering.outcomes import Abandon
 from srcad.compiler.backends.native.lowering.scalars import ScalarBuilder
-from srcad.compiler.backends.native.lowering.views import Shape, View
+from srcad.compiler.backends.native.lowering.views import Shape, Strided
 
 Point = tuple[Index, ...]
-Numbers = View | Atom
+Numbers = Strided | Atom
 
 
 def is_tiny(shape: Sequence[Any]) -> bool:
@@ -109,70 +109,70 @@ class Builder(ScalarBuilder):
     def packed_strides(self, shape: Shape) -> Shape:
         return tuple(self.product(shape[k + 1 :]) for k in range(len(shape)))
 
-    def is_packed(self, view: View) -> bool:
+    def is_packed(self, view: Strided) -> bool:
         """Whether it is known to be C-contiguous."""
         wanted = zip(view.shape, view.strides, self.packed_strides(view.shape), strict=True)
         return all(length == 1 or stride == packed for length, stride, packed in wanted)
 
-    def allocate(self, shape: Shape, dtype: DType) -> View:
+    def allocate(self, shape: Shape, dtype: DType) -> Strided:
         statement = Allocate(Buffer(dtype, shape, self.packed_strides(shape)), self.product(shape))
         self.emit(statement)
         self.depths[statement.buffer] = len(self.passes)
         self.births[statement.buffer] = self.body, statement
-        return View.of(statement.buffer)
+        return Strided.of(statement.buffer)
 
-    def part(self, base: Buffer, offset: Index, shape: Shape) -> View:
+    def part(self, base: Buffer, offset: Index, shape: Shape) -> Strided:
         """A run of another buffer's memory, as a C-contiguous array."""
         key = base, offset, shape
         if key not in self.computed:
             strides = self.packed_strides(shape)
             self.computed[key] = Buffer(base.dtype, shape, strides, Role.PART, base, offset)
-        return View.of(self.computed[key])
+        return Strided.of(self.computed[key])
 
-    def cell(self, value: Atom) -> View:
+    def cell(self, value: Atom) -> Strided:
         view = self.allocate((), dtype_of(value))
         self.store(view, (), value)
         return view
 
-    def load(self, view: View, point: Point = (), result: Var | None = None) -> Var:
+    def load(self, view: Strided, point: Point = (), result: Var | None = None) -> Var:
         result = result or Var(view.dtype)
         self.emit(Load(result, view.buffer, view.locate(point)))
         return result
 
-    def store(self, view: View, point: Point, value: Atom, combine: str | None = None) -> None:
+    def store(self, view: Strided, point: Point, value: Atom, combine: str | None = None) -> None:
         self.emit(Store(view.buffer, view.locate(point), self.cast(value, view.dtype), combine))
 
-    def address(self, view: View) -> Var:
+    def address(self, view: Strided) -> Var:
         result = Var(ADDRESS)
         self.emit(Address(result, view.buffer, view.start))
         return result
 
-    def described(self, view: View) -> list[Var | Stride]:
+    def described(self, view: Strided) -> list[Var | Stride]:
         """The address and strides, for a routine to find the array by."""
         return [self.address(view), *(Stride(view.buffer, step) for step in view.steps)]
 
     def entry(self, numbers: Numbers, point: Point) -> Atom:
         """The entry that broadcasting puts at this point."""
-        if not isinstance(numbers, View):
+        if not isinstance(numbers, Strided):
             return numbers
         own = zip(numbers.shape, point[len(point) - numbers.ndim :], strict=True)
         return self.load(numbers, tuple(0 if length == 1 else index for length, index in own))
 
-    def tabulate(self, shape: Shape, dtype: DType, compute: Callable[[Point], Atom]) -> View:
+    def tabulate(self, shape: Shape, dtype: DType, compute: Callable[[Point], Atom]) -> Strided:
         result = self.allocate(shape, dtype)
         self.each(shape, lambda point: self.store(result, point, compute(point)))
         return result
 
-    def full(self, shape: Shape, dtype: DType, number: float) -> View:
+    def full(self, shape: Shape, dtype: DType, number: float) -> Strided:
         return self.tabulate(shape, dtype, lambda point: constant(number, dtype))
 
-    def copy(self, view: View, dtype: DType | None = None) -> View:
+    def copy(self, view: Strided, dtype: DType | None = None) -> Strided:
         dtype = view.dtype if dtype is None else dtype
         return self.tabulate(view.shape, dtype, lambda point: self.load(view, point))
 
     def fitted(self, numbers: Numbers, shape: Shape) -> Numbers:
         """Checks that these can be assigned to an array of this shape."""
-        if not isinstance(numbers, View):
+        if not isinstance(numbers, Strided):
             return numbers
         surplus = max(numbers.ndim - len(shape), 0)
         for own, wanted in zip(numbers.shape[::-1], [*shape[::-1], *[1] * surplus], strict=False):
@@ -180,13 +180,13 @@ class Builder(ScalarBuilder):
                 self.same_length(own, wanted)
         return numbers.without(range(surplus))
 
-    def apart_from(self, target: View, numbers: Numbers) -> Numbers:
+    def apart_from(self, target: Strided, numbers: Numbers) -> Numbers:
         """The same numbers, in memory that writing to `target` leaves alone."""
-        if isinstance(numbers, View) and can_meet(numbers, target):
+        if isinstance(numbers, Strided) and can_meet(numbers, target):
             return self.copy(numbers)
         return numbers
 
-    def assign(self, target: View, numbers: Numbers, combine: str | None = None) -> None:
+    def assign(self, target: Strided, numbers: Numbers, combine: str | None = None) -> None:
         if combine is None and numbers == target:
             return
         source = self.apart_from(target, self.fitted(numbers, target.shape))
@@ -198,7 +198,7 @@ class Builder(ScalarBuilder):
         return axis % ndim
 
 
-def can_meet(a: View, b: View) -> bool:
+def can_meet(a: Strided, b: Strided) -> bool:
     """As `may_overlap`, while pointers may still be given more targets."""
     return _is_pointer(a.buffer) or _is_pointer(b.buffer) or may_overlap(a.buffer, b.buffer)
 

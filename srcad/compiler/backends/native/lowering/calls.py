@@ -16,7 +16,7 @@ from srcad.compiler.backends.native.loops.indices import (
 from srcad.compiler.backends.native.loops.nodes import Buffer, Invoke, Role
 from srcad.compiler.backends.native.lowering.context import LOWERINGS, Context, Site
 from srcad.compiler.backends.native.lowering.outcomes import NotLowered, Unsupported
-from srcad.compiler.backends.native.lowering.views import View
+from srcad.compiler.backends.native.lowering.views import Strided
 from srcad.compiler.ir import nodes as ir
 from srcad.kinds import Array, Scalar, Stack
 from srcad.rules import entry as facts
@@ -99,7 +99,7 @@ def _as_callback(build: Context, call: ir.Call) -> list[Any]:
         lowered = build.values[value]
         if hasattr(lowered, "add_into"):
             lowered = lowered.evaluate()
-        if isinstance(lowered, View):
+        if isinstance(lowered, Strided):
             args += [*build.described(lowered), *lowered.shape]
             buffers.append(lowered.buffer)
         else:
@@ -129,7 +129,7 @@ def _received(build: Context, call: ir.Call, result: ir.Value, fields: list[Var]
     )
     strides = build.packed_strides(shape)
     theirs = Buffer(result.kind.dtype, shape, strides, Role.FOREIGN, address=address)
-    return build.copy(View.of(theirs))
+    return build.copy(Strided.of(theirs))
 
 
 def _expected_lengths(build: Context, call: ir.Call, ndim: int) -> list[Index | None]:
@@ -137,7 +137,7 @@ def _expected_lengths(build: Context, call: ir.Call, ndim: int) -> list[Index | 
 
     def described(value: ir.Value) -> Any:
         lowered = build.values[value]
-        return shapes.Shaped(lowered.shape) if isinstance(lowered, View) else lowered
+        return shapes.Shaped(lowered.shape) if isinstance(lowered, Strided) else lowered
 
     def settled(length: Any) -> Any:
         if isinstance(length, shapes.Broadcast):

@@ -14,7 +14,7 @@ from srcad.compiler.backends.native.lowering.references import (
     layout_of,
     newer_than,
 )
-from srcad.compiler.backends.native.lowering.views import Shape, View
+from srcad.compiler.backends.native.lowering.views import Shape, Strided
 from srcad.compiler.ir import nodes as ir
 from srcad.kinds import Array, Scalar
 
@@ -53,11 +53,11 @@ class Copy:
     def __init__(self, build: Context, kind: Array, shape: Shape) -> None:
         self.build, self.view = build, build.allocate(shape, kind.dtype)
 
-    def put(self, lowered: View) -> None:
+    def put(self, lowered: Strided) -> None:
         self.build.same_shape(self.view.shape, lowered.shape)
         self.build.assign(self.view, lowered)
 
-    def get(self) -> View:
+    def get(self) -> Strided:
         return self.view
 
 
@@ -116,7 +116,9 @@ class LoopCarriers:
         swapped = [
             (carrier, init)
             for param, carrier, init in zip(self.params, self.carriers, inits, strict=True)
-            if param in self.rotating and isinstance(carrier, Reference) and isinstance(init, View)
+            if param in self.rotating
+            and isinstance(carrier, Reference)
+            and isinstance(init, Strided)
         ]
         apart = all(not can_meet(a, b) for k, (_, a) in enumerate(swapped) for _, b in swapped[:k])
         self.swapped = [carrier for carrier, _ in swapped if apart]

@@ -27,7 +27,7 @@ from srcad.compiler.backends.native.lowering.builder import Builder, Numbers, Po
 from srcad.compiler.backends.native.lowering.outcomes import Abandon, NotLowered
 from srcad.compiler.backends.native.lowering.ownership import Ownership
 from srcad.compiler.backends.native.lowering.scalars import as_index
-from srcad.compiler.backends.native.lowering.views import Shape, View, shape_of
+from srcad.compiler.backends.native.lowering.views import Shape, Strided, shape_of
 from srcad.compiler.ir import nodes as ir
 from srcad.kinds import Array, Scalar, kind_of
 
@@ -70,7 +70,7 @@ class Context(Builder):
     def number(self, operand: Any) -> Atom:
         if isinstance(operand, Linear | Const):
             return operand  # type: ignore[return-value]
-        if isinstance(operand, View) and operand.ndim == 0:
+        if isinstance(operand, Strided) and operand.ndim == 0:
             return self.load(operand)
         kind = kind_of(operand)
         if kind is None or kind.ndim or not is_native_dtype(kind.dtype):
@@ -94,7 +94,7 @@ class Context(Builder):
 
     def numbers(self, operand: Any) -> Numbers:
         """An array or a number, from anything that `np.asarray` takes."""
-        if isinstance(operand, View):
+        if isinstance(operand, Strided):
             return operand
         if isinstance(operand, Listed):
             return operand.as_array()
@@ -106,11 +106,13 @@ class Context(Builder):
             return self.stacked([self.numbers(item) for item in operand])
         return self.number(operand)
 
-    def array(self, operand: Any) -> View:
+    def array(self, operand: Any) -> Strided:
         numbers = self.numbers(operand)
-        return numbers if isinstance(numbers, View) else self.cell(numbers)
+        return numbers if isinstance(numbers, Strided) else self.cell(numbers)
 
-    def stacked(self, items: Sequence[Numbers], axis: int = 0, dtype: DType | None = None) -> View:
+    def stacked(
+        self, items: Sequence[Numbers], axis: int = 0, dtype: DType | None = None
+    ) -> Strided:
         if not items:
             raise NotLowered("a list is empty")
         if dtype is None:
@@ -133,19 +135,19 @@ class Context(Builder):
 class Listed:
     """A run-time list, which NumPy functions read as an array."""
 
-    def as_array(self) -> View:
+    def as_array(self) -> Strided:
         raise NotImplementedError
 
 
 def numeric_dtype(numbers: Numbers) -> DType:
-    return numbers.dtype if isinstance(numbers, View) else dtype_of(numbers)
+    return numbers.dtype if isinstance(numbers, Strided) else dtype_of(numbers)
 
 
 def setting(operand: Any) -> Any:
     """The value of an argument that has to be known at compile time, such as an axis."""
     if isinstance(operand, list | tuple):
         return tuple(map(setting, operand))
-    if isinstance(operand, Linear | View | ir.Value):
+    if isinstance(operand, Linear | Strided | ir.Value):
         raise NotLowered("an option is known only at run time")
     return operand if known(operand) is None else known(operand)
 
@@ -178,7 +180,7 @@ class Site:
         shape = build.broadcast(map(shape_of, inputs))
         if not shape:
             return at(())
-        views = [item.stretched(shape) for item in inputs if isinstance(item, View)]
+        views = [item.stretched(shape) for item in inputs if isinstance(item, Strided)]
         # Along an axis that every operand repeats on, one entry serves.
         distinct = tuple(
             1 if not self.is_written and all(view.repeats(k) for view in views) else length

@@ -24,7 +24,7 @@ from srcad.compiler.backends.native.lowering.builder import Numbers
 from srcad.compiler.backends.native.lowering.context import Site, lowers, numeric_dtype
 from srcad.compiler.backends.native.lowering.outcomes import NotLowered
 from srcad.compiler.backends.native.lowering.scalars import as_index
-from srcad.compiler.backends.native.lowering.views import View
+from srcad.compiler.backends.native.lowering.views import Strided
 from srcad.compiler.ir import nodes as ir
 from srcad.kinds import Array, Scalar
 from srcad.runtime.scalars import largest, smallest
@@ -389,6 +389,6 @@ def _builtin_number(site: Site, x: Any) -> Atom:
 
 @lowers(np.float64, np.float32, np.int64, np.int32, np.bool_, np.real)
 def _converted(site: Site, x: Any) -> Numbers:
-    if isinstance(x, View) and x.dtype == site.dtype:
+    if isinstance(x, Strided) and x.dtype == site.dtype:
         return x
     return site.map(lambda number: number, x)

@@ -21,7 +21,7 @@ from srcad.compiler.backends.native.lowering.outcomes import Abandon, NotLowered
 from srcad.compiler.backends.native.lowering.ownership import Ownership
 from srcad.compiler.backends.native.lowering.products import products_to_defer
 from srcad.compiler.backends.native.lowering.pushes import with_late_pushes
-from srcad.compiler.backends.native.lowering.views import View
+from srcad.compiler.backends.native.lowering.views import Strided
 from srcad.compiler.backends.native.signatures import (
     LONGEST,
     Assumption,
@@ -88,7 +88,7 @@ class _Attempt:
         self.build, self.function = build, function
         self.parameters: list[Var] = []
         self.unknowns: dict[Unknown, Var] = {}
-        self.arrays: dict[ir.Value, View] = {}
+        self.arrays: dict[ir.Value, Strided] = {}
         for param, assumption in zip(function.params, signature, strict=True):
             build.values[param] = self._parameter(param, assumption)
 
@@ -111,7 +111,7 @@ class _Attempt:
         strides = build.packed_strides(shape)
         if assumption.strides is not None:
             strides = tuple(map(self._integer, assumption.strides))
-        view = View.of(Buffer(kind.dtype, shape, strides, Role.FOREIGN, address=variable))
+        view = Strided.of(Buffer(kind.dtype, shape, strides, Role.FOREIGN, address=variable))
         self.arrays[param] = view
         # Nothing is visible until the call is sure to finish, so writes go to a copy.
         return build.copy(view) if param in build.lessons.written else view
@@ -149,7 +149,7 @@ class _Attempt:
             if not is_numeric(value.kind):
                 raise Unsupported(f"it returns a {value.kind}")
             lowered = build.values[value]
-            if not isinstance(lowered, View):
+            if not isinstance(lowered, Strided):
                 returned[value] = build.cell(lowered).buffer
                 continue
             buffer = lowered.buffer

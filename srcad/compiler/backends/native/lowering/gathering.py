@@ -10,27 +10,27 @@ from srcad.compiler.backends.native.lowering.context import Context, Site, lower
 from srcad.compiler.backends.native.lowering.indexing import getitem
 from srcad.compiler.backends.native.lowering.outcomes import Abandon, NotLowered
 from srcad.compiler.backends.native.lowering.shaping import reshaped, with_axis
-from srcad.compiler.backends.native.lowering.views import View, shape_of
+from srcad.compiler.backends.native.lowering.views import Strided, shape_of
 from srcad.compiler.backends.native.signatures import LONGEST
 
 
-def _integers(build: Context, operand: Any) -> View:
+def _integers(build: Context, operand: Any) -> Strided:
     view = build.array(operand)
     if view.dtype.kind != "i":
         raise NotLowered("its indices are not signed integers")
     return view
 
 
-def _picked(site: Site, view: View, axis: int, positions: View) -> View:
+def _picked(site: Site, view: Strided, axis: int, positions: Strided) -> Strided:
     return getitem(site, view, (*[slice(None)] * axis, positions))
 
 
 @lowers(np.take)
-def _take(site: Site, a: Any, indices: Any, axis: Any = None) -> View:
+def _take(site: Site, a: Any, indices: Any, axis: Any = None) -> Strided:
     return _picked(site, *with_axis(site.build, a, axis), _integers(site.build, indices))
 
 
-def _length(build: Context, cell: View) -> Index:
+def _length(build: Context, cell: Strided) -> Index:
     """A run-time integer as the length of an array."""
     total = build.load(cell)
     build.check(build.apply("less_equal", total, LONGEST))
@@ -38,7 +38,7 @@ def _length(build: Context, cell: View) -> Index:
 
 
 @lowers(np.bincount)
-def _bincount(site: Site, x: Any, weights: Any = None, minlength: Any = 0) -> View:
+def _bincount(site: Site, x: Any, weights: Any = None, minlength: Any = 0) -> Strided:
     build, bins = site.build, _integers(site.build, x)
     terms = 1 if weights is None else build.array(weights)
     if bins.ndim != 1:
@@ -58,7 +58,7 @@ def _bincount(site: Site, x: Any, weights: Any = None, minlength: Any = 0) -> Vi
 
 
 @lowers(np.repeat)
-def _repeat(site: Site, a: Any, repeats: Any, axis: Any = None) -> View:
+def _repeat(site: Site, a: Any, repeats: Any, axis: Any = None) -> Strided:
     build, counts = site.build, _integers(site.build, repeats)
     view, along = with_axis(build, a, axis)
     if counts.ndim > 1:
@@ -85,7 +85,7 @@ def _repeat(site: Site, a: Any, repeats: Any, axis: Any = None) -> View:
     return _picked(site, view, along, positions)
 
 
-def _padded(build: Context, view: View, widths: list[tuple[Index, ...]]) -> View:
+def _padded(build: Context, view: Strided, widths: list[tuple[Index, ...]]) -> Strided:
     pairs = zip(view.shape, widths, strict=True)
     result = inside = build.full(
         tuple(build.moderate(n + a + b) for n, (a, b) in pairs), view.dtype, 0
@@ -97,7 +97,7 @@ def _padded(build: Context, view: View, widths: list[tuple[Index, ...]]) -> View
 
 
 @lowers(np.pad)
-def _pad(site: Site, array: Any, pad_width: Any) -> View:
+def _pad(site: Site, array: Any, pad_width: Any) -> Strided:
     build, view = site.build, site.build.array(array)
     given = pad_width if isinstance(pad_width, list | tuple) else (pad_width,)
     rows = [*given] if given and isinstance(given[0], list | tuple) else [given]
@@ -108,7 +108,7 @@ def _pad(site: Site, array: Any, pad_width: Any) -> View:
 
 
 @lowers(np.convolve)
-def _convolve(site: Site, a: Any, v: Any, mode: Any = "full") -> View:
+def _convolve(site: Site, a: Any, v: Any, mode: Any = "full") -> Strided:
     build, signal, taps = site.build, site.build.array(a), site.build.array(v)
     lengths = [*signal.shape, *taps.shape]
     if site.dtype.kind != "f" or (signal.ndim, taps.ndim) != (1, 1):

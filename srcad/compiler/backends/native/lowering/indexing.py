@@ -31,7 +31,7 @@ from srcad.compiler.backends.native.lowering.outcomes import Abandon, NotLowered
 from srcad.compiler.backends.native.lowering.products import Product
 from srcad.compiler.backends.native.lowering.scalars import as_index
 from srcad.compiler.backends.native.lowering.stacks import Tape
-from srcad.compiler.backends.native.lowering.views import Shape, View, shape_of
+from srcad.compiler.backends.native.lowering.views import Shape, Strided, shape_of
 
 
 def _from_front(build: Context, index: Index, length: Index) -> Index:
@@ -50,7 +50,7 @@ def checked_position(build: Context, index: Index, length: Index) -> Index:
     return build.between(_from_front(build, index, length), 0, length - 1)
 
 
-def _sliced(build: Context, view: View, axis: int, bounds: slice) -> View:
+def _sliced(build: Context, view: Strided, axis: int, bounds: slice) -> Strided:
     length, step = view.shape[axis], 1 if bounds.step is None else setting(bounds.step)
     if step == 0:
         raise Abandon
@@ -69,7 +69,7 @@ def _sliced(build: Context, view: View, axis: int, bounds: slice) -> View:
     return view.narrowed(axis, first, build.quotient(span + abs(step) - 1, abs(step)), step)
 
 
-def true_positions(build: Context, mask: View) -> list[View]:
+def true_positions(build: Context, mask: Strided) -> list[Strided]:
     """`np.nonzero(mask)`."""
     size = build.product(mask.shape)
     # Every position is written, but only a true one is kept: no branch to mispredict.
@@ -93,8 +93,8 @@ class Selection:
     """The entries that an index with arrays names. The indexed axes of `view` come first."""
 
     build: Context
-    view: View
-    arrays: Sequence[View]
+    view: Strided
+    arrays: Sequence[Strided]
     picked: Shape  # what the arrays broadcast to
     position: int  # where those axes go in the result
 
@@ -128,16 +128,16 @@ def _items(build: Context, index: Any, ndim: int) -> list[Any]:
 
 
 def _is_mask(item: Any) -> bool:
-    return isinstance(item, View) and item.dtype == FLAG and item.ndim > 0
+    return isinstance(item, Strided) and item.dtype == FLAG and item.ndim > 0
 
 
 def _axes_taken(item: Any) -> int:
     return item.ndim if _is_mask(item) else int(item is not None and item is not ...)
 
 
-def select(build: Context, view: View, index: Any) -> View | Selection:
+def select(build: Context, view: Strided, index: Any) -> Strided | Selection:
     axis = 0
-    arrays: dict[int, View] = {}
+    arrays: dict[int, Strided] = {}
     advanced: list[int] = []
     items = _items(build, index, view.ndim)
     for k, item in enumerate(items):
@@ -147,7 +147,7 @@ def select(build: Context, view: View, index: Any) -> View | Selection:
         elif isinstance(item, slice):
             view = _sliced(build, view, axis, item)
             axis += 1
-        elif isinstance(item, View):
+        elif isinstance(item, Strided):
             advanced.append(k)
             if _is_mask(item):
                 build.same_shape(item.shape, view.shape[axis : axis + item.ndim])
@@ -166,7 +166,7 @@ def select(build: Context, view: View, index: Any) -> View | Selection:
 
 
 @lowers(operator.getitem)
-def getitem(site: Site, array: Any, index: Any) -> View:
+def getitem(site: Site, array: Any, index: Any) -> Strided:
     build = site.build
     if isinstance(array, Tape) and isinstance(index, slice):
         raise NotLowered("a list is sliced")
@@ -178,10 +178,10 @@ def getitem(site: Site, array: Any, index: Any) -> View:
     return build.copy(chosen) if isinstance(array, Tape) and array.is_refilled else chosen
 
 
-def _writable(array: Any) -> View:
+def _writable(array: Any) -> Strided:
     if isinstance(array, Tape) and array.holds_numbers:
         return array.as_array()
-    if not isinstance(array, View):
+    if not isinstance(array, Strided):
         raise Unsupported("it writes to something other than an array")
     if any(array.repeats(k) and array.shape[k] != 1 for k in range(array.ndim)):
         raise Unsupported("it writes to a broadcast array")
@@ -192,7 +192,7 @@ def _write(combine: str | None, site: Site, array: Any, index: Any, value: Any) 
     build, target = site.build, _writable(array)
     if isinstance(value, Product):
         chosen = select(build, target, index)
-        if isinstance(chosen, View) and value.add_into(chosen):
+        if isinstance(chosen, Strided) and value.add_into(chosen):
             return
         value = value.evaluate()
     numbers = build.numbers(value)
@@ -202,7 +202,7 @@ def _write(combine: str | None, site: Site, array: Any, index: Any, value: Any) 
         _write_where(build, target, index, build.number(numbers), combine)
         return
     chosen = select(build, target, index)
-    if isinstance(chosen, View):
+    if isinstance(chosen, Strided):
         if chosen.ndim == 0 and shape_of(numbers):
             raise NotLowered("it assigns an array to one entry")
         build.assign(chosen, numbers, combine)
@@ -210,11 +210,13 @@ def _write(combine: str | None, site: Site, array: Any, index: Any, value: Any) 
         _scatter(build, chosen, numbers, combine)
 
 
-def _adds_safely(numbers: Numbers, target: View) -> bool:
+def _adds_safely(numbers: Numbers, target: Strided) -> bool:
     return np.can_cast(numeric_dtype(numbers), target.dtype, "same_kind")
 
 
-def _write_where(build: Context, target: View, mask: View, new: Atom, combine: str | None) -> None:
+def _write_where(
+    build: Context, target: Strided, mask: Strided, new: Atom, combine: str | None
+) -> None:
     build.same_shape(mask.shape, target.shape[: mask.ndim])
     chosen = build.apart_from(target, mask)
     new = build.cast(new, target.dtype)
@@ -270,11 +272,11 @@ def _nonzero(site: Site, a: Any) -> Any:
 
 
 @lowers(runtime.last_writes)
-def _last_writes(site: Site, shape: Any, index: Any) -> View:
+def _last_writes(site: Site, shape: Any, index: Any) -> Strided:
     build = site.build
     writers = build.allocate(build.lengths(shape), INDEX)
     chosen = select(build, writers, index)
-    if isinstance(chosen, View):
+    if isinstance(chosen, Strided):
         return build.full(chosen.shape, FLAG, True)
     strides = build.packed_strides(chosen.shape)
 

@@ -18,7 +18,7 @@ from srcad.compiler.backends.native.lowering.products import (
     matrix_at,
     with_dtype,
 )
-from srcad.compiler.backends.native.lowering.views import View
+from srcad.compiler.backends.native.lowering.views import Strided
 
 _LARGEST_SPELLED_OUT = 4
 _SPELLED_OUT: dict[str, Callable[..., Rows]] = {
@@ -28,7 +28,7 @@ _SPELLED_OUT: dict[str, Callable[..., Rows]] = {
 }
 
 
-def _square(site: Site, a: Any) -> View:
+def _square(site: Site, a: Any) -> Strided:
     matrix = with_dtype(site.build, site.build.array(a), site.dtype)
     if matrix.ndim < 2:
         raise Abandon
@@ -36,11 +36,11 @@ def _square(site: Site, a: Any) -> View:
     return matrix
 
 
-def _is_small(stack: View) -> bool:
+def _is_small(stack: Strided) -> bool:
     return all(isinstance(n, int) and 0 < n <= _LARGEST_SPELLED_OUT for n in stack.shape[-2:])
 
 
-def _rows(build: Context, stack: View, point: Point) -> Rows:
+def _rows(build: Context, stack: Strided, point: Point) -> Rows:
     matrix = matrix_at(stack, point)
     height, width = map(known, matrix.shape)
     return [[build.load(matrix, (i, j)) for j in range(width)] for i in range(height)]
@@ -50,9 +50,9 @@ def _factorize(
     site: Site,
     routine: str,
     sizes: tuple[Atom, ...],
-    inputs: list[View],
+    inputs: list[Strided],
     options: tuple[Atom, ...] = (),
-) -> View:
+) -> Strided:
     """Applies a routine whose result is shaped like its last input to each matrix of a stack."""
     build = site.build
     batch = build.broadcast(matrix.shape[:-2] for matrix in inputs)
@@ -75,7 +75,7 @@ def _factorize(
     return result
 
 
-def _solved(site: Site, routine: str, matrix: View, b: Any, *options: Atom) -> View:
+def _solved(site: Site, routine: str, matrix: Strided, b: Any, *options: Atom) -> Strided:
     """The right-hand side is a matrix or a vector."""
     build = site.build
     right = with_dtype(build, build.array(b), site.dtype)
@@ -88,7 +88,7 @@ def _solved(site: Site, routine: str, matrix: View, b: Any, *options: Atom) -> V
 
 
 @lowers(np.linalg.solve)
-def _solve(site: Site, a: Any, b: Any) -> View:
+def _solve(site: Site, a: Any, b: Any) -> Strided:
     return _solved(site, "solve", _square(site, a), b)
 
 
@@ -97,7 +97,7 @@ def _require_finite(build: Context, operand: Any) -> None:
     build.each(view.shape, lambda at: build.check(build.is_finite(build.load(view, at)), False))
 
 
-def _scipy_matrix(site: Site, a: Any, check_finite: Any, *others: Any) -> View:
+def _scipy_matrix(site: Site, a: Any, check_finite: Any, *others: Any) -> Strided:
     views = [site.build.array(operand) for operand in (a, *others)]
     if any(view.ndim > 2 or view.dtype.kind != "f" for view in views):
         raise NotLowered("it has machine code only for one matrix of floats")
@@ -116,7 +116,7 @@ def _solve_triangular(
     unit_diagonal: Any = False,
     *,
     check_finite: Any = True,
-) -> View:
+) -> Strided:
     if setting(trans) not in (0, 1, 2, "N", "T", "C"):
         raise Abandon
     matrix, is_turned = _scipy_matrix(site, a, check_finite, b), setting(trans) not in (0, "N")
@@ -126,24 +126,24 @@ def _solve_triangular(
 
 
 @lowers(np.linalg.inv)
-def _inv(site: Site, a: Any) -> View:
+def _inv(site: Site, a: Any) -> Strided:
     matrix = _square(site, a)
     return _factorize(site, "inverse", matrix.shape[-1:], [matrix])
 
 
 @lowers(np.linalg.cholesky)
-def _cholesky(site: Site, a: Any, *, upper: Any = False) -> View:
+def _cholesky(site: Site, a: Any, *, upper: Any = False) -> Strided:
     matrix = _square(site, a).swapped() if setting(upper) else _square(site, a)
     factor = _factorize(site, "cholesky", matrix.shape[-1:], [matrix])
     return site.build.copy(factor.swapped()) if setting(upper) else factor
 
 
 @lowers("scipy.linalg.cholesky")
-def _scipy_cholesky(site: Site, a: Any, lower: Any = False, *, check_finite: Any = True) -> View:
+def _scipy_cholesky(site: Site, a: Any, lower: Any = False, *, check_finite: Any = True) -> Strided:
     return _cholesky(site, _scipy_matrix(site, a, check_finite), upper=not setting(lower))
 
 
-def _sign_and_size(build: Context, matrix: View, point: Point) -> list[Any]:
+def _sign_and_size(build: Context, matrix: Strided, point: Point) -> list[Any]:
     if not _is_small(matrix):
         numbers = [Var(matrix.dtype), Var(matrix.dtype)]
         inputs = [matrix_at(matrix, point)]
@@ -159,7 +159,7 @@ def _sign_and_size(build: Context, matrix: View, point: Point) -> list[Any]:
 
 
 @lowers(np.linalg.slogdet)
-def _slogdet(site: Site, a: Any) -> list[View]:
+def _slogdet(site: Site, a: Any) -> list[Strided]:
     build, matrix = site.build, _square(site, a)
     results = [build.allocate(matrix.shape[:-2], site.dtype) for _ in range(2)]
 
@@ -172,7 +172,7 @@ def _slogdet(site: Site, a: Any) -> list[View]:
 
 
 @lowers(np.linalg.det)
-def _det(site: Site, a: Any) -> View:
+def _det(site: Site, a: Any) -> Strided:
     build, matrix = site.build, _square(site, a)
     batch = matrix.shape[:-2]
     if _is_small(matrix):

@@ -23,7 +23,7 @@ from srcad.compiler.backends.native.lowering.elementwise import absorbing_produc
 from srcad.compiler.backends.native.lowering.outcomes import Abandon, NotLowered
 from srcad.compiler.backends.native.lowering.ownership import Ownership
 from srcad.compiler.backends.native.lowering.reductions import fold
-from srcad.compiler.backends.native.lowering.views import Shape, View
+from srcad.compiler.backends.native.lowering.views import Shape, Strided
 from srcad.compiler.ir import nodes as ir
 from srcad.kinds import Array
 from srcad.rules.entry import Effect
@@ -38,8 +38,8 @@ def invoke_on_matrices(
     build: Context,
     routine: str,
     numbers: tuple[Atom, ...],
-    inputs: list[View],
-    outputs: list[View],
+    inputs: list[Strided],
+    outputs: list[Strided],
     results: list[Var],
     options: tuple[Atom, ...] = (),
 ) -> None:
@@ -49,14 +49,14 @@ def invoke_on_matrices(
     build.emit(Invoke(name, (*numbers, *matrices, *options), results, reads, writes))
 
 
-def matrix_at(stack: View, point: Point) -> View:
+def matrix_at(stack: Strided, point: Point) -> Strided:
     """One matrix of a stack of them, as broadcasting picks it."""
     for index in point[len(point) - stack.ndim + 2 :]:
         stack = stack.at(0, 0 if stack.shape[0] == 1 else index)
     return stack
 
 
-def with_dtype(build: Context, view: View, dtype: DType) -> View:
+def with_dtype(build: Context, view: Strided, dtype: DType) -> Strided:
     return view if view.dtype == dtype else build.copy(view, dtype)
 
 
@@ -65,8 +65,8 @@ class Product:
     """`a @ b` for stacks of matrices, not yet computed. The result lacks the axes in `dropped`."""
 
     site: Site
-    a: View
-    b: View
+    a: Strided
+    b: Strided
     batch: Shape
     dropped: tuple[int, ...]
     absorbing: int | None
@@ -99,7 +99,7 @@ class Product:
     def is_narrow(self) -> bool:
         return self._long_side is not None
 
-    def evaluate(self) -> View:
+    def evaluate(self) -> Strided:
         build, dtype = self.site.build, self.site.dtype
         if self.wants_blas:
             result = build.allocate(self._shape, dtype)
@@ -116,7 +116,7 @@ class Product:
             self._by_kernel(result)
         return result.without(self.dropped)
 
-    def add_into(self, target: View) -> bool:
+    def add_into(self, target: Strided) -> bool:
         """Adds the product to an array with no temporary, if it can."""
         kept = [k for k in range(len(self._shape)) if k not in self.dropped]
         if target.dtype != self.site.dtype or target.ndim != len(kept):
@@ -133,7 +133,7 @@ class Product:
             self._by_kernel(out)
         return True
 
-    def _by_blas(self, out: View, beta: int) -> None:
+    def _by_blas(self, out: Strided, beta: int) -> None:
         build, dtype = self.site.build, self.site.dtype
         a, b = with_dtype(build, self.a, dtype), with_dtype(build, self.b, dtype)
         m, k, n = self._box[-3:]
@@ -153,7 +153,7 @@ class Product:
             return build.apply("multiply", left, right)
         return absorbing_product(self.site, *((right, left) if self.absorbing else (left, right)))
 
-    def _along_long_side(self, out: View, combine: str | None) -> None:
+    def _along_long_side(self, out: Strided, combine: str | None) -> None:
         build, (m, k, n) = self.site.build, self._box
         short = range(int(setting(m if self._long_side else k)))
 
@@ -169,7 +169,7 @@ class Product:
 
         build.each((k if self._long_side else m,), visit)
 
-    def _by_kernel(self, out: View) -> None:
+    def _by_kernel(self, out: Strided) -> None:
         if self._long_side is not None:
             return self._along_long_side(out, "add")
         m, _, n = self._box[-3:]
@@ -184,12 +184,12 @@ class Product:
         self.site.build.each((*self.batch, *self._box[:-4:-1]) if backward else self._box, visit)
 
 
-def _is_transposed(matrix: View) -> bool:
+def _is_transposed(matrix: Strided) -> bool:
     return matrix.strides[-2] == 1 and matrix.strides[-1] != 1
 
 
 @lowers(np.matmul, runtime.chain_matmul)
-def _matmul(site: Site, a: Any, b: Any, side: Any = None) -> View | Product:
+def _matmul(site: Site, a: Any, b: Any, side: Any = None) -> Strided | Product:
     build, left, right = site.build, site.build.array(a), site.build.array(b)
     if left.ndim == 0 or right.ndim == 0:
         raise Abandon

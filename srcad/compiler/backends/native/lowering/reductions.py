@@ -13,7 +13,7 @@ from srcad.compiler.backends.native.lowering.builder import Numbers, Point, is_t
 from srcad.compiler.backends.native.lowering.context import Context, Site, lowers, setting
 from srcad.compiler.backends.native.lowering.outcomes import Abandon, NotLowered
 from srcad.compiler.backends.native.lowering.shaping import diagonal_of, named_axes, with_axis
-from srcad.compiler.backends.native.lowering.views import Shape, View
+from srcad.compiler.backends.native.lowering.views import Shape, Strided
 
 
 def fold(
@@ -23,7 +23,7 @@ def fold(
     axes: Sequence[int],
     dtype: DType,
     term: Callable[[Point], Atom],
-) -> View:
+) -> Strided:
     """Combines `term` over some axes of a box, which are left with length 1."""
     kept = tuple(1 if k in axes else length for k, length in enumerate(shape))
     # NumPy sums pairwise, which a long running sum matches only in higher precision.
@@ -50,12 +50,12 @@ class _Reduction:
     def count(self) -> Any:
         return self.build.product(self.view.shape[k] for k in self.axes)
 
-    def fold(self, operation: str, dtype: DType, term: Callable[[Point], Atom]) -> View:
+    def fold(self, operation: str, dtype: DType, term: Callable[[Point], Atom]) -> Strided:
         if operation in ("maximum", "minimum"):
             self.build.check(self.build.apply("greater", self.count(), 0))
         return fold(self.build, operation, self.view.shape, self.axes, dtype, term)
 
-    def mean(self, term: Callable[[Point], Atom], ddof: Any = 0) -> View:
+    def mean(self, term: Callable[[Point], Atom], ddof: Any = 0) -> Strided:
         build, dtype = self.build, self.site.dtype
         if dtype.kind != "f":
             raise NotLowered(f"it has no machine code for {dtype}")
@@ -63,11 +63,11 @@ class _Reduction:
         total = self.fold("add", dtype, term)
         return self.then(total, lambda number: build.apply("divide", number, freedom))
 
-    def then(self, reduced: View, finish: Callable[[Atom], Atom]) -> View:
+    def then(self, reduced: Strided, finish: Callable[[Atom], Atom]) -> Strided:
         load = partial(self.build.load, reduced)
         return self.build.tabulate(reduced.shape, reduced.dtype, lambda point: finish(load(point)))
 
-    def result(self, reduced: View) -> View:
+    def result(self, reduced: Strided) -> Strided:
         return reduced if self.keepdims else reduced.without(self.axes)
 
 
@@ -79,7 +79,7 @@ def _accumulated(
     dtype: Any = None,
     *,
     keepdims: Any = False,
-) -> View:
+) -> Strided:
     if site.dtype == FLAG:
         raise NotLowered("it has no machine code for bool")
     return _combined(operation, site, a, axis, keepdims=keepdims)
@@ -87,7 +87,7 @@ def _accumulated(
 
 def _combined(
     operation: str, site: Site, a: Any, axis: Any = None, *, keepdims: Any = False
-) -> View:
+) -> Strided:
     reduction = _Reduction(site, a, axis, keepdims)
     return reduction.result(reduction.fold(operation, site.dtype, reduction.entry))
 
@@ -100,7 +100,7 @@ lowers(np.any)(partial(_combined, "bitwise_or"))
 lowers(np.all)(partial(_combined, "bitwise_and"))
 
 
-def _ignoring_nan(operation: str, site: Site, a: Any, axis: Any = None) -> View:
+def _ignoring_nan(operation: str, site: Site, a: Any, axis: Any = None) -> Strided:
     """Machine code serves only for arrays that turn out to hold no NaN."""
     build, reduction = site.build, _Reduction(site, a, axis, False)
 
@@ -119,14 +119,14 @@ lowers(np.nanmin)(partial(_ignoring_nan, "minimum"))
 @lowers(np.mean)
 def _mean(
     site: Site, a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False
-) -> View:
+) -> Strided:
     reduction = _Reduction(site, a, axis, keepdims)
     return reduction.result(reduction.mean(reduction.entry))
 
 
 def _spread(
     root: bool, site: Site, a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False
-) -> View:
+) -> Strided:
     build, reduction = site.build, _Reduction(site, a, axis, keepdims)
     mean = reduction.mean(reduction.entry)
 
@@ -146,7 +146,7 @@ lowers(np.std)(partial(_spread, True))
 
 
 @lowers(np.linalg.norm)
-def _norm(site: Site, x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> View:
+def _norm(site: Site, x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Strided:
     build, reduction = site.build, _Reduction(site, x, axis, keepdims)
     euclidean = setting(ord), len(reduction.axes)
     if euclidean not in ((2, 1), ("fro", 2), (None, 1), (None, 2)):
@@ -162,7 +162,7 @@ def _norm(site: Site, x: Any, ord: Any = None, axis: Any = None, keepdims: Any =
 
 def _position(
     operation: str, site: Site, a: Any, axis: Any = None, *, keepdims: Any = False
-) -> View:
+) -> Strided:
     build, reduction = site.build, _Reduction(site, a, axis, keepdims)
     view = reduction.view
     best = reduction.fold(operation, view.dtype, reduction.entry)
@@ -183,7 +183,7 @@ lowers(np.argmin)(partial(_position, "minimum"))
 
 
 @lowers(np.trace)
-def _trace(site: Site, a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> View:
+def _trace(site: Site, a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Strided:
     return _combined(
         "add", site, diagonal_of(site.build, site.build.array(a), offset, axis1, axis2), -1
     )
@@ -207,7 +207,7 @@ def _unbroadcast(site: Site, g: Any, shape: Any) -> Numbers:
     return total.without(range(extra))
 
 
-def _scan(operation: str, site: Site, a: Any, axis: Any = None) -> View:
+def _scan(operation: str, site: Site, a: Any, axis: Any = None) -> Strided:
     build = site.build
     view, along = with_axis(build, a, axis)
     result, lanes = build.allocate(view.shape, site.dtype), view.without([along]).shape

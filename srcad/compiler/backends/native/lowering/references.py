@@ -14,12 +14,12 @@ from srcad.compiler.backends.native.loops.indices import (
 from srcad.compiler.backends.native.loops.nodes import Buffer, Role
 from srcad.compiler.backends.native.lowering.context import Context
 from srcad.compiler.backends.native.lowering.outcomes import Retry
-from srcad.compiler.backends.native.lowering.views import View
+from srcad.compiler.backends.native.lowering.views import Strided
 from srcad.compiler.backends.native.signatures import LONGEST
 from srcad.compiler.ir import nodes as ir
 
 
-def layout_of(view: View) -> list[Index]:
+def layout_of(view: Strided) -> list[Index]:
     return [*view.shape, *view.strides]
 
 
@@ -28,9 +28,11 @@ def layout_variable(position: int, ndim: int) -> Var:
     return length_variable() if position < ndim else Var(INDEX, (-LONGEST,), (LONGEST,))
 
 
-def pointing_at(address: Var, dtype: DType, layout: Sequence[Index], targets: list[Buffer]) -> View:
+def pointing_at(
+    address: Var, dtype: DType, layout: Sequence[Index], targets: list[Buffer]
+) -> Strided:
     shape, strides = tuple(layout[: len(layout) // 2]), tuple(layout[len(layout) // 2 :])
-    return View.of(Buffer(dtype, shape, strides, Role.POINTER, address=address, targets=targets))
+    return Strided.of(Buffer(dtype, shape, strides, Role.POINTER, address=address, targets=targets))
 
 
 def newer_than(border: float, layout: Sequence[Index]) -> set[int]:
@@ -62,7 +64,7 @@ class Reference:
         self.targets: list[Buffer] = []
         self.rotation: object = None
 
-    def put(self, view: View) -> None:
+    def put(self, view: Strided) -> None:
         build, layout = self.build, layout_of(view)
         self.targets.append(view.buffer)
         build.kept.append((view.buffer, self.depth))
@@ -70,7 +72,7 @@ class Reference:
         for k, cell in self.cells.items():
             build.store(cell, (), layout[k])
 
-    def get(self) -> View:
+    def get(self) -> Strided:
         build, layout = self.build, list(self.layout)
         for k, cell in self.cells.items():
             layout[k] = build.load(cell, result=layout_variable(k, len(layout) // 2))

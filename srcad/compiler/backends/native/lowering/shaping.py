@@ -19,12 +19,12 @@ from srcad.compiler.backends.native.lowering.context import Context, Site, lower
 from srcad.compiler.backends.native.lowering.outcomes import Abandon, NotLowered, Unsupported
 from srcad.compiler.backends.native.lowering.scalars import as_index
 from srcad.compiler.backends.native.lowering.stacks import Tape
-from srcad.compiler.backends.native.lowering.views import Shape, View, shape_of
+from srcad.compiler.backends.native.lowering.views import Shape, Strided, shape_of
 from srcad.compiler.ir import nodes as ir
 from srcad.kinds import Array
 
 
-def _filled(number: int | None, site: Site, shape: Any, dtype: Any = None) -> View:
+def _filled(number: int | None, site: Site, shape: Any, dtype: Any = None) -> Strided:
     build, lengths = site.build, site.build.lengths(shape)
     if not site.is_written:
         return build.cell(constant(number or 0, site.dtype)).stretched(lengths)
@@ -37,7 +37,7 @@ def _filled(number: int | None, site: Site, shape: Any, dtype: Any = None) -> Vi
     return result
 
 
-def _filled_like(number: int | None, site: Site, a: Any, dtype: Any = None) -> View:
+def _filled_like(number: int | None, site: Site, a: Any, dtype: Any = None) -> Strided:
     return _filled(number, site, shape_of(site.build.numbers(a)))
 
 
@@ -46,7 +46,7 @@ for _number, _name in (0, "zeros"), (1, "ones"), (None, "empty"):
     lowers(getattr(np, f"{_name}_like"))(partial(_filled_like, _number))
 
 
-def _banded(test: str, site: Site, N: Any, M: Any = None, k: Any = 0, dtype: Any = None) -> View:
+def _banded(test: str, site: Site, N: Any, M: Any = None, k: Any = 0, dtype: Any = None) -> Strided:
     build = site.build
     shape, offset = build.lengths((N, N if M is None else M)), build.moderate(build.integer(k))
     return build.tabulate(shape, site.dtype, lambda at: build.apply(test, at[1], at[0] + offset))
@@ -57,11 +57,11 @@ lowers(np.tri)(partial(_banded, "less_equal"))
 
 
 @lowers(np.identity)
-def _identity(site: Site, n: Any, dtype: Any = None) -> View:
+def _identity(site: Site, n: Any, dtype: Any = None) -> Strided:
     return _banded("equal", site, n)
 
 
-def _triangle(test: str, site: Site, m: Any, k: Any = 0) -> View:
+def _triangle(test: str, site: Site, m: Any, k: Any = 0) -> Strided:
     build, matrix = site.build, site.build.array(m)
     offset = build.moderate(build.integer(k))
     if matrix.ndim < 2:
@@ -88,7 +88,7 @@ def range_length(build: Context, start: Index, stop: Index, step: Index) -> Inde
 
 
 @lowers(np.arange)
-def _arange(site: Site, *bounds: Any, dtype: Any = None) -> View:
+def _arange(site: Site, *bounds: Any, dtype: Any = None) -> Strided:
     build = site.build
     numbers = [build.number(bound) for bound in bounds]
     if any(dtype_of(number).kind == "f" for number in numbers):
@@ -101,7 +101,7 @@ def _arange(site: Site, *bounds: Any, dtype: Any = None) -> View:
     )
 
 
-def _range_of_floats(site: Site, bounds: list[Atom]) -> View:
+def _range_of_floats(site: Site, bounds: list[Atom]) -> Strided:
     build, apply = site.build, site.build.apply
     if site.dtype != DOUBLE or any(dtype_of(bound) not in (DOUBLE, INDEX) for bound in bounds):
         raise NotLowered("it is not in double precision")
@@ -125,7 +125,7 @@ def _range_of_floats(site: Site, bounds: list[Atom]) -> View:
 
 
 @lowers(np.linspace)
-def _linspace(site: Site, start: Any, stop: Any, num: Any = 50, endpoint: Any = True) -> View:
+def _linspace(site: Site, start: Any, stop: Any, num: Any = 50, endpoint: Any = True) -> Strided:
     build, apply = site.build, site.build.apply
     first, last = (build.cast(build.number(bound), DOUBLE) for bound in (start, stop))
     (length,) = build.lengths(num)
@@ -150,7 +150,7 @@ def _array(site: Site, object: Any, dtype: Any = None, *, order: Any = None) -> 
 @lowers(np.copy, runtime.snapshot)
 def _copy(site: Site, a: Any, order: Any = None) -> Numbers:
     build, source = site.build, site.call.args[0]
-    if isinstance(a, View) and a.dtype == site.dtype and not site.is_written:
+    if isinstance(a, Strided) and a.dtype == site.dtype and not site.is_written:
         is_constant = isinstance(source, ir.Value) and not build.ownership.is_written(source)
         if is_constant and build.is_packed(a):
             return a
@@ -194,7 +194,7 @@ def named_axes(build: Context, axis: Any, ndim: int) -> list[int]:
 
 
 @lowers(np.transpose)
-def _transpose(site: Site, a: Any, axes: Any = None) -> View:
+def _transpose(site: Site, a: Any, axes: Any = None) -> Strided:
     view = site.build.array(a)
     order = range(view.ndim)[::-1] if axes is None else named_axes(site.build, axes, view.ndim)
     if len(order) != view.ndim:
@@ -203,13 +203,13 @@ def _transpose(site: Site, a: Any, axes: Any = None) -> View:
 
 
 @lowers(np.swapaxes)
-def _swapaxes(site: Site, a: Any, axis1: Any, axis2: Any) -> View:
+def _swapaxes(site: Site, a: Any, axis1: Any, axis2: Any) -> Strided:
     view = site.build.array(a)
     return view.swapped(*(site.build.normal_axis(setting(k), view.ndim) for k in (axis1, axis2)))
 
 
 @lowers(np.expand_dims)
-def _expand_dims(site: Site, a: Any, axis: Any) -> View:
+def _expand_dims(site: Site, a: Any, axis: Any) -> Strided:
     view = site.build.array(a)
     ndim = view.ndim + np.size(setting(axis))
     added, own = named_axes(site.build, axis, ndim), iter(range(view.ndim))
@@ -217,7 +217,7 @@ def _expand_dims(site: Site, a: Any, axis: Any) -> View:
 
 
 @lowers(np.squeeze)
-def _squeeze(site: Site, a: Any, axis: Any) -> View:
+def _squeeze(site: Site, a: Any, axis: Any) -> Strided:
     if axis is None:
         raise NotLowered("no axis is given")
     view = site.build.array(a)
@@ -228,7 +228,7 @@ def _squeeze(site: Site, a: Any, axis: Any) -> View:
 
 
 @lowers(np.broadcast_to)
-def _broadcast_to(site: Site, array: Any, shape: Any) -> View:
+def _broadcast_to(site: Site, array: Any, shape: Any) -> Strided:
     view, lengths = site.build.array(array), site.build.lengths(shape)
     if view.ndim > len(lengths):
         raise Abandon
@@ -249,7 +249,7 @@ def _resolved(build: Context, shape: Any, size: Index) -> Shape:
     return lengths
 
 
-def reshaped(build: Context, view: View, shape: Shape) -> View:
+def reshaped(build: Context, view: Strided, shape: Shape) -> Strided:
     """A view if there can be one for certain, and else a copy."""
     long_axes = [k for k, length in enumerate(view.shape) if length != 1]
     if [view.shape[k] for k in long_axes] == [length for length in shape if length != 1]:
@@ -264,7 +264,7 @@ def reshaped(build: Context, view: View, shape: Shape) -> View:
     return build.part(view.buffer, offset, shape)
 
 
-def with_axis(build: Context, a: Any, axis: Any) -> tuple[View, int]:
+def with_axis(build: Context, a: Any, axis: Any) -> tuple[Strided, int]:
     """An array and one of its axes, where None asks for the array to be flattened."""
     view = build.array(a)
     if axis is None:
@@ -273,7 +273,7 @@ def with_axis(build: Context, a: Any, axis: Any) -> tuple[View, int]:
 
 
 @lowers(np.reshape)
-def _reshape(site: Site, a: Any, shape: Any) -> View:
+def _reshape(site: Site, a: Any, shape: Any) -> Strided:
     build, view = site.build, site.build.array(a)
     kind = ir.operand_kind(site.call.args[0])
     # Whether NumPy makes a view depends on strides that need not be ours.
@@ -287,11 +287,11 @@ def _reshape(site: Site, a: Any, shape: Any) -> View:
 
 
 @lowers(np.ravel)
-def _ravel(site: Site, a: Any) -> View:
+def _ravel(site: Site, a: Any) -> Strided:
     return _reshape(site, a, -1)
 
 
-def diagonal_of(build: Context, view: View, offset: Any, axis1: Any, axis2: Any) -> View:
+def diagonal_of(build: Context, view: Strided, offset: Any, axis1: Any, axis2: Any) -> Strided:
     axes = named_axes(build, (axis1, axis2), view.ndim)
     view = view.permuted([*(k for k in range(view.ndim) if k not in axes), *axes])
     shift = int(setting(offset))
@@ -301,12 +301,12 @@ def diagonal_of(build: Context, view: View, offset: Any, axis1: Any, axis2: Any)
 
 
 @lowers(np.diagonal)
-def _diagonal(site: Site, a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> View:
+def _diagonal(site: Site, a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Strided:
     return diagonal_of(site.build, site.build.array(a), offset, axis1, axis2)
 
 
 @lowers(np.diagflat)
-def _diagflat(site: Site, v: Any, k: Any = 0) -> View:
+def _diagflat(site: Site, v: Any, k: Any = 0) -> Strided:
     build, entries = site.build, site.build.array(v)
     size = build.product(entries.shape)
     result = build.full((size + abs(int(setting(k))),) * 2, site.dtype, 0)
@@ -315,7 +315,7 @@ def _diagflat(site: Site, v: Any, k: Any = 0) -> View:
 
 
 @lowers(np.stack)
-def _stack(site: Site, arrays: Any, axis: Any = 0, *, dtype: Any = None) -> View:
+def _stack(site: Site, arrays: Any, axis: Any = 0, *, dtype: Any = None) -> Strided:
     build = site.build
     if isinstance(arrays, list | tuple):
         return build.stacked([build.numbers(item) for item in arrays], setting(axis), site.dtype)
@@ -327,7 +327,7 @@ def _stack(site: Site, arrays: Any, axis: Any = 0, *, dtype: Any = None) -> View
 
 
 @lowers(np.concatenate)
-def _concatenate(site: Site, arrays: Any, axis: Any = 0, *, dtype: Any = None) -> View:
+def _concatenate(site: Site, arrays: Any, axis: Any = 0, *, dtype: Any = None) -> Strided:
     build = site.build
     if axis is None or not isinstance(arrays, list | tuple):
         raise NotLowered("its pieces are not listed along an axis")
@@ -347,7 +347,7 @@ def _concatenate(site: Site, arrays: Any, axis: Any = 0, *, dtype: Any = None) -
 
 
 @lowers(np.roll)
-def _roll(site: Site, a: Any, shift: Any, axis: Any = None) -> View:
+def _roll(site: Site, a: Any, shift: Any, axis: Any = None) -> Strided:
     build, view = site.build, site.build.array(a)
     if isinstance(axis, tuple | list) or (axis is None and view.ndim != 1):
         raise NotLowered("it does not roll along one axis")

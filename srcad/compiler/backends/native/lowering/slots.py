@@ -27,7 +27,7 @@ from srcad.compiler.backends.native.loops.indices import (
 from srcad.compiler.backends.native.lowering.builder import Numbers, Point, is_tiny
 from srcad.compiler.backends.native.lowering.context import Context
 from srcad.compiler.backends.native.lowering.scalars import as_index, finite
-from srcad.compiler.backends.native.lowering.views import Shape, View
+from srcad.compiler.backends.native.lowering.views import Shape, Strided
 from srcad.compiler.backends.native.signatures import LONGEST
 from srcad.compiler.ir import nodes as ir
 
@@ -76,7 +76,7 @@ class Slots:
             length = substitute(length, {variable: extreme})
         return length
 
-    def _allocate(self, shape: Shape, dtype: DType) -> View:
+    def _allocate(self, shape: Shape, dtype: DType) -> Strided:
         build, room = self.build, self.room(shape)
         assert room is not None
         with build.scope(build.outer_bodies[self.nesting], afresh=True):
@@ -100,11 +100,11 @@ class Slots:
         restorers = [self.number(index) for index in indices]
         return lambda at: tuple(as_index(restorer(at)) for restorer in restorers)
 
-    def place(self, view: View) -> Restorer:
+    def place(self, view: Strided) -> Restorer:
         shape, start = self._indices(view.shape), self._indices(view.start)
-        return lambda at: View(view.buffer, shape(at), start(at), view.steps)
+        return lambda at: Strided(view.buffer, shape(at), start(at), view.steps)
 
-    def copy(self, view: View) -> Restorer:
+    def copy(self, view: Strided) -> Restorer:
         """Along an axis that repeats one entry, that entry serves."""
         shape, repeats = self._indices(view.shape), list(map(view.repeats, range(view.ndim)))
 
@@ -113,15 +113,15 @@ class Slots:
 
         slots = self._allocate(distinct(view.shape), view.dtype)
 
-        def slot(at: Point, lengths: Shape) -> View:
+        def slot(at: Point, lengths: Shape) -> Strided:
             start = *at, *[0] * view.ndim
-            return View(slots.buffer, distinct(lengths), start, slots.steps[len(at) :])
+            return Strided(slots.buffer, distinct(lengths), start, slots.steps[len(at) :])
 
         target = slot(self.counters, view.shape)
         build = self.build
         build.each(target.shape, lambda point: build.store(target, point, build.load(view, point)))
 
-        def restorer(at: Point) -> View:
+        def restorer(at: Point) -> Strided:
             lengths = shape(at)
             return slot(at, lengths).stretched(lengths)
 
@@ -137,7 +137,7 @@ def saved_in_slots(
     slots = Slots(build, nesting, depth)
     if slots.room(()) is None:
         return None
-    if not isinstance(item, View):
+    if not isinstance(item, Strided):
         slots.restorer = slots.number(item)
     elif item.buffer.serial < slots.border and item.buffer not in build.recycled:
         slots.restorer = slots.place(item)

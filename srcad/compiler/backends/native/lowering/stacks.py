@@ -39,7 +39,7 @@ from srcad.compiler.backends.native.lowering.references import (
 )
 from srcad.compiler.backends.native.lowering.scalars import as_index
 from srcad.compiler.backends.native.lowering.slots import Slots, saved_in_slots
-from srcad.compiler.backends.native.lowering.views import Shape, View
+from srcad.compiler.backends.native.lowering.views import Shape, Strided
 from srcad.compiler.ir import nodes as ir
 from srcad.kinds import Array, Scalar, Stack
 
@@ -72,11 +72,11 @@ class _Column:
         self.build.store(self.top, (), start)
         return start
 
-    def at(self, start: Index, shape: Shape) -> View:
+    def at(self, start: Index, shape: Shape) -> Strided:
         if not is_tiny(shape):
             return self.build.part(self.buffer, start, shape)
         steps = tuple((int(highest(stride)),) for stride in self.build.packed_strides(shape))
-        return View(self.buffer, shape, (start,), steps)
+        return Strided(self.buffer, shape, (start,), steps)
 
     def push(self, number: Atom) -> None:
         number = self.build.cast(number, self.buffer.dtype)
@@ -115,7 +115,7 @@ class Tape(Listed):
             self.addresses = _Column(build, ADDRESS, False)
         self.latest = next_serial()
         self.keeping: _Keeping | None = None
-        self.first: View
+        self.first: Strided
         self.longest = [0.0] * self.item.ndim
         self.targets: list[Buffer] = []
         self.slots: Slots | None = None
@@ -127,9 +127,9 @@ class Tape(Listed):
     def length(self) -> Var:
         return self.build.load(self.count, result=length_variable())
 
-    def as_array(self) -> View:
+    def as_array(self) -> Strided:
         if self.holds_numbers:
-            return View(self.entries.buffer, (self.length(),), (0,), ((1,),))
+            return Strided(self.entries.buffer, (self.length(),), (0,), ((1,),))
         if self.keeping is not _Keeping.COPY or self.build.lessons.varying[self.value]:
             if self.keeping is _Keeping.PLACE and self.build.ownership.is_settled(self.value):
                 self.build.lessons.by_copy.add(self.value)
@@ -184,18 +184,18 @@ class Tape(Listed):
             layout[k] = self.notes.pop(result)
         shape = tuple(layout[:ndim])
         if self.keeping is _Keeping.PLACE:
-            return View(self.first.buffer, shape, tuple(layout[ndim:]), self.first.steps)
+            return Strided(self.first.buffer, shape, tuple(layout[ndim:]), self.first.steps)
         if self.keeping is _Keeping.POINTER:
             return pointing_at(self.addresses.pop(), self.item.dtype, layout, self.targets)
         view = self.entries.at(self.entries.shorten(shape), shape)
         return build.copy(view) if self.is_refilled else view
 
-    def _layout(self, view: View) -> list[Index]:
+    def _layout(self, view: Strided) -> list[Index]:
         if self.keeping is _Keeping.POINTER:
             return layout_of(view)
         return [*view.shape, *(view.start if self.keeping is _Keeping.PLACE else ())]
 
-    def _agree_on_keeping(self, view: View, border: float) -> None:
+    def _agree_on_keeping(self, view: Strided, border: float) -> None:
         build, lessons = self.build, self.build.lessons
         settled = build.ownership.is_settled(self.value)
         lasts = view.buffer.serial < border and view.buffer not in build.recycled
@@ -213,7 +213,7 @@ class Tape(Listed):
             lessons.varying[self.value].clear()
             raise Retry
 
-    def _move_in(self, view: View, source: ir.Operand) -> bool:
+    def _move_in(self, view: Strided, source: ir.Operand) -> bool:
         """Has a new array made on the tape in the first place, if it can be."""
         build, buffer = self.build, view.buffer
         body, birth = build.births.get(buffer, (None, None))

@@ -20,7 +20,7 @@ from srcad.compiler.backends.native.loops.nodes import (
     walk,
 )
 from srcad.compiler.backends.native.lowering.builder import Builder
-from srcad.compiler.backends.native.lowering.views import View
+from srcad.compiler.backends.native.lowering.views import Strided
 
 _WIDEST, _SHORTEST = 12, 32
 # An argument or a result is worth a copy if each entry is touched this often.
@@ -83,7 +83,7 @@ def choose_layouts(program: Program) -> None:
                 _turn_argument(body, buffer)
 
 
-def _stand_in(build: Builder, body: list[Statement], buffer: Buffer) -> View:
+def _stand_in(build: Builder, body: list[Statement], buffer: Buffer) -> Strided:
     """A buffer by columns that takes the place of another."""
     view = build.allocate(buffer.shape, buffer.dtype)
     _turn(view.buffer)
@@ -99,13 +99,13 @@ def rename(body: list[Statement], old: Buffer, new: Buffer) -> None:
 
 def _turn_argument(body: list[Statement], buffer: Buffer) -> None:
     build = Builder()
-    build.assign(_stand_in(build, body, buffer), View.of(buffer))
+    build.assign(_stand_in(build, body, buffer), Strided.of(buffer))
     body[:0] = build.body
 
 
 def _turn_result(body: list[Statement], buffer: Buffer) -> None:
     birth = next(k for k, s in enumerate(body) if isinstance(s, Allocate) and s.buffer is buffer)
     before, after = Builder(), Builder()
-    after.assign(View.of(buffer), _stand_in(before, body, buffer))
+    after.assign(Strided.of(buffer), _stand_in(before, body, buffer))
     body[birth:birth] = before.body
     body += after.body

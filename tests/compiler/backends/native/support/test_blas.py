@@ -5,7 +5,8 @@ import pytest
 
 SCRIPT = """
 import numpy as np
-from srcad.compiler.backends.native.support import blas, cpython, emit, engine, linalg, matmul, objects
+from srcad.compiler.backends.native.support import blas, cpython, emit, engine
+from srcad.compiler.backends.native.support import linalg, matmul, objects
 from srcad.compiler.backends.native.support.frame import Frame
 
 for name in {hidden}:
