@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from srcad.api.gradients import grad, value_and_grad
-from srcad.errors import RuleError, SrcadError
+from srcad.errors import PerformanceWarning, RuleError, SrcadError, SrcadWarning
 from srcad.markers import checkpoint, checkpointed, map_gradient, stop_gradient
 
 if TYPE_CHECKING:
@@ -25,8 +25,10 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "PerformanceWarning",
     "RuleError",
     "SrcadError",
+    "SrcadWarning",
     "calc_gradient",
     "check_grad",
     "checkpoint",

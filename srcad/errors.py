@@ -1,4 +1,4 @@
-"""The errors that srcad raises."""
+"""The errors that srcad raises, and its warnings."""
 
 
 class SrcadError(Exception):
@@ -7,6 +7,14 @@ class SrcadError(Exception):
 
 class RuleError(SrcadError):
     """A gradient rule returned the wrong number of gradients, or a wrong shape."""
+
+
+class SrcadWarning(UserWarning):
+    """The result may not be the derivative that the user means."""
+
+
+class PerformanceWarning(SrcadWarning):
+    """The call is far slower than it could be."""
 
 
 class NotStatic(Exception):

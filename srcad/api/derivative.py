@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from types import MethodType
 from typing import Any, Generic, NamedTuple, ParamSpec
 
+from srcad import context
 from srcad.api.compiled import Compiled, function_name
 from srcad.api.options import (
     Selector,
@@ -99,7 +100,12 @@ class Derivative(Operator, Generic[P]):
 
     def general(self, /, *args: Any, **kwargs: Any) -> Any:
         """The whole call, in general form."""
-        return self.at_level(PLAIN, *args, **kwargs)
+        with context.called_by(self.caller):
+            return self.at_level(PLAIN, *args, **kwargs)
+
+    @functools.cached_property
+    def caller(self) -> context.Caller:
+        return context.Caller(self.backend)
 
     def at_level(self, level: Level, /, *args: Any, **kwargs: Any) -> Any:
         with user.overriding(self.overrides) if self.overrides else contextlib.nullcontext():

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from srcad import context
 from srcad.api import running
 from srcad.api.options import ArgumentError, checked_backend, checked_function, locate
 from srcad.rules import user
@@ -23,11 +24,12 @@ class Pullback(Operator):
 
     def __init__(self, recording: Recording) -> None:
         recording.keep()
-        self._recording = recording
+        self._recording, self._caller = recording, context.caller()
         self._like = restored(recording.sweep.saved.save(recording.result, contents=False))
 
     def __call__(self, cotangent: Any) -> tuple[Any, ...]:
-        return self.at_level(PLAIN, cotangent)
+        with context.called_by(self._caller):
+            return self.at_level(PLAIN, cotangent)
 
     def at_level(self, level: Level, /, cotangent: Any) -> tuple[Any, ...]:
         recording = self._recording

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from srcad import context
 from srcad.api.compiled import dispatcher_for
 from srcad.api.options import checked_backend
 from srcad.dispatch import jobs
@@ -63,7 +64,8 @@ def _are_paired(primals: Any, tangents: Any) -> bool:
 def _in_general_form(name: str, level: Level, /, *args: Any, **kwargs: Any) -> Any:
     from srcad.api import general_products
 
-    return getattr(general_products, name)(level, *args, **kwargs)
+    with context.called_by(context.Caller(kwargs.get("backend", "python"))):
+        return getattr(general_products, name)(level, *args, **kwargs)
 
 
 levels.at_level[vjp] = functools.partial(_in_general_form, "general_vjp")
