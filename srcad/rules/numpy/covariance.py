@@ -44,16 +44,27 @@ def cov(
         dtype = np.result_type(*[part.dtype for part in data], np.float64)
     rows = _variables(data[0], rowvar, dtype)
     if y is not None:
-        rows = np.concatenate((rows, _variables(data[1], rowvar, dtype)))
+        others = _variables(data[1], rowvar, dtype)
+        if not rowvar and data[1].ndim == 2 and len(data[1]) == 1:
+            others = others.T  # NumPy reads a single row of `y` as one variable
+        rows = np.concatenate((rows, others))
     if ddof is None:
         ddof = 0 if bias else 1
+    elif ddof != int(ddof):
+        raise ValueError("ddof must be integer")
+    if fweights is not None and np.any(np.asarray(fweights) % 1 != 0):
+        raise TypeError("fweights must be integer")
     if fweights is None and aweights is None:
         centred = rows - np.mean(rows, axis=1, keepdims=True)
         moments = centred @ conjugated(centred).T / max(rows.shape[1] - ddof, 0)
     else:
         moments = np.asarray(_weighted_moments(rows, ddof, fweights, aweights), dtype)
-    if y is None and (data[0].ndim < 2 or moments.shape[0] == 1):
+    if y is None and data[0].ndim < 2:
         return np.reshape(moments, ())
+    if y is None and len(moments) == 1:
+        # The rank of what `squeeze` gives is not known in advance, so only this path is left to
+        # the tape. With `reshape` the two paths would disagree, and neither would compile.
+        return np.squeeze(moments)
     return moments
 
 

@@ -1,11 +1,14 @@
 """The objects that build an array from a subscript: `np.r_`, `np.c_`, `np.mgrid`, `np.ogrid`."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from srcad.rules.declare import composite
 from srcad.rules.entry import UnhandledArgument
+
+_Rows, _Columns = type(np.r_), type(np.c_)
 
 
 def _slice_points(span: slice) -> Any:
@@ -58,23 +61,37 @@ def _concatenated(key: Any, axis: int, ndmin: int, placement: int) -> Any:
 
 
 # `np.r_` and `np.c_` share this one method.
-@composite(type(np.r_).__getitem__, name="numpy.r_, numpy.c_")
+@composite(_Rows.__getitem__, name="numpy.r_, numpy.c_")
 def concatenator(self: Any, key: Any) -> Any:
-    if self is np.r_:
+    if type(self) is _Rows:
         return _concatenated(key, 0, 1, -1)
-    if self is np.c_:
+    if type(self) is _Columns:
         return _concatenated(key, -1, 2, 0)
     raise UnhandledArgument("only np.r_ and np.c_ are supported")
 
 
+def _grid_line(span: slice, dtype: Any) -> Any:
+    """Counts and rounds as a grid does, which is not quite as `np.arange` and `np.linspace` do."""
+    start = 0 if span.start is None else span.start
+    step = 1 if span.step is None else span.step
+    if np.iscomplexobj(step):
+        count = int(abs(step))
+        step = (span.stop - start) / (count - 1 + (count == 1))
+    else:
+        count = math.ceil((span.stop - start) / step)
+    return np.arange(count, dtype=dtype) * step + start
+
+
 @composite(type(np.mgrid).__getitem__, name="numpy.mgrid, numpy.ogrid")
 def grid(self: Any, key: Any) -> Any:
+    if isinstance(key, slice) and not np.iscomplexobj(key.step):
+        return _slice_points(key)
     spans = (key,) if isinstance(key, slice) else key
     bounds = [n for span in spans for n in (span.start, span.stop, span.step) if n is not None]
-    dtype = np.result_type(0, *[abs(n) for n in bounds])
-    lines = [np.asarray(_slice_points(span), dtype) for span in spans]
+    dtype = np.result_type(0, *[abs(n) if np.iscomplexobj(n) else n for n in bounds])
+    lines = [_grid_line(span, dtype) for span in spans]
     if isinstance(key, slice):
         return lines[0]
-    if self is np.ogrid:
+    if self.sparse:
         return np.meshgrid(*lines, indexing="ij", sparse=True)
     return np.stack(np.meshgrid(*lines, indexing="ij", copy=False))
