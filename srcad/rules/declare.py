@@ -82,10 +82,24 @@ def explicit(*functions: Any, jvp: Rule, **facts: Any) -> Callable[[R], R]:
     return _decorator("gradient", functions, form=Form.EXPLICIT, jvp=jvp, **facts)
 
 
-def composite(*functions: Any, **facts: Any) -> Callable[[R], R]:
-    """`definition(*args)` computes the same result, views and writes from other callables."""
+def composite(*functions: Any, library_value: Any = False, **facts: Any) -> Callable[[R], R]:
+    """`definition(*args)` computes the same result, views and writes from other callables.
+
+    With `library_value`, it gives only the derivative, and the function itself gives the value.
+    """
     defaults = {"operands": None, "complex": Complex.HANDLED}
-    return _decorator("definition", functions, form=Form.COMPOSITE, **defaults | facts)
+    register: Callable[[Any], Any]
+    register = _decorator("definition", functions, form=Form.COMPOSITE, **defaults | facts)
+    if not library_value:
+        return register
+
+    def register_derivative(definition: R) -> R:
+        from srcad.rules.python.library_values import with_library_value  # it declares rules
+
+        register(with_library_value(definition, facts.get("name") or name_of(functions[0])))
+        return definition
+
+    return register_derivative
 
 
 def zero_gradient(*functions: Any, **facts: Any) -> None:

@@ -73,7 +73,7 @@ def sylvester_gradient(g: Any, out: Any, a: Any, b: Any, q: Any) -> Any:
     return -d_q @ transposed(out), -transposed(out) @ d_q, d_q
 
 
-@composite(linalg.solve_continuous_lyapunov)
+@composite(linalg.solve_continuous_lyapunov, library_value=True)
 def solve_continuous_lyapunov(a: Any, q: Any) -> Any:
     a = np.atleast_2d(a)
     return _sylvester(a, adjoint(a), np.atleast_2d(q))

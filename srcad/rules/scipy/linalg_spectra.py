@@ -192,7 +192,7 @@ def pinv_gradient(
     return systems.pseudo_inverse_gradient(g, out, a)
 
 
-@composite(linalg.norm)
+@composite(linalg.norm, library_value=True)
 def norm(
     a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True
 ) -> Any:
