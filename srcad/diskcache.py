@@ -125,7 +125,10 @@ def _folder() -> Path:
     if not chosen:
         import platformdirs
 
-        chosen = platformdirs.user_cache_dir("srcad", appauthor=False)
+        try:
+            chosen = platformdirs.user_cache_dir("srcad", appauthor=False)
+        except RuntimeError as error:
+            raise OSError(f"there is no home folder; set SRCAD_CACHE_DIR ({error})") from None
     return Path(os.path.realpath(os.path.expanduser(chosen)))
 
 

@@ -95,7 +95,8 @@ def root_of(array: Array, key: object = None) -> Array:
             array = base
         elif type(base) is _Boundary and key in base.keys:
             break
-        base = base.obj if type(base) is memoryview else getattr(base, "base", None)
+        beneath = base.obj if type(base) is memoryview else getattr(base, "base", None)
+        base = None if beneath is base else beneath
     return array
 
 
