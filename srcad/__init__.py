@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from srcad.api.derivative import Derivative as _Derivative
 from srcad.api.gradients import grad, value_and_grad
 from srcad.errors import PerformanceWarning, RuleError, SrcadError, SrcadWarning
 from srcad.markers import checkpoint, checkpointed, map_gradient, stop_gradient
@@ -70,6 +71,16 @@ _HOMES = {
     "inspection.exporting.module": ("export",),
     "inspection.sources": ("source",),
 }
+
+
+def _as_html(derivative: Any) -> str:
+    from srcad.inspection.display import as_html
+
+    return as_html(derivative)
+
+
+# Notebooks show a gradient function's source, which only the layer above the operators can make.
+_Derivative._repr_html_ = _as_html  # type: ignore[attr-defined]
 
 if not TYPE_CHECKING:
 

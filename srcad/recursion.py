@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import os
 import sys
 import threading
 from collections.abc import Iterator
@@ -10,13 +11,20 @@ from collections.abc import Iterator
 _EXTRA_FRAMES = 10_000
 # The compiler keeps most of what it makes, so frequent collections would find little.
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
-_lock = threading.RLock()
+# Held while anything is compiled. A fork waits for it, so that a child never inherits it taken.
+compiling = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=compiling.acquire,
+        after_in_parent=compiling.release,
+        after_in_child=compiling.release,
+    )
 
 
 @contextlib.contextmanager
 def deep_recursion() -> Iterator[None]:
     """Room to walk a deep tree, however much of the stack the user's recursion has taken."""
-    with _lock:
+    with compiling:
         limit, (young, *older) = sys.getrecursionlimit(), gc.get_threshold()
         sys.setrecursionlimit(limit + _EXTRA_FRAMES)
         gc.set_threshold(young and max(young, _OBJECTS_BETWEEN_COLLECTIONS), *older)
@@ -29,5 +37,5 @@ def deep_recursion() -> Iterator[None]:
 
 def change_limit(frames: int) -> None:
     """Moves the recursion limit. Changes add up, so threads may make and undo them in any order."""
-    with _lock:
+    with compiling:
         sys.setrecursionlimit(sys.getrecursionlimit() + frames)

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import importlib
 import inspect
 from collections.abc import Callable, Mapping
 from types import MethodType
 from typing import Any, Generic, NamedTuple, ParamSpec
 
 from srcad import context
-from srcad.api.compiled import Compiled, function_name
 from srcad.api.options import (
     Selector,
     checked_backend,
@@ -19,8 +17,10 @@ from srcad.api.options import (
     checked_unconnected,
     selectors,
 )
+from srcad.api.pickling import Picklable
 from srcad.dispatch.jobs import Job
 from srcad.dispatch.outcomes import GENERAL
+from srcad.dispatch.pools import Compiled, function_name
 from srcad.rules import user
 from srcad.tape.levels import PLAIN, Level, Operator
 
@@ -33,14 +33,13 @@ class CacheInfo(NamedTuple):
     disk_hits: int
 
 
-class Derivative(Operator, Generic[P]):
+class Derivative(Operator, Picklable, Generic[P]):
     """An operator applied to a function. All but its cached properties is plain data.
 
     `wrt` is a tuple of positions and parameter names, and `is_tuple` says whether the caller gave
     a tuple and so gets one. `overrides` is in the form that `table.lookup` takes.
     """
 
-    operator: str
     suffix: str  # added to the function's name
     summary: str  # how the docstring starts
 
@@ -148,21 +147,6 @@ class Derivative(Operator, Generic[P]):
     def options(self) -> dict[str, Any]:
         """The keywords that make this derivative of `function` again, without the overrides."""
         return {"wrt": self.wrt if self.is_tuple else self.wrt[0], "backend": self.backend}
-
-    @functools.cached_property
-    def undecorated(self) -> Any:
-        """`function` under a name that leads here, as `@grad` has taken its own."""
-        from srcad.api.pickling import renamed
-
-        return renamed(self.function)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        from srcad.api.pickling import reduced
-
-        return reduced(self)
-
-    def _repr_html_(self) -> str:
-        return str(importlib.import_module("srcad.inspection.display").as_html(self))
 
     def __repr__(self) -> str:
         return f"<srcad.{self.operator} of {self.function!r}>"

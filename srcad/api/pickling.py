@@ -1,6 +1,6 @@
 """How gradient functions are pickled: as the call that makes them, never as compiled code.
 
-Stored pickles name `restore` and `Derivative.undecorated`, so both stay where they are.
+Stored pickles name `restore` and the attribute `undecorated`, so both stay where they are.
 """
 
 from __future__ import annotations
@@ -8,18 +8,14 @@ from __future__ import annotations
 import contextlib
 import functools
 import sys
+from collections.abc import Callable
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
-import srcad
-from srcad.api.derivative import Derivative
 from srcad.errors import SrcadError
 from srcad.libraries import is_library, module_of
 from srcad.rules import table, user
 from srcad.rules.entry import Entry
-from srcad.sources import files
-from srcad.sources.finding import NoSource, find_source
-from srcad.tape.rewriting.recompile import nested_code
 
 FORMAT = 1
 
@@ -27,7 +23,27 @@ FORMAT = 1
 Rule = tuple[Any, Any, Any]
 
 
-def reduced(derivative: Derivative[...]) -> tuple[Any, ...]:
+class Picklable:
+    """What a pickle holds of a gradient function. `operator` is the public name that makes it."""
+
+    operator: str
+    function: Callable[..., Any]
+    overrides: user.Overrides
+
+    @property
+    def options(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    @functools.cached_property
+    def undecorated(self) -> Any:
+        """`function` under a name that leads here, as `@grad` has taken its own."""
+        return _renamed(self.function)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reduced(self)
+
+
+def _reduced(derivative: Picklable) -> tuple[Any, ...]:
     holder, _ = _decorator_of(derivative.function)
     function = derivative.function if holder is None else holder.undecorated
     overrides = [_as_rule(entry) for entry in derivative.overrides.values()]
@@ -46,10 +62,12 @@ def reduced(derivative: Derivative[...]) -> tuple[Any, ...]:
 def restore(version: int, *parts: Any) -> Any:
     if version > FORMAT:
         raise SrcadError("this gradient function was pickled by a later srcad; upgrade to load it")
+    from srcad.sources import files
+
     operator, function, options, overrides, registered, sources = parts
     for name, text in sources:
         files.receive(name, text)
-    derivative = getattr(srcad, operator)(function, **options)
+    derivative = getattr(sys.modules["srcad"], operator)(function, **options)
     missing = [rule for rule in registered if not getattr(table.lookup(rule[0]), "user", False)]
     entries = [_as_entry(*rule) for rule in (*missing, *overrides)]
     derivative.overrides = {table.key_of(entry.function): entry for entry in entries}
@@ -66,7 +84,7 @@ def _as_entry(function: Any, gradient: Any, jvp: Any) -> Entry:
     return user.user_entry(function, gradient, jvp)
 
 
-def _decorator_of(function: Any) -> tuple[Derivative[...] | None, str]:
+def _decorator_of(function: Any) -> tuple[Picklable | None, str]:
     """The derivative that has taken the name of `function`, and the dotted path to it."""
     if not isinstance(function, FunctionType):
         return None, ""
@@ -74,14 +92,14 @@ def _decorator_of(function: Any) -> tuple[Derivative[...] | None, str]:
     found: Any = sys.modules.get(function.__module__)
     for name in path.split("."):
         found = getattr(found, name, None)
-    while isinstance(found, Derivative):
+    while isinstance(found, Picklable):
         if found.function is function:
             return found, path
         found, path = found.function, f"{path}.function"
     return None, ""
 
 
-def renamed(function: Any) -> Any:
+def _renamed(function: Any) -> Any:
     """A twin that `pickle` can find by name, and that `cloudpickle` can send whole."""
     holder, path = _decorator_of(function)
     if holder is None:
@@ -96,6 +114,8 @@ def renamed(function: Any) -> Any:
 
 def _sources(objects: list[Any]) -> list[tuple[str, str]]:
     """`cloudpickle` sends a script's functions and local ones as code, without their text."""
+    from srcad.sources.finding import NoSource, find_source
+
     found: dict[tuple[str, str], None] = {}
     for each in objects:
         is_users = isinstance(each, FunctionType) and not is_library(module_of(each))
@@ -124,7 +144,9 @@ def _named_from(start: Any) -> dict[int, Any]:
 
 def _held_by(item: Any, names: set[str]) -> list[Any]:
     """What calling or using `item` may lead to. The names in its code are added to `names`."""
-    if isinstance(item, Derivative):
+    from srcad.tape.rewriting.recompile import nested_code
+
+    if isinstance(item, Picklable):
         return [item.function]
     if isinstance(item, functools.partial):
         return [item.func, *item.args, *item.keywords.values()]

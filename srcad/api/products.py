@@ -7,10 +7,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from srcad import context
-from srcad.api.compiled import dispatcher_for
 from srcad.api.options import checked_backend
 from srcad.dispatch import jobs
 from srcad.dispatch.outcomes import Outcome
+from srcad.dispatch.pools import dispatcher_for
 from srcad.rules import user
 from srcad.tape import levels
 from srcad.tape.levels import PLAIN, Level

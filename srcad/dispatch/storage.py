@@ -27,7 +27,7 @@ from srcad.rules.entry import Entry
 if TYPE_CHECKING:
     from srcad.compiler.optimize.settings import Settings
     from srcad.compiler.specialize.inputs import Inputs, Read
-    from srcad.dispatch.variants import Request
+    from srcad.dispatch.requests import Request
 
 _PROGRAMS_PER_KEY = 8
 _BY_VALUE = (bool, int, float, complex, str, bytes, tuple, frozenset, range, type(None))

@@ -30,10 +30,10 @@ from srcad.compiler.optimize.settings import Settings
 from srcad.compiler.specialize import Inputs, Machine
 from srcad.compiler.specialize.inputs import Read
 from srcad.compiler.specialize.looping import MAX_UNROLLED_PASSES
-from srcad.dispatch import jobs, trees
+from srcad.dispatch import caches, jobs, nesting, trees
 from srcad.dispatch.flattening import tree_of
 from srcad.dispatch.operators import Operators, positional_names
-from srcad.dispatch.variants import Request
+from srcad.dispatch.requests import Request
 from srcad.errors import NotStatic
 from srcad.kinds import Array
 
@@ -112,7 +112,9 @@ class _NeedsCare(Exception):
 def _build(request: Request, operators: Operators) -> Unit:
     builder, machine = operators.builder, operators.machine
     inputs, shapes, settings = machine.inputs, builder.shapes, builder.settings
-    machine.operators = lambda callee, read: request.recognize(operators, callee)
+    machine.operators = lambda callee: (
+        nesting.recognize(operators, callee) or caches.recognize(callee)
+    )
     _name_arguments(request.job, inputs)
     args, kwargs = inputs.arguments()
     result = operators.carry_out(request.job, inputs.load(inputs.function), args, kwargs)

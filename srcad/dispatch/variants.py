@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
-import threading
-from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from srcad import diskcache
 from srcad.compiler.optimize.settings import Settings
-from srcad.dispatch.jobs import Job
 from srcad.dispatch.outcomes import (
     GENERAL,
     MISS,
@@ -22,14 +19,13 @@ from srcad.dispatch.outcomes import (
     Enter,
     Outcome,
 )
+from srcad.dispatch.requests import Request
 from srcad.dispatch.storage import StoredPrograms
-from srcad.recursion import deep_recursion
+from srcad.recursion import compiling, deep_recursion
 
 if TYPE_CHECKING:
-    from srcad.dispatch.operators import Operators
     from srcad.dispatch.programs import Program
     from srcad.dispatch.units import Unit
-    from srcad.rules.entry import Entry
 
 MAX_VARIANTS = 16
 # Past this many, compilations must be earned by calls, or the general form serves.
@@ -40,25 +36,6 @@ _MISFITS = (MISS, RESHAPED, RESIZED)
 
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
-# Gives the specialiser's handler for a callable that is one of srcad's operators, or None.
-Recognizer = Callable[["Operators", Any], Callable[..., Any] | None]
-
-
-@dataclass(frozen=True)
-class Request:
-    """One operator under one set of rules. `name` and `doc` are for the generated function."""
-
-    job: Job
-    backend: str
-    overrides: dict[Hashable, Entry] | None
-    recognize: Recognizer
-    name: str
-    doc: str = ""
-    optimize: bool = True
-
-    @property
-    def settings(self) -> Settings:
-        return Settings(optimize=self.optimize, interpreted=self.backend == "python")
 
 
 @dataclass(eq=False)
@@ -81,7 +58,6 @@ class Pool:
         self.request = request
         self.variants: tuple[Variant, ...] = ()
         self._compilations = self._refusals = 0
-        self._lock = threading.RLock()
 
     def unit(
         self, function: Any, args: Arguments, kwargs: Keywords, settings: Settings | None = None
@@ -112,7 +88,7 @@ class Pool:
         self, seen: tuple[Variant, ...], call: tuple[Any, Arguments, Keywords], reshapes: int
     ) -> Variant | Outcome:
         """A new variant for the call; MISS if another thread has added one meanwhile."""
-        with self._lock:
+        with compiling:
             if self.variants is not seen:
                 return MISS
             if self._compilations >= _FREE_COMPILATIONS + self._refusals // _CALLS_PER_COMPILATION:

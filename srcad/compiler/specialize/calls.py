@@ -87,7 +87,7 @@ def _call_object(
 ) -> Abstract:
     entry = machine.lookup(function)
     if entry is None or not entry.user:
-        handler = builtins.handler(function) or machine.operators(function, read)
+        handler = builtins.handler(function) or machine.operators(function)
         if handler:
             if read is not None:
                 read.checks.add(Check.IDENTITY)

@@ -53,7 +53,7 @@ class Machine:
         self.inputs = inputs
         self.overrides = overrides
         # How to specialise calls of srcad's own operators, which live above this package.
-        self.operators: Callable[[Any, Read | None], Handler | None] = lambda callee, read: None
+        self.operators: Callable[[Any], Handler | None] = lambda callee: None
         self.store = Store()
         self.block = Block()
         self.origin: Origin | None = None

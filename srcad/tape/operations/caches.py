@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from srcad.errors import SrcadError
+from srcad.sources.places import Place, value_at
 from srcad.tape.operations.opaque import record_unknown_write, taint_if_hiding
 from srcad.tape.operations.operands import is_involved
 from srcad.tape.refusals import Refusal, trail
-from srcad.tape.rewriting.places import Place, value_at
 from srcad.tape.steps.basic import Unknown
 from srcad.tape.values import structures
 from srcad.tape.values.activity import ALIASED

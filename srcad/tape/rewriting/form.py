@@ -12,8 +12,8 @@ import gast
 
 from srcad.libraries import module_of
 from srcad.recursion import deep_recursion
+from srcad.sources.cache_guards import cache_guards
 from srcad.sources.finding import TOO_DEEP, NoSource, find_source
-from srcad.tape.rewriting.cache_guards import cache_guards
 from srcad.tape.rewriting.recompile import definition, nested_code, recompile
 from srcad.tape.rewriting.rewrite import copied, placed, rewrite
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import gast
 
-from srcad.tape.rewriting.cache_guards import CacheGuard
+from srcad.sources.cache_guards import CacheGuard
 
 Guards = dict[Any, list[CacheGuard]]
 

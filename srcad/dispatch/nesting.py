@@ -5,33 +5,28 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
-from srcad.api import gradients, jacobians, products
-from srcad.api.derivative import Derivative
 from srcad.compiler.specialize import Machine, containers
 from srcad.compiler.specialize.abstract import Abstract, External, is_constant
 from srcad.dispatch import jobs
 from srcad.dispatch.operators import Operators
 from srcad.errors import NotStatic, SrcadError
+from srcad.libraries import module_of
 
-_MAKERS = (
-    gradients.grad,
-    gradients.value_and_grad,
-    jacobians.jacobian,
-    jacobians.hessian,
-    jacobians.hvp,
-)
+_MAKERS = frozenset({"grad", "value_and_grad", "jacobian", "hessian", "hvp"})
 
 
 def recognize(operators: Operators, callee: Any) -> Callable[..., Abstract] | None:
-    if callee is Derivative.__call__:
+    """The operators are built on this package, so they are known by name."""
+    if type(callee) is not FunctionType or not module_of(callee).startswith("srcad.api."):
+        return None
+    if callee.__qualname__ == "Derivative.__call__":
         return functools.partial(_call, operators)
-    if callee is products.jvp:
-        return functools.partial(_jvp, operators)
-    if any(callee is maker for maker in _MAKERS):
-        return functools.partial(_make, operators, callee)
-    return None
+    if callee.__qualname__ == "jvp":
+        return functools.partial(_jvp, operators, callee)
+    return functools.partial(_make, operators, callee) if callee.__qualname__ in _MAKERS else None
 
 
 def _call(
@@ -70,9 +65,11 @@ def _stand_in() -> None:
     pass
 
 
-def _jvp(operators: Operators, machine: Machine, /, *args: Any, **kwargs: Any) -> Abstract:
+def _jvp(
+    operators: Operators, jvp: Any, machine: Machine, /, *args: Any, **kwargs: Any
+) -> Abstract:
     try:
-        given = inspect.signature(products.jvp).bind(*args, **kwargs).arguments
+        given = inspect.signature(jvp).bind(*args, **kwargs).arguments
     except TypeError as error:
         raise NotStatic(str(error)) from None
     pair = given["primals"], given["tangents"]

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
+import gc
 import inspect
 from collections.abc import Callable
 from types import FunctionType
@@ -14,12 +16,14 @@ import gast
 from srcad.compiler.specialize import Machine
 from srcad.compiler.specialize.abstract import Abstract, External
 from srcad.compiler.specialize.builtins import DECLINED
-from srcad.errors import NotStatic, SrcadError
+from srcad.errors import NotStatic
+from srcad.kinds import is_inexact, kind_of
 from srcad.libraries import module_of
+from srcad.sources.cache_guards import cache_guards
 from srcad.sources.finding import NoSource, Source, find_source
-from srcad.tape.rewriting.cache_guards import cache_guards
-from srcad.tape.rewriting.places import Place, value_at
-from srcad.tape.values import structures
+from srcad.sources.places import Place, value_at
+
+_MAX_DEPTH = 8
 
 
 def recognize(callee: Any) -> Callable[..., Abstract] | None:
@@ -74,7 +78,11 @@ def _may_hold_floats(
         value = function.__globals__[name]
     else:
         return any(isinstance(step, str) for step in steps)
-    try:
-        return any(map(structures.holds_floats, structures.leaves(value_at(value, steps))))
-    except SrcadError:  # it contains itself
-        return False
+    return _holds_floats(value_at(value, steps))
+
+
+def _holds_floats(value: Any, depth: int = 0) -> bool:
+    if isinstance(value, list | tuple | dict) or dataclasses.is_dataclass(type(value)):
+        items = gc.get_referents(value) if depth < _MAX_DEPTH else ()
+        return any(_holds_floats(item, depth + 1) for item in items)
+    return is_inexact(kind_of(value))

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import gast
 
 from srcad.sources.finding import Source
-from srcad.tape.rewriting.places import Place, Scope, Store, overlap, own_nodes
+from srcad.sources.places import Place, Scope, Store, overlap, own_nodes
 
 _EQUALITIES = (gast.Eq, gast.NotEq, gast.Is, gast.IsNot)
 

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import functools
-import threading
 from collections import OrderedDict
 from collections.abc import Hashable
 from typing import Any
 
 from srcad.dispatch.jobs import Job
 from srcad.dispatch.outcomes import Counts
-from srcad.dispatch.variants import Dispatcher, Pool, Request
+from srcad.dispatch.requests import Request
+from srcad.dispatch.variants import Dispatcher, Pool
+from srcad.recursion import compiling
 from srcad.rules import table, user
 
 _MAX_POOLS = 512
 _MAX_RULE_SETS = 16
 
 _pools: OrderedDict[Hashable, Pool] = OrderedDict()
-_lock = threading.Lock()
 
 
 class Compiled:
@@ -53,9 +53,9 @@ class Compiled:
     def _pool(self, overrides: user.Overrides) -> Pool:
         job, backend, name, doc, optimize = self._options
         key = self._code, self._options, table.version, _rules_of(overrides)
-        with _lock:
+        with compiling:
             if key not in _pools:
-                request = Request(job, backend, overrides or None, _recognize, name, doc, optimize)
+                request = Request(job, backend, overrides or None, name, doc, optimize)
                 _pools[key] = Pool(request)
             _pools.move_to_end(key)
             if len(_pools) > _MAX_POOLS:
@@ -91,9 +91,3 @@ def _code_of(function: Any) -> Hashable:
         inner = vars(function).get("function") if hasattr(function, "__dict__") else None
         return id(type(function)), id(getattr(inner, "__code__", None))
     return id(code), id(getattr(getattr(function, "__wrapped__", None), "__code__", None))
-
-
-def _recognize(operators: Any, callee: Any) -> Any:
-    from srcad.api import compiled_caches, compiled_nesting
-
-    return compiled_nesting.recognize(operators, callee) or compiled_caches.recognize(callee)

@@ -1,0 +1,24 @@
+"""What a pool of variants is compiled for."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from srcad.compiler.optimize.settings import Settings
+from srcad.dispatch.jobs import Job
+from srcad.rules.entry import Entry
+
+
+@dataclass(frozen=True)
+class Request:
+    """One operator under one set of rules. `name` and `doc` are for the generated function."""
+
+    job: Job
+    backend: str
+    overrides: dict[Hashable, Entry] | None
+    name: str
+    doc: str = ""
+    optimize: bool = True
+
+    @property
+    def settings(self) -> Settings:
+        return Settings(optimize=self.optimize, interpreted=self.backend == "python")
