@@ -42,7 +42,9 @@ def jacobian_blocks(
         block.body[:0] = opening.body
     else:
         found = with_gradients(builder, block, inputs, seeds)
-    *outputs, _, bounds = block.yields
+    *outputs, _, shares = block.yields
+    assert isinstance(shares, list)
+    bounds = shares
     block.yields = [found]
     carrier = carry_directions(builder, block)
 

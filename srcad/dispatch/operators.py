@@ -171,14 +171,14 @@ class Operators:
         """A tangent or cotangent from the caller, which must have the shape of `like`."""
         if given is None:
             return None
-        builder, like = self.builder, self.machine.originals.get(like, like)
-        kind, wanted = arrays.numeric_kind(given), arrays.numeric_kind(like)
+        builder, primal = self.builder, self.machine.originals.get(like, like)
+        kind, wanted = arrays.numeric_kind(given), arrays.numeric_kind(primal)
         if kind.ndim != wanted.ndim or is_complex(kind) > is_complex(wanted):
             raise NotStatic("a tangent does not fit its value")
         with builder.deriving(self.machine.block):
             if not wanted.ndim:
-                return builder.as_kind(given, like)
-            shape, fresh = builder.shape(like), Array(wanted.dtype, wanted.ndim)
+                return builder.as_kind(given, primal)
+            shape, fresh = builder.shape(primal), Array(wanted.dtype, wanted.ndim)
             checked = builder.emit(conform, given, shape, wanted.dtype, "a tangent", kind=fresh)
         self.machine.definitions[checked].derived = False
         return checked
@@ -291,7 +291,7 @@ class Operators:
         return results
 
 
-def _mapped(operand: Operand, originals: dict[Value, Operand]) -> Operand:
+def _mapped(operand: Operand, originals: dict[Value, Operand]) -> Abstract:
     return map_values(operand, lambda value: originals.get(value, value))
 
 

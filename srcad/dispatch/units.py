@@ -160,14 +160,14 @@ def _name_arguments(job: jobs.Job, inputs: Inputs) -> None:
 def _require_no_second_run(machine: Machine, block: Block) -> None:
     for call in calls_in(block):
         if call.function is rt.leave:
-            raise NotStatic(call.args[0])
+            raise NotStatic(str(call.args[0]))
     if machine.ignored_handlers:
         raise NotStatic("it handles exceptions, and also prints or draws")
 
 
 def _written_inputs(machine: Machine, block: Block) -> list[Value]:
     memory = Memory(block)
-    regions = {memory.region(call.args[0]) for call in calls_in(block) if is_write(call)}
+    regions = {memory.region(call.subject) for call in calls_in(block) if is_write(call)}
     arrays = [value for value in machine.inputs.params if isinstance(value.kind, Array)]
     written = [value for value in arrays if value in memory and memory.region(value) in regions]
     if not set(written).isdisjoint(machine.unseen_by_rules):

@@ -73,11 +73,11 @@ def _saved(block: Block) -> Iterator[str]:
     def named(value: Value) -> str:
         maker = makers.get(value)
         if isinstance(maker, Call) and maker.function is rt.snapshot and value.of is None:
-            return f"a copy of {named(maker.args[0])}"
+            return f"a copy of {named(maker.subject)}"
         return _name(value, maker.origin if maker else None)
 
     for call in calls_in(block):
-        if call.function is rt.push and call.args[0].role == "saved":
+        if call.function is rt.push and call.subject.role == "saved":
             stack, value = call.args
             reported.add(value)
             what = named(value) if type(value) is Value else repr(value)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import TypeGuard
 
 from srcad import runtime as rt
 from srcad.compiler.analysis.aliasing import Memory, is_write
@@ -52,7 +53,7 @@ def has_derivative(call: Call) -> bool:
     return call.entry.definition is not None and any(is_complex(v.kind) for v in call.results)
 
 
-def _can_vary(operand: Operand) -> bool:
+def _can_vary(operand: Operand) -> TypeGuard[Value]:
     return type(operand) is Value and is_inexact(operand.kind)
 
 

@@ -13,6 +13,7 @@ from bisect import bisect_right, insort
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import TypeGuard
 
 from srcad import runtime as rt
 from srcad.compiler.ir.nodes import (
@@ -117,7 +118,7 @@ def is_view(call: Call) -> bool:
     return view is View.ALWAYS or (view is View.IF_CONTIGUOUS and base.kind.contiguous)
 
 
-def holds_memory(operand: Operand) -> bool:
+def holds_memory(operand: Operand) -> TypeGuard[Value]:
     if type(operand) is not Value:
         return False
     kind = operand.kind
@@ -153,8 +154,8 @@ class Memory:
 
     def is_written(self, operand: Operand) -> bool:
         """Whether anything at all writes to memory that the operand may lie in."""
-        known = type(operand) is Value and operand in self._families
-        return known and bool(self.region(operand).writes)
+        family = self._families.get(operand) if type(operand) is Value else None
+        return family is not None and bool(family.region.writes)
 
     def escapes(self, value: Value) -> bool:
         return value in self._families and self.region(value).escapes
@@ -283,13 +284,13 @@ class Memory:
         for value in arrays:
             self._use(value, site)
         if call.function is rt.push:
-            self._transfer(call.args[1:], [call.args[0]], site, call)
+            self._transfer(call.args[1:], [call.subject], site, call)
         elif is_write(call):
-            family = self.family(call.args[0])
+            family = self.family(call.subject)
             self._mark_written(family, site.position)
             family.region.writes.append(site.position)
         elif is_view(call):
-            family = self._families[call.results[0]] = self.family(call.args[0])
+            family = self._families[call.results[0]] = self.family(call.subject)
             family.reshaped |= call.entry.view is View.IF_CONTIGUOUS
             self.view[call.results[0]] = call
         elif call.function is rt.new_stack:

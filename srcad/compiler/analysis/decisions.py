@@ -22,7 +22,7 @@ def decisive_values(block: Block) -> set[Value]:
             sources[array].append(memory.region(array))
         if isinstance(statement, Call):
             if is_write(statement) or statement.function is rt.push:
-                sources[memory.region(statement.args[0])] += inputs
+                sources[memory.region(statement.subject)] += inputs
             elif _jumps(statement):
                 pending += [value for value in inputs if is_inexact(value.kind)]
             elif statement.function is not rt.dim:

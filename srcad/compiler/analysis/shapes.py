@@ -19,6 +19,8 @@ from srcad.compiler.ir.nodes import (
     Loop,
     Operand,
     Value,
+    as_value,
+    index_items,
     inputs_of,
     map_values,
     operand_kind,
@@ -88,8 +90,7 @@ class Shapes:
 
     def infer(self, call: Call) -> None:
         if call.function is rt.push:
-            stack, item = call.args
-            shape = self.of(item)
+            stack, shape = call.subject, self.of(call.args[1])
             if stack in self._stack_items:
                 pairs = zip(self._stack_items[stack], shape, strict=True)
                 shape = tuple(a if self.lengths.same(a, b) else Symbol() for a, b in pairs)
@@ -136,10 +137,10 @@ class Shapes:
 
     def _stated(self, call: Call) -> Any:
         if call.function is rt.pop:
-            shape = self._stack_items.get(call.args[0])
+            shape = self._stack_items.get(call.subject)
             return shape and [n if follows_from_inputs(n) else None for n in shape]
-        if call.function is operator.getitem and isinstance(call.args[0].kind, Array):
-            return self.indexed(*call.args)
+        if call.function is operator.getitem and isinstance(call.subject.kind, Array):
+            return self.indexed(call.subject, call.args[1])
         if call.entry.shape is None:
             return None
         args, kwargs = map_values((call.args, call.kwargs), self._stand_in)
@@ -172,7 +173,7 @@ class Shapes:
 
     def indexed(self, array: Value, index: Operand) -> Shape | None:
         """The shape of `array[index]`; None where the index has more than one array."""
-        items = list(index) if type(index) is tuple else [index]
+        items = index_items(index)
         fancy = [item for item in items if isinstance(operand_kind(item), Array)]
         if len(fancy) > 1 or (fancy and any(is_integer(operand_kind(item)) for item in items)):
             return None
@@ -240,7 +241,7 @@ class Shapes:
         axes = [(k, (slot, k) in kept) for k in range(value.kind.ndim)]
         self._shapes[value] = tuple(self.of(init)[k] if same else Symbol() for k, same in axes)
         self._sources[value] = tuple(
-            self.source(init, k) if same else (value, k) for k, same in axes
+            self.source(as_value(init), k) if same else (value, k) for k, same in axes
         )
 
 

@@ -6,17 +6,27 @@ import contextlib
 import operator
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar, overload
 
 import numpy as np
 
 from srcad import runtime as rt
 from srcad.compiler.analysis.shapes import Shapes
-from srcad.compiler.ir.nodes import Block, Call, Operand, Origin, Value, operand_kind
+from srcad.compiler.ir.nodes import (
+    Block,
+    Call,
+    Number,
+    Operand,
+    Origin,
+    Value,
+    as_value,
+    operand_kind,
+)
 from srcad.compiler.optimize.settings import Settings
 from srcad.compiler.specialize import Machine, arrays, primitives
 from srcad.kinds import Array, Kind, Scalar, Stack, is_complex
 
+_Labelled = TypeVar("_Labelled", bound=Operand)
 _DOUBLES = (np.dtype(np.float64), np.dtype(np.complex128))
 
 
@@ -47,23 +57,36 @@ class Builder:
         self.machine.origin = origin
 
     def apply(self, function: Any, *args: Operand, **kwargs: Operand) -> Operand:
-        return primitives.apply(self.machine, function, *args, **kwargs)
+        """Emits a call and infers its kind. A call on constants is made at once."""
+        result: Operand = primitives.apply(self.machine, function, *args, **kwargs)
+        return result
 
-    def emit(self, function: Any, *args: Operand, kind: Kind | None = None) -> Any:
-        return self.machine.emit(function, args, kind)
+    def compute(self, function: Any, *args: Operand, **kwargs: Operand) -> Value:
+        """As `apply`, for a call whose result is known only at run time."""
+        return as_value(self.apply(function, *args, **kwargs))
+
+    @overload
+    def emit(self, function: Any, *args: Operand) -> None: ...
+    @overload
+    def emit(self, function: Any, *args: Operand, kind: Kind) -> Value: ...
+    def emit(self, function: Any, *args: Operand, kind: Kind | None = None) -> Value | None:
+        """Emits a call just as it is given."""
+        result: Value | None = self.machine.emit(function, args, kind)
+        return result
 
     def repeat(self, call: Call, *args: Operand) -> Value:
         """The same view, of another array."""
         (result,) = call.results
         kind, base = result.kind, operand_kind(args[0])
         assert isinstance(kind, Array) and isinstance(base, Array)
-        like = Array(base.dtype if kind.dtype == call.args[0].kind.dtype else kind.dtype, kind.ndim)
+        dtype = arrays.numeric_kind(call.subject).dtype
+        like = Array(base.dtype if kind.dtype == dtype else kind.dtype, kind.ndim)
         kind = kind if base.contiguous else like
         view: Value = self.machine.emit(call.function, args, kind, call.kwargs, call.entry)
         return view
 
     def read(self, array: Operand, index: Operand) -> Value:
-        return arrays.read(self.machine, array, index)
+        return arrays.read(self.machine, as_value(array), index)
 
     def shape(self, value: Operand) -> tuple[Operand, ...]:
         return arrays.shape(self.machine, value)
@@ -72,7 +95,8 @@ class Builder:
         kind = arrays.numeric_kind(like)
         if isinstance(kind, Scalar):
             zero = kind.dtype.type(0)
-            return zero.item() if kind.dtype in _DOUBLES else zero
+            number: Number = zero.item() if kind.dtype in _DOUBLES else zero
+            return number
         fresh = Array(kind.dtype, kind.ndim, True)
         return self.emit(np.zeros, self.shape(like), kind.dtype, kind=fresh)
 
@@ -80,6 +104,10 @@ class Builder:
         """The zero that clears a part of the array."""
         return self.zeros(arrays.numeric_kind(array).dtype.type(0))
 
+    @overload
+    def copy(self, value: Value) -> Value: ...
+    @overload
+    def copy(self, value: Operand) -> Operand: ...
     def copy(self, value: Operand) -> Operand:
         """A snapshot, in C order, of an array; a number as it is."""
         kind = operand_kind(value)
@@ -113,12 +141,17 @@ class Builder:
             t = self.apply(np.broadcast_to, t, self.shape(like))
         return self.as_kind(t, like)
 
+    @overload
+    def in_dtype(self, value: Value, dtype: np.dtype[Any]) -> Value: ...
+    @overload
+    def in_dtype(self, value: Operand, dtype: np.dtype[Any]) -> Operand: ...
     def in_dtype(self, value: Operand, dtype: np.dtype[Any]) -> Operand:
         kind = arrays.numeric_kind(value)
         if kind.dtype == dtype:
             return value
         if type(value) is not Value:
-            return rt.cast(value, dtype)
+            number: Number = rt.cast(value, dtype)
+            return number
         result = Array(dtype, kind.ndim) if isinstance(kind, Array) else Scalar(dtype)
         return self.emit(rt.cast, value, dtype, kind=result)
 
@@ -146,10 +179,11 @@ def derivative_kind(kind: Kind) -> Kind:
     return Scalar(kind.dtype, None if kind.dtype in _DOUBLES else False)
 
 
-def label(operand: Operand, role: str, of: Value) -> Operand:
+def label(operand: _Labelled, role: str, of: Value) -> _Labelled:
     """Names a new value after the one it belongs to, as `d_x`."""
-    if type(operand) is Value and operand.name is None and operand.role is None:
-        operand.role, operand.of = role, of
+    value: Operand = operand
+    if type(value) is Value and value.name is None and value.role is None:
+        value.role, value.of = role, of
     return operand
 
 

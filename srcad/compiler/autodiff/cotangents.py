@@ -8,11 +8,12 @@ has the same view of the buffer.
 from __future__ import annotations
 
 import operator
+from typing import TypeGuard
 
 from srcad import runtime as rt
 from srcad.compiler.analysis.aliasing import Memory
 from srcad.compiler.autodiff.builder import Builder, derivative_kind, label, label_if_named
-from srcad.compiler.ir.nodes import Operand, Value
+from srcad.compiler.ir.nodes import Operand, Value, as_value
 from srcad.kinds import Array, Stack
 
 
@@ -24,7 +25,7 @@ class Cotangents:
         # Roots whose buffer was made outside the loop being reversed, and so must stay theirs.
         self.pinned: set[Value] = set()
 
-    def is_active(self, operand: Operand) -> bool:
+    def is_active(self, operand: Operand) -> TypeGuard[Value]:
         return type(operand) is Value and operand in self.active
 
     def take(self, value: Value) -> Operand | None:
@@ -51,7 +52,7 @@ class Cotangents:
         if isinstance(value.kind, Array) and self._goes_to_buffer(value):
             view = self.memory.view.get(value)
             if view is not None and view.function is operator.getitem:
-                self.builder.emit(rt.add_to, self.buffer(view.args[0]), view.args[1], g)
+                self.builder.emit(rt.add_to, self.buffer(view.subject), view.args[1], g)
             else:
                 self.builder.emit(rt.add_to, self.buffer(value), ..., g)
         else:
@@ -68,12 +69,11 @@ class Cotangents:
         """Memory that holds the cotangent of the value's own memory, to read and to write."""
         view = self.memory.view.get(value)
         if view is not None:
-            return self.builder.repeat(view, self.buffer(view.args[0]), *view.args[1:])
+            return self.builder.repeat(view, self.buffer(view.subject), *view.args[1:])
         if not self.has_buffer(value):
-            self.current[value] = label(self._new_buffer(value), "d", value)
-            self.buffers.add(self.current[value])
-        buffer: Value = self.current[value]
-        return buffer
+            self.current[value] = buffer = label(as_value(self._new_buffer(value)), "d", value)
+            self.buffers.add(buffer)
+        return as_value(self.current[value])
 
     def _new_buffer(self, value: Value) -> Operand:
         if isinstance(value.kind, Stack):

@@ -10,7 +10,7 @@ import numpy as np
 
 from srcad import runtime as rt
 from srcad.compiler.autodiff.builder import Builder
-from srcad.compiler.ir.nodes import Call, Operand, Value, operand_kind, values_in
+from srcad.compiler.ir.nodes import Call, Operand, Value, as_value, operand_kind, values_in
 from srcad.compiler.specialize import arrays
 from srcad.errors import NotStatic
 from srcad.kinds import Array, is_integer
@@ -30,20 +30,22 @@ class Carrier:
     def has(self, operand: Operand) -> bool:
         return any(value in self.wide for value in values_in(operand))
 
+    def __getitem__(self, operand: Operand) -> Value:
+        return self.wide[as_value(operand)]
+
     def spread(self, operand: Operand) -> Value:
         """With the axis, whether or not it differs from one direction to the next."""
         if self.has(operand):
-            return self.wide[operand]
+            return self[operand]
         shape = self.count, *self.builder.shape(operand)
-        spread: Value = self.builder.apply(np.broadcast_to, operand, shape)
-        return spread
+        return self.builder.compute(np.broadcast_to, operand, shape)
 
     def aligned(self, operand: Operand, ndim: int) -> Operand:
         """Ready to be broadcast against a wide value that had `ndim` axes."""
         if not self.has(operand):
             return operand
         missing = ndim - _ndim(operand)
-        wide = self.wide[operand]
+        wide = self[operand]
         return self.builder.read(wide, (_ALL, *[None] * missing)) if missing else wide
 
     def one(self, value: Value, position: Operand) -> Operand:
@@ -84,7 +86,7 @@ def results(carrier: Carrier, call: Call, keeps_dtype: bool = True) -> list[Valu
     dtype = arrays.numeric_kind(result).dtype
     if found is None:
         return None
-    return [carrier.builder.in_dtype(found, dtype) if keeps_dtype else found]
+    return [as_value(carrier.builder.in_dtype(found, dtype) if keeps_dtype else found)]
 
 
 def _ndim(operand: Operand) -> int:
@@ -112,12 +114,13 @@ def _wide_index(carrier: Carrier, index: Operand) -> tuple[Operand, ...] | None:
 
 
 def write(carrier: Carrier, call: Call) -> None:
-    target, index, value = call.args
+    target, (index, value) = call.subject, call.args[1:]
+    assert isinstance(target.kind, Array)
     wide_index, ndim = _wide_index(carrier, index), arrays.indexed_kind(target.kind, index).ndim
     if wide_index is None or _ndim(value) > ndim:
         raise NotStatic("a write cannot carry many directions")
     place = ... if index is ... else wide_index
-    carrier.builder.emit(call.function, carrier.wide[target], place, carrier.aligned(value, ndim))
+    carrier.builder.emit(call.function, carrier[target], place, carrier.aligned(value, ndim))
 
 
 @_rule(operator.getitem)
@@ -125,7 +128,7 @@ def _read(carrier: Carrier, function: Any, array: Value, index: Operand) -> Oper
     wide_index = _wide_index(carrier, index)
     if wide_index is None:
         return None
-    found = carrier.builder.read(carrier.wide[array], wide_index)
+    found = carrier.builder.read(carrier[array], wide_index)
     # One element was a number, which no later write could change.
     is_number = not isinstance(arrays.indexed_kind(array.kind, index), Array)  # type: ignore[arg-type]
     return carrier.builder.copy(found) if is_number else found
@@ -134,7 +137,7 @@ def _read(carrier: Carrier, function: Any, array: Value, index: Operand) -> Oper
 @_rule(rt.snapshot, np.copy, rt.cast, float, np.float64, np.float32)
 def _copy(carrier: Carrier, function: Any, x: Value, dtype: Any = None) -> Operand | None:
     is_alias = function in (np.float64, np.float32) and arrays.is_array(x)
-    return None if is_alias else carrier.builder.copy(carrier.wide[x])
+    return None if is_alias else carrier.builder.copy(carrier[x])
 
 
 @_rule(np.array)
@@ -167,7 +170,7 @@ def _reduce(
     if values_in((axis, keepdims)):
         return None
     axes = _shifted(tuple(range(_ndim(x))) if axis is None else axis)
-    return carrier.builder.apply(function, carrier.wide[x], axes, keepdims=keepdims)
+    return carrier.builder.apply(function, carrier[x], axes, keepdims=keepdims)
 
 
 @_rule(np.cumsum, np.expand_dims, np.squeeze, np.swapaxes)
@@ -175,7 +178,7 @@ def _along(carrier: Carrier, function: Any, x: Value, *axes: Any, axis: Any = No
     axes = axes or (0 if axis is None and function is np.cumsum and _ndim(x) == 1 else axis,)
     if values_in(axes) or None in axes or (len(axes) > 1 and function is not np.swapaxes):
         return None
-    return carrier.builder.apply(function, carrier.wide[x], *_shifted(axes))
+    return carrier.builder.apply(function, carrier[x], *_shifted(axes))
 
 
 @_rule(np.roll)
@@ -183,7 +186,7 @@ def _roll(carrier: Carrier, function: Any, x: Value, shift: Any, axis: Any = Non
     axis = 0 if axis is None and _ndim(x) == 1 else axis
     if axis is None or values_in(axis):
         return None
-    return carrier.builder.apply(np.roll, carrier.wide[x], shift, _shifted(axis))
+    return carrier.builder.apply(np.roll, carrier[x], shift, _shifted(axis))
 
 
 @_rule(np.transpose)
@@ -191,12 +194,12 @@ def _transpose(carrier: Carrier, function: Any, x: Value, axes: Any = None) -> O
     axes = range(_ndim(x))[::-1] if axes is None else axes
     if values_in(axes):
         return None
-    return carrier.builder.apply(np.transpose, carrier.wide[x], (0, *_shifted(tuple(axes))))
+    return carrier.builder.apply(np.transpose, carrier[x], (0, *_shifted(tuple(axes))))
 
 
 @_rule(np.real, np.conjugate)
 def _same(carrier: Carrier, function: Any, x: Value) -> Operand:
-    return carrier.builder.apply(function, carrier.wide[x])
+    return carrier.builder.apply(function, carrier[x])
 
 
 def _lengths(shape: Operand) -> tuple[Operand, ...] | None:
@@ -211,16 +214,16 @@ def _reshape(carrier: Carrier, function: Any, x: Value, shape: Operand = -1) -> 
     if function is np.broadcast_to:
         wide = carrier.aligned(x, len(lengths))
         return carrier.builder.apply(function, wide, (carrier.count, *lengths))
-    return carrier.builder.apply(np.reshape, carrier.wide[x], (carrier.count, *lengths))
+    return carrier.builder.apply(np.reshape, carrier[x], (carrier.count, *lengths))
 
 
 @_rule(rt.unbroadcast)
 def _unbroadcast(carrier: Carrier, function: Any, x: Value, shape: Operand) -> Operand | None:
     if (lengths := _lengths(shape)) is None:
         return None
-    builder, wide = carrier.builder, carrier.wide[x]
+    builder, wide = carrier.builder, carrier[x]
     if extra := tuple(range(1, 1 + _ndim(x) - len(lengths))):
-        wide = builder.apply(np.sum, wide, extra)
+        wide = builder.compute(np.sum, wide, extra)
     kind = Array(arrays.numeric_kind(x).dtype, len(lengths) + 1)
     return builder.emit(rt.unbroadcast, wide, (carrier.count, *lengths), kind=kind)
 
@@ -231,8 +234,8 @@ def _matmul(carrier: Carrier, function: Any, a: Operand, b: Operand, *side: int)
         return None
     builder, function = carrier.builder, function if side else operator.matmul
     if carrier.has(a):
-        return builder.apply(function, carrier.wide[a], b, *side)
+        return builder.apply(function, carrier[a], b, *side)
     if _ndim(b) == 2:
-        return builder.apply(function, a, carrier.wide[b], *side)
+        return builder.apply(function, a, carrier[b], *side)
     other_side = (1 - each for each in side)
-    return builder.apply(function, carrier.wide[b], builder.apply(np.transpose, a), *other_side)
+    return builder.apply(function, carrier[b], builder.apply(np.transpose, a), *other_side)

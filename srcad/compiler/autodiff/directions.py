@@ -171,9 +171,12 @@ class _Rewriting:
         is_fed = not self.dependents.isdisjoint(inputs_of(call))
         if call.function is direction:
             shape, start, carrier.count = call.args
+            assert type(shape) is tuple
             self._define(call.results[0], self._basis(call.results[0], shape, start))
         elif call.function is rt.dim and is_fed:
-            call.args = carrier.wide[call.args[0]], call.args[1] + (call.args[1] >= 0)
+            array, axis = call.args
+            assert type(axis) is int
+            call.args = carrier[array], axis + (axis >= 0)
             builder.machine.block.body.append(call)
         elif call.function in (rt.new_stack, rt.pop, rt.push):
             if call.function is rt.push and call.args[0] in self.dependents:
@@ -187,7 +190,7 @@ class _Rewriting:
             builder.machine.block.body.append(call)  # its lengths are read; the rest is dropped
             shape, kind = builder.shape(call.results[0]), arrays.numeric_kind(call.results[0])
             self._define(
-                call.results[0], builder.apply(np.zeros, (carrier.count, *shape), kind.dtype)
+                call.results[0], builder.compute(np.zeros, (carrier.count, *shape), kind.dtype)
             )
         else:
             builder.machine.block.body.append(call)
@@ -222,9 +225,8 @@ class _Rewriting:
         for length in shape:
             size = builder.apply(operator.mul, size, length)
         offset = builder.apply(operator.neg, start)
-        rows = builder.apply(np.eye, count, size, offset, arrays.numeric_kind(like).dtype)
-        basis: Value = rows if len(shape) == 1 else builder.apply(np.reshape, rows, (count, *shape))
-        return basis
+        rows = builder.compute(np.eye, count, size, offset, arrays.numeric_kind(like).dtype)
+        return rows if len(shape) == 1 else builder.compute(np.reshape, rows, (count, *shape))
 
     def _one_by_one(self, call: Call) -> list[Value]:
         """For a call with no rule for many directions: a loop over them."""

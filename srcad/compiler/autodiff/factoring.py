@@ -59,7 +59,7 @@ class Factoring:
         return None
 
     def _terms_of(self, operand: Operand) -> Terms | None:
-        if not self.carrier.has(operand):
+        if type(operand) is not Value or not self.carrier.has(operand):
             return None
         shape = self.builder.shapes.of(operand)
         if len(shape) == 1 or (len(shape) == 2 and 1 in shape):
@@ -95,7 +95,7 @@ class Factoring:
         return result
 
     def _summed(self, table: Operand, axis: Operand, weights: Operand) -> Value | None:
-        builder, terms = self.builder, self._terms.get(table)
+        builder, terms = self.builder, self._terms.get(table) if type(table) is Value else None
         if not terms or type(axis) is not int:
             return None
         axis, shapes = axis % 2, builder.shapes
@@ -109,11 +109,10 @@ class Factoring:
             rows = self.carrier.wide[vector.value]
             if _ndim(rows) > 2:
                 rows = builder.read(rows, (slice(None), 0) if axis else (..., 0))
-            rows = builder.apply(operator.mul, rows, weights)
+            rows = builder.compute(operator.mul, rows, weights)
             columns = builder.apply(np.transpose, coefficient) if axis else coefficient
-            products.append(builder.apply(operator.matmul, rows, columns))
-        total: Value = functools.reduce(functools.partial(builder.apply, operator.add), products)
-        return total
+            products.append(builder.compute(operator.matmul, rows, columns))
+        return functools.reduce(functools.partial(builder.compute, operator.add), products)
 
 
 def _ndim(operand: Operand) -> int:

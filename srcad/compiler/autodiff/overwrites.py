@@ -72,13 +72,13 @@ class Overwrites:
         for loop in memory.site:
             if isinstance(loop, Loop) and loop.recomputes:
                 for write in filter(is_write, calls_in(loop.body)):
-                    self._plans.pop(memory.family(write.args[0]), None)
+                    self._plans.pop(memory.family(write.subject), None)
         looping = set()
         for call, site in memory.site.items():
             if not isinstance(call, Call) or call.entry.form is not Form.MEMORY or not call.args:
                 continue
             if is_write(call):
-                family = memory.family(call.args[0])
+                family = memory.family(call.subject)
                 if not is_basic_index(call.args[1]):
                     self._plans.pop(family, None)
                 if len(site.loops) > family.depth:
@@ -96,12 +96,12 @@ class Overwrites:
                 plan.copy = label(self.builder.copy(family.root), "rewound", family.root)
 
     def may_undo(self, call: Call) -> bool:
-        return is_write(call) and self.memory.family(call.args[0]) in self._plans
+        return is_write(call) and self.memory.family(call.subject) in self._plans
 
     def undo(self, write: Call) -> None:
         if not self.may_undo(write):
             return
-        builder, (target, index, _) = self.builder, write.args
+        builder, target, index = self.builder, write.subject, write.args[1]
         plan, saving = self._plans[self.memory.family(target)], Block()
         with builder.deriving(saving):
             old = label(builder.copy(builder.read(target, index)), "old", target)
@@ -112,16 +112,18 @@ class Overwrites:
 
     def as_seen(self, call: Call) -> Call:
         """The call, with operands and results that will still hold what it saw."""
-        args, kwargs, results = self.operand((call.args, call.kwargs, call.results), call)
+        parts = call.args, call.kwargs, call.results
+        args, kwargs, results = map_values(parts, lambda value: self._value(value, call))
         return dataclasses.replace(call, args=args, kwargs=kwargs, results=results)
 
     def operand(self, operand: Operand, call: Call) -> Operand:
-        return map_values(operand, lambda value: self._value(value, call))
+        seen: Operand = map_values(operand, lambda value: self._value(value, call))
+        return seen
 
     def _value(self, value: Value, call: Call) -> Value:
         memory, site = self.memory, self.memory.site[call]
         if read := self._scalar_reads.get(value):
-            array, index = read.args
+            array, index = read.subject, read.args[1]
             plan = self._plans.get(memory.family(array))
             is_current = not memory.written_between(array, memory.site[read], site)
             if plan and is_current and is_basic_index(index) and memory.overwritten(array, site):
@@ -130,7 +132,7 @@ class Overwrites:
                 return stand_in
         if not isinstance(value.kind, Array):
             return value
-        is_own_index = is_write(call) and memory.region(value) is memory.region(call.args[0])
+        is_own_index = is_write(call) and memory.region(value) is memory.region(call.subject)
         if not (is_own_index or memory.overwritten(value, site)):
             return value
         plan = self._plans.get(memory.family(value))
@@ -153,7 +155,7 @@ class Overwrites:
         saving = Block()
         with self.builder.deriving(saving):
             self.builder.at(loop.origin)
-            copy: Value = self.builder.copy(root)
+            copy = self.builder.copy(root)
         self._before[first][:0] = saving.body
         return copy
 
@@ -163,7 +165,7 @@ class Overwrites:
             copy = self._plans[self.memory.family(value)].copy
             assert copy is not None
             return copy
-        return self.builder.repeat(view, self._rewound(view.args[0]), *view.args[1:])
+        return self.builder.repeat(view, self._rewound(view.subject), *view.args[1:])
 
     def _copy(self, value: Value, call: Call) -> Value:
         if (value, call) not in self._copies:

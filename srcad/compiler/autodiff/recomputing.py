@@ -55,7 +55,7 @@ def reverse_pass(
     used = [*body.params, *free_values(Loop(None, loop.index, [], body, []))]
     arrays = [value for value in used if isinstance(value.kind, Array)]
     roots = list(dict.fromkeys(map(cotangents.root, arrays)))
-    regions = {memory.region(call.args[0]) for call in calls_in(body) if is_write(call)}
+    regions = {memory.region(call.subject) for call in calls_in(body) if is_write(call)}
     written = [root for root in roots if memory.region(root) in regions]
 
     again, own = _pass_again(sweep, loop, outputs, arrays, written)
@@ -93,8 +93,8 @@ def _pass_again(
     with builder.deriving(again):
         builder.at(loop.origin)
         for root in written:
-            own[root] = builder.copy(root)
-            own[root].name = root.name
+            own[root] = private = builder.copy(root)
+            private.name = root.name
         for value in arrays:
             _view_again(sweep, value, own)
     copy = clone(Block(loop.body.body, outputs), own)
@@ -108,7 +108,7 @@ def _view_again(sweep: ReverseMode, value: Value, own: dict[Value, Operand]) -> 
     """Takes a view that was made outside the loop from its root, so that both share memory."""
     view = sweep.memory.view.get(value)
     if view is not None and value not in own:
-        base = _view_again(sweep, view.args[0], own)
-        own[value] = sweep.builder.repeat(view, base, *view.args[1:])
-        own[value].name = value.name
+        base = _view_again(sweep, view.subject, own)
+        own[value] = again = sweep.builder.repeat(view, base, *view.args[1:])
+        again.name = value.name
     return own.get(value, value)

@@ -29,6 +29,7 @@ from srcad.compiler.ir.nodes import (
     Value,
     blocks_of,
     free_values,
+    index_items,
     inputs_of,
     is_basic_index,
     operand_kind,
@@ -104,7 +105,7 @@ class ReverseMode:
 
     def _write(self, call: Call) -> None:
         builder, cotangents = self.builder, self.cotangents
-        target, index, value = call.args
+        target, (index, value) = call.subject, call.args[1:]
         root = cotangents.root(target)
         if root not in cotangents.current:
             return
@@ -133,7 +134,7 @@ class ReverseMode:
         cotangents.add(value, builder.reduce_to(g, value, fits))
 
     def _stack(self, call: Call) -> None:
-        cotangents, stack = self.cotangents, call.args[0]
+        cotangents, stack = self.cotangents, call.subject
         if not cotangents.is_active(stack):
             return
         mirror = cotangents.buffer(stack)
@@ -259,5 +260,5 @@ def _passes(builder: Builder, loop: Loop) -> tuple[Operand, Operand, Operand]:
 
 
 def _may_repeat(index: Operand) -> bool:
-    kinds = map(operand_kind, index if type(index) is tuple else (index,))
+    kinds = map(operand_kind, index_items(index))
     return any(isinstance(kind, Array) and kind.dtype != bool for kind in kinds)

@@ -63,7 +63,7 @@ def tangents(builder: Builder, call: Call, tangent_of: Callable[[Operand], Any])
             is_full |= builder.same_shape(operand, out)
         return [builder.spread_to(_total(builder, terms), out, is_full) if terms else None]
 
-    def filled(operand: Operand) -> Operand:
+    def filled(operand: Operand) -> Any:
         if isinstance(operand, list | tuple):
             return type(operand)(map(filled, operand))
         if is_active(operand) or not isinstance(operand_kind(operand), Scalar | Array):
@@ -182,7 +182,7 @@ def _run(builder: Builder, call: Call, rule: Any, leading: Abstract, seen: Call)
 def _require_pure(block: Block, call: Call) -> None:
     memory = Memory(block)
     for inner in calls_in(block):
-        changes_given = is_write(inner) and memory.region(inner.args[0]).external
+        changes_given = is_write(inner) and memory.region(inner.subject).external
         if changes_given or inner.entry.effect is Effect.OBSERVABLE:
             raise NotStatic(f"the rule for {call.entry.name} has side effects")
 
@@ -218,6 +218,7 @@ def _leaves(
     if type(operand) is Value:
         yield operand, part
         return
+    assert isinstance(operand, list | tuple)
     for k, item in enumerate(operand):
         if any(map(is_active, values_in(item))):
             inner = containers.get_item(builder.machine, part, k)

@@ -165,11 +165,12 @@ class _Saving:
 
     def _moved_forward(self, call: Call) -> bool:
         """Reads a length in the forward sweep, if that is all that is wanted of an array."""
-        array = call.args[0] if call.function is rt.dim else None
-        home = self.home.get(array) if type(array) is Value else None
-        if home not in self.mirrors or array in self.needed or array in self.costs:
+        if call.function is not rt.dim:
             return False
-        assert home is not None and array is not None
+        array = call.subject
+        home = self.home.get(array)
+        if home is None or home not in self.mirrors or array in self.needed or array in self.costs:
+            return False
         (length,) = call.results
         self.home[length], self.maker[length] = home, self.maker.get(array, home)
         self.after[self.maker[length]].append(call)
@@ -234,7 +235,7 @@ def _named_after(value: Value, makers: dict[Value, Statement | Block]) -> Value:
     """A copy of `u` is saved as `saved_u`."""
     maker = makers.get(value)
     is_copy = isinstance(maker, Call) and maker.function is rt.snapshot and value.role is None
-    return maker.args[0] if isinstance(maker, Call) and is_copy else value
+    return maker.subject if isinstance(maker, Call) and is_copy else value
 
 
 def _call(

@@ -66,7 +66,8 @@ def with_gradients(
     else:
         drop_dead_code(block, builder.shapes)
     bring_into_scope(block, recompute=builder.settings.optimize)
-    gradients: list[Operand | None] = block.yields.pop()
+    gradients = block.yields.pop()
+    assert isinstance(gradients, list)
     return gradients
 
 

@@ -10,14 +10,16 @@ from __future__ import annotations
 
 import dataclasses
 import enum
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from types import EllipsisType
+from typing import Any, TypeAlias, final
+
+import numpy as np
 
 from srcad.kinds import Kind, is_integer, kind_of
 from srcad.rules.entry import Entry
 
-Operand = Any
 _COMPOUND = frozenset({tuple, list, slice, dict})
 
 
@@ -41,6 +43,7 @@ class Origin:
     errstate: tuple[tuple[str, str], ...] = ()
 
 
+@final
 @dataclass(eq=False, slots=True)
 class Value:
     """One result. It has the user's `name`, or is the `role` (as "d", "saved") `of` another."""
@@ -52,6 +55,13 @@ class Value:
 
     def __repr__(self) -> str:
         return f"<{self.name or self.role or 'value'}: {self.kind}>"
+
+
+Number: TypeAlias = int | float | complex | np.generic
+# The settings of a call, such as a dtype or the name of a mode, are constants too.
+Constant: TypeAlias = Number | str | type | np.dtype[Any] | EllipsisType | Undefined | None
+# The abstract containers let a `list[Value]` be an operand. Only the builtin ones hold values.
+Operand: TypeAlias = Value | Constant | slice | Sequence["Operand"] | Mapping[str, "Operand"]
 
 
 @dataclass(eq=False, slots=True)
@@ -75,6 +85,13 @@ class Call:
     unpack: bool = False
     # Made by differentiation: it is dropped if unused, and may give NaN where Python would raise.
     derived: bool = False
+
+    @property
+    def subject(self) -> Value:
+        """The array or stack that a read, a write, a view, a push or a pop acts on."""
+        first = self.args[0]
+        assert type(first) is Value, self
+        return first
 
 
 @dataclass(eq=False, slots=True)
@@ -112,6 +129,12 @@ class Loop:
     # The backward sweep saves only what each pass starts from, and runs the pass again.
     recomputes: bool = False
 
+    @property
+    def step(self) -> int:
+        """Of a loop that counts by a constant."""
+        assert self.bounds is not None and type(self.bounds[2]) is int, self
+        return self.bounds[2]
+
 
 Statement = Call | If | Loop
 
@@ -129,6 +152,17 @@ class Function:
         return self.body.params
 
 
+def as_value(operand: Operand) -> Value:
+    """An operand that cannot be a constant, such as an array."""
+    assert type(operand) is Value, operand
+    return operand
+
+
+def index_items(index: Operand) -> tuple[Operand, ...]:
+    """What stands between the commas of a subscript."""
+    return index if type(index) is tuple else (index,)
+
+
 def operand_kind(operand: Operand) -> Kind | None:
     """The kind of a value or a numeric constant; None for any other operand."""
     return operand.kind if type(operand) is Value else kind_of(operand)
@@ -141,32 +175,30 @@ def values_in(operand: Operand) -> list[Value]:
 
 
 def _collect(operand: Operand, found: list[Value]) -> None:
-    cls = type(operand)
-    if cls is Value:
+    if type(operand) is Value:
         found.append(operand)
-    elif cls is tuple or cls is list:
+    elif type(operand) is tuple or type(operand) is list:
         for item in operand:
             if type(item) is Value:
                 found.append(item)
             elif type(item) in _COMPOUND:
                 _collect(item, found)
-    elif cls is slice:
+    elif type(operand) is slice:
         _collect((operand.start, operand.stop, operand.step), found)
-    elif cls is dict:
+    elif type(operand) is dict:
         for item in operand.values():
             _collect(item, found)
 
 
 def map_values(operand: Operand, replace: Callable[[Value], Any]) -> Any:
-    cls = type(operand)
-    if cls is Value:
+    if type(operand) is Value:
         return replace(operand)
-    if cls is tuple or cls is list:
+    if type(operand) is tuple or type(operand) is list:
         items = [replace(x) if type(x) is Value else map_values(x, replace) for x in operand]
-        return items if cls is list else tuple(items)
-    if cls is slice:
+        return items if type(operand) is list else tuple(items)
+    if type(operand) is slice:
         return slice(*map_values((operand.start, operand.stop, operand.step), replace))
-    if cls is dict:
+    if type(operand) is dict:
         return {key: map_values(item, replace) for key, item in operand.items()}
     return operand
 
@@ -236,7 +268,7 @@ def is_basic_index(index: Operand) -> bool:
     """Whether indexing with this gives a view or one element, and so names no entry twice."""
     return all(
         item is None or item is ... or type(item) is slice or is_integer(operand_kind(item))
-        for item in (index if type(index) is tuple else (index,))
+        for item in index_items(index)
     )
 
 

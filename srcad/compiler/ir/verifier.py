@@ -1,5 +1,7 @@
 """Checks the invariants of the IR; the tests run it after every pass."""
 
+from collections.abc import Sequence
+
 from srcad.compiler.ir.nodes import (
     UNDEFINED,
     Block,
@@ -58,7 +60,7 @@ def _verify_block(block: Block, extra: list[Value], scope: set[Value], seen: set
     scope.difference_update(defined)
 
 
-def _verify_flow(operands: list[Operand], targets: list[Value]) -> None:
+def _verify_flow(operands: Sequence[Operand], targets: list[Value]) -> None:
     if len(operands) != len(targets):
         raise InvalidIR(f"{len(operands)} operands flow into {targets}")
     for operand, target in zip(operands, targets, strict=True):

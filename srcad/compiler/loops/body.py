@@ -18,6 +18,7 @@ from srcad.compiler.ir.nodes import (
     Loop,
     Operand,
     Value,
+    as_value,
     inputs_of,
     replace_inputs,
     values_in,
@@ -58,15 +59,16 @@ class Body:
     def call(self, call: Call) -> None:
         table, builder = self.table, self.builder
         if is_write(call):
-            self.indexing.write(call.function, *call.args)
+            self.indexing.write(call.function, call.subject, *call.args[1:])
         elif call.entry.effect is not Effect.NONE or call.function is rt.new_stack:
             raise NotStatic("a pass has an effect")
         elif not table.varies(inputs_of(call)):
             self._uniform_call(call)
         elif call.function is rt.require:
-            builder.emit(rt.require, builder.apply(np.ndarray.all, self.wide(call.args[0])))
+            builder.emit(rt.require, builder.apply(np.ndarray.all, self.wide(call.subject)))
         elif call.function is rt.dim:
-            array, axis = call.args
+            array, axis = call.subject, call.args[1]
+            assert type(axis) is int
             length = arrays.length(builder.machine, self.wide(array), axis + (axis >= 0))
             table.uniform[call.results[0]] = length
         elif ramp := self._ramp(call):
@@ -89,7 +91,7 @@ class Body:
 
     def _varying_call(self, call: Call) -> None:
         is_read = call.function is operator.getitem and not call.entry.user
-        wide = self.indexing.read(*call.args) if is_read else self._operation(call)
+        wide = self.indexing.read(call.subject, call.args[1]) if is_read else self._operation(call)
         (result,) = call.results
         if isinstance(result.kind, Scalar):
             # One element was a number, which no later write could change.
@@ -107,12 +109,15 @@ class Body:
             self.table.define(result, wide)
 
     def _operation(self, call: Call) -> Value:
-        args, kwargs = self.table.renewed((call.args, call.kwargs))
+        args, kwargs = self.table.renewed(call.args), self.table.renewed(call.kwargs)
         if call.function is operator.add and not self.table.varies(args[0]):
             # The first term of a sum.
             is_zero = type(args[0]) is not Value and args[0] == 0 and args[0] is not call.args[0]
-            if is_zero and args[1].kind.dtype == arrays.numeric_kind(call.results[0]).dtype:
-                return self.wide(args[1])
+            if (
+                is_zero
+                and arrays.numeric_kind(args[1]).dtype == arrays.numeric_kind(call.results[0]).dtype
+            ):
+                return self.wide(as_value(args[1]))
         renewed = dataclasses.replace(call, args=args, kwargs=kwargs)
         return for_all_lanes(self.carrier((args, kwargs)), renewed)
 
@@ -158,7 +163,7 @@ class Body:
         if view is None:
             return self.table.in_current_lanes(value)
         if view.function is operator.getitem:
-            return self.indexing.read(*view.args)
+            return self.indexing.read(view.subject, view.args[1])
         return self._operation(view)
 
     def carrier(self, operand: Operand) -> Carrier:
@@ -169,5 +174,4 @@ class Body:
         carrier = self.carrier(operand)
         with self.builder.deriving(self.builder.machine.block):
             wide = carrier.spread(self.table.renewed(operand))
-            found: Value = self.builder.in_dtype(wide, arrays.numeric_kind(like or operand).dtype)
-        return found
+            return self.builder.in_dtype(wide, arrays.numeric_kind(like or operand).dtype)

@@ -88,8 +88,8 @@ class Bounds:
     def span(self, loop: Loop) -> Affine:
         """How far the index is from the loop's end, when it starts."""
         assert loop.bounds is not None
-        start, stop, step = loop.bounds
-        return (self.form(stop) - self.form(start)) * (1 if step > 0 else -1)
+        start, stop, _ = loop.bounds
+        return (self.form(stop) - self.form(start)) * (1 if loop.step > 0 else -1)
 
     def is_natural(self, form: Affine) -> bool:
         """Whether it is sure to be at least 0."""
@@ -129,8 +129,8 @@ class Bounds:
     def _extremes(self, symbol: Symbol, is_lower: bool) -> list[Affine]:
         if loop := self._loops.get(symbol):
             assert loop.bounds is not None
-            start, stop, step = loop.bounds
-            if is_lower == (step > 0):
+            start, stop, _ = loop.bounds
+            if is_lower == (loop.step > 0):
                 return [self.form(start)]
             return [self.form(stop) + (1 if is_lower else -1)]
         if not symbol.is_shallow:

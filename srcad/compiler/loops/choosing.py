@@ -118,7 +118,7 @@ class _Round:
         on_arrays = any(isinstance(kind, Array) for kind in kinds)
         in_grid = around is not None and is_parallel(around, self.facts.memory, self.facts.bounds)
         fewest = _FEWEST_PASSES_ON_ARRAYS if on_arrays or in_grid else FEWEST_PASSES
-        self._require_passes(loop, fewest * abs(loop.bounds[2]))
+        self._require_passes(loop, fewest * abs(loop.step))
         results = widen(self.builder, self.facts, loop)
         self.replacements.update(zip(loop.results, results, strict=True))
 

@@ -18,6 +18,7 @@ from srcad.compiler.ir.nodes import (
     Value,
     blocks_of,
     free_values,
+    index_items,
     inputs_of,
     operand_kind,
     values_in,
@@ -45,7 +46,7 @@ class Access:
 
 def written_families(loop: Loop, memory: Memory) -> set[Family]:
     writes = (s for s in walk(loop.body) if isinstance(s, Call) and is_write(s))
-    return {memory.family(write.args[0]) for write in writes}
+    return {memory.family(write.subject) for write in writes}
 
 
 def conflicts(loop: Loop, memory: Memory) -> list[tuple[Access, Access]] | None:
@@ -74,7 +75,7 @@ def _accesses(loop: Loop, memory: Memory) -> Iterator[Access]:
             if statement.function is rt.dim or is_view:
                 continue
             if is_write(statement) or statement.function is operator.getitem:
-                array, index = statement.args[:2]
+                array, index = statement.subject, statement.args[1]
                 writes = is_write(statement)
                 only_adds = writes and statement.function is not operator.setitem
                 place = position if is_flat else None
@@ -86,7 +87,7 @@ def _accesses(loop: Loop, memory: Memory) -> Iterator[Access]:
 def _leading_items(index: Operand) -> tuple[Operand, ...]:
     """One item for each axis, as far as the axes are plain to see."""
     items = []
-    for item in index if type(index) is tuple else (index,):
+    for item in index_items(index):
         if item is ... or isinstance(operand_kind(item), Array):
             break
         if item is not None:
@@ -99,21 +100,20 @@ def _from_outside(access: Access, memory: Memory, outer: set[Value]) -> Access:
         view = memory.view[access.base]
         index = view.args[1] if view.function is operator.getitem else ...
         inner = access.items if selects_rows(index) else ()
-        access.base, access.items = view.args[0], (*_leading_items(index), *inner)
+        access.base, access.items = view.subject, (*_leading_items(index), *inner)
     return access
 
 
 def selects_rows(index: Operand) -> bool:
     """Whether `a[index][more]` is `a[*index, *more]`."""
-    return all(is_integer(operand_kind(k)) for k in (index if type(index) is tuple else (index,)))
+    return all(is_integer(operand_kind(k)) for k in (index_items(index)))
 
 
 class Passes:
     """Compares what different passes of one loop reach."""
 
     def __init__(self, loop: Loop, bounds: Bounds) -> None:
-        assert loop.bounds is not None
-        self.bounds, self.step = bounds, loop.bounds[2] * (-1 if loop.reverse else 1)
+        self.bounds, self.step = bounds, loop.step * (-1 if loop.reverse else 1)
         self.index: Symbol = bounds.shapes.integer(loop.index)
         self._fixed: set[Symbol] = set()
         pending = [bounds.shapes.integer(v) for v in free_values(loop) if is_integer(v.kind)]

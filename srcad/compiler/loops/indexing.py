@@ -11,7 +11,14 @@ import numpy as np
 
 from srcad import runtime as rt
 from srcad.compiler.autodiff.direction_rules import Carrier
-from srcad.compiler.ir.nodes import Operand, Value, is_basic_index, operand_kind
+from srcad.compiler.ir.nodes import (
+    Operand,
+    Value,
+    as_value,
+    index_items,
+    is_basic_index,
+    operand_kind,
+)
 from srcad.compiler.loops.bounds import Affine, Bounds
 from srcad.compiler.loops.dependence import selects_rows
 from srcad.compiler.loops.lanes import Ramp, Table
@@ -66,10 +73,10 @@ class Indexing:
             with builder.deriving(builder.machine.block):
                 table.note_lanes(builder.read(place.array, place.subscript), place.axis)
         if place.axis and arrays.is_array(value) and not carrier.has(value):
-            carrier.wide[value] = carrier.spread(value)
+            carrier.wide[as_value(value)] = carrier.spread(value)
         written = carrier.aligned(value, ndim)
         if carrier.has(value):
-            written = self._turned(written, place, 0, place.axis)
+            written = self._turned(as_value(written), place, 0, place.axis)
         if how is not operator.setitem and not is_basic_index(place.index):
             written = builder.apply(operator.neg, written) if how is rt.subtract_from else written
             how = rt.scatter_add
@@ -79,19 +86,18 @@ class Indexing:
         if source != destination:
             axes = [k for k in range(arrays.numeric_kind(wide).ndim) if k != source]
             axes.insert(destination, source)
-            wide = self.builder.apply(np.transpose, wide, *[tuple(axes)] * (len(axes) > 2))
+            wide = self.builder.compute(np.transpose, wide, *[tuple(axes)] * (len(axes) > 2))
         if place.is_reversed:
             index = *[_ALL] * destination, slice(None, None, -1)
             wide = self.builder.read(wide, index if destination else index[0])
         return wide
 
     def _place(self, array: Value, index: Operand) -> _Place:
-        table, items = self.table, index if type(index) is tuple else (index,)
+        table, items = self.table, index_items(index)
         while view := table.views.get(array):
             if view.function is not operator.getitem:
                 raise NotStatic("a view that is written has no subscript")
-            array, outer = view.args
-            outer = outer if type(outer) is tuple else (outer,)
+            array, outer = view.subject, index_items(view.args[1])
             is_whole = items in ((...,), (_ALL,))
             if not (is_whole or selects_rows(outer)):
                 raise NotStatic("a part of a slice is taken")
@@ -103,7 +109,9 @@ class Indexing:
         if ... in items or any(map(_is_mask, items)):
             raise NotStatic("the axes of a subscript are not plain to see")
         if not table.varies(array):
-            return self._sliced(array, items) or self._gathered(table.renewed(array), None, items)
+            return self._sliced(array, items) or self._gathered(
+                as_value(table.renewed(array)), None, items
+            )
         wide, lanes = table.wide[array]
         rows = table.rows_in(lanes)
         if rows is None and not table.varies(items) and _keeps_order((_ALL, *items)):
@@ -125,7 +133,7 @@ class Indexing:
             return None
         index = (*items[:axis], self._ascending(ramp), *items[axis + 1 :])
         before = sum(type(item) is slice for item in items[:axis])
-        return _Place(table.renewed(array), table.renewed(index), before, ramp.step < 0)
+        return _Place(as_value(table.renewed(array)), table.renewed(index), before, ramp.step < 0)
 
     def _ascending(self, ramp: Ramp) -> slice:
         start, stop, step = ramp.start, ramp.stop, ramp.step
@@ -138,16 +146,18 @@ class Indexing:
         table, bounds, shape = self.table, self.bounds, self.bounds.shapes.of(array)
         if len(shape) != 2 or not getattr(array.kind, "contiguous", False):
             return None
-        row, column = table.ramps[items[0]], table.ramps[items[1]]
+        row, column = (table.ramps[as_value(item)] for item in items[:2])
         is_forward = row.step > 0 and bounds.is_natural(Affine.of(shape[1]) + column.step - 1)
         if not (is_forward and all(map(bounds.is_inside, items, shape))):
             return None
-        matrix = table.renewed(array)
+        matrix = as_value(table.renewed(array))
         width = self.builder.shape(matrix)[1]
         start = self._offset(row.start, column.start, width)
         stop = self._offset(row.stop, column.stop, width)
         step = self._offset(row.step, column.step, width)
-        flat = table.helper(np.ndarray.ravel, matrix, kind=Array(matrix.kind.dtype, 1, True))
+        flat = table.helper(
+            np.ndarray.ravel, matrix, kind=Array(arrays.numeric_kind(matrix).dtype, 1, True)
+        )
         return _Place(flat, (slice(start, stop, step),))
 
     def _offset(self, row: Operand, column: Operand, width: Operand) -> Operand:
@@ -158,7 +168,8 @@ class Indexing:
             make(operator.add, make(operator.mul, rows, width) if rows else 0, columns)
             for rows, columns in ((row, column), (down, right))
         )
-        return make(operator.add, cell, shift)
+        offset: Operand = make(operator.add, cell, shift)
+        return offset
 
     def _unshifted(self, index: Operand) -> tuple[Operand, int]:
         call = self.builder.machine.definitions.get(index) if type(index) is Value else None

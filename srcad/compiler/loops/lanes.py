@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
@@ -56,7 +56,13 @@ class Table:
     def varies(self, operand: Operand) -> bool:
         return any(value in self.wide or value in self.views for value in values_in(operand))
 
-    def renewed(self, operand: Operand) -> Operand:
+    @overload
+    def renewed(self, operand: tuple[Operand, ...]) -> tuple[Operand, ...]: ...
+    @overload
+    def renewed(self, operand: dict[str, Operand]) -> dict[str, Operand]: ...
+    @overload
+    def renewed(self, operand: Operand) -> Operand: ...
+    def renewed(self, operand: Operand) -> Any:
         """With the new values in place of those that are the same in every lane."""
         return map_values(operand, lambda value: self.uniform.get(value, value))
 
@@ -88,8 +94,8 @@ class Table:
         known.lengths.declare_same(known.of(wide)[axis], known.integer(self.lanes.count))
 
     def ramp(self, operand: Operand) -> Ramp | None:
-        is_current = type(operand) is Value and self.lanes.outer is None
-        return self.ramps.get(operand) if is_current else None
+        is_current = self.lanes.outer is None
+        return self.ramps.get(operand) if type(operand) is Value and is_current else None
 
     def rows_in(self, outer: Lanes) -> Value | None:
         """For each current lane, its lane in `outer`; None if these are the same lanes."""

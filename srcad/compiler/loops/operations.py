@@ -17,7 +17,7 @@ from srcad import runtime as rt
 from srcad.compiler.analysis.effects import DIVISIONS, raises_on_builtins
 from srcad.compiler.autodiff import direction_rules
 from srcad.compiler.autodiff.direction_rules import Carrier
-from srcad.compiler.ir.nodes import Call, Operand, Value, values_in
+from srcad.compiler.ir.nodes import Call, Operand, Value, as_value, values_in
 from srcad.compiler.specialize import arrays
 from srcad.errors import NotStatic
 from srcad.kinds import Array, Scalar, is_inexact, is_integer
@@ -108,18 +108,18 @@ def _translated(carrier: Carrier, call: Call) -> Any:
         numbers = call.args if function is operator.not_ else map(_as_float(carrier), call.args)
         return builder.apply(_TWINS[function], *(carrier.aligned(x, 0) for x in numbers))
     if function in _WHOLE and not rest and not _ndim(first):
-        whole = builder.apply(_WHOLE[function], carrier.wide[_as_float(carrier)(first)])
+        whole = builder.apply(_WHOLE[function], carrier[_as_float(carrier)(first)])
         require_all(carrier, operator.lt, builder.apply(abs, whole), _EXACT)
         return builder.in_dtype(whole, np.dtype(np.int64))
     if function in (float, np.float64, bool) and not _ndim(first):
-        return builder.in_dtype(carrier.wide[first], np.dtype(function))
+        return builder.in_dtype(carrier[first], np.dtype(function))
     if function in _EXTREMES:
         return _extreme(carrier, call)
     if function is stop_gradient:
-        wide = carrier.wide[first]
+        wide = carrier[first]
         return builder.machine.emit(function, (wide,), wide.kind, entry=call.entry)
     if own in _ENTRY_BY_ENTRY and not carrier.has(rest) and "shape" not in call.kwargs:
-        return builder.apply(own, carrier.wide[first], *rest, **call.kwargs)
+        return builder.apply(own, carrier[first], *rest, **call.kwargs)
     if own in _REDUCTIONS or own is np.linalg.norm:
         return _reduction(carrier, call)
     if own is np.matmul or call.entry is _ROW_PRODUCTS:
@@ -132,7 +132,9 @@ def _as_float(carrier: Carrier) -> Callable[[Operand], Operand]:
         if _ndim(number) or (not carrier.has(number) and arrays.is_array(number)):
             raise NotStatic("an array is used as a number")
         if carrier.has(number):
-            carrier.wide[number] = carrier.builder.in_dtype(carrier.wide[number], np.dtype(float))
+            carrier.wide[as_value(number)] = carrier.builder.in_dtype(
+                carrier[number], np.dtype(float)
+            )
         return number
 
     return converted
@@ -163,7 +165,7 @@ def _reduction(carrier: Carrier, call: Call) -> Any:
     axes = range(_ndim(array)) if axis is None else axis if type(axis) is tuple else (axis,)
     axes = tuple(k + (k >= 0) for k in axes)
     named["axis"] = axes[0] if len(axes) == 1 else axes
-    return carrier.builder.apply(call.entry.function, carrier.wide[array], **named)
+    return carrier.builder.apply(call.entry.function, carrier[array], **named)
 
 
 def _product(carrier: Carrier, call: Call) -> Any:
@@ -176,7 +178,7 @@ def _product(carrier: Carrier, call: Call) -> Any:
     if not (carrier.has(a) and carrier.has(b)) or max(_ndim(a), _ndim(b)) > 2:
         return None
     left = carrier.aligned(a, 2)
-    right = builder.read(carrier.wide[b], (..., None)) if _ndim(b) == 1 else carrier.wide[b]
+    right = builder.read(carrier[b], (..., None)) if _ndim(b) == 1 else carrier[b]
     kept = (slice(None) if _ndim(x) == 2 else 0 for x in (a, b))
     product = builder.apply(operator.matmul, left, right)
     return product if _ndim(a) == _ndim(b) else builder.read(product, (slice(None), *kept))

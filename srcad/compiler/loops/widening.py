@@ -29,8 +29,10 @@ from srcad.compiler.ir.nodes import (
     Loop,
     Operand,
     Value,
+    as_value,
     blocks_of,
     inputs_of,
+    operand_kind,
 )
 from srcad.compiler.loops.body import Body, Facts
 from srcad.compiler.loops.bounds import value_of
@@ -53,8 +55,8 @@ def widen(builder: Builder, facts: Facts, loop: Loop, has_passes: bool = False) 
     if has_passes or facts.bounds.is_natural(facts.bounds.span(loop) - 1):
         return _Widening(builder, facts, loop).run()
     assert loop.bounds is not None
-    start, stop, step = loop.bounds
-    is_entered = builder.apply(operator.lt if step > 0 else operator.gt, start, stop)
+    start, stop, _ = loop.bounds
+    is_entered = builder.apply(operator.lt if loop.step > 0 else operator.gt, start, stop)
     results = [dataclasses.replace(result) for result in loop.results]
     branch = If(is_entered, Block(), Block(yields=list(loop.inits)), results, loop.origin)
     with builder.machine.inside(branch.then):
@@ -75,7 +77,7 @@ class _Widening:
     def run(self) -> list[Operand]:
         loop, table = self.loop, self.table
         assert loop.bounds is not None and loop.index is not None
-        start, stop, step = loop.bounds
+        (start, stop, _), step = loop.bounds, loop.step
         if step < 0:
             start, stop = (table.helper(operator.add, end, 1) for end in (stop, start))
         table.lanes.count = table.helper(operator.sub, stop, start)
@@ -133,7 +135,9 @@ class _Widening:
         total = builder.as_kind(total, result)
         if isinstance(kind, Scalar) and kind.python and arrays.numeric_kind(total) != kind:
             total = builder.apply(float if is_inexact(kind) else int, total)
-        elif isinstance(kind, Array) and kind.contiguous > total.kind.contiguous:
+        elif isinstance(kind, Array) and kind.contiguous > getattr(
+            operand_kind(total), "contiguous", False
+        ):
             total = builder.copy(total)
         if type(total) is Value and total.name is None:
             total.name = result.name
@@ -141,7 +145,7 @@ class _Widening:
 
     def _require_one_term(self, loop: Loop, slot: int) -> None:
         """Only then can a sum be taken in the order that the loop had."""
-        is_forward = loop.bounds is not None and loop.bounds[2] > 0 and not loop.reverse
+        is_forward = loop.step > 0 and not loop.reverse
         if not is_forward or len(RunningSum.of(loop, slot).calls) > 1:
             raise NotStatic("the order of a sum decides a comparison")
 
@@ -172,7 +176,7 @@ class _Widening:
         if not table.varies(branch.condition):
             self._uniform_branch(branch)
             return
-        taken = builder.in_dtype(self.body.wide(branch.condition), np.dtype(bool))
+        taken = builder.in_dtype(self.body.wide(as_value(branch.condition)), np.dtype(bool))
         arms = blocks_of(branch)
         if any(map(_ends_the_call, arms)):
             is_first = _ends_the_call(branch.then)
@@ -206,7 +210,7 @@ class _Widening:
             kind, carrier = arrays.numeric_kind(result), self.body.carrier(pair)
             mask = self.builder.read(taken, (..., *[None] * kind.ndim)) if kind.ndim else taken
             choices = (carrier.aligned(table.renewed(each), kind.ndim) for each in pair)
-            chosen = table.helper(np.where, mask, *choices)
+            chosen: Value = table.helper(np.where, mask, *choices)
             table.define(result, self.builder.in_dtype(chosen, kind.dtype))
 
     def _split(self, branch: If, taken: Value) -> None:
@@ -299,7 +303,7 @@ class _Widening:
             self._keep(loop)
 
     def _keep(self, loop: Loop) -> None:
-        assert loop.index is not None
+        assert loop.bounds is not None and loop.index is not None
         table, params = self.table, loop.body.params
         if UNDEFINED in (*loop.inits, *loop.body.yields):
             raise NotStatic("a carried value is not defined")
@@ -309,7 +313,8 @@ class _Widening:
         with self.builder.machine.inside(body):
             self._block(loop.body)
             body.yields = [*map(self._carried, loop.body.yields, params)]
-        again = dataclasses.replace(loop, bounds=table.renewed(loop.bounds), index=index)
+        start, stop, step = table.renewed(loop.bounds)
+        again = dataclasses.replace(loop, bounds=(start, stop, step), index=index)
         again.inits, again.body, again.results = inits, body, [*map(self._receiver, loop.results)]
         self.builder.machine.block.body.append(again)
 

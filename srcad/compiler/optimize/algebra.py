@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import cmath
 import operator
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -15,7 +15,8 @@ from srcad.compiler.optimize.rewriting import Rewrite, Rewriter, turn_into
 from srcad.kinds import INT, Scalar, is_inexact
 
 
-def is_number(operand: Operand, *wanted: Any) -> bool:
+def is_number(operand: Operand, *wanted: Any) -> TypeGuard[complex]:
+    """Whether it is a constant number, of Python's or NumPy's, and one of those wanted."""
     if type(operand) is Value or not isinstance(operand_kind(operand), Scalar):
         return False
     return not wanted or operand in wanted
@@ -116,7 +117,7 @@ def _sum_of_negated(rewriter: Rewriter, call: Call) -> Operand | None:
     inner = rewriter.made_by(call.args[0], np.negative, only_here=False)
     if not call.derived or inner is None:
         return None
-    total = rewriter.make(np.sum, inner.args[0], *call.args[1:], **call.kwargs)
+    total = rewriter.make(np.sum, inner.args[0], *call.args[1:], kind=None, **call.kwargs)
     return rewriter.make(operator.neg, total)
 
 

@@ -16,7 +16,7 @@ from srcad.kinds import INT, Array, Scalar
 
 def _earliest_length(rewriter: Rewriter, call: Call) -> Operand | None:
     """Reads a length where it first appears, so that no array is kept for its shape alone."""
-    array, axis = call.args
+    array, axis = call.subject, call.args[1]
     if type(axis) is not int or not isinstance(array.kind, Array):
         return None
     source = rewriter.shapes.source(array, axis)
@@ -59,7 +59,7 @@ def _needless_spread(rewriter: Rewriter, call: Call) -> Operand | None:
     if rewriter.shapes.same(rewriter.shapes.of(call.args[0]), wanted):
         return call.args[0]
     inner = rewriter.made_by(call.args[0], np.broadcast_to, only_here=False)
-    return inner and rewriter.make(np.broadcast_to, inner.args[0], call.args[1])
+    return rewriter.make(np.broadcast_to, inner.args[0], call.args[1]) if inner else None
 
 
 def _spread_operands(rewriter: Rewriter, call: Call) -> Operand | None:

@@ -32,9 +32,9 @@ def unwrap_single_passes(block: Block) -> None:
 def drop_unchanged(block: Block) -> None:
     replacements: dict[Value, Operand] = {}
     _visit(block, replacements)
-    for value in replacements:
-        while type(replacements[value]) is Value and replacements[value] in replacements:
-            replacements[value] = replacements[replacements[value]]
+    for value, operand in replacements.items():
+        while type(operand) is Value and operand in replacements:
+            operand = replacements[value] = replacements[operand]
     if replacements:
         substitute(block, replacements)
 

@@ -23,7 +23,7 @@ def drop_copies(block: Block) -> None:
     dropped: set[Call] = set()
     # A copy of a copy goes first, so that the first copy is judged with all the uses it takes on.
     for call in reversed(snapshots):
-        (source,), (copy,) = call.args, call.results
+        source, (copy,) = call.subject, call.results
         if not (isinstance(source.kind, Array) and isinstance(copy.kind, Array)):
             continue
         if copy.kind.contiguous > source.kind.contiguous and memory.family(copy).reshaped:
@@ -45,7 +45,7 @@ def drop_copies(block: Block) -> None:
 
 
 def _is_never_told_apart(memory: Memory, call: Call) -> bool:
-    (source,), (copy,) = call.args, call.results
+    source, (copy,) = call.subject, call.results
     family, site = memory.family(copy), memory.site[call]
     if family.region.escapes or family.region.writes:
         return False

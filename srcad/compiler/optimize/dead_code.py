@@ -77,11 +77,11 @@ class _Liveness:
 
     def _survey_call(self, call: Call) -> None:
         if call.function is rt.push or call.function is rt.pop:
-            self._stack_calls[call.args[0]].append(call)
+            self._stack_calls[call.subject].append(call)
             if call.derived or call.function is rt.push:
                 return
         elif is_write(call) and call.derived:
-            self._writes[self.memory.region(call.args[0])].append(call)
+            self._writes[self.memory.region(call.subject)].append(call)
             return
         if is_needed_for_itself(call, self.shapes):
             self._pending.append(call)

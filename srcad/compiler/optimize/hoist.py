@@ -31,7 +31,7 @@ def _visit(block: Block, memory: Memory) -> None:
 
 
 def _taken_from(loop: Loop, memory: Memory) -> list[Statement]:
-    written = {memory.region(call.args[0]) for call in calls_in(loop.body) if is_write(call)}
+    written = {memory.region(call.subject) for call in calls_in(loop.body) if is_write(call)}
     varying = {loop.index, *loop.body.params}
     taken, kept = [], []
     for statement in loop.body.body:

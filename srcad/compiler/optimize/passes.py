@@ -8,7 +8,16 @@ from typing import Any
 
 from srcad import runtime as rt
 from srcad.compiler.analysis.shapes import Shapes
-from srcad.compiler.ir.nodes import Block, Call, Operand, Value, all_blocks, calls_in, substitute
+from srcad.compiler.ir.nodes import (
+    Block,
+    Call,
+    Operand,
+    Value,
+    all_blocks,
+    calls_in,
+    map_values,
+    substitute,
+)
 from srcad.compiler.optimize import algebra, broadcasts, for_numpy
 from srcad.compiler.optimize.carried import drop_unchanged, unwrap_single_passes
 from srcad.compiler.optimize.copies import drop_copies
@@ -72,7 +81,7 @@ def _drop_markers(block: Block) -> None:
     originals: dict[Value, Operand] = {}
     for call in markers:
         (argument,) = call.args
-        originals[call.results[0]] = originals.get(argument, argument)
+        originals[call.results[0]] = map_values(argument, lambda v: originals.get(v, v))
     if markers:
         for inner in all_blocks(block):
             inner.body = [statement for statement in inner.body if statement not in markers]

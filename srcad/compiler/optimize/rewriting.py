@@ -18,6 +18,7 @@ from srcad.compiler.ir.nodes import (
     Operand,
     Statement,
     Value,
+    as_value,
     blocks_of,
     inputs_of,
     map_values,
@@ -102,19 +103,19 @@ class Rewriter:
         (result,) = call.results
         made = self._visible.get(operand) if type(operand) is Value else None
         is_new = made is not None and any(made[0] is each for each in self._body[mark:])
-        if holds_memory(operand) and result not in self.memory.view:
+        if type(operand) is Value and holds_memory(operand) and result not in self.memory.view:
             is_fresh = is_new and made is not None and made[0].entry.view is View.NEVER
             has_identity = self.memory.is_written(result) or self.memory.escapes(result)
             may_change = self.memory.is_written(operand) or (is_new and self._borrows_written(mark))
             needs_order = result.kind != operand.kind and self._is_reshaped(result)
             if needs_order or (not is_fresh and (has_identity or may_change)):
-                operand, is_new = self.make(rt.snapshot, operand, kind=result.kind), True
+                operand, is_new = as_value(self.make(rt.snapshot, operand, kind=result.kind)), True
                 made = self._visible[operand]
         if is_new and made is not None and made[0] is self._body[-1]:
             # The result keeps its identity, and with it all that the analyses know of it.
             made[0].results = [result]
             if isinstance(result.kind, Array):
-                result.kind = operand.kind
+                result.kind = as_value(operand).kind
             self._visible[result] = made
             self.shapes.infer(made[0])
             return result
@@ -133,12 +134,15 @@ class Rewriter:
             map(self.memory.is_written, values_in([inputs_of(s) for s in self._body[mark:]]))
         )
 
-    def make(self, function: Any, *args: Operand, kind: Kind | None = None, **kwargs: Any) -> Any:
+    def make(
+        self, function: Any, *args: Operand, kind: Kind | None = None, **kwargs: Any
+    ) -> Operand:
         """Emits a call ahead of the one being rewritten, itself simplified."""
         entry = table.builtin(function)
         assert entry is not None, function
         if not values_in(args) and function in _FOLDABLE:
-            return function(*args)
+            folded: Operand = function(*args)
+            return folded
         found = kind or infer(entry, function, args, kwargs).kind
         assert found is not None and not isinstance(found, tuple)
         like = self.current
@@ -153,7 +157,8 @@ class Rewriter:
 
     def renewed(self, operand: Operand) -> Operand:
         """An operand that an analysis found before this pass began."""
-        return map_values(operand, self._replace)
+        renewed: Operand = map_values(operand, self._replace)
+        return renewed
 
     def is_temporary(self, value: Value) -> bool:
         return value.name is None and value in self._visible

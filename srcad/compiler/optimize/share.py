@@ -29,14 +29,14 @@ def share_repeats(block: Block) -> None:
 
 def operand_key(operand: Operand) -> Hashable:
     """Equal only for operands that cannot be told apart: not for 0.0 and -0.0, or 1 and True."""
+    if type(operand) is Value:
+        return operand
     cls: type = type(operand)
-    if cls is Value:
-        return operand  # type: ignore[no-any-return]
-    if cls is tuple or cls is list:
+    if type(operand) is tuple or type(operand) is list:
         return cls, *map(operand_key, operand)
-    if cls is slice:
+    if type(operand) is slice:
         return cls, *map(operand_key, (operand.start, operand.stop, operand.step))
-    if cls is dict:
+    if type(operand) is dict:
         return cls, *((key, operand_key(item)) for key, item in operand.items())
     return cls, key_of(operand), repr(operand) if isinstance(operand, float | complex) else None
 

@@ -174,8 +174,8 @@ class Machine:
 
     def read_of(self, value: Value) -> Read | None:
         """Where the value comes from, if it is one of the unit's inputs."""
-        while type(self.originals.get(value)) is Value:
-            value = self.originals[value]
+        while type(original := self.originals.get(value)) is Value:
+            value = original
         return self.inputs.read_of.get(value)
 
     def may_have_rule(self, code: CodeType) -> bool:
@@ -193,7 +193,7 @@ class Machine:
             return pinned
         call = self.definitions.get(value)
         if call is not None and call.function is rt.dim:
-            array, axis = call.args
+            array, axis = call.subject, call.args[1]
             if read := self.read_of(array):
                 return self.inputs.fact(read, "{0}.shape[{1}]", axis, read.value.shape[axis])
         elif call is not None and _computes_on_integers(call):

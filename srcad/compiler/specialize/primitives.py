@@ -90,9 +90,9 @@ def to_operand(machine: Machine, value: Abstract) -> Any:
 def as_numeric(machine: Machine, value: Abstract) -> Operand:
     """Makes an array of a list, tuple or range."""
     value = lists.as_array(machine, value)
-    operand = to_operand(machine, value)
+    operand: Operand = to_operand(machine, value)
     if isinstance(operand, list | tuple | range):
-        return apply(machine, np.array, value)
+        operand = apply(machine, np.array, value)
     return operand
 
 

@@ -51,19 +51,19 @@ class Expressions:
 
     def width(self, operand: Operand) -> int:
         """About how many columns an operand takes if nothing is folded into it."""
-        cls = type(operand)
-        if cls is Value:
+        if type(operand) is Value:
             return len(self.stems.of(operand))
-        if cls is tuple or cls is list:
+        if type(operand) is tuple or type(operand) is list:
             return sum(self.width(item) + 2 for item in operand)
-        if cls is dict:
+        if type(operand) is dict:
             return sum(self.width(key) + self.width(item) + 2 for key, item in operand.items())
-        if cls is slice:
+        if type(operand) is slice:
             parts = operand.start, operand.stop, operand.step
             return 1 + sum(self.width(part) for part in parts if part is not None)
-        if cls is str:
+        if type(operand) is str:
             return len(operand) + 2
-        is_short = cls is float or operand is None or (cls is int and abs(operand) < 10**20)
+        is_small = type(operand) is int and abs(operand) < 10**20
+        is_short = is_small or type(operand) is float or operand is None
         return len(repr(operand)) if is_short else _NAME_WIDTH
 
     def call_width(self, call: Call) -> int:

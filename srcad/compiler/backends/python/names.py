@@ -106,8 +106,8 @@ class Stems:
             return "mask" if isinstance(value.kind, Array) else "condition"
         if function is operator.getitem:
             return self._after(call.args[0], "slice" if isinstance(value.kind, Array) else "item")
-        if function is rt.pop and call.args[0].of is not None:
-            return self.of(call.args[0].of)
+        if function is rt.pop and call.subject.of is not None:
+            return self.of(call.subject.of)
         if function is rt.dim:
             return self._after(call.args[0], _axis_name(*call.args))
         if name in _SUFFIXES and call.args:

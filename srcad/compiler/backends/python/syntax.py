@@ -85,17 +85,16 @@ class Speller:
         self.read = read
 
     def operand(self, operand: Operand) -> ast.expr:
-        cls = type(operand)
-        if cls is Value:
+        if type(operand) is Value:
             return self.read(operand)
-        if cls is tuple:
+        if type(operand) is tuple:
             return ast.Tuple([self.operand(item) for item in operand])
-        if cls is list:
+        if type(operand) is list:
             return ast.List([self.operand(item) for item in operand])
-        if cls is dict:
+        if type(operand) is dict:
             keys: list[ast.expr | None] = [self.operand(key) for key in operand]
             return ast.Dict(keys, [self.operand(item) for item in operand.values()])
-        if cls is slice:
+        if type(operand) is slice:
             parts = [self.operand(part) for part in (operand.start, operand.stop, operand.step)]
             return ast.Call(self.symbols.builtin("slice"), parts, [])
         return literal(operand, self.symbols)

@@ -158,7 +158,7 @@ def _packed(frame: Frame, word: Term, kind: Any) -> Value:
 def _nested(frame: Frame, operand: ir.Operand, objects: dict[ir.Value, Value]) -> Value:
     if isinstance(operand, tuple):
         return make_tuple(frame, [_nested(frame, item, objects) for item in operand])
-    return permanent(frame.builder, None) if operand is None else objects[operand]
+    return permanent(frame.builder, None) if operand is None else objects[ir.as_value(operand)]
 
 
 def _define_result(frame: Frame, position: int, dtype: DType, ndim: int) -> None:

@@ -6,7 +6,7 @@ unobservable if nothing writes to the array afterwards, or if nothing else can s
 
 import operator
 from collections import defaultdict
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 from srcad import runtime
 from srcad.compiler.ir import nodes as ir
@@ -31,7 +31,7 @@ class Place(NamedTuple):
         return not repeated and (self.position < other.position or self.excludes(other))
 
 
-def _is_memory(operand: ir.Operand) -> bool:
+def _is_memory(operand: ir.Operand) -> TypeGuard[ir.Value]:
     return type(operand) is ir.Value and isinstance(operand.kind, Array | Stack)
 
 
@@ -191,7 +191,7 @@ class Ownership:
         self._use(inputs, place)
         results = list(filter(_is_memory, call.results))
         if function is runtime.push:
-            stack, item = call.args
+            stack, item = call.subject, call.args[1]
             self._pushes[stack].append(place)
             if _is_memory(item):
                 self._relate(item, stack)

@@ -21,14 +21,14 @@ def with_late_pushes(block: ir.Block, ownership: Ownership) -> ir.Block:
         body.append(statement)
     for call in block.body:
         if isinstance(call, ir.Call) and call.function is runtime.push:
-            stack, item = call.args
+            stack, item = call.subject, call.args[1]
             if isinstance(ir.operand_kind(item), Array) and not ownership.is_settled(stack):
                 _delay(body, call, ownership)
     return replace(block, body=body)
 
 
 def _delay(body: list[ir.Statement], push: ir.Call, ownership: Ownership) -> None:
-    stack, start = push.args[0], body.index(push)
+    stack, start = push.subject, body.index(push)
     end = start
     for position in range(start + 1, len(body)):
         calls = [s for s in ir.walk(ir.Block([body[position]])) if isinstance(s, ir.Call)]
