@@ -31,6 +31,7 @@ from srcad.compiler.ir.nodes import (
     replace_inputs,
     values_in,
 )
+from srcad.compiler.ir.verifier import verified
 from srcad.kinds import Scalar, Stack, is_inexact
 from srcad.rules import table
 from srcad.rules.entry import Effect
@@ -54,6 +55,7 @@ class _Mirror:
     available: dict[Value, Operand] = field(default_factory=dict)
 
 
+@verified
 def bring_into_scope(block: Block, recompute: bool) -> None:
     _Saving(block, recompute).run()
 

@@ -28,6 +28,7 @@ from srcad.compiler.ir.nodes import (
     calls_in,
     values_in,
 )
+from srcad.compiler.ir.verifier import verified
 from srcad.compiler.optimize import passes
 from srcad.compiler.optimize.carried import drop_unchanged
 from srcad.compiler.optimize.dead_code import drop_dead_code
@@ -36,6 +37,7 @@ from srcad.errors import NotStatic
 from srcad.kinds import Array, is_inexact
 
 
+@verified
 def with_gradients(
     builder: Builder, block: Block, inputs: list[Value], seeds: Sequence[Operand], keep: bool = True
 ) -> list[Operand | None]:
@@ -71,6 +73,7 @@ def with_gradients(
     return gradients
 
 
+@verified
 def with_tangents(
     builder: Builder, block: Block, inputs: list[Value], tangents: Sequence[Operand], count: int
 ) -> list[Operand | None]:

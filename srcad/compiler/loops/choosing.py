@@ -21,6 +21,7 @@ from srcad.compiler.ir.nodes import (
     substitute,
     walk,
 )
+from srcad.compiler.ir.verifier import verified
 from srcad.compiler.loops import wavefronts
 from srcad.compiler.loops.body import LONG_ROW, Facts
 from srcad.compiler.loops.bounds import Bounds, value_of
@@ -50,6 +51,7 @@ def vectorize(builder: Builder, block: Block) -> list[Loop]:
 class _Round:
     """Replaces one level of each nest. The loops around it get their turn in the next round."""
 
+    @verified
     def __init__(self, builder: Builder, block: Block, refused: set[Loop]) -> None:
         builder.shapes.analyse(block)
         self.builder, self.refused = builder, refused

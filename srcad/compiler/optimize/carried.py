@@ -15,9 +15,11 @@ from srcad.compiler.ir.nodes import (
     replace_inputs,
     substitute,
 )
+from srcad.compiler.ir.verifier import verified
 from srcad.compiler.optimize.share import operand_key
 
 
+@verified
 def unwrap_single_passes(block: Block) -> None:
     """A checkpointed call is a loop of one pass, which is of use only until it is reversed."""
     for inner in all_blocks(block):
@@ -29,6 +31,7 @@ def unwrap_single_passes(block: Block) -> None:
     drop_unchanged(block)
 
 
+@verified
 def drop_unchanged(block: Block) -> None:
     replacements: dict[Value, Operand] = {}
     _visit(block, replacements)

@@ -9,10 +9,12 @@ from srcad import runtime as rt
 from srcad.compiler.analysis.aliasing import Family, Memory
 from srcad.compiler.analysis.transfers import downstream, is_move
 from srcad.compiler.ir.nodes import Block, Call, If, Loop, Value, all_blocks, calls_in, substitute
+from srcad.compiler.ir.verifier import verified
 from srcad.kinds import Array
 from srcad.rules.entry import Form, View
 
 
+@verified
 def drop_copies(block: Block) -> None:
     snapshots = [call for call in calls_in(block) if call.function is rt.snapshot]
     if not snapshots:

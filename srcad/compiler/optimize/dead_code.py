@@ -20,8 +20,10 @@ from srcad.compiler.ir.nodes import (
     inputs_of,
     values_in,
 )
+from srcad.compiler.ir.verifier import verified
 
 
+@verified
 def drop_dead_code(block: Block, shapes: Shapes) -> None:
     liveness = _Liveness(block, shapes)
     _sweep(block, liveness.statements, liveness.values)

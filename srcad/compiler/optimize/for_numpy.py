@@ -27,6 +27,7 @@ from srcad.compiler.ir.nodes import (
     substitute,
     walk,
 )
+from srcad.compiler.ir.verifier import verified
 from srcad.compiler.optimize.copies import borrowed_families, is_spent
 from srcad.compiler.optimize.dead_code import drop_dead_code
 from srcad.compiler.optimize.hoist import hoist_invariants
@@ -56,6 +57,7 @@ def tune(block: Block, shapes: Shapes, may_raise: bool) -> None:
         _use_math(block)
 
 
+@verified
 def never_raise(block: Block) -> None:
     """Makes the backward sweep give infinity and NaN in silence, also on Python's own numbers."""
     for inner in all_blocks(block):
@@ -118,6 +120,7 @@ _REWRITES: dict[Any, list[Rewrite]] = {function: [_plain_reduction] for function
 _REWRITES[np.sum] = [_dot_for_sum, _plain_reduction]
 
 
+@verified
 def _accumulate_in_place(block: Block, shapes: Shapes) -> None:
     memory = Memory(block)
     borrowed = borrowed_families(memory, block)
@@ -144,6 +147,7 @@ def _accumulate_in_place(block: Block, shapes: Shapes) -> None:
     substitute(block, replacements)
 
 
+@verified
 def _use_math(block: Block) -> None:
     """`math.cos` is twenty times as fast as `np.cos` on one number."""
     users: dict[Value, list[Statement]] = defaultdict(list)

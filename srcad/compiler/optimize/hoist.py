@@ -11,10 +11,12 @@ import operator
 from srcad import runtime as rt
 from srcad.compiler.analysis.aliasing import Memory, Region, holds_memory, is_write
 from srcad.compiler.ir.nodes import Block, Call, Loop, Statement, blocks_of, calls_in, inputs_of
+from srcad.compiler.ir.verifier import verified
 from srcad.kinds import Array, Scalar
 from srcad.rules.entry import Effect
 
 
+@verified
 def hoist_invariants(block: Block) -> None:
     _visit(block, Memory(block))
 

@@ -18,6 +18,7 @@ from srcad.compiler.ir.nodes import (
     map_values,
     substitute,
 )
+from srcad.compiler.ir.verifier import verified
 from srcad.compiler.optimize import algebra, broadcasts, for_numpy
 from srcad.compiler.optimize.carried import drop_unchanged, unwrap_single_passes
 from srcad.compiler.optimize.copies import drop_copies
@@ -75,6 +76,7 @@ def finish(block: Block, shapes: Shapes, settings: Settings, may_raise: bool) ->
         for_numpy.never_raise(block)
 
 
+@verified
 def _drop_markers(block: Block) -> None:
     """Once every derivative is taken, `stop_gradient` is only its argument."""
     markers = {call: None for call in calls_in(block) if call.function is stop_gradient}

@@ -27,6 +27,7 @@ from srcad.compiler.ir.nodes import (
     values_in,
     walk,
 )
+from srcad.compiler.ir.verifier import verified
 from srcad.compiler.specialize.inference import infer
 from srcad.errors import NotStatic
 from srcad.kinds import INT, Array, Kind, Scalar, is_inexact
@@ -38,6 +39,7 @@ Rewrite = Callable[["Rewriter", Call], Operand | None]
 
 
 class Rewriter:
+    @verified
     def __init__(self, block: Block, shapes: Shapes, rewrites: Mapping[Any, list[Rewrite]]) -> None:
         self.shapes, self.memory, self._rewrites = shapes, Memory(block), rewrites
         self.uses: Counter[Value] = Counter(values_in(block.yields))

@@ -18,11 +18,13 @@ from srcad.compiler.ir.nodes import (
     map_values,
     replace_inputs,
 )
+from srcad.compiler.ir.verifier import verified
 from srcad.kinds import Array, Scalar, Stack
 from srcad.rules.entry import Effect
 from srcad.rules.table import key_of
 
 
+@verified
 def share_repeats(block: Block) -> None:
     _Sharing(Memory(block)).visit(block)
 

@@ -13,6 +13,7 @@ from srcad.compiler.backends.python.symbols import Symbols
 from srcad.compiler.backends.python.text import identifier, unused_name
 from srcad.compiler.backends.python.variables import coalesce
 from srcad.compiler.ir.nodes import Function
+from srcad.compiler.ir.verifier import is_strict, verify
 
 
 def generate(function: Function | Sequence[Function], *others: Function) -> Module:
@@ -20,6 +21,8 @@ def generate(function: Function | Sequence[Function], *others: Function) -> Modu
     functions = [function, *others] if isinstance(function, Function) else [*function, *others]
     names: list[str] = []
     for each in functions:
+        if is_strict():
+            verify(each)
         names.append(unused_name(identifier(each.name), names))
 
     symbols, stems = Symbols(), Stems(functions)
