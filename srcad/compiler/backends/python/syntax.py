@@ -115,6 +115,8 @@ class Speller:
         key: Any = key_of(function)
         if not call.kwargs and (node := self._operator(key, args)):
             return node
+        if function is operator.call:
+            return self._call(self.operand(args[0]), args[1:], call)
         if name := attribute_name(function):
             return ast.Attribute(self.operand(args[0]), name)
         if key in _METHODS or (args and _is_method(function, args[0])):
@@ -169,7 +171,8 @@ class Speller:
 
     def _call(self, callee: ast.expr, args: tuple[Operand, ...], call: Call) -> ast.expr:
         args = _without_defaults(key_of(call.function), args)
-        spell = self.operand if call.entry.user else self._argument
+        is_foreign = call.entry.user or call.function is operator.call
+        spell = self.operand if is_foreign else self._argument
         positional = [spell(argument) for argument in args]
         if all(_is_keyword_name(name) for name in call.kwargs):
             named = [ast.keyword(name, spell(item)) for name, item in call.kwargs.items()]
