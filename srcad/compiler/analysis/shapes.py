@@ -44,6 +44,10 @@ class Shapes:
         self._integers: dict[Value, Length] = {}
         self._sources: dict[Value, tuple[Source, ...]] = {}
         self._stack_items: dict[Value, Shape] = {}
+        # While a nest is analysed, the slots and axes that each loop was seen to change. Finding
+        # them again on each visit would take time that doubles with each level.
+        self._changing: dict[Loop, set[tuple[int, int]]] = {}
+        self._depth = 0
         # Calls whose operands are not known to fit together.
         self.may_mismatch: set[Call] = set()
 
@@ -217,6 +221,8 @@ class Shapes:
             if loop.inits[k] is not UNDEFINED and loop.body.yields[k] is not UNDEFINED
             for axis in range(len(self.of(loop.inits[k])))
         }
+        kept -= self._changing.get(loop, set())
+        self._depth += 1
         while True:
             for k in arrays:
                 self._carry(loop.body.params[k], loop.inits[k], k, kept)
@@ -231,6 +237,10 @@ class Shapes:
             if not changed:
                 break
             kept -= changed
+            self._changing.setdefault(loop, set()).update(changed)
+        self._depth -= 1
+        if not self._depth:
+            self._changing.clear()
         for k in arrays:
             self._carry(loop.results[k], loop.inits[k], k, kept)
             if loop.bounds == (0, 1, 1) and loop.body.yields[k] is not UNDEFINED:

@@ -65,7 +65,7 @@ class Machine:
         self.containers: dict[Value, type] = {}
         # An inner derivative's own identities for the values that it differentiates by.
         self.originals: dict[Value, Operand] = {}
-        self.loop_guesses: dict[tuple[Any, Frame], Any] = {}
+        self.loop_guesses: dict[Any, Any] = {}
         # Inputs that a function with a user's rule reads behind the rule's back.
         self.unseen_by_rules: list[Value] = []
         # An `except` clause was left out, so any exception must send the call to its general form.

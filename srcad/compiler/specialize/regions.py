@@ -11,14 +11,17 @@ from srcad.compiler.ir.nodes import Block, If, Loop, Operand, Value
 from srcad.compiler.specialize import growing
 from srcad.compiler.specialize.abstract import (
     DEAD,
+    UNBOUND,
     Abstract,
     Conflict,
     Frame,
     Growing,
     Location,
+    MaybeBound,
     Owner,
     Ref,
     clock,
+    is_leaf,
 )
 from srcad.compiler.specialize.machine import MAX_NESTING, Machine, NeverStatic, Terminated
 from srcad.compiler.specialize.merging import (
@@ -177,6 +180,7 @@ def loop(
     It ends early once `condition` holds a false value. `key` names it from one trial to the next.
     """
     before = Path(machine, {}, next(clock))
+    key = key, _kinds_on_entry(machine)
     templates = _first_guess(machine, key, before)
     if condition is not None and isinstance(before[condition], Value):
         templates.setdefault(condition, Slot(before[condition].kind))
@@ -196,7 +200,7 @@ def loop(
                     settled = settled and location not in exposed
         _report_clashes(templates, before, may_peel)
         if settled:
-            machine.loop_guesses[key, machine.frame] = templates
+            machine.loop_guesses[key] = machine.frame, templates
             _finish(machine, statement, templates, params, before, after, condition)
             return statement
     raise NotStatic("the kinds that the loop carries never settle")
@@ -218,12 +222,43 @@ def _report_clashes(templates: dict[Location, Template], before: Path, may_peel:
 
 def _first_guess(machine: Machine, key: Any, before: Path) -> dict[Location, Template]:
     """What an earlier trial of an outer loop found, so that nests do not take exponential time."""
-    earlier: dict[Location, Template] = machine.loop_guesses.get((key, machine.frame), {})
-    return {
-        location: before.widen(template, before[location], before)
-        for location, template in earlier.items()
-        if isinstance(template, Slot) and location[0] is machine.frame
-    }
+    frame, earlier = machine.loop_guesses.get(key, (None, {}))
+    guesses = {}
+    for (owner, name), template in earlier.items():
+        location = machine.frame if owner is frame else owner, name
+        is_alive = owner is frame or before[location] is not UNBOUND
+        if is_alive and _still_fits(template, before[location]):
+            guesses[location] = before.widen(template, before[location], before)
+    return guesses
+
+
+def _kinds_on_entry(machine: Machine) -> tuple[Any, ...]:
+    """Tells apart the calls of one helper that may carry different kinds."""
+    frame = machine.frame
+    if not machine.regions or frame.regions == 0:
+        return (frame,)
+    values = (machine.store.peek((frame, name)) for name in frame.scope.locals)
+    return machine.active_frames[0][1], *(getattr(value, "kind", type(value)) for value in values)
+
+
+def _still_fits(template: Template, value: Abstract) -> bool:
+    """Whether a template holds nothing that belonged to the trial that it came from."""
+    value = value.value if isinstance(value, MaybeBound) else value
+    is_unset = value is UNBOUND or value is DEAD
+    if isinstance(template, Slot):
+        return is_unset or is_leaf(value)
+    if isinstance(template, Same):
+        return template.value is DEAD or template == Same(value)
+    if isinstance(template, Clash) or template.cls is Ref:
+        return False
+    if template.cls is MaybeBound:
+        return _still_fits(template.parts[0], value)
+    if is_unset:
+        return all(_still_fits(part, value) for part in template.parts)
+    keys, parts = (tuple(value), [*value.values()]) if isinstance(value, dict) else (None, value)
+    if not isinstance(value, template.cls) or keys != template.keys:
+        return False
+    return len(parts) == len(template.parts) and all(map(_still_fits, template.parts, parts))
 
 
 def _trial(
