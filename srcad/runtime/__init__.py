@@ -1,8 +1,10 @@
 """The little that generated code imports. Everything here needs only NumPy."""
 
 from srcad.runtime.arrays import (
+    accurate_sum,
     add_to,
     dim,
+    gather_gradient,
     last_writes,
     new_stack,
     pop,
@@ -16,12 +18,14 @@ from srcad.runtime.cotangents import cast, chain, chain_matmul, conform, unbroad
 
 __all__ = [
     "Unspecialized",
+    "accurate_sum",
     "add_to",
     "cast",
     "chain",
     "chain_matmul",
     "conform",
     "dim",
+    "gather_gradient",
     "last_writes",
     "leave",
     "new_stack",

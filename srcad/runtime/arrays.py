@@ -30,6 +30,35 @@ def scatter_add(array: Any, index: Any, value: Any) -> None:
     np.add.at(array, index, value)
 
 
+def gather_gradient(array: Any, index: Any, value: Any) -> None:
+    """As `scatter_add`, but many terms of a narrow type are summed in double precision."""
+    items = index if isinstance(index, tuple) else (index,)
+    terms = math.prod(item.size for item in items if isinstance(item, np.ndarray))
+    if _is_accurate(array.dtype, terms):
+        np.add.at(array, index, value)
+        return
+    total = np.zeros(array.shape, np.promote_types(array.dtype, np.float64))
+    np.add.at(total, index, np.asarray(value, total.dtype))
+    if terms < array.size:
+        array[index] += total[index]  # an entry that is named twice gets the same sum twice
+    else:
+        array += total
+
+
+def accurate_sum(array: Any, axis: Any = None, keepdims: bool = False) -> Any:
+    """As `np.sum`, which adds the terms one by one unless they lie along the fastest axis."""
+    axes = range(array.ndim) if axis is None else axis if isinstance(axis, tuple) else (axis,)
+    if _is_accurate(array.dtype, math.prod(array.shape[k] for k in axes)):
+        return array.sum(axis, keepdims=keepdims)
+    wide = np.promote_types(array.dtype, np.float64)
+    return array.sum(axis, wide, keepdims=keepdims).astype(array.dtype)
+
+
+def _is_accurate(dtype: Any, terms: int) -> bool:
+    """Whether double precision is not needed to keep a sum's error below about 1e-4."""
+    return dtype.char not in "efF" or (dtype.char != "e" and terms <= 1024)
+
+
 def last_writes(shape: tuple[int, ...], index: Any) -> Any:
     """For `array[index] = values`, a mask of the values that no later one overwrites."""
     writers = np.empty(shape, np.intp)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from srcad.errors import RuleError
+from srcad.runtime.arrays import accurate_sum
 
 
 def chain(g: Any, slope: Any) -> Any:
@@ -38,7 +39,7 @@ def unbroadcast(g: Any, shape: tuple[int, ...]) -> Any:
         return g
     extra = g.ndim - len(shape)
     stretched = (extra + axis for axis, length in enumerate(shape) if length == 1)
-    return g.sum(axis=(*range(extra), *stretched)).reshape(shape)
+    return accurate_sum(g, (*range(extra), *stretched)).reshape(shape)
 
 
 def cast(g: Any, dtype: Any) -> Any:

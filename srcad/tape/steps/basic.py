@@ -57,7 +57,7 @@ class Read(Step):
             shadows.view(self.source)[self.index] += g
             return
         index, source = shadows.index(self.index), self.source
-        add = runtime.scatter_add if may_repeat(index) else runtime.add_to
+        add = shadows.scatter_add if may_repeat(index) else runtime.add_to
         if type(source) is BufferView and overlaps_itself(source):
             spread = shadows.zeros(source)
             shadows.level.call(add, spread, index, g)

@@ -44,6 +44,8 @@ class Shadows:
         self.level = level
         self.tail = () if directions is None else (directions,)
         self.is_plain = level is PLAIN and directions is None
+        # Only the exact `np.add.at` has a rule, for a sweep outside this pass to follow.
+        self.scatter_add = runtime.scatter_add if level.sweeps else runtime.gather_gradient
         self.origins = origins  # those that this pass is concerned with
         self.values: dict[Any, Any] = {}
         self.blocks: dict[Any, tuple[Array, Array]] = {}  # the memory, and the root's view of it
@@ -107,13 +109,14 @@ class Shadows:
     def _scatter(self, view: BufferView, g: Any) -> None:
         self.view(view)
         block, call = self.blocks[view.holder][0].T, self.level.call
+        scatter = self.scatter_add
         steps: Sequence[Any] = np.indices(view.shape, sparse=True)
         offsets = view.offset + sum(n * s for n, s in zip(steps, view.strides, strict=True))
         positions = offsets // block.itemsize
         if view.dtype.kind == "c":
-            call(runtime.scatter_add, block, positions + 1, call(np.imag, g))
+            call(scatter, block, positions + 1, call(np.imag, g))
             g = call(np.real, g)
-        call(runtime.scatter_add, block, positions, g)
+        call(scatter, block, positions, g)
 
     def contribute(self, ref: Ref, g: Any) -> None:
         """Accumulates a cotangent of whatever `ref` was broadcast and converted to."""

@@ -111,7 +111,7 @@ class Speller:
         return ast.AugAssign(updated, _UPDATES[call.function], self.operand(value))
 
     def expression(self, call: Call) -> ast.expr:
-        function, args = call.function, call.args
+        function, args = _accurate(call) or call.function, call.args
         key: Any = key_of(function)
         if not call.kwargs and (node := self._operator(key, args)):
             return node
@@ -184,6 +184,18 @@ class Speller:
         if isinstance(operand, np.dtype) and is_plain_dtype(operand):
             return self.symbols.reference(operand.type)
         return self.operand(operand)
+
+
+def _accurate(call: Call) -> Any:
+    """What sums derivatives of a narrow type without losing their small terms, if this does."""
+    kind = operand_kind(call.args[0]) if call.derived and call.args else None
+    if not isinstance(kind, Array) or kind.dtype.char not in "efF" or call.entry.user:
+        return None
+    if call.function is rt.scatter_add:
+        return rt.gather_gradient
+    is_plain = len(call.args) <= 2 and call.kwargs.keys() <= {"axis", "keepdims"}
+    has_axis = len(call.args) > 1 or "axis" in call.kwargs
+    return rt.accurate_sum if call.entry.function is np.sum and is_plain and has_axis else None
 
 
 def _without_defaults(function: Any, args: tuple[Operand, ...]) -> tuple[Operand, ...]:
