@@ -2,10 +2,12 @@
 
 import operator
 
+import numpy as np
+
 from srcad import runtime as rt
 from srcad.compiler.analysis.shapes import Shapes
-from srcad.compiler.ir.nodes import Call, Operand, Value, operand_kind
-from srcad.kinds import Array, Scalar
+from srcad.compiler.ir.nodes import Block, Call, Operand, Value, calls_in, operand_kind
+from srcad.kinds import Array, Scalar, is_complex, is_inexact
 from srcad.rules.entry import Effect, Form
 
 DIVISIONS = (operator.truediv, operator.floordiv, operator.mod)
@@ -13,15 +15,39 @@ DIVISIONS = (operator.truediv, operator.floordiv, operator.mod)
 
 def is_needed_for_itself(call: Call, shapes: Shapes) -> bool:
     """Whether the plain function could be seen to make this call: it acts, or it may raise."""
-    if call.entry.effect is Effect.OBSERVABLE:
+    if call.entry.effect is Effect.OBSERVABLE or call.is_watched:
         return True
     if call.derived:
         return False
     if call.function is operator.getitem and call.entry.form is Form.MEMORY:
         return not _only_slices(call.args[1])
+    if call in shapes.may_mismatch or _may_not_fit(call):
+        return True
     if call.function in DIVISIONS or call.function is operator.pow:
-        return call in shapes.may_mismatch or raises_on_builtins(call)
-    return not call.entry.total or call in shapes.may_mismatch
+        return raises_on_builtins(call)
+    return not call.entry.total
+
+
+def watch_errors(block: Block) -> None:
+    """Keeps the function's own arithmetic, whether or not anything reads it."""
+    for call in calls_in(block):
+        if not call.derived and call.entry.form is not Form.MEMORY and call.function is not rt.dim:
+            call.is_watched = True
+
+
+def _may_not_fit(call: Call) -> bool:
+    """Whether it raises for a result, or a Python integer, that its type has no room for."""
+    if call.entry.form is not Form.ELEMENTWISE or not all(kinds := [*map(operand_kind, call.args)]):
+        return False
+    if all(map(may_be_builtin, call.args)):
+        if call.function is operator.pow:
+            return is_inexact(kinds[0]) and call.args[1] not in (0, 1)
+        return call.entry.function is np.absolute and is_complex(kinds[0])
+    if any(map(is_inexact, kinds)):
+        return False
+    # NumPy also has no negative powers of integers.
+    is_power = call.entry.function is np.power and (type(call.args[1]) is Value)
+    return is_power or any(type(arg) is Value and may_be_builtin(arg) for arg in call.args)
 
 
 def is_seen_outside(call: Call) -> bool:
@@ -31,7 +57,7 @@ def is_seen_outside(call: Call) -> bool:
 
 def raises_on_builtins(call: Call) -> bool:
     """Python's own numbers raise for a zero divisor, where NumPy's give infinity."""
-    if not all(map(_may_be_builtin, call.args)):
+    if not all(map(may_be_builtin, call.args)):
         return False
     right = call.args[1]
     if type(right) is Value:
@@ -39,7 +65,7 @@ def raises_on_builtins(call: Call) -> bool:
     return not (type(right) is int and right >= 0) if call.function is operator.pow else right == 0
 
 
-def _may_be_builtin(operand: Operand) -> bool:
+def may_be_builtin(operand: Operand) -> bool:
     kind = operand_kind(operand)
     return isinstance(kind, Scalar) and kind.python is not False
 

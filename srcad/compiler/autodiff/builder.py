@@ -11,7 +11,9 @@ from typing import Any, TypeVar, overload
 import numpy as np
 
 from srcad import runtime as rt
+from srcad.compiler.analysis import effects
 from srcad.compiler.analysis.shapes import Shapes
+from srcad.compiler.ir.errstate import errors_are_watched
 from srcad.compiler.ir.nodes import (
     Block,
     Call,
@@ -52,6 +54,14 @@ class Builder:
                 yield
         finally:
             machine.derived, machine.origin = before
+
+    def watch_errors(self, block: Block) -> None:
+        """Keeps unread arithmetic, if a handler or the caller could see it go wrong."""
+        inputs = self.machine.inputs
+        is_watched = errors_are_watched()
+        inputs.fact(inputs.constant(errors_are_watched), "{0}()", None, is_watched)
+        if is_watched or self.machine.ignored_handlers:
+            effects.watch_errors(block)
 
     def at(self, origin: Origin | None) -> None:
         self.machine.origin = origin

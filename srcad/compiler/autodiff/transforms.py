@@ -99,6 +99,7 @@ def _analysed(
     builder: Builder, block: Block, inputs: list[Value], count: int
 ) -> tuple[Memory, set[Value]]:
     shapes = builder.shapes
+    builder.watch_errors(block)
     if builder.settings.optimize:
         passes.optimize(block, shapes)
     else:

@@ -85,6 +85,8 @@ class Call:
     unpack: bool = False
     # Made by differentiation: it is dropped if unused, and may give NaN where Python would raise.
     derived: bool = False
+    # It stays even if unread, since a floating-point error in it would be seen.
+    is_watched: bool = False
 
     @property
     def subject(self) -> Value:

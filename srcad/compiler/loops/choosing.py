@@ -39,6 +39,7 @@ _FEWEST_PASSES_ON_ARRAYS = 8
 def vectorize(builder: Builder, block: Block) -> list[Loop]:
     """Returns the loops that it replaced. Work is also moved out of those that stay."""
     origin, refused, replaced = builder.machine.origin, set[Loop](), list[Loop]()
+    builder.watch_errors(block)
     while True:
         passes.optimize(block, builder.shapes)
         hoist_invariants(block)

@@ -141,7 +141,7 @@ def _update(rewriter: Rewriter, call: Call) -> None:
 
 def _unused_division(rewriter: Rewriter, call: Call) -> None:
     """A division that is kept only for its exception does not need its dividend."""
-    if not rewriter.uses[call.results[0]] and raises_on_builtins(call):
+    if not (rewriter.uses[call.results[0]] or call.is_watched) and raises_on_builtins(call):
         call.results[0].name = None
         call.args = 1, call.args[1]
 

@@ -96,6 +96,7 @@ class _Sharing:
 
     def adopt(self, earlier: Call, call: Call) -> None:
         earlier.derived &= call.derived
+        earlier.is_watched |= call.is_watched
         for kept, dropped in zip(earlier.results, call.results, strict=True):
             self.replacements[dropped] = kept
             if kept.name is None and kept.role is None and not call.derived:
