@@ -39,6 +39,8 @@ def get_attribute(machine: Machine, owner: Abstract, name: str) -> Abstract:
         raise NotStatic(f"the private name {name} is used")
     if isinstance(owner, Value):
         return _value_attribute(machine, owner, name)
+    if isinstance(owner, slice) and name in ("start", "stop", "step"):
+        return getattr(owner, name)
     if isinstance(owner, Super):
         order = containers.class_of(owner.instance).__mro__
         return _class_member(machine, owner.instance, name, order[order.index(owner.cls) + 1 :])
