@@ -6,10 +6,12 @@ Python. Effects that the world has seen are logged, so that the second run does 
 
 from __future__ import annotations
 
+import functools
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from types import CodeType
+from typing import Any, cast
 
 import numpy as np
 
@@ -28,7 +30,7 @@ class Abandoned(Exception):
 
 
 def is_native_dtype(dtype: np.dtype[Any]) -> bool:
-    return dtype.kind in "biu" or dtype in (np.float32, np.float64)
+    return dtype.kind in "biu" or dtype in (np.float32, np.float64, np.complex64, np.complex128)
 
 
 def is_numeric(kind: Kind) -> bool:
@@ -78,7 +80,7 @@ class Run:
 
 @dataclass(frozen=True)
 class CallSite:
-    """Makes one call of the IR, given the values of its numeric `inputs`."""
+    """One call of the IR that Python makes, given the values of its numeric `inputs`."""
 
     call: ir.Call
     inputs: list[ir.Value]
@@ -89,42 +91,105 @@ class CallSite:
         inputs = [value for value in dict.fromkeys(ir.inputs_of(call)) if is_numeric(value.kind)]
         return CallSite(call, inputs, [value for value in call.results if is_numeric(value.kind)])
 
-    def __call__(self, run: Run, *numbers: Any) -> tuple[Any, ...]:
-        call = self.call
-        observable = call.entry.effect is Effect.OBSERVABLE
-        if observable:  # The callee may keep what it is given.
-            numbers = tuple(n.copy() if isinstance(n, np.ndarray) else n for n in numbers)
-        given = dict(zip(self.inputs, numbers, strict=True))
-        args, kwargs = ir.map_values(
-            (call.args, call.kwargs), lambda v: given[v] if v in given else run.objects[v]
-        )
-        try:
-            result = self._make(args, kwargs)
-        except Exception as error:
-            if observable:
-                run.effects.append((None, error))
-            raise Abandoned from None
-        if observable:  # The callee may also change what it returned.
-            run.effects.append((result, None))
-            result = result.copy() if type(result) is np.ndarray else result
-        results = dict(zip(call.results, result if call.unpack else [result], strict=False))
-        run.objects.update(item for item in results.items() if not is_numeric(item[0].kind))
-        return tuple(_conformed(results.get(value), value.kind) for value in self.outputs)
+    def callback(self) -> Callable[..., tuple[Any, ...]]:
+        """`callback(run, *inputs)`, which returns the outputs. It is written out for speed."""
+        call, writer = self.call, _Writer(self.inputs)
+        is_observable = call.entry.effect is Effect.OBSERVABLE
+        lines = []
+        if is_observable:  # The callee may keep what it is given.
+            arrays = [writer.names[v] for v in self.inputs if isinstance(v.kind, Array)]
+            lines += [f"{name} = {name}.copy()" for name in arrays]
+        args = [*map(writer.operand, call.args)]
+        args += [f"**{writer.operand(call.kwargs)}"] if call.kwargs else []
+        lines += ["try:", f"    result = {writer.constant(self._function())}({', '.join(args)})"]
+        lines += ["except Exception as error:"]
+        lines += ["    run.effects.append((None, error))"] * is_observable
+        lines += ["    raise Abandoned from None"]
+        lines += ["run.effects.append((result, None))"] * is_observable
+        if is_observable and any(isinstance(v.kind, Array) for v in self.outputs):
+            # The callee may also change what it returned.
+            lines.append(f"result = {writer.constant(_detached)}(result)")
+        outputs = []
+        for position, value in enumerate(call.results):
+            item = f"result[{position}]" if call.unpack else "result"
+            if isinstance(value.kind, Scalar | Array):
+                outputs.append(writer.conformed(item, value.kind))
+            else:
+                lines.append(f"run.objects[{writer.constant(value)}] = {item}")
+        return writer.function([*lines, f"return ({''.join(f'{o}, ' for o in outputs)})"])
 
-    def _make(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    def _function(self) -> Any:
         call = self.call
         errstate: dict[str, Any] = dict(call.origin.errstate) if call.origin else {}
-        if not errstate and not call.derived:
-            return call.function(*args, **kwargs)
-        with np.errstate(**({"all": "ignore"} if call.derived else errstate)):
-            return call.function(*args, **kwargs)
+        errstate = {"all": "ignore"} if call.derived else errstate
+        return np.errstate(**errstate)(call.function) if errstate else call.function
 
 
-def _conformed(result: Any, kind: Any) -> Any:
+class _Writer:
+    """The text of a callback. Nothing of the user's is in it: constants go by numbered names."""
+
+    def __init__(self, inputs: list[ir.Value]) -> None:
+        self.names = {value: f"x{position}" for position, value in enumerate(inputs)}
+        self.constants: dict[str, Any] = {}
+
+    def constant(self, value: Any) -> str:
+        name = f"c{len(self.constants)}"
+        self.constants[name] = value
+        return name
+
+    def operand(self, operand: ir.Operand) -> str:
+        cls = type(operand)
+        if cls is ir.Value:
+            return self.names.get(operand) or f"run.objects[{self.constant(operand)}]"
+        if cls is tuple or cls is list:
+            items = "".join(f"{self.operand(item)}, " for item in operand)
+            return f"({items})" if cls is tuple else f"[{items}]"
+        if cls is slice:
+            return f"slice{self.operand((operand.start, operand.stop, operand.step))}"
+        if cls is dict:
+            pairs = (f"{self.constant(key)}: {self.operand(item)}" for key, item in operand.items())
+            return f"{{{', '.join(pairs)}}}"
+        return self.constant(operand)
+
+    def conformed(self, item: str, kind: Scalar | Array) -> str:
+        checked = f"conformed({item}, {self.constant(kind)})"
+        if isinstance(kind, Array):
+            return checked
+        builtin = type(kind.dtype.type(0).item())
+        # A builtin integer may be too long, and any other builtin fits only the widest dtype.
+        is_exact = builtin is not int and np.dtype(builtin) == kind.dtype
+        classes = frozenset({kind.dtype.type, *[builtin] * is_exact})
+        return f"({item} if type({item}) in {self.constant(classes)} else {checked})"
+
+    def function(self, lines: list[str]) -> Callable[..., tuple[Any, ...]]:
+        header = f"def callback({', '.join(['run', *self.names.values()])}):"
+        namespace = {"__name__": __name__, "Abandoned": Abandoned, "conformed": _conformed}
+        namespace |= self.constants
+        exec(_compiled("\n    ".join([header, *lines])), namespace)
+        return cast(Callable[..., tuple[Any, ...]], namespace["callback"])
+
+
+def _detached(result: Any) -> Any:
+    if type(result) is tuple:
+        return tuple(map(_detached, result))
+    return result.copy() if type(result) is np.ndarray else result
+
+
+@functools.lru_cache(maxsize=256)
+def _compiled(text: str) -> CodeType:
+    return compile(text, "<srcad callback>", "exec")
+
+
+def _conformed(result: Any, kind: Scalar | Array) -> Any:
     """The result in the form that compiled code reads without looking."""
     array = np.asarray(result, order="C")
-    if array.ndim != kind.ndim or not np.can_cast(array.dtype, kind.dtype, "same_kind"):
+    if array.ndim != kind.ndim:
         raise Abandoned
-    # A view may be of memory that compiled code is about to reuse.
-    array = array.astype(kind.dtype, copy=array.base is not None)
-    return array if isinstance(kind, Array) else array[()]
+    if array.dtype != kind.dtype:
+        casting: Any = "same_kind" if kind.dtype.kind in "fc" else "safe"
+        if not np.can_cast(array.dtype, kind.dtype, casting):
+            raise Abandoned
+        array = array.astype(kind.dtype)
+    elif array.base is not None:  # A view may be of memory that compiled code is about to reuse.
+        array = array.copy()
+    return array if type(kind) is Array else array[()]

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import json
-import threading
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from srcad.compiler.backends.native.callsites import (
@@ -17,6 +15,7 @@ from srcad.compiler.backends.native.callsites import (
     Run,
     is_plain_tuple,
 )
+from srcad.compiler.backends.native.errstate import Watched, current_state, watched_errors
 from srcad.compiler.backends.native.signatures import (
     Signature,
     can_be_written,
@@ -33,6 +32,7 @@ if TYPE_CHECKING:
     from srcad.compiler.backends.native.report import Report
 
 _MOST_VERSIONS = 16
+_GAVE_UP = "the call met an error, or a number that machine code leaves to Python"
 
 
 class _Version:
@@ -48,7 +48,7 @@ class _Version:
             return
         facts = json.loads(made.metadata)
         statements: list[Any] = list(ir.walk(function.body))
-        sites = [CallSite.of(statements[position]) for position, _ in facts["callsites"]]
+        sites = [CallSite.of(statements[position]).callback() for position, _ in facts["callsites"]]
         self.written = facts["written"]
         self.reasons = {statements[position]: why for position, why in facts["callsites"]}
         self._builtin = as_builtin(made, ENTRY, sites)
@@ -81,19 +81,37 @@ class NativeFunction:
     """Runs as machine code where it can, and else as the Python that `fallback()` gives."""
 
     def __init__(
-        self, function: ir.Function, fallback: Callable[[], Callable[..., Any]], fingerprint: str
+        self,
+        function: ir.Function,
+        fallback: Callable[[], Callable[..., Any]],
+        fingerprint: str,
+        watched: Watched = frozenset(),
     ) -> None:
         self._function, self._make_fallback, self._fingerprint = function, fallback, fingerprint
         self._versions: list[_Version] = []
         self._seen: list[Signature] = []
-        self._latest: Callable[..., Any] = _mismatch
-        self._lock = threading.RLock()
+        self._latest: _Version | None = None
+        # What served the latest call, or why Python did.
+        self._last_call: _Version | NativeFunction | str | None = None
+        self._python: Callable[..., Any] | None = None
+        # The latest error state found to ask for what is `watched`, and the twins for other ones.
+        self._watched = watched
+        self._state: object = None
+        self._twins: dict[Watched, NativeFunction] = {}
 
     def __call__(self, *args: Any) -> Any:
-        result = self._latest(*args)
+        if current_state() is not self._state and (twin := self._twin()) is not self:
+            self._last_call = twin
+            return twin(*args)
+        self._last_call = version = self._latest
+        result = MISMATCH if version is None else version.call(*args)
         if result is MISMATCH:
             result = self._dispatch(args)
-        return self._fallback(*args) if result is ABANDONED else result
+        if result is not ABANDONED:
+            return result
+        if not isinstance(self._last_call, str):
+            self._last_call = _GAVE_UP
+        return self._fallback()(*args)
 
     def llvm_text(self, *args: Any) -> str:
         """The optimised LLVM assembly that a call with these arguments runs."""
@@ -106,26 +124,47 @@ class NativeFunction:
 
     def report(self, *args: Any) -> Report:
         """Which of the user's lines run as machine code, and why the others do not."""
+        return self._report_on(self._version_for(args))
+
+    def last_report(self) -> Report | None:
+        """As `report`, on the latest call; None before the first."""
+        served = self._last_call
+        if isinstance(served, NativeFunction):
+            return served.last_report()
+        return None if served is None else self._report_on(served)
+
+    def _report_on(self, version: _Version | str) -> Report:
         from srcad.compiler.backends.native.report import make_report
 
-        version = self._version_for(args)
         if isinstance(version, str):
             return make_report(self._function, {}, version)
         return make_report(self._function, version.reasons, None)
 
-    @cached_property
+    def _twin(self) -> NativeFunction:
+        """The function that serves under the current error state."""
+        watched = watched_errors()
+        if watched == self._watched:
+            self._state = current_state()
+            return self
+        if watched not in self._twins:
+            twin = NativeFunction(self._function, self._fallback, self._fingerprint, watched)
+            self._twins[watched] = twin
+        return self._twins[watched]
+
     def _fallback(self) -> Callable[..., Any]:
-        return self._make_fallback()
+        if self._python is None:
+            self._python = self._make_fallback()
+        return self._python
 
     def _dispatch(self, args: Sequence[Any]) -> Any:
         for known in self._versions:
             if (result := known.call(*args)) is not MISMATCH:
-                self._latest = known.call
+                self._latest = self._last_call = known
                 return result
-        version = self._version_for(args)
+        version = self._last_call = self._version_for(args)
         if isinstance(version, str):
             return ABANDONED
-        self._latest = version.call
+        self._latest = version
         result = version.call(*args)
         return ABANDONED if result is MISMATCH else result
 
@@ -134,7 +173,7 @@ class NativeFunction:
         exact = exact_signature(self._function.params, args)
         if exact is None:
             return "an argument is unaligned or too large"
-        with self._lock:
+        with deep_recursion():  # It lets in one thread at a time.
             version = next((v for v in self._versions if covers(v.signature, exact)), None)
             if version is None:
                 if len(self._versions) == _MOST_VERSIONS:
@@ -147,13 +186,12 @@ class NativeFunction:
         return version.obstacle or version
 
     def _load_or_compile(self, signature: Signature) -> _Version:
-        key = f"{self._fingerprint}{signature}"
-        with deep_recursion():  # Loading imports modules too.
-            made: Library | str | None = load_library(key)
-            if made is None:
-                from srcad.compiler.backends.native.translate import translate
+        key = f"{self._fingerprint}{signature}{sorted(self._watched)}"
+        made: Library | str | None = load_library(key)
+        if made is None:
+            from srcad.compiler.backends.native.translate import translate
 
-                made = translate(self._function, signature)
-                if isinstance(made, Library):
-                    made.store(key)
+            made = translate(self._function, signature, self._watched)
+            if isinstance(made, Library):
+                made.store(key)
         return _Version(self._function, signature, made)

@@ -61,7 +61,9 @@ def exact_signature(params: Sequence[ir.Value], args: Sequence[Any]) -> Signatur
 
 def _is_readable(arg: Any, kind: Array) -> bool:
     same_kind = type(arg) is np.ndarray and (arg.dtype, arg.ndim) == (kind.dtype, kind.ndim)
-    return same_kind and arg.flags.aligned and arg.size <= LONGEST
+    if not (same_kind and arg.flags.aligned and arg.size <= LONGEST):
+        return False
+    return kind.dtype.kind != "c" or not any(stride % arg.itemsize for stride in arg.strides)
 
 
 def can_be_written(array: np.ndarray[Any, Any]) -> bool:

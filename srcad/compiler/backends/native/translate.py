@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from srcad.compiler.backends.native.codegen.boundary import build_module
+from srcad.compiler.backends.native.errstate import Watched
 from srcad.compiler.backends.native.lowering.function import Lowered, lower_function
 from srcad.compiler.backends.native.lowering.outcomes import Unsupported
 from srcad.compiler.backends.native.passes import optimize
@@ -15,18 +16,20 @@ from srcad.compiler.ir import nodes as ir
 _MOST_OPERATIONS = 3_000
 
 
-def _module(function: ir.Function, signature: Signature) -> tuple[Any, Lowered]:
+def _module(function: ir.Function, signature: Signature, watched: Watched) -> tuple[Any, Lowered]:
     if sum(1 for _ in ir.walk(function.body)) > _MOST_OPERATIONS:
         raise Unsupported(f"it has more than {_MOST_OPERATIONS:,} operations")
-    lowered = lower_function(function, signature)
+    lowered = lower_function(function, signature, watched)
     optimize(lowered.program)
     return build_module(function, signature, lowered), lowered
 
 
-def translate(function: ir.Function, signature: Signature) -> engine.Library | str:
+def translate(
+    function: ir.Function, signature: Signature, watched: Watched
+) -> engine.Library | str:
     """The code, or why there can be none. Its metadata names statements by their positions."""
     try:
-        module, lowered = _module(function, signature)
+        module, lowered = _module(function, signature, watched)
     except Unsupported as reason:
         return str(reason)
     positions = {statement: k for k, statement in enumerate(ir.walk(function.body))}
@@ -36,4 +39,4 @@ def translate(function: ir.Function, signature: Signature) -> engine.Library | s
 
 
 def listing(function: ir.Function, signature: Signature) -> str:
-    return engine.listing(_module(function, signature)[0])
+    return engine.listing(_module(function, signature, frozenset())[0])

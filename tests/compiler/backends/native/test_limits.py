@@ -1,4 +1,7 @@
+import os
 import signal
+import subprocess
+import sys
 import threading
 
 import numpy as np
@@ -42,3 +45,29 @@ def test_a_very_large_function_runs_as_python(tmp_path):
     derivative = srcad.grad(namespace["f"], backend="native")
     assert derivative(0.5) == pytest.approx(4)
     assert "more than 3,000 operations" in srcad.explain(derivative, 0.5)
+
+
+FORKING = """
+import os, signal, threading, numpy as np, srcad
+from srcad.compiler.backends.native import translate
+from tests.compiler.backends.native.test_parallel import total
+
+derivative = srcad.grad(total, backend="native")
+started, optimize = threading.Event(), translate.optimize
+translate.optimize = lambda program: (started.set(), optimize(program))
+threading.Thread(target=derivative, args=[np.ones(9)]).start()
+started.wait()
+if os.fork() == 0:
+    signal.alarm(60)
+    os._exit(int(not np.allclose(derivative(np.zeros(7)), 1 + 1 / 7)))
+print(os.wait()[1])
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_fork_while_another_thread_compiles(request):
+    command, environment = [sys.executable, "-c", FORKING], os.environ | {"SRCAD_CACHE": "0"}
+    output = subprocess.check_output(
+        command, env=environment, cwd=request.config.rootpath, timeout=120
+    )
+    assert output.strip() == b"0"

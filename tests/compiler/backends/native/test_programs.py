@@ -6,7 +6,6 @@ from tests.compiler.backends.native.programs import CASES
 
 # The convolutions call back only in the branch for taps that are not finite.
 CALL_BACK = {
-    "curves": "numpy.sort",
     "repeated_convolution": "numpy.convolve",
     "slides_and_repeats": "numpy.convolve",
 }

@@ -18,6 +18,7 @@ _REAL = {"add": "fadd", "subtract": "fsub", "multiply": "fmul", "divide": "fdiv"
 _WHOLE = {
     **{"add": "add", "subtract": "sub", "multiply": "mul"},
     **{"bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor"},
+    **{"left_shift": "shl", "right_shift": "ashr"},
 }
 _RELATIONS = {
     **{"less": "lt", "less_equal": "le", "greater": "gt", "greater_equal": "ge"},

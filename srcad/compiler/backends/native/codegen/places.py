@@ -162,7 +162,7 @@ class Places(Arithmetic):
     def let(self, let: Let) -> None:
         operation, args = let.operation, [self.atom(arg) for arg in let.args]
         loose = let.result not in self.unit.exact
-        if operation == "cast":
+        if operation in ("cast", "estimate"):
             self.values[let.result] = self.cast(args[0], let.result.dtype)
             return
         if operation == "divide" and (inverse := _inverse(let.args[1], loose)) is not None:

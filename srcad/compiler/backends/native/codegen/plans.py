@@ -103,6 +103,8 @@ class Traffic:
                 total += (8 / extent if lanes > 1 else 2) if weight == 2 else 0.5 / filled
             elif step in (1, -1):
                 total += weight / filled
+            elif step == 2 and isinstance(access, Load) and lanes > 1:
+                total += 3 / filled
             else:
                 total += weight * (1 if lanes == 1 else 1.6 * min(lanes, 2 * extent) / filled)
         return total + 1 / filled

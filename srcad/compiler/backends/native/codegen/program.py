@@ -6,6 +6,7 @@ output, and `%abandoned`. It calls `@result.k` to make the array that is output 
 
 import math
 
+from srcad.compiler.backends.native.codegen.foreign import FOREIGN_CALLS
 from srcad.compiler.backends.native.codegen.kernels import Nest
 from srcad.compiler.backends.native.codegen.parallel import run_in_chunks, split_of
 from srcad.compiler.backends.native.codegen.places import Unit, stored_dtype
@@ -142,6 +143,10 @@ class _Body(Vectors):
             self.subroutine("rt.allocate", slot, self.scaled(size, buffer.dtype.itemsize))
 
     def _invoke(self, invoke: Invoke) -> None:
+        sort, _, symbol = invoke.routine.partition(".")
+        if sort in FOREIGN_CALLS:
+            FOREIGN_CALLS[sort](self, symbol, invoke)
+            return
         slots = [self.slot("i64") for _ in invoke.results]
         args = [
             self.distance(arg.buffer, arg.step) if isinstance(arg, Stride) else self.atom(arg)

@@ -39,7 +39,7 @@ def exact_results(body: list[Statement]) -> set[Var | Buffer]:
         elif isinstance(statement, Store):
             for owner in statement.buffer.owners():
                 sources[owner] += used_by(statement)
-        elif isinstance(statement, Invoke) and statement.calls_python:
+        elif isinstance(statement, Invoke) and statement.is_foreign:
             pending += used_by(statement)
             pending += [owner for buffer in statement.reads for owner in buffer.owners()]
     exact: set[Var | Buffer] = set()
@@ -51,5 +51,5 @@ def exact_results(body: list[Statement]) -> set[Var | Buffer]:
 
 
 def _jumps(let: Let) -> bool:
-    is_discrete = let.result.dtype.kind != "f" and let.operation != "outweighs"
+    is_discrete = let.result.dtype.kind != "f" and let.operation not in ("outweighs", "estimate")
     return is_discrete or let.operation in _JUMPING

@@ -30,6 +30,8 @@ class Vectors(Places):
         if step == 1 or step == -1:
             address, mask = self._run(buffer, index, step, mask)
             return self._in_order(self._load_run(buffer, address, mask), step)
+        if step == 2 and mask is None:
+            return self._every_other(buffer, self.address(buffer, index, True))
         if mask is not None:
             addresses = self.spread(self.address(buffer, index), self.lanes)
             return self._masked_load("gather", buffer, addresses, mask)
@@ -38,6 +40,14 @@ class Vectors(Places):
             instruction = f"insertelement {result}, {self.load(buffer, address)}, i32 {lane}"
             result = self.define(buffer.dtype, self.lanes, instruction)
         return result
+
+    def _every_other(self, buffer: Buffer, first: Operand) -> Operand:
+        """From two runs that overlap by one entry, so that nothing past the last is read."""
+        lanes = self.lanes
+        second = self.moved(first, literal(lanes - 1), buffer.dtype)
+        low, high = (self.load(buffer, address, lanes) for address in (first, second))
+        picks = literals([2 * k + (2 * k >= lanes) for k in range(lanes)], LANE)
+        return self.define(buffer.dtype, lanes, f"shufflevector {low}, {high}, {picks}")
 
     def store_lanes(
         self,

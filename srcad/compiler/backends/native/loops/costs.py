@@ -17,7 +17,7 @@ _SIMPLE = frozenset(
         *("add", "subtract", "multiply", "negative", "absolute", "maximum", "minimum", "copysign"),
         *("less", "less_equal", "greater", "greater_equal", "equal", "not_equal", "isnan"),
         *("bitwise_and", "bitwise_or", "bitwise_xor", "invert", "signbit", "select", "cast"),
-        *("floor", "ceil", "trunc", "rint", "outweighs"),
+        *("floor", "ceil", "trunc", "rint", "outweighs", "estimate", "left_shift", "right_shift"),
         *("add_overflows", "subtract_overflows", "multiply_overflows"),
     )
 )

@@ -109,6 +109,11 @@ def dtype_of(atom: Atom) -> DType:
     return atom.dtype if isinstance(atom, Var | Const) else INDEX
 
 
+def real_dtype(dtype: DType) -> DType:
+    """That of a complex number's parts; any other dtype as it is."""
+    return np.dtype(dtype.char.lower()) if dtype.kind == "c" else dtype
+
+
 def known(atom: object) -> Any:
     """The value of a constant, and None for anything else."""
     if isinstance(atom, Const):

@@ -31,7 +31,7 @@ class Role(enum.Enum):
     RESULT = "result"  # a new NumPy array
     FOREIGN = "foreign"  # NumPy's, at `address`; written only as the call ends
     POINTER = "pointer"  # at `address`, inside one of `targets`
-    PART = "part"  # at `offset` in `base`
+    PART = "part"  # at `offset` in `base`; if that alone is complex, its real or imaginary parts
 
 
 @dataclass(eq=False, slots=True)
@@ -156,7 +156,13 @@ class Stride:
 
 @dataclass(eq=False, slots=True)
 class Invoke:
-    """Calls a routine of linear algebra, or Python. It is given a pointer for each result."""
+    """Calls outside code. The first part of `routine` says what sort:
+
+    `rt.`        a routine of `support.textual`, which is given a pointer for each result
+    `callback.`  Python, likewise
+    `ufunc.`     a ufunc's inner loop, given its operands' addresses, its lengths and its strides
+    `c.`         a C function, with at most one result
+    """
 
     routine: str
     args: tuple[Any, ...]  # atoms and strides
@@ -166,6 +172,11 @@ class Invoke:
 
     @property
     def calls_python(self) -> bool:
+        return self.routine.startswith("callback.")
+
+    @property
+    def is_foreign(self) -> bool:
+        """Whether it stands for the user's own call, and must get just what NumPy would."""
         return not self.routine.startswith("rt.")
 
 

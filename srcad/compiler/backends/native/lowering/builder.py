@@ -4,11 +4,16 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from srcad.compiler.backends.native.loops.dependence import may_overlap
 from srcad.compiler.backends.native.loops.indices import (
     ADDRESS,
+    DOUBLE,
     Atom,
     DType,
     Index,
@@ -19,10 +24,12 @@ from srcad.compiler.backends.native.loops.indices import (
     highest,
     is_static,
     next_serial,
+    real_dtype,
 )
 from srcad.compiler.backends.native.loops.nodes import (
     Address,
     Allocate,
+    Branch,
     Buffer,
     For,
     Kernel,
@@ -32,12 +39,17 @@ from srcad.compiler.backends.native.loops.nodes import (
     Store,
     Stride,
 )
-from srcad.compiler.backends.native.lowering.outcomes import Abandon
+from srcad.compiler.backends.native.lowering.outcomes import Abandon, NotLowered
 from srcad.compiler.backends.native.lowering.scalars import ScalarBuilder
 from srcad.compiler.backends.native.lowering.views import Shape, Strided
 
 Point = tuple[Index, ...]
 Numbers = Strided | Atom
+
+
+def summing_dtype(dtype: DType) -> DType:
+    """The dtype in which a long running sum is as accurate as NumPy's pairwise one."""
+    return np.promote_types(dtype, DOUBLE) if dtype.kind in "fc" else dtype
 
 
 def is_tiny(shape: Sequence[Any]) -> bool:
@@ -84,6 +96,13 @@ class Builder(ScalarBuilder):
             self.loops.pop()
         self.emit(statement)
 
+    @contextmanager
+    def when(self, condition: Atom) -> Iterator[None]:
+        branch = Branch(condition, [], [])
+        with self.region(branch.then):
+            yield
+        self.emit(branch)
+
     def each(self, shape: Shape, visit: Callable[[Point], None]) -> None:
         """Visits every point of a box, in no particular order."""
         if 0 in shape:
@@ -129,6 +148,14 @@ class Builder(ScalarBuilder):
             self.computed[key] = Buffer(base.dtype, shape, strides, Role.PART, base, offset)
         return Strided.of(self.computed[key])
 
+    def component(self, view: Strided, part: int) -> Strided:
+        """A complex array's real (0) or imaginary (1) parts, in the same memory."""
+        base = view.buffer
+        if (base, part) not in self.computed:
+            dtype, strides = real_dtype(base.dtype), tuple(n * 2 for n in base.strides)
+            self.computed[base, part] = Buffer(dtype, base.shape, strides, Role.PART, base, part)
+        return replace(view, buffer=self.computed[base, part])
+
     def cell(self, value: Atom) -> Strided:
         view = self.allocate((), dtype_of(value))
         self.store(view, (), value)
@@ -140,7 +167,13 @@ class Builder(ScalarBuilder):
         return result
 
     def store(self, view: Strided, point: Point, value: Atom, combine: str | None = None) -> None:
+        if view.dtype.kind == "c" and combine not in (None, "add"):
+            raise NotLowered("it has no machine code for complex numbers")
         self.emit(Store(view.buffer, view.locate(point), self.cast(value, view.dtype), combine))
+
+    def require_finite(self, view: Strided) -> None:
+        load = partial(self.load, view)
+        self.each(view.shape, lambda at: self.check(self.is_finite(load(at)), guards=False))
 
     def address(self, view: Strided) -> Var:
         result = Var(ADDRESS)
@@ -170,6 +203,15 @@ class Builder(ScalarBuilder):
         dtype = view.dtype if dtype is None else dtype
         return self.tabulate(view.shape, dtype, lambda point: self.load(view, point))
 
+    def with_dtype(self, view: Strided, dtype: DType) -> Strided:
+        return view if view.dtype == dtype else self.copy(view, dtype)
+
+    def watch_all(self, view: Strided, may_underflow: bool = False) -> None:
+        """As `watch`, for results that were summed in memory or came from a routine."""
+        if self.watched:
+            load = partial(self.load, view)
+            self.each(view.shape, lambda at: self.watch(load(at), may_underflow=may_underflow))
+
     def fitted(self, numbers: Numbers, shape: Shape) -> Numbers:
         """Checks that these can be assigned to an array of this shape."""
         if not isinstance(numbers, Strided):
@@ -191,6 +233,8 @@ class Builder(ScalarBuilder):
             return
         source = self.apart_from(target, self.fitted(numbers, target.shape))
         self.each(target.shape, lambda at: self.store(target, at, self.entry(source, at), combine))
+        if combine is not None:
+            self.watch_all(target)
 
     def normal_axis(self, axis: int, ndim: int) -> int:
         if not -ndim <= axis < ndim:

@@ -1,11 +1,13 @@
 """One call of the IR: as machine code if it has a lowering, and else through Python."""
 
 import importlib
+import inspect
 from typing import Any
 
 import numpy as np
 
 from srcad.compiler.backends.native.callsites import CallSite, is_numeric
+from srcad.compiler.backends.native.errstate import watched_within
 from srcad.compiler.backends.native.loops.indices import (
     ADDRESS,
     Index,
@@ -16,50 +18,60 @@ from srcad.compiler.backends.native.loops.indices import (
 from srcad.compiler.backends.native.loops.nodes import Buffer, Invoke, Role
 from srcad.compiler.backends.native.lowering.context import LOWERINGS, Context, Site
 from srcad.compiler.backends.native.lowering.outcomes import NotLowered, Unsupported
+from srcad.compiler.backends.native.lowering.ufuncs import by_inner_loop
 from srcad.compiler.backends.native.lowering.views import Strided
 from srcad.compiler.ir import nodes as ir
 from srcad.kinds import Array, Scalar, Stack
 from srcad.rules import entry as facts
 from srcad.rules import shapes
 
-for _family in (
-    "elementwise",
-    "gathering",
-    "indexing",
-    "linalg",
-    "reductions",
-    "shaping",
-    "special",
-):
+_FAMILIES = (
+    *("elementwise", "indexing", "reductions", "shaping", "gathering", "linalg", "special"),
+    *("complex_functions", "fourier", "decompositions", "ordering"),
+)
+for _family in _FAMILIES:
     importlib.import_module(f"{__package__}.{_family}")
+
+_ANY_UFUNC = by_inner_loop, inspect.signature(by_inner_loop)
 
 
 def lower_call(build: Context, call: ir.Call) -> None:
+    if not call.derived:
+        errstate = call.origin.errstate if call.origin else ()
+        build.watched = watched_within(build.watched_by_caller, errstate)
     try:
         results = _as_machine_code(build, call)
     except NotLowered as reason:
         build.reasons[call] = f"{call.entry.name} runs in Python: {reason}"
         results = _as_callback(build, call)
+    finally:
+        build.watched = frozenset()
     build.values.update(zip(call.results, results, strict=True))
 
 
 def _as_machine_code(build: Context, call: ir.Call) -> list[Any]:
     if call.entry.user:
         raise NotLowered("it has a rule of your own")
-    found = LOWERINGS.get(call.entry.function) or LOWERINGS.get(call.entry.name)
-    if found is None:
-        raise NotLowered("it has no machine code")
-    lowering, signature = found
-    site, args, kwargs = Site(build, call), build.read(call.args), build.read(call.kwargs)
-    try:
-        signature.bind(site, *args, **kwargs)
-    except TypeError:
-        raise NotLowered("it has no machine code for these arguments") from None
-    if not call.results and call.entry.effect is facts.Effect.NONE:
+    entry = call.entry
+    candidates = [*LOWERINGS.get(entry.function, ()), *LOWERINGS.get(entry.name, ())]
+    candidates += [_ANY_UFUNC] * isinstance(entry.function, np.ufunc)
+    if candidates and not call.results and entry.effect is facts.Effect.NONE:
         raise NotLowered("it is called only to see whether it raises")
-    result = lowering(site, *args, **kwargs)
-    pairs = zip(call.results, result if call.unpack else [result], strict=False)
-    return [_of_kind(build, lowered, value) for value, lowered in pairs]
+    site, args, kwargs = Site(build, call), build.read(call.args), build.read(call.kwargs)
+    reasons = []
+    for lowering, signature in candidates:
+        try:
+            signature.bind(site, *args, **kwargs)
+        except TypeError:
+            reasons.append("it has no machine code for these arguments")
+            continue
+        try:
+            result = lowering(site, *args, **kwargs)
+            pairs = zip(call.results, result if call.unpack else [result], strict=False)
+            return [_of_kind(build, lowered, value) for value, lowered in pairs]
+        except NotLowered as reason:
+            reasons.append(str(reason))
+    raise NotLowered(reasons[0] if reasons else "it has no machine code")
 
 
 def _of_kind(build: Context, lowered: Any, value: ir.Value) -> Any:

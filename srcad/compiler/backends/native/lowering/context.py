@@ -56,6 +56,7 @@ class Context(Builder):
         self.values: dict[ir.Value, Any] = {}
         self.callsites: list[CallSite] = []
         self.deferred: set[ir.Call] = set()
+        self.watched_by_caller: frozenset[str] = frozenset()
         # Why a call is made through Python.
         self.reasons: dict[ir.Call, str] = {}
         self.capacities: dict[Buffer, float] = defaultdict(int)
@@ -193,14 +194,19 @@ class Site:
 Lowering = Callable[..., Any]
 L = TypeVar("L", bound=Lowering)
 
-LOWERINGS: dict[Any, tuple[Lowering, inspect.Signature]] = {}
+LOWERINGS: dict[Any, list[tuple[Lowering, inspect.Signature]]] = {}
 
 
 def lowers(*functions: Any) -> Callable[[L], L]:
-    """Declares `lowering(site, *args)`. A call whose arguments it does not take goes to Python."""
+    """Declares `lowering(site, *args)` for callables, or for the names of their entries.
+
+    If it does not take a call's arguments, or raises `NotLowered`, the next one declared is tried.
+    """
 
     def register(lowering: L) -> L:
-        LOWERINGS.update(dict.fromkeys(functions, (lowering, inspect.signature(lowering))))
+        candidate = lowering, inspect.signature(lowering)
+        for function in functions:
+            LOWERINGS.setdefault(function, []).append(candidate)
         return lowering
 
     return register

@@ -2,6 +2,7 @@
 
 import math
 import operator
+import sys
 from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
@@ -13,20 +14,23 @@ from srcad.compiler.backends.native.loops.indices import (
     DOUBLE,
     FLAG,
     INDEX,
+    TRUE,
     Atom,
     DType,
+    Index,
     at_most,
     constant,
     dtype_of,
     known,
 )
+from srcad.compiler.backends.native.lowering import complex_scalars
 from srcad.compiler.backends.native.lowering.builder import Numbers
 from srcad.compiler.backends.native.lowering.context import Site, lowers, numeric_dtype
 from srcad.compiler.backends.native.lowering.outcomes import NotLowered
 from srcad.compiler.backends.native.lowering.scalars import as_index
 from srcad.compiler.backends.native.lowering.views import Strided
 from srcad.compiler.ir import nodes as ir
-from srcad.kinds import Array, Scalar
+from srcad.kinds import Array, Scalar, is_complex
 from srcad.runtime.scalars import largest, smallest
 
 Formula = Callable[..., Atom]
@@ -40,11 +44,32 @@ _COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, 
 _LARGEST_UNROLLED_POWER = 16
 
 
-def _is_python_arithmetic(call: ir.Call) -> bool:
-    """Whether this may be an operator on builtin numbers, which raise where NumPy's do not."""
+def is_on_builtins(call: ir.Call) -> bool:
+    """Whether this may be an operator on builtin numbers, which differ from NumPy's."""
     kinds = [ir.operand_kind(arg) for arg in call.args]
     builtin = all(isinstance(kind, Scalar) and kind.python is not False for kind in kinds)
-    return builtin and not isinstance(call.function, np.ufunc) and not call.derived
+    return builtin and not isinstance(call.function, np.ufunc)
+
+
+def _is_python_arithmetic(call: ir.Call) -> bool:
+    """Whether it has to raise where Python does."""
+    return is_on_builtins(call) and not call.derived
+
+
+def _fits_a_float(site: Site, integer: Atom) -> Atom:
+    if dtype_of(integer) != INDEX:
+        return TRUE
+    apply = site.build.apply
+    return site.build.both(
+        apply("less_equal", -(2**53), integer), apply("less_equal", integer, 2**53)
+    )
+
+
+def has_mixed_rules(site: Site) -> bool:
+    """Since 3.14, Python no longer makes a real operand complex, and zeros get other signs."""
+    if sys.version_info < (3, 14) or site.dtype.kind != "c" or not is_on_builtins(site.call):
+        return False
+    return not all(is_complex(ir.operand_kind(arg)) for arg in site.call.args)
 
 
 def arithmetic(*functions: Any, kinds: str = "fiu") -> Callable[[Formula], Formula]:
@@ -52,6 +77,8 @@ def arithmetic(*functions: Any, kinds: str = "fiu") -> Callable[[Formula], Formu
 
     def register(formula: Formula) -> Formula:
         def lower(site: Site, *operands: Any) -> Numbers:
+            if has_mixed_rules(site):
+                raise NotLowered("a builtin complex number meets a real one")
             if site.dtype.kind not in kinds:
                 raise NotLowered(f"it has no machine code for {site.dtype}")
 
@@ -83,23 +110,24 @@ for _ufunc in _REAL_FUNCTIONS:
     arithmetic(_ufunc, kinds="f")(partial(direct, _ufunc.__name__))
 for _bitwise in (np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert):
     arithmetic(_bitwise, kinds="biu")(partial(direct, _bitwise.__name__))
-arithmetic(np.add, kinds="bfiu")(partial(_ring, "add"))
-arithmetic(np.multiply, kinds="bfiu")(partial(_ring, "multiply"))
-arithmetic(np.subtract)(partial(_ring, "subtract"))
+arithmetic(np.add, kinds="bfiuc")(partial(_ring, "add"))
+arithmetic(np.multiply, kinds="bfiuc")(partial(_ring, "multiply"))
+arithmetic(np.subtract, kinds="fiuc")(partial(_ring, "subtract"))
 
 
 def _number(site: Site, value: float) -> Atom:
     return constant(value, site.dtype)
 
 
-@arithmetic(np.positive, np.conjugate)
+@arithmetic(np.positive, kinds="fiuc")
+@arithmetic(np.conjugate)
 def _same(site: Site, x: Atom) -> Atom:
     return x
 
 
-@arithmetic(np.negative)
+@arithmetic(np.negative, kinds="fiuc")
 def _negative(site: Site, x: Atom) -> Atom:
-    if site.dtype.kind == "f":
+    if site.dtype.kind in "fc":
         return site.build.apply("negative", x)
     return _ring("subtract", site, _number(site, 0), x)
 
@@ -138,7 +166,7 @@ arithmetic(largest, kinds="bfiu")(partial(_first_best, "greater", _maximum))
 arithmetic(smallest, kinds="bfiu")(partial(_first_best, "less", _minimum))
 
 
-@arithmetic(np.square)
+@arithmetic(np.square, kinds="fiuc")
 def _square(site: Site, x: Atom) -> Atom:
     return _ring("multiply", site, x, x)
 
@@ -148,14 +176,33 @@ def _check_divisor(site: Site, divisor: Atom) -> None:
         site.build.check(site.build.cast(divisor, FLAG), guards=False)
 
 
-@arithmetic(np.divide, kinds="f")
 def _divide(site: Site, a: Atom, b: Atom) -> Atom:
     _check_divisor(site, b)
+    if site.dtype.kind == "c":
+        return complex_scalars.divide(site.build, a, b, as_python=is_on_builtins(site.call))
     return site.build.apply("divide", a, b)
 
 
-@arithmetic(np.reciprocal, kinds="f")
+@lowers(np.divide)
+def _true_divide(site: Site, a: Any, b: Any) -> Numbers:
+    build = site.build
+    if has_mixed_rules(site):
+        raise NotLowered("a builtin complex number meets a real one")
+
+    def compute(*numbers: Atom) -> Atom:
+        # Python divides two integers exactly, and rounds only the quotient.
+        if is_on_builtins(site.call) and all(dtype_of(n).kind != "f" for n in numbers):
+            for number in numbers:
+                build.check(_fits_a_float(site, number), guards=False)
+        return _divide(site, *[build.cast(number, site.dtype) for number in numbers])
+
+    return site.map(compute, a, b)
+
+
+@arithmetic(np.reciprocal, kinds="fc")
 def _reciprocal(site: Site, x: Atom) -> Atom:
+    if site.dtype.kind == "c":
+        _check_divisor(site, x)
     return site.build.apply("divide", _number(site, 1), x)
 
 
@@ -190,10 +237,10 @@ def _floor_divide(site: Site, a: Atom, b: Atom) -> Atom:
     return build.apply("copysign", build.apply("rint", whole), build.apply("divide", a, b))
 
 
-def _whole_power(site: Site, x: Atom, exponent: int) -> Atom:
+def whole_power(site: Site, x: Atom, exponent: int) -> Atom:
     if exponent < 2:
         return x if exponent else _number(site, 1)
-    even = _square(site, _whole_power(site, x, exponent // 2))
+    even = _square(site, whole_power(site, x, exponent // 2))
     return _ring("multiply", site, even, x) if exponent % 2 else even
 
 
@@ -203,7 +250,7 @@ def _real_power(site: Site, x: Atom, y: Atom) -> Atom:
         # Inverting first keeps a result that is merely tiny from overflowing on the way.
         if exponent % 1 == 0:
             base = _reciprocal(site, x) if exponent < 0 else x
-            return _whole_power(site, base, abs(int(exponent)))
+            return whole_power(site, base, abs(int(exponent)))
         if exponent % 1 == 0.5:
             return _half_power(site, x, exponent)
     return site.build.apply("power", x, y)
@@ -217,7 +264,7 @@ def _half_power(site: Site, x: Atom, exponent: float) -> Atom:
     x = build.select(build.apply("equal", x, _number(site, -np.inf)), _number(site, np.inf), x)
     root = build.apply("absolute", build.apply("sqrt", x))
     base = _reciprocal(site, root) if exponent < 0 else root
-    return _whole_power(site, base, int(abs(exponent) * 2))
+    return whole_power(site, base, int(abs(exponent) * 2))
 
 
 @arithmetic(np.power, np.float_power, math.pow, kinds="fi")
@@ -225,7 +272,7 @@ def _power(site: Site, x: Atom, y: Atom) -> Atom:
     if site.dtype.kind == "i":
         if known(y) is None or not 0 <= known(y) < 64:
             raise NotLowered("an integer is raised to a power known only at run time")
-        return _whole_power(site, x, int(known(y)))
+        return whole_power(site, x, int(known(y)))
     result = _real_power(site, x, y)
     if _is_python_arithmetic(site.call) or site.call.function is math.pow:
         _check_domain(site, result)
@@ -256,7 +303,8 @@ def _math_hypot(site: Site, *coordinates: Atom) -> Atom:
 
 
 for _name in (*(ufunc.__name__ for ufunc in _REAL_FUNCTIONS), "erf", "erfc", "lgamma"):
-    arithmetic(getattr(math, _name.replace("arc", "a")), kinds="f")(partial(_from_math, _name))
+    if _name not in ("log", "hypot"):
+        arithmetic(getattr(math, _name.replace("arc", "a")), kinds="f")(partial(_from_math, _name))
 arithmetic(math.log, kinds="f")(_math_log)
 arithmetic(math.hypot, kinds="f")(_math_hypot)
 
@@ -288,7 +336,7 @@ def _sign(site: Site, x: Atom) -> Atom:
     return build.select(build.apply("greater", x, zero), _number(site, 1), rest)
 
 
-@arithmetic(runtime.chain, kinds="f")
+@arithmetic(runtime.chain, kinds="fc")
 def absorbing_product(site: Site, g: Atom, slope: Atom) -> Atom:
     product = site.build.apply("multiply", g, slope)
     if known(slope) is not None and np.isfinite(known(slope)):
@@ -296,9 +344,27 @@ def absorbing_product(site: Site, g: Atom, slope: Atom) -> Atom:
     return site.build.select(site.build.is_zero(g), _number(site, 0), product)
 
 
+def _shift_count(site: Site, count: Atom) -> Index:
+    """NumPy's integers are left to its own loop."""
+    if site.dtype != INDEX or not is_on_builtins(site.call):
+        raise NotLowered("it has machine code only for builtin integers")
+    return site.build.between(as_index(count), 0, 62)
+
+
+@arithmetic(np.left_shift, kinds="i")
+def _left_shift(site: Site, x: Atom, count: Atom) -> Atom:
+    factor = site.build.apply("left_shift", 1, _shift_count(site, count))
+    return site.build.exact("multiply", as_index(x), as_index(factor))
+
+
+@arithmetic(np.right_shift, kinds="i")
+def _right_shift(site: Site, x: Atom, count: Atom) -> Atom:
+    return site.build.apply("right_shift", x, _shift_count(site, count))
+
+
 def _rounded(operation: str, site: Site, x: Any) -> Numbers:
     def compute(number: Atom) -> Atom:
-        return site.build.apply(operation, number) if dtype_of(number).kind == "f" else number
+        return site.build.apply(operation, number) if dtype_of(number).kind in "fc" else number
 
     return site.map(compute, x)
 
@@ -320,7 +386,7 @@ def _common_dtype(site: Site, operands: list[Numbers]) -> DType:
         is_weak = isinstance(kind, Scalar) and kind.python and dtype != FLAG
         dtypes.append(dtype.type(0).item() if is_weak else dtype)
     common = np.result_type(*dtypes)
-    if common.kind in "iu" or all(numeric_dtype(operand).kind != "f" for operand in operands):
+    if common.kind in "iu" or all(numeric_dtype(operand).kind not in "fc" for operand in operands):
         return INDEX if common != FLAG else FLAG
     return common
 
@@ -331,7 +397,12 @@ def _comparison(operation: str, site: Site, a: Any, b: Any) -> Numbers:
     dtype = _common_dtype(site, operands)
 
     def compare(x: Atom, y: Atom) -> Atom:
-        return build.apply(operation, build.cast(x, dtype), build.cast(y, dtype))
+        left, right = build.cast(x, dtype), build.cast(y, dtype)
+        # Python compares an integer with a float exactly. Rounding it can only make a false tie.
+        if dtype.kind in "fc" and is_on_builtins(site.call):
+            fit = build.both(_fits_a_float(site, x), _fits_a_float(site, y))
+            build.check(build.either(fit, build.apply("not_equal", left, right)), guards=False)
+        return build.apply(operation, left, right)
 
     return site.map(compare, *operands)
 
@@ -387,7 +458,8 @@ def _builtin_number(site: Site, x: Any) -> Atom:
     return site.build.cast(site.build.number(x), site.dtype)
 
 
-@lowers(np.float64, np.float32, np.int64, np.int32, np.bool_, np.real)
+@lowers(np.float64, np.float32, np.complex128, np.complex64, np.bool_, np.real)
+@lowers(np.int64, np.int32, np.int16, np.int8, np.uint64, np.uint32, np.uint16, np.uint8)
 def _converted(site: Site, x: Any) -> Numbers:
     if isinstance(x, Strided) and x.dtype == site.dtype:
         return x

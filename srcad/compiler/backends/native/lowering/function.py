@@ -1,9 +1,11 @@
 """A whole function: its parameters, its results, and the attempts that it takes to lower it."""
 
+import itertools
 from dataclasses import dataclass, replace
 from typing import Any
 
 from srcad.compiler.backends.native.callsites import CallSite, is_native_dtype, is_numeric
+from srcad.compiler.backends.native.errstate import Watched, is_quiet
 from srcad.compiler.backends.native.loops.dependence import written_in
 from srcad.compiler.backends.native.loops.indices import (
     ADDRESS,
@@ -12,6 +14,7 @@ from srcad.compiler.backends.native.loops.indices import (
     Var,
     is_static,
     largest_size,
+    real_dtype,
 )
 from srcad.compiler.backends.native.loops.nodes import Buffer, Commit, Program, Role
 from srcad.compiler.backends.native.lowering.carriers import settle_lifetimes
@@ -30,7 +33,7 @@ from srcad.compiler.backends.native.signatures import (
     Unknown,
 )
 from srcad.compiler.ir import nodes as ir
-from srcad.kinds import Array, Scalar, Stack
+from srcad.kinds import Array, Scalar, Stack, is_complex
 
 _MOST_ATTEMPTS = 40
 _IN_REGISTERS = 36
@@ -44,19 +47,20 @@ class Lowered:
     unknowns: list[Unknown]
     # The positions of the arguments that are written.
     written: list[int]
-    returned: dict[ir.Value, Buffer]
+    # A complex number is returned as two real ones.
+    returned: dict[ir.Value, list[Buffer]]
     callsites: list[CallSite]
     reasons: dict[ir.Call, str]
 
 
-def lower_function(function: ir.Function, signature: Signature) -> Lowered:
+def lower_function(function: ir.Function, signature: Signature, watched: Watched) -> Lowered:
     _check_representable(function)
     function = replace(function, body=with_late_pushes(function.body, Ownership(function)))
     ownership, lessons = Ownership(function), Lessons()
-    deferred = products_to_defer(function, ownership)
+    deferred = set() if watched else products_to_defer(function, ownership)
     for _ in range(_MOST_ATTEMPTS):
         build = Context(ownership, lessons)
-        build.deferred = deferred
+        build.deferred, build.watched_by_caller = deferred, watched
         try:
             return _Attempt(build, function, signature).finish()
         except Retry:
@@ -79,7 +83,7 @@ def _check_representable(function: ir.Function) -> None:
     ):
         raise Unsupported("it takes or returns a list")
     actions = {action for s in statements if s.origin for _, action in s.origin.errstate}
-    if actions - {"ignore", "warn"}:
+    if not all(map(is_quiet, actions)):
         raise Unsupported("np.errstate asks to hear of floating-point errors")
 
 
@@ -103,6 +107,9 @@ class _Attempt:
             return param
         if isinstance(assumption, int | Unknown):
             return self._integer(assumption)
+        if isinstance(kind, Scalar) and kind.dtype.kind == "c":
+            self.parameters += [Var(real_dtype(kind.dtype)) for _ in range(2)]
+            return build.compose(*self.parameters[-2:])
         variable = Var(ADDRESS if isinstance(kind, Array) else kind.dtype)
         self.parameters.append(variable)
         if not isinstance(assumption, Layout):
@@ -133,16 +140,16 @@ class _Attempt:
             build.emit(Commit())
         for k, target in zip(written, targets, strict=True):
             build.assign(target, build.values[params[k]])
-        outputs = [*returned.values(), *(target.buffer for target in targets)]
+        outputs = [*itertools.chain(*returned.values()), *(target.buffer for target in targets)]
         parameters = [*self.parameters, *self.unknowns.values()]
         program = Program(parameters, build.body, outputs, build.capacities)
         return Lowered(
             program, list(self.unknowns), written, returned, build.callsites, build.reasons
         )
 
-    def _results(self) -> dict[ir.Value, Buffer]:
+    def _results(self) -> dict[ir.Value, list[Buffer]]:
         build = self.build
-        returned: dict[ir.Value, Buffer] = {}
+        returned: dict[ir.Value, list[Buffer]] = {}
         for value in dict.fromkeys(ir.values_in(self.function.body.yields)):
             if value in self.function.params:
                 continue
@@ -150,12 +157,13 @@ class _Attempt:
                 raise Unsupported(f"it returns a {value.kind}")
             lowered = build.values[value]
             if not isinstance(lowered, Strided):
-                returned[value] = build.cell(lowered).buffer
+                parts = build.parts(lowered) if is_complex(value.kind) else [lowered]
+                returned[value] = [build.cell(part).buffer for part in parts]
                 continue
             buffer = lowered.buffer
             is_own = buffer.role is Role.TEMPORARY and build.births[buffer][0] is build.body
             # A small array stays in registers until the end.
             if not (is_own and lowered.is_whole) or largest_size(lowered.shape) <= _IN_REGISTERS:
                 buffer = build.copy(lowered).buffer
-            buffer.role, returned[value] = Role.RESULT, buffer
+            buffer.role, returned[value] = Role.RESULT, [buffer]
         return returned

@@ -16,10 +16,12 @@ from srcad.compiler.backends.native.loops.indices import (
     Index,
     at_most,
     highest,
+    is_static,
+    largest_size,
     length_variable,
     lowest,
 )
-from srcad.compiler.backends.native.lowering.builder import Numbers, Point
+from srcad.compiler.backends.native.lowering.builder import Numbers, Point, summing_dtype
 from srcad.compiler.backends.native.lowering.context import (
     Context,
     Site,
@@ -32,6 +34,9 @@ from srcad.compiler.backends.native.lowering.products import Product
 from srcad.compiler.backends.native.lowering.scalars import as_index
 from srcad.compiler.backends.native.lowering.stacks import Tape
 from srcad.compiler.backends.native.lowering.views import Shape, Strided, shape_of
+
+# More terms than this may meet in one entry, and are added up in double precision.
+_SHORT_SCATTER = 128
 
 
 def _from_front(build: Context, index: Index, length: Index) -> Index:
@@ -236,11 +241,36 @@ def _scatter(build: Context, chosen: Selection, numbers: Numbers, combine: str |
     arrays = [build.array(build.apart_from(target, array)) for array in chosen.arrays]
     chosen = Selection(build, target, arrays, chosen.picked, chosen.position)
 
-    def visit(point: Point) -> None:
-        build.store(target, chosen.locate(point), build.entry(source, point), combine)
+    is_long = combine is not None and largest_size(chosen.picked) > _SHORT_SCATTER
+    wide = summing_dtype(target.dtype) if is_long else target.dtype
+    sums = target if wide == target.dtype else build.allocate(target.shape, wide)
 
+    def carry_over(old: Strided, new: Strided) -> None:
+        """Copies at least the entries that are named, at a cost that their number bounds."""
+
+        def copy(point: Point) -> None:
+            place = chosen.locate(point)
+            build.store(new, place, build.load(old, place))
+
+        if old is new:
+            return
+        if is_static(chosen.shape) and largest_size(old.shape) <= largest_size(chosen.shape):
+            build.assign(new, old)
+        else:
+            build.each_in_order(chosen.shape, copy)
+
+    def visit(point: Point) -> None:
+        build.store(sums, chosen.locate(point), build.entry(source, point), combine)
+
+    carry_over(target, sums)
     # Where an entry is named twice, the last plain write counts.
     (build.each if combine else build.each_in_order)(chosen.shape, visit)
+    carry_over(sums, target)
+    if combine and build.watched:
+        load = partial(build.load, target)
+        build.each(
+            chosen.shape, lambda at: build.watch(load(chosen.locate(at)), may_underflow=False)
+        )
 
 
 lowers(operator.setitem)(partial(_write, None))
@@ -251,7 +281,7 @@ lowers(runtime.add_to, runtime.scatter_add)(partial(_write, "add"))
 def _subtract_from(site: Site, array: Any, index: Any, value: Any) -> None:
     build, target = site.build, _writable(array)
     numbers = build.numbers(value)
-    if target.dtype.kind not in "fi" or not _adds_safely(numbers, target):
+    if target.dtype.kind not in "fic" or not _adds_safely(numbers, target):
         raise NotLowered("it subtracts numbers of another kind")
 
     def negated(point: Point) -> Atom:

@@ -2,21 +2,20 @@
 
 import itertools
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from srcad.compiler.backends.native.loops.indices import FLAG, Atom, Var, constant, known
+from srcad.compiler.backends.native.loops.indices import FLAG, Atom, DType, Var, constant, known
 from srcad.compiler.backends.native.lowering import elimination
-from srcad.compiler.backends.native.lowering.builder import Point
+from srcad.compiler.backends.native.lowering.builder import Point, summing_dtype
 from srcad.compiler.backends.native.lowering.context import Context, Site, lowers, setting
 from srcad.compiler.backends.native.lowering.elimination import Rows
 from srcad.compiler.backends.native.lowering.outcomes import Abandon, NotLowered
 from srcad.compiler.backends.native.lowering.products import (
     invoke_on_matrices,
     matrix_at,
-    with_dtype,
 )
 from srcad.compiler.backends.native.lowering.views import Strided
 
@@ -29,7 +28,10 @@ _SPELLED_OUT: dict[str, Callable[..., Rows]] = {
 
 
 def _square(site: Site, a: Any) -> Strided:
-    matrix = with_dtype(site.build, site.build.array(a), site.dtype)
+    """The matrix in the precision that it is factored in: double for NumPy, its own for SciPy."""
+    is_scipy = site.call.entry.name.startswith("scipy.")
+    dtype = site.dtype if is_scipy else summing_dtype(site.dtype)
+    matrix = site.build.with_dtype(site.build.array(a), dtype)
     if matrix.ndim < 2:
         raise Abandon
     site.build.same_length(*matrix.shape[-2:])
@@ -52,11 +54,12 @@ def _factorize(
     sizes: tuple[Atom, ...],
     inputs: list[Strided],
     options: tuple[Atom, ...] = (),
+    dtype: DType | None = None,
 ) -> Strided:
     """Applies a routine whose result is shaped like its last input to each matrix of a stack."""
     build = site.build
     batch = build.broadcast(matrix.shape[:-2] for matrix in inputs)
-    result = build.allocate((*batch, *inputs[-1].shape[-2:]), site.dtype)
+    result = build.allocate((*batch, *inputs[-1].shape[-2:]), inputs[0].dtype)
 
     def spell_out(point: Point) -> None:
         rows = _SPELLED_OUT[routine](build, *[_rows(build, stack, point) for stack in inputs])
@@ -68,17 +71,20 @@ def _factorize(
         invoke_on_matrices(build, routine, sizes, matrices[:-1], matrices[-1:], [failed], options)
         build.check(build.apply("invert", failed), guards=False)
 
-    if routine in _SPELLED_OUT and all(map(_is_small, inputs)):
+    is_spelled_out = routine in _SPELLED_OUT and all(map(_is_small, inputs))
+    if result.dtype.kind == "c" and (routine == "cholesky" or not is_spelled_out):
+        raise NotLowered("it has no machine code for complex numbers")
+    if is_spelled_out:
         build.each(batch, spell_out)
     else:
         build.each_in_order(batch, invoke)
-    return result
+    return build.with_dtype(result, site.dtype if dtype is None else dtype)
 
 
 def _solved(site: Site, routine: str, matrix: Strided, b: Any, *options: Atom) -> Strided:
     """The right-hand side is a matrix or a vector."""
     build = site.build
-    right = with_dtype(build, build.array(b), site.dtype)
+    right = build.with_dtype(build.array(b), matrix.dtype)
     if right.ndim == 0:
         raise Abandon
     columns = right.permuted([0, None]) if right.ndim == 1 else right
@@ -92,17 +98,12 @@ def _solve(site: Site, a: Any, b: Any) -> Strided:
     return _solved(site, "solve", _square(site, a), b)
 
 
-def _require_finite(build: Context, operand: Any) -> None:
-    view = build.array(operand)
-    build.each(view.shape, lambda at: build.check(build.is_finite(build.load(view, at)), False))
-
-
 def _scipy_matrix(site: Site, a: Any, check_finite: Any, *others: Any) -> Strided:
     views = [site.build.array(operand) for operand in (a, *others)]
     if any(view.ndim > 2 or view.dtype.kind != "f" for view in views):
         raise NotLowered("it has machine code only for one matrix of floats")
     for view in views if setting(check_finite) else ():
-        _require_finite(site.build, view)
+        site.build.require_finite(view)
     return _square(site, a)
 
 
@@ -144,23 +145,25 @@ def _scipy_cholesky(site: Site, a: Any, lower: Any = False, *, check_finite: Any
 
 
 def _sign_and_size(build: Context, matrix: Strided, point: Point) -> list[Any]:
-    if not _is_small(matrix):
-        numbers = [Var(matrix.dtype), Var(matrix.dtype)]
-        inputs = [matrix_at(matrix, point)]
-        invoke_on_matrices(build, "slogdet", matrix.shape[-1:], inputs, [], numbers)
-        return numbers
-    factors = elimination.determinant_factors(build, _rows(build, matrix, point))
-    product = reduce(partial(build.apply, "multiply"), factors)
-    size = build.apply("log", build.apply("absolute", product))
-    # Where the product leaves the range of floats, the fallback sums logarithms.
-    smallest = np.log(np.finfo(matrix.dtype).smallest_normal)
-    build.check(build.apply("outweighs", constant(smallest, matrix.dtype), size), guards=False)
-    return [build.apply("copysign", constant(1, matrix.dtype), product), size]
+    if _is_small(matrix):
+        product = elimination.determinant(build, _rows(build, matrix, point))
+        size = build.apply("log", build.apply("absolute", product))
+        return [build.apply("copysign", constant(1, matrix.dtype), product), size]
+    if matrix.dtype.kind == "c":
+        raise NotLowered("it has no machine code for complex numbers")
+    numbers = [Var(matrix.dtype), Var(matrix.dtype)]
+    inputs = [matrix_at(matrix, point)]
+    invoke_on_matrices(build, "slogdet", matrix.shape[-1:], inputs, [], numbers)
+    build.check(build.cast(numbers[0], FLAG), guards=False)
+    return numbers
 
 
 @lowers(np.linalg.slogdet)
 def _slogdet(site: Site, a: Any) -> list[Strided]:
-    build, matrix = site.build, _square(site, a)
+    build = site.build
+    if site.dtype.kind == "c":
+        raise NotLowered("it has no machine code for complex numbers")
+    matrix = _square(site, a)
     results = [build.allocate(matrix.shape[:-2], site.dtype) for _ in range(2)]
 
     def visit(point: Point) -> None:
@@ -171,25 +174,29 @@ def _slogdet(site: Site, a: Any) -> list[Strided]:
     return results
 
 
+def _determinant(build: Context, matrix: Strided, point: Point) -> Atom:
+    if _is_small(matrix):
+        return elimination.determinant(build, _rows(build, matrix, point))
+    sign, size = _sign_and_size(build, matrix, point)
+    return build.apply("multiply", sign, build.apply("exp", size))
+
+
+def _determinants(build: Context, matrix: Strided) -> Strided:
+    result = build.allocate(matrix.shape[:-2], matrix.dtype)
+    each = build.each if _is_small(matrix) else build.each_in_order
+    each(result.shape, lambda at: build.store(result, at, _determinant(build, matrix, at)))
+    return result
+
+
 @lowers(np.linalg.det)
 def _det(site: Site, a: Any) -> Strided:
-    build, matrix = site.build, _square(site, a)
-    batch = matrix.shape[:-2]
-    if _is_small(matrix):
-        return build.tabulate(
-            batch, site.dtype, lambda at: elimination.determinant(build, _rows(build, matrix, at))
-        )
-    sign, size = _slogdet(site, matrix)
-
-    def signed(point: Point) -> Atom:
-        magnitude = build.apply("exp", build.load(size, point))
-        return build.apply("multiply", build.load(sign, point), magnitude)
-
-    return build.tabulate(batch, site.dtype, signed)
+    return site.build.with_dtype(_determinants(site.build, _square(site, a)), site.dtype)
 
 
 @lowers("srcad.rules.numpy.linalg_determinants.cofactors")
 def _cofactors(site: Site, a: Any) -> Any:
-    determinant = _det(site, a)
+    build, matrix = site.build, _square(site, a)
+    determinant = _determinants(build, matrix)
     scale = determinant.permuted([*range(determinant.ndim), None, None])
-    return site.map(partial(site.build.apply, "multiply"), scale, _inv(site, a).swapped())
+    inverse = _factorize(site, "inverse", matrix.shape[-1:], [matrix], dtype=matrix.dtype)
+    return site.map(partial(build.apply, "multiply"), scale, inverse.swapped())

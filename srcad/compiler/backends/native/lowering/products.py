@@ -1,5 +1,6 @@
 """Matrix products: kernels for vectors and small matrices, which fuse, and BLAS for the rest."""
 
+import itertools
 from collections import Counter
 from dataclasses import dataclass
 from functools import partial, reduce
@@ -15,9 +16,10 @@ from srcad.compiler.backends.native.loops.indices import (
     constant,
     highest,
     largest_size,
+    real_dtype,
 )
 from srcad.compiler.backends.native.loops.nodes import Invoke
-from srcad.compiler.backends.native.lowering.builder import Point, can_meet, is_tiny
+from srcad.compiler.backends.native.lowering.builder import Point, can_meet, is_tiny, summing_dtype
 from srcad.compiler.backends.native.lowering.context import Context, Site, lowers, setting
 from srcad.compiler.backends.native.lowering.elementwise import absorbing_product
 from srcad.compiler.backends.native.lowering.outcomes import Abandon, NotLowered
@@ -32,6 +34,8 @@ from srcad.rules.entry import Effect
 _LARGEST_KERNEL = 1024
 # With one long side and two of at most this length, the short ones are spelled out.
 _NARROW, _LONG = 12, 128
+# A kernel adds up more terms than this in double precision, whatever their own.
+_LONGEST_NARROW_SUM = 1024
 
 
 def invoke_on_matrices(
@@ -54,10 +58,6 @@ def matrix_at(stack: Strided, point: Point) -> Strided:
     for index in point[len(point) - stack.ndim + 2 :]:
         stack = stack.at(0, 0 if stack.shape[0] == 1 else index)
     return stack
-
-
-def with_dtype(build: Context, view: Strided, dtype: DType) -> Strided:
-    return view if view.dtype == dtype else build.copy(view, dtype)
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ class Product:
     def wants_blas(self) -> bool:
         sizes = self._box[-3:]
         is_large = 1 not in sizes and largest_size(sizes) > _LARGEST_KERNEL
-        return is_large and self.site.dtype.kind == "f" and self._long_side is None
+        return is_large and self.site.dtype.kind in "fc" and self._long_side is None
 
     @property
     def _long_side(self) -> int | None:
@@ -94,6 +94,11 @@ class Product:
             return None
         side = short.index(False)
         return side if highest(sizes[side]) >= _LONG and self.site.dtype.kind == "f" else None
+
+    @property
+    def _running_dtype(self) -> DType:
+        is_long = not self.wants_blas and highest(self.a.shape[-1]) > _LONGEST_NARROW_SUM
+        return summing_dtype(self.site.dtype) if is_long else self.site.dtype
 
     @property
     def is_narrow(self) -> bool:
@@ -111,15 +116,17 @@ class Product:
             axes = [len(self.batch) + 1]
             result = fold(build, "add", self._box, axes, dtype, self._term).without(axes)
         else:
-            result = build.full(self._shape, dtype, 0)
+            result = build.full(self._shape, self._running_dtype, 0)
             result.buffer.derived = True
             self._by_kernel(result)
+            result = build.with_dtype(result, dtype)
+        build.watch_all(result)
         return result.without(self.dropped)
 
     def add_into(self, target: Strided) -> bool:
         """Adds the product to an array with no temporary, if it can."""
         kept = [k for k in range(len(self._shape)) if k not in self.dropped]
-        if target.dtype != self.site.dtype or target.ndim != len(kept):
+        if not target.dtype == self.site.dtype == self._running_dtype or target.ndim != len(kept):
             return False
         if any((self._shape[k] == 1) != (n == 1) for k, n in zip(kept, target.shape, strict=True)):
             return False
@@ -134,12 +141,36 @@ class Product:
         return True
 
     def _by_blas(self, out: Strided, beta: int) -> None:
-        build, dtype = self.site.build, self.site.dtype
-        a, b = with_dtype(build, self.a, dtype), with_dtype(build, self.b, dtype)
-        m, k, n = self._box[-3:]
+        build, dtype = self.site.build, real_dtype(self.site.dtype)
+        if self.site.dtype.kind != "c":
+            a, b = build.with_dtype(self.a, dtype), build.with_dtype(self.b, dtype)
+            return self._real_product(a, b, out, 1, beta)
+        # Products of the parts take as much arithmetic as one complex product, or half of it.
+        sums = [build.allocate(self._shape, dtype) for _ in range(2)]
+        left, right, started = self._planes(self.a), self._planes(self.b), set[int]()
+        for (i, a), (j, b) in itertools.product(enumerate(left), enumerate(right)):
+            self._real_product(a, b, sums[i ^ j], -1 if i & j else 1, int(i ^ j in started))
+            started.add(i ^ j)
+
+        def write(point: Point) -> None:
+            number = build.compose(*(build.load(plane, point) for plane in sums))
+            build.store(out, point, number, "add" if beta else None)
+
+        build.each(self._shape, write)
+
+    def _planes(self, view: Strided) -> list[Strided]:
+        build, dtype = self.site.build, real_dtype(self.site.dtype)
+        if view.dtype.kind != "c":
+            return [build.with_dtype(view, dtype)]
+        if _is_transposed(view):
+            return [plane.swapped() for plane in self._planes(view.swapped())]
+        return [build.copy(build.component(view, part), dtype) for part in (0, 1)]
+
+    def _real_product(self, a: Strided, b: Strided, out: Strided, alpha: int, beta: int) -> None:
+        build, (m, k, n) = self.site.build, self._box[-3:]
 
         def multiply(point: Point) -> None:
-            numbers = m, n, k, constant(1, dtype), constant(beta, dtype)
+            numbers = m, n, k, constant(alpha, out.dtype), constant(beta, out.dtype)
             inputs = [matrix_at(a, point), matrix_at(b, point)]
             invoke_on_matrices(build, "matmul", numbers, inputs, [matrix_at(out, point)], [])
 

@@ -1,19 +1,29 @@
 """Sums, extremes and scans."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from srcad import runtime
-from srcad.compiler.backends.native.loops.indices import DOUBLE, FLAG, INDEX, Atom, DType
+from srcad.compiler.backends.native.loops.indices import (
+    FLAG,
+    INDEX,
+    Atom,
+    DType,
+    dtype_of,
+    largest_size,
+)
 from srcad.compiler.backends.native.loops.reducers import identity_of
-from srcad.compiler.backends.native.lowering.builder import Numbers, Point, is_tiny
+from srcad.compiler.backends.native.lowering.builder import Numbers, Point, is_tiny, summing_dtype
 from srcad.compiler.backends.native.lowering.context import Context, Site, lowers, setting
 from srcad.compiler.backends.native.lowering.outcomes import Abandon, NotLowered
 from srcad.compiler.backends.native.lowering.shaping import diagonal_of, named_axes, with_axis
 from srcad.compiler.backends.native.lowering.views import Shape, Strided
+
+# So few terms lose next to nothing when they are added one by one.
+_SHORT_SUM = 128
 
 
 def fold(
@@ -26,13 +36,16 @@ def fold(
 ) -> Strided:
     """Combines `term` over some axes of a box, which are left with length 1."""
     kept = tuple(1 if k in axes else length for k, length in enumerate(shape))
-    # NumPy sums pairwise, which a long running sum matches only in higher precision.
-    widen = operation == "add" and dtype.kind == "f" and set(kept) <= {1} and not is_tiny(shape)
-    running = DOUBLE if widen else dtype
+    is_long = largest_size(shape[k] for k in axes) > _SHORT_SUM or (
+        set(kept) <= {1} and not is_tiny(shape)
+    )
+    running = summing_dtype(dtype) if operation == "add" and is_long else dtype
     result = build.tabulate(kept, running, lambda point: identity_of(operation, running))
     result.buffer.derived = True
     spread = result.stretched(shape)
     build.each(shape, lambda at: build.store(spread, at, build.cast(term(at), dtype), operation))
+    if operation in ("add", "multiply"):
+        build.watch_all(result, may_underflow=operation == "multiply")
     return result if running == dtype else build.copy(result, dtype)
 
 
@@ -57,7 +70,7 @@ class _Reduction:
 
     def mean(self, term: Callable[[Point], Atom], ddof: Any = 0) -> Strided:
         build, dtype = self.build, self.site.dtype
-        if dtype.kind != "f":
+        if dtype.kind not in "fc":
             raise NotLowered(f"it has no machine code for {dtype}")
         freedom = build.cast(build.larger(self.count() - build.integer(ddof), 0), dtype)
         total = self.fold("add", dtype, term)
@@ -98,6 +111,16 @@ lowers(np.max)(partial(_combined, "maximum"))
 lowers(np.min)(partial(_combined, "minimum"))
 lowers(np.any)(partial(_combined, "bitwise_or"))
 lowers(np.all)(partial(_combined, "bitwise_and"))
+
+
+@lowers(np.count_nonzero)
+def _count_nonzero(site: Site, a: Any, axis: Any = None, *, keepdims: Any = False) -> Strided:
+    reduction = _Reduction(site, a, axis, keepdims)
+
+    def is_nonzero(point: Point) -> Atom:
+        return site.build.cast(reduction.entry(point), FLAG)
+
+    return reduction.result(reduction.fold("add", site.dtype, is_nonzero))
 
 
 def _ignoring_nan(operation: str, site: Site, a: Any, axis: Any = None) -> Strided:
@@ -145,6 +168,12 @@ lowers(np.var)(partial(_spread, False))
 lowers(np.std)(partial(_spread, True))
 
 
+def _squared_size(build: Context, number: Atom, dtype: DType) -> Atom:
+    parts = build.parts(number) if dtype_of(number).kind == "c" else (number,)
+    squares = [build.apply("multiply", *[build.cast(part, dtype)] * 2) for part in parts]
+    return reduce(partial(build.apply, "add"), squares)
+
+
 @lowers(np.linalg.norm)
 def _norm(site: Site, x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Strided:
     build, reduction = site.build, _Reduction(site, x, axis, keepdims)
@@ -153,11 +182,36 @@ def _norm(site: Site, x: Any, ord: Any = None, axis: Any = None, keepdims: Any =
         raise NotLowered("only the Euclidean norm has machine code")
 
     def square(point: Point) -> Atom:
-        number = build.cast(reduction.entry(point), site.dtype)
-        return build.apply("multiply", number, number)
+        return _squared_size(build, reduction.entry(point), site.dtype)
 
     total = reduction.fold("add", site.dtype, square)
     return reduction.result(reduction.then(total, partial(build.apply, "sqrt")))
+
+
+def _softmax(is_logarithm: bool, site: Site, x: Any, axis: Any = -1) -> Strided:
+    build, dtype, reduction = site.build, site.dtype, _Reduction(site, x, axis, True)
+    if dtype.kind != "f":
+        raise NotLowered(f"it has no machine code for {dtype}")
+    shape, top = reduction.view.shape, reduction.fold("maximum", dtype, reduction.entry)
+
+    def shifted(point: Point) -> Atom:
+        number = build.cast(reduction.entry(point), dtype)
+        return build.apply("subtract", number, build.entry(top, point))
+
+    weights = build.tabulate(shape, dtype, lambda at: build.apply("exp", shifted(at)))
+    total = reduction.fold("add", dtype, partial(build.load, weights))
+    if is_logarithm:
+        total = reduction.then(total, partial(build.apply, "log"))
+    operation, term = (
+        ("subtract", shifted) if is_logarithm else ("divide", partial(build.load, weights))
+    )
+    return build.tabulate(
+        shape, dtype, lambda at: build.apply(operation, term(at), build.entry(total, at))
+    )
+
+
+lowers("srcad.nn.softmax")(partial(_softmax, False))
+lowers("srcad.nn.log_softmax")(partial(_softmax, True))
 
 
 def _position(

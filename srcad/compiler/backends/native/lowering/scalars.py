@@ -6,7 +6,7 @@ import math
 from collections import ChainMap
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -28,8 +28,10 @@ from srcad.compiler.backends.native.loops.indices import (
     known,
     lowest,
     newest,
+    real_dtype,
 )
 from srcad.compiler.backends.native.loops.nodes import Check, Let, Statement
+from srcad.compiler.backends.native.lowering import complex_scalars
 from srcad.compiler.backends.native.lowering.outcomes import Abandon
 from srcad.compiler.backends.native.signatures import LONGEST
 
@@ -38,6 +40,12 @@ PREDICATES = frozenset(
 )
 # `outweighs(a, b)` is `abs(a) > abs(b)`, for choices that rounding may tip either way.
 _OTHER_TESTS = frozenset(("add_overflows", "subtract_overflows", "multiply_overflows", "outweighs"))
+_NEVER_FAILING = frozenset(
+    ("negative", "absolute", "copysign", "maximum", "minimum", "floor", "ceil", "trunc", "rint")
+)
+_NEVER_TINY = frozenset(
+    ("add", "subtract", "sqrt", "log", "log2", "log10", "arccos", "arccosh", "fmod", "lgamma")
+)
 _ROOMY = 2**62
 
 
@@ -58,6 +66,9 @@ class ScalarBuilder:
     def __init__(self) -> None:
         self.body: list[Statement] = []
         self.computed: ChainMap[Any, Any] = ChainMap()
+        # The floating-point errors, by NumPy's names, that must abandon the call.
+        self.watched: frozenset[str] = frozenset()
+        self._parts: dict[Atom, tuple[Atom, Atom]] = {}
 
     def emit(self, statement: Statement) -> None:
         self.body.append(statement)
@@ -89,6 +100,36 @@ class ScalarBuilder:
 
     def apply(self, operation: str, *args: Atom) -> Atom:
         """An operation on operands of one dtype. Integers wrap round."""
+        if dtype_of(args[0]).kind == "c":
+            return complex_scalars.apply(self, operation, *args)
+        result = self._apply(operation, args)
+        if self.watched and operation not in _NEVER_FAILING:
+            self.watch(result, *args, may_underflow=operation not in _NEVER_TINY)
+        return result
+
+    def watch(self, result: Atom, *args: Atom, may_underflow: bool = True) -> None:
+        """Abandons the call if NumPy might report a watched error in getting this result."""
+        dtype = dtype_of(result)
+        if dtype.kind == "c":
+            for part in self.parts(result):
+                self.watch(part, may_underflow=False)
+        if dtype.kind != "f":
+            return
+        if "invalid" in self.watched:
+            self.check(self.apply("equal", result, result), guards=False)
+        if self.watched & {"over", "divide"}:
+            excuses = [self.apply("invert", self.is_finite(arg)) for arg in args]
+            excuses += map(self.is_zero, () if "divide" in self.watched else args)
+            self.check(self.either(self.is_finite(result), *excuses), guards=False)
+        if "under" in self.watched and may_underflow:
+            is_tiny = self.apply("outweighs", constant(np.finfo(dtype).tiny, dtype), result)
+            excuses = [*map(self.is_zero, args)]
+            self.check(self.either(self.apply("invert", is_tiny), *excuses), guards=False)
+
+    def either(self, *flags: Atom) -> Atom:
+        return reduce(partial(self.apply, "bitwise_or"), flags)
+
+    def _apply(self, operation: str, args: tuple[Atom, ...]) -> Atom:
         is_test = operation in PREDICATES or operation in _OTHER_TESTS
         dtype = FLAG if is_test else dtype_of(args[0])
         if all(known(arg) is not None for arg in args) and hasattr(np, operation):
@@ -100,7 +141,27 @@ class ScalarBuilder:
     def select(self, condition: Atom, chosen: Atom, other: Atom) -> Atom:
         if known(condition) is not None or chosen == other:
             return other if condition == FALSE else chosen
+        if dtype_of(chosen).kind == "c":
+            pairs = self.parts(chosen), self.parts(other)
+            return self.compose(*map(partial(self.select, condition), *pairs))
         return self.let("select", (condition, chosen, other), dtype_of(chosen))
+
+    def compose(self, real: Atom, imag: Atom) -> Atom:
+        """The complex number with these parts."""
+        dtype = np.promote_types(dtype_of(real), np.complex64)
+        if known(real) is not None and known(imag) is not None:
+            return constant(complex(known(real), known(imag)), dtype)
+        result = self.let("complex", (real, imag), dtype)
+        self._parts[result] = real, imag
+        return result
+
+    def parts(self, number: Atom) -> tuple[Atom, Atom]:
+        dtype = real_dtype(dtype_of(number))
+        if isinstance(number, Const):
+            return constant(number.value.real, dtype), constant(number.value.imag, dtype)
+        if number in self._parts:
+            return self._parts[number]
+        return self.let("real", (number,), dtype), self.let("imag", (number,), dtype)
 
     def both(self, first: Atom, second: Atom) -> Atom:
         return self.apply("bitwise_and", first, second)
@@ -123,10 +184,14 @@ class ScalarBuilder:
         source = dtype_of(atom)
         if source == dtype:
             return atom
+        if source.kind == "c" or dtype.kind == "c":
+            return complex_scalars.cast(self, atom, dtype)
         if dtype == FLAG:
             return self.apply("not_equal", atom, constant(0, source))
         if dtype.kind in "iu" and not np.can_cast(source, dtype):
             self._check_fits(atom, np.iinfo(dtype))
+        if self.watched and source.kind == "f" and dtype.itemsize < source.itemsize:
+            self.watch(self.let("cast", (atom,), dtype), atom)
         if known(atom) is not None:
             return constant(known(atom), dtype)
         if dtype == INDEX and source.kind != "f" and source.itemsize < 8:

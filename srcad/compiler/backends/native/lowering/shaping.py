@@ -125,8 +125,12 @@ def _range_of_floats(site: Site, bounds: list[Atom]) -> Strided:
 
 
 @lowers(np.linspace)
-def _linspace(site: Site, start: Any, stop: Any, num: Any = 50, endpoint: Any = True) -> Strided:
+def _linspace(
+    site: Site, start: Any, stop: Any, num: Any = 50, endpoint: Any = True, *, dtype: Any = None
+) -> Strided:
     build, apply = site.build, site.build.apply
+    if site.dtype.kind != "f" or (dtype is not None and site.dtype != DOUBLE):
+        raise NotLowered(f"it has no machine code for {site.dtype}")
     first, last = (build.cast(build.number(bound), DOUBLE) for bound in (start, stop))
     (length,) = build.lengths(num)
     gaps = build.larger(length - 1 if setting(endpoint) else length, 1)
@@ -346,16 +350,36 @@ def _concatenate(site: Site, arrays: Any, axis: Any = 0, *, dtype: Any = None) -
     return result
 
 
-@lowers(np.roll)
-def _roll(site: Site, a: Any, shift: Any, axis: Any = None) -> Strided:
-    build, view = site.build, site.build.array(a)
-    if isinstance(axis, tuple | list) or (axis is None and view.ndim != 1):
-        raise NotLowered("it does not roll along one axis")
-    along = build.normal_axis(0 if axis is None else setting(axis), view.ndim)
-    length, steps = view.shape[along], build.integer(shift)
+def rolled(build: Context, view: Strided, steps: Index, along: int) -> Strided:
+    length = view.shape[along]
     moved = as_index(build.apply("remainder", steps, build.larger(length, 1)))
     moved = build.between(moved, 0, length)
-    result, kept = build.allocate(view.shape, site.dtype), length - moved
+    result, kept = build.allocate(view.shape, view.dtype), length - moved
     build.assign(result.narrowed(along, moved, kept), view.narrowed(along, 0, kept))
     build.assign(result.narrowed(along, 0, moved), view.narrowed(along, kept, moved))
     return result
+
+
+@lowers(np.roll)
+def _roll(site: Site, a: Any, shift: Any, axis: Any = None) -> Strided:
+    build, view = site.build, site.build.array(a)
+    if axis is None:
+        flat, _ = with_axis(build, view, None)
+        return reshaped(build, rolled(build, flat, build.integer(shift), 0), view.shape)
+    shifts, axes = ([*n] if isinstance(n, list | tuple) else [n] for n in (shift, setting(axis)))
+    if not axes or len(shifts) not in (1, len(axes)):
+        raise NotLowered("its shifts do not pair up with its axes")
+    for steps, along in zip(shifts * len(axes), axes, strict=False):
+        view = rolled(build, view, build.integer(steps), build.normal_axis(along, view.ndim))
+    return view
+
+
+@lowers(np.tile)
+def _tile(site: Site, A: Any, reps: Any) -> Strided:
+    build, view, counts = site.build, site.build.array(A), site.build.lengths(reps)
+    counts = (1,) * (view.ndim - len(counts)) + counts
+    view = view.permuted([*[None] * (len(counts) - view.ndim), *range(view.ndim)])
+    pairs = list(zip(counts, view.shape, strict=True))
+    spread = view.permuted(k for axis in range(view.ndim) for k in (None, axis))
+    copies = build.copy(spread.stretched(tuple(n for pair in pairs for n in pair)))
+    return reshaped(build, copies, tuple(map(build.product, pairs)))

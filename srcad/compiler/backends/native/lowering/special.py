@@ -1,4 +1,4 @@
-"""SciPy's functions, filed by name so that SciPy need not be imported."""
+"""Special functions and activations. SciPy's are filed by name, so that it need not be imported."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+
+import numpy as np
 
 from srcad.compiler.backends.native.loops.indices import DOUBLE, Atom, constant, dtype_of
 from srcad.compiler.backends.native.lowering.builder import Builder
@@ -156,3 +158,30 @@ def _log_ndtr(x: _Real) -> _Real:
     distance = abs(x) * _ROOT_HALF
     left = (_erfcx(distance) * 0.5).apply("log") - distance * distance
     return left.where(x < 0, (distance.apply("erfc") * -0.5).apply("log1p"))
+
+
+@arithmetic(np.sinc, kinds="f")
+def _sinc(site: Site, number: Atom) -> Atom:
+    x = _Real(site.build, number) * math.pi
+    x = x.where(x.apply("not_equal", 0), 1e-20)
+    return (x.apply("sin") / x).atom
+
+
+@arithmetic("srcad.nn.relu", kinds="fi")
+def _relu(site: Site, x: Atom) -> Atom:
+    return _Real(site.build, x).apply("maximum", 0).atom
+
+
+@arithmetic("srcad.nn.sigmoid", kinds="f")
+def _sigmoid(site: Site, x: Atom) -> Atom:
+    return _expit(_Real(site.build, x)).atom
+
+
+@arithmetic("srcad.nn.softplus", kinds="f")
+def _softplus(site: Site, x: Atom) -> Atom:
+    return (-_log_expit(-_Real(site.build, x))).atom
+
+
+@arithmetic("srcad.nn.rsqrt", kinds="f")
+def _rsqrt(site: Site, x: Atom) -> Atom:
+    return (1 / _Real(site.build, x).apply("sqrt")).atom

@@ -3,6 +3,7 @@
 from srcad.compiler.backends.native.loops.nodes import Program
 from srcad.compiler.backends.native.passes.allocations import sink_allocations
 from srcad.compiler.backends.native.passes.cells import share_cells
+from srcad.compiler.backends.native.passes.complex_parts import split_complex
 from srcad.compiler.backends.native.passes.dead import drop_dead
 from srcad.compiler.backends.native.passes.fusion import fuse
 from srcad.compiler.backends.native.passes.gather import gather
@@ -22,6 +23,7 @@ def optimize(program: Program) -> None:
         program.body = simplify(program.body)
         drop_dead(program.body, program.outputs)
 
+    split_complex(program)
     drop_dead(program.body, program.outputs)
     unroll(program.body)
     fuse(program.body)

@@ -67,7 +67,9 @@ def choose_layouts(program: Program) -> None:
     buffers = {access.buffer for access in accesses_in(body)}
     fixed = {owner for buffer in buffers for owner in buffer.owners() if owner is not buffer}
     calls = [s for s in walk(body) if isinstance(s, Invoke)]
-    fixed.update(buffer for call in calls if call.calls_python for buffer in call.reads)
+    fixed.update(
+        buffer for call in calls if call.is_foreign for buffer in (*call.reads, *call.writes)
+    )
     addressed = {s.buffer for s in walk(body) if isinstance(s, Address)}
     for buffer, vote in votes.items():
         if buffer in fixed or vote <= 0:

@@ -89,6 +89,8 @@ class Simplifier(ScalarBuilder):
             return args[0]  # type: ignore[no-any-return]
         if operation == "cast" and known(args[0]) is not None:
             return constant(known(args[0]), result.dtype)
+        if operation == "estimate":
+            return self.let(operation, args, result.dtype)
         if operation in ("select", "cast") or result.lows or result.highs:
             lows, highs = self.copier.atoms(result.lows), self.copier.atoms(result.highs)
             simpler = _by_bounds(operation, args, lows, highs) if result.dtype == INDEX else None

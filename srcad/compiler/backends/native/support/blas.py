@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-from srcad.compiler.backends.native.support.cpython import capsule_pointer
+from srcad.compiler.backends.native.support.cpython import capsule_name, capsule_pointer
 from srcad.compiler.backends.native.support.emit import (
     I8,
     PTR,
@@ -80,7 +80,14 @@ def from_scipy() -> Provider | None:
             addresses |= {name: capsule_pointer(capsules[name]) for name in _names(routines)}
     except (ImportError, AttributeError, KeyError):
         return None
-    return Provider(addresses, 32)
+    bits = integer_bits(capsule_name(capsules["dgetrf"]).decode())
+    return None if bits is None else Provider(addresses, bits)
+
+
+def integer_bits(signature: str) -> int | None:
+    """The width of the first parameter in a C signature; None if its type does not tell."""
+    first = signature.partition("(")[2].partition("*")[0].strip()
+    return {"int": 32, "int32_t": 32, "int64_t": 64, "npy_int64": 64}.get(first)
 
 
 @functools.cache

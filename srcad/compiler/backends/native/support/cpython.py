@@ -19,21 +19,31 @@ HEADER = object.__basicsize__
 TUPLE_ITEMS = tuple.__basicsize__
 _METH_FASTCALL = 0x80
 # Positions in NumPy's table of functions, which its ABI fixes.
-_NUMPY_SLOTS = {"PyArray_Scalar": 60, "PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282}
+_NUMPY_SLOTS = {
+    "PyArray_Scalar": 60,
+    "PyArray_NewFromDescr": 94,
+    "PyArray_SetBaseObject": 282,
+    "_PyDataType_GetArrFuncs": 365,
+}
 
 
 def _python_function(name: str) -> int:
     return ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
 
 
+capsule_name: Callable[[object], bytes] = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
+    _python_function("PyCapsule_GetName")
+)
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    _python_function("PyCapsule_GetPointer")
+)
+
+
 def capsule_pointer(capsule: object) -> int:
-    name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
-    pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    name = name_of(_python_function("PyCapsule_GetName"))(capsule)
-    return int(pointer_of(_python_function("PyCapsule_GetPointer"))(capsule, name))
+    return int(_capsule_pointer(capsule, capsule_name(capsule)))
 
 
-def _numpy_function(name: str) -> int:
+def numpy_function(name: str) -> int:
     table = capsule_pointer(importlib.import_module("numpy._core._multiarray_umath")._ARRAY_API)
     return int(ctypes.cast(table, ctypes.POINTER(ctypes.c_void_p))[_NUMPY_SLOTS[name]])
 
@@ -47,7 +57,7 @@ def _permanent_object(name: str) -> int:
 
 
 _PYTHON = symbol_family(__name__, "python", _python_function)
-_NUMPY = symbol_family(__name__, "numpy", _numpy_function)
+_NUMPY = symbol_family(__name__, "numpy", numpy_function)
 _OBJECT = symbol_family(__name__, "object", _permanent_object)
 
 

@@ -6,10 +6,8 @@ import contextlib
 import enum
 import functools
 import json
-import os
 import re
 import sys
-import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,16 +17,14 @@ from llvmlite import binding, ir
 
 from srcad import diskcache
 from srcad.compiler.backends.native.support import symbols
+from srcad.recursion import compiling
 
 _FIRST_METADATA = 1 << 24  # Lower numbers are left to a module's texts.
 _FUNCTION = re.compile(r'^(declare|define) [^@\n]*@"?([^"(]+).*', re.MULTILINE)
 
 # LLVM's shared state is not safe to use from two threads, nor to fork in the middle of using.
-lock = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
-    )
+# A lock of its own could deadlock with the compiler's, since a fork waits for both.
+lock = compiling
 
 
 class Effort(enum.Enum):
@@ -188,7 +184,10 @@ def load_library(key: str) -> Library | None:
         return None
     header, _, rest = entry.partition(b"\n")
     imports, size = json.loads(header)
-    return Library(rest[size:], imports, rest[:size])
+    try:
+        return Library(rest[size:], imports, rest[:size])
+    except (LookupError, AttributeError):  # It calls what another version of SciPy had.
+        return None
 
 
 def _full_key(key: str) -> str:

@@ -2,6 +2,7 @@
 
 Operands may have any strides and are left as they are. `out` may be one of them. Shapes are not
 checked. A function that can fail returns an i1 that says so, where NumPy raises `LinAlgError`.
+For a small matrix it also says so where that depends on rounding.
 """
 
 from __future__ import annotations
@@ -11,6 +12,8 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
+
+import numpy as np
 
 from srcad.compiler.backends.native.support import blas, heap
 from srcad.compiler.backends.native.support.copies import copy_matrix
@@ -55,6 +58,11 @@ from srcad.compiler.backends.native.support.routines import Body, Group, Routine
 # Up to this order, LAPACK's overhead outweighs its speed.
 _SMALL = 8
 _DONE, _FAILED, _NO_MEMORY = range(3)
+
+
+def doubt(dtype: np.dtype[Any]) -> float:
+    """A pivot this much smaller than the terms that cancelled in it may be 0 for LAPACK."""
+    return math.pow(np.finfo(dtype).eps, 0.75)
 
 
 def emit_solve(frame: Frame, a: Strided, b: Strided, out: Strided) -> Value:
@@ -169,6 +177,10 @@ def _swap_rows(matrix: Matrix, first: Term, second: Term) -> None:
         )
 
 
+def _noise(a: Matrix, cancelled: Term) -> Term:
+    return cancelled * doubt(np.dtype(f"f{item_size(a.element)}"))
+
+
 def _eliminate(space: _Workspace, singular: Variable) -> None:
     a, n, builder = space.a, space.a.rows, space.builder
     with _span(0, n) as step:
@@ -177,7 +189,10 @@ def _eliminate(space: _Workspace, singular: Variable) -> None:
             best.set((abs(a[row, step]) > abs(a[best.get(), step])).select(row, best.get()))
         space.pivot(step).store((best.get() + 1).cast("trunc", _pivot_type()))
         _swap_rows(a, step, best.get())
-        singular.set(singular.get() | a[step, step].eq(0.0))
+        cancelled = Variable(builder, 0.0, a.element)
+        with _span(0, step) as index:
+            cancelled.set(cancelled.get() + abs(a[step, index] * a[index, step]))
+        singular.set(singular.get() | (abs(a[step, step]) <= _noise(a, cancelled.get())))
         inverse: Any = 1.0 / a[step, step]
         with _span(step + 1, n) as row:
             # LAPACK multiplies too, unless the inverse overflows.
@@ -315,7 +330,7 @@ def _cholesky(state: Record, a: Matrix, *rest: Term) -> Value:
                 remainder.set(muladd(-factor[row, index], factor[column, index], remainder.get()))
             with builder.if_else(row.eq(column)) as (diagonal, below):
                 with diagonal:
-                    space.leave_if(remainder.get() <= 0.0)
+                    space.leave_if(remainder.get() <= _noise(a, abs(factor[row, row])))
                     factor[row, row] = intrinsic(builder, "sqrt", remainder.get())
                 with below:
                     factor[row, column] = remainder.get() / factor[column, column]

@@ -89,11 +89,15 @@ def has_flags(frame: Frame, array: Value, flags: int) -> Value:
 
 
 def read_array(frame: Frame, array: Value, dtype: np.dtype[Any], ndim: int) -> Strided:
-    """The layout of a real array that passes `is_array`. Nothing is checked or copied."""
+    """The layout of an array that passes `is_array`. Nothing is checked or copied."""
     fields = _array_fields(frame.builder, array)
     lengths, steps, shift = fields["shape"], fields["strides"], dtype.itemsize.bit_length() - 1
     shape = [lengths.offset(axis, I64).load(I64).value for axis in range(ndim)]
-    strides = [(steps.offset(axis, I64).load(I64) >> shift).value for axis in range(ndim)]
+    in_bytes = [steps.offset(axis, I64).load(I64) for axis in range(ndim)]
+    # Complex entries may lie a whole number and a half apart, which must match no signature.
+    if dtype.kind == "c":
+        in_bytes = [(n & dtype.itemsize - 1).eq(0).select(n, 1 << 62) for n in in_bytes]
+    strides = [(n >> shift).value for n in in_bytes]
     return Strided(fields["data"].value, dtype, tuple(shape), tuple(strides))
 
 
@@ -135,6 +139,26 @@ def make_scalar(frame: Frame, number: Value, dtype: np.dtype[Any], *, python: bo
     else:
         made = python_api(builder, "PyLong_FromLongLong", PTR, value.cast("sext", I64))
     return frame.own(made)
+
+
+def read_complex(frame: Frame, item: Value, dtype: np.dtype[Any]) -> list[Value]:
+    """The real and imaginary parts of any number."""
+    number = Term(frame.builder, call_python(frame, permanent(frame.builder, complex), [item]))
+    part = storage_type(np.finfo(dtype).dtype)
+    return [number.offset(HEADER + 8 * k).load(F64).cast("fptrunc", part).value for k in (0, 1)]
+
+
+def make_complex(
+    frame: Frame, parts: Sequence[Value], dtype: np.dtype[Any], *, python: bool
+) -> Value:
+    builder = frame.builder
+    frame.acquire_gil()
+    if python:
+        return frame.own(python_api(builder, "PyComplex_FromDoubles", PTR, *parts))
+    data = stack_array(builder, parts, parts[0].type)
+    return frame.own(
+        python_api(builder, "PyArray_Scalar", PTR, data, permanent(builder, dtype), NULL)
+    )
 
 
 def make_array(frame: Frame, shape: Sequence[Value], dtype: np.dtype[Any]) -> tuple[Value, Strided]:
