@@ -1,4 +1,4 @@
-"""Times the gradients of the two convolutions beside PyTorch's, on one core.
+"""Times the gradients of the convolutions beside PyTorch's, on one core.
 
 Run it as `python benchmarks/convolution.py`. It fails if a gradient differs from PyTorch's, or
 takes more than twice as long.
@@ -18,7 +18,13 @@ import srcad
 from srcad import nn
 
 BATCH = (32, 16, 32, 32)
-FILTERS = (16, 16, 3, 3)
+# Each case is a function, its groups and a dtype. With 16 groups a convolution is depthwise.
+CASES = [
+    (nn.conv2d, 1, "float64"),
+    (nn.conv2d_transpose, 1, "float64"),
+    (nn.conv2d, 16, "float64"),
+    (nn.conv2d, 16, "float32"),
+]
 LIMIT = 2.0
 PEERS = {
     nn.conv2d: torch.nn.functional.conv2d,
@@ -26,13 +32,13 @@ PEERS = {
 }
 
 
-def loss(x, w, convolve, stride):
-    return np.sum(convolve(x, w, stride=stride, padding=1) ** 2)
+def loss(x, w, convolve, stride, groups):
+    return np.sum(convolve(x, w, stride=stride, padding=1, groups=groups) ** 2)
 
 
-def torch_gradients(x, w, convolve, stride):
+def torch_gradients(x, w, convolve, stride, groups):
     inputs = [torch.from_numpy(array).requires_grad_() for array in (x, w)]
-    total = torch.sum(PEERS[convolve](*inputs, stride=stride, padding=1) ** 2)
+    total = torch.sum(PEERS[convolve](*inputs, stride=stride, padding=1, groups=groups) ** 2)
     return [gradient.numpy() for gradient in torch.autograd.grad(total, inputs)]
 
 
@@ -44,22 +50,23 @@ def best_times(functions, arguments):
 
 def main():
     rng = np.random.default_rng(0)
-    x, w = rng.normal(size=BATCH), rng.normal(size=FILTERS)
     gradients = srcad.grad(loss, wrt=(0, 1))
-    print(f"Input and filter gradients, float64 batch {BATCH}, filters {FILTERS}, padding 1")
-    print(f"{'':18}{'stride':>6}{'srcad ms':>10}{'PyTorch ms':>12}{'ratio':>7}")
+    print(f"Input and filter gradients, batch {BATCH}, 16 filters of 3 by 3, padding 1")
+    print(f"{'':18} groups    dtype stride  srcad ms  PyTorch ms  ratio")
     worst = 0.0
-    for convolve in PEERS:
+    for convolve, groups, dtype in CASES:
+        x, w = (rng.normal(size=s).astype(dtype) for s in (BATCH, (16, 16 // groups, 3, 3)))
+        tolerance = 1e-12 if dtype == "float64" else 1e-4
         for stride in (1, 2):
-            arguments = x, w, convolve, stride
+            arguments = x, w, convolve, stride, groups
             for ours, theirs in zip(
                 gradients(*arguments), torch_gradients(*arguments), strict=True
             ):
-                np.testing.assert_allclose(ours, theirs, atol=1e-12 * np.abs(theirs).max())
+                np.testing.assert_allclose(ours, theirs, atol=tolerance * np.abs(theirs).max())
             own, peer = best_times((gradients, torch_gradients), arguments)
             worst = max(worst, own / peer)
             times = f"{own * 1e3:10.1f}{peer * 1e3:12.1f}{own / peer:7.2f}"
-            print(f"{convolve.__name__:18}{stride:6}{times}")
+            print(f"{convolve.__name__:18}{groups:7}{dtype:>9} {stride:6}{times}")
     return 0 if worst <= LIMIT else 1
 
 

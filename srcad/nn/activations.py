@@ -1,11 +1,16 @@
 """Activation functions and encodings."""
 
+import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 Axis = int | tuple[int, ...] | None
+
+# `(1 + tanh(u)) / 2` is `sigmoid(2 * u)`, which keeps its precision for negative `u`.
+GELU_LINEAR = 2 * math.sqrt(2 / math.pi)
+GELU_CUBIC = 0.044715 * GELU_LINEAR
 
 
 def relu(x: ArrayLike) -> Any:
@@ -22,6 +27,25 @@ def sigmoid(x: ArrayLike) -> Any:
 def softplus(x: ArrayLike) -> Any:
     """`log(1 + exp(x))`, without overflow."""
     return np.logaddexp(x, 0)
+
+
+def gelu(x: ArrayLike, approximate: str = "none") -> Any:
+    """`x` times the standard normal distribution at `x`; with "tanh", GPT-2's quicker formula."""
+    return np.multiply(x, gelu_gate(x, approximate))
+
+
+def gelu_gate(x: Any, approximate: str) -> Any:
+    """The factor by which `gelu` multiplies `x`."""
+    x = np.multiply(x, 1.0)
+    if approximate == "tanh":
+        with np.errstate(over="ignore"):
+            return sigmoid(x * (GELU_LINEAR + GELU_CUBIC * x * x))
+    if approximate != "none":
+        raise ValueError(f'gelu: approximate must be "none" or "tanh", not {approximate!r}')
+    # NumPy has no error function, and SciPy is optional.
+    scaled = np.multiply(x, -math.sqrt(0.5), dtype=float).ravel().tolist()
+    doubled = np.fromiter(map(math.erfc, scaled), x.dtype, x.size)
+    return doubled.reshape(x.shape) * 0.5
 
 
 def rsqrt(x: ArrayLike) -> Any:

@@ -8,6 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 Pair = tuple[int, int]
 Size = int | Sequence[int]
+Padding = Size | str
 
 
 def pair(value: Any, name: str, least: int) -> Pair:
@@ -30,17 +31,31 @@ def four_axes(value: Any, name: str, layout: str = "batch, channels, height, wid
 class Window(NamedTuple):
     size: Pair
     stride: Pair
-    padding: Pair
+    padding: Pair  # above, and on the left
     dilation: Pair
+    end_padding: Pair  # below, and on the right
 
     @classmethod
-    def of(cls, size: Size, stride: Size, padding: Size, dilation: Size = 1) -> "Window":
-        return cls(
-            pair(size, "the window size", 1),
-            pair(stride, "stride", 1),
-            pair(padding, "padding", 0),
-            pair(dilation, "dilation", 1),
-        )
+    def of(cls, size: Size, stride: Size, padding: Padding, dilation: Size = 1) -> "Window":
+        sides = (0, 0) if isinstance(padding, str) else pair(padding, "padding", 0)
+        sizes, strides = pair(size, "the window size", 1), pair(stride, "stride", 1)
+        window = cls(sizes, strides, sides, pair(dilation, "dilation", 1), sides)
+        if not isinstance(padding, str) or padding == "valid":
+            return window
+        if padding != "same":
+            raise ValueError(f'padding must be "same", "valid" or integers, not {padding!r}')
+        if strides != (1, 1):
+            raise ValueError(f'padding="same" needs a stride of 1, not {stride!r}; give integers')
+        # As in PyTorch, an odd row or column of padding goes at the end.
+        tall, wide = window.span
+        before = (tall - 1) // 2, (wide - 1) // 2
+        return window._replace(padding=before, end_padding=(tall // 2, wide // 2))
+
+    def reversed(self) -> "Window":
+        """With a stride of 1, the window that leads from a result back to the size of its image."""
+        tall, wide = self.span
+        before, after = ((tall - 1 - a, wide - 1 - b) for a, b in (self.padding, self.end_padding))
+        return self._replace(padding=before, end_padding=after)
 
     @property
     def span(self) -> Pair:
@@ -51,7 +66,8 @@ class Window(NamedTuple):
         )
 
     def padded(self, image: Sequence[int]) -> Pair:
-        return image[0] + 2 * self.padding[0], image[1] + 2 * self.padding[1]
+        (top, left), (bottom, right) = self.padding, self.end_padding
+        return top + image[0] + bottom, left + image[1] + right
 
     def positions(self, image: Sequence[int]) -> Pair:
         """How many windows fit down and across an image of this height and width."""
@@ -61,11 +77,11 @@ class Window(NamedTuple):
         return (room[0] - span[0]) // self.stride[0] + 1, (room[1] - span[1]) // self.stride[1] + 1
 
     def interior(self, padded: Any) -> Any:
-        top, left = self.padding
-        return padded[:, :, top : padded.shape[2] - top, left : padded.shape[3] - left]
+        (top, left), (bottom, right) = self.padding, self.end_padding
+        return padded[:, :, top : padded.shape[2] - bottom, left : padded.shape[3] - right]
 
     def pad(self, x: Any, fill: Any = 0) -> Any:
-        if self.padding == (0, 0):
+        if self.padding == self.end_padding == (0, 0):
             return x
         padded = np.full((*x.shape[:2], *self.padded(x.shape[2:])), fill, x.dtype)
         self.interior(padded)[...] = x
