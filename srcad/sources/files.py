@@ -13,6 +13,8 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
+from srcad.sources.typed import typed_texts
+
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 _IMPORT = re.compile(r"\n[ \t]*(?:from +\S+ +)?import +(\([^)]*\)|.*)")
@@ -119,6 +121,8 @@ def source_files(code: CodeType, namespace: dict[str, Any]) -> Iterator[SourceFi
             seen.add(text)
             yield file_of(text)
     yield from map(file_of, _received.get(code.co_qualname, ()))
+    if is_typed_in(code):
+        yield from map(file_of, filter(None, typed_texts(code)))
 
 
 def receive(qualified_name: str, text: str) -> None:

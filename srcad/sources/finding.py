@@ -153,15 +153,14 @@ def _candidates(
 
 
 def _reason(code: CodeType, has_text: bool) -> str:
-    # Python 3.13.0 files the text of `-c` under the name that `exec` uses too.
-    if has_text and code.co_filename != "<string>":
+    if has_text and not is_typed_in(code):
         return (
             f"the text of {code.co_filename} is not the code that runs: the file has changed since "
             "it was imported, or a tool rewrote the function; reload the module or restart Python"
         )
     if is_typed_in(code):
         return (
-            f"it was compiled from a string ({code.co_filename}) by `exec`, `eval` or the prompt, "
+            f"it was compiled from a string ({code.co_filename}) by `exec`, `eval` or piped input, "
             "so Python kept no source; define it in a file or in IPython"
         )
     return f"its source file {code.co_filename} cannot be read; restore it, or install the source"
