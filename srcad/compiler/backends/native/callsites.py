@@ -15,6 +15,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from srcad.compiler.backends.native.streams import Streams
 from srcad.compiler.ir import nodes as ir
 from srcad.compiler.ir.interpreter import interpret
 from srcad.kinds import Array, Kind, Scalar
@@ -45,12 +46,16 @@ def is_plain_tuple(operand: ir.Operand) -> bool:
 
 
 class Run:
-    """One call of a compiled function that calls back."""
+    """One call of a compiled function that calls back, or makes these `draws` itself."""
 
-    def __init__(self, params: Sequence[ir.Value], args: Sequence[Any]) -> None:
+    def __init__(
+        self, params: Sequence[ir.Value], args: Sequence[Any], draws: Sequence[ir.Call] = ()
+    ) -> None:
         # Compiled code holds only numbers; other objects wait here.
         self.objects = dict(zip(params, args, strict=True))
         self.effects: deque[tuple[Any, Exception | None]] = deque()
+        self.draws = draws
+        self.streams = Streams(draws, self.objects) if draws else None
 
     def replay(self, function: ir.Function, args: Sequence[Any]) -> Any:
         return interpret(replace(function, body=self._replaying(function.body)), *args)
@@ -63,7 +68,7 @@ class Run:
                 statement = replace(statement, then=then, orelse=orelse)
             elif isinstance(statement, ir.Loop):
                 statement = replace(statement, body=self._replaying(statement.body))
-            elif statement.entry.effect is Effect.OBSERVABLE:
+            elif statement.entry.effect is Effect.OBSERVABLE and statement not in self.draws:
                 arguments = statement.function, *statement.args
                 statement = replace(statement, function=self._once, args=arguments)
             body.append(statement)
@@ -73,6 +78,8 @@ class Run:
         if not self.effects:
             return function(*args, **kwargs)
         result, error = self.effects.popleft()
+        if self.streams:
+            self.streams.rewind()
         if error is not None:
             raise error
         return result
@@ -118,6 +125,20 @@ class CallSite:
                 lines.append(f"run.objects[{writer.constant(value)}] = {item}")
         return writer.function([*lines, f"return ({''.join(f'{o}, ' for o in outputs)})"])
 
+    def callback_between_draws(self) -> Callable[..., tuple[Any, ...]]:
+        """As `callback`, with the random generators handed back to Python meanwhile."""
+        callback, is_observable = self.callback(), self.call.entry.effect is Effect.OBSERVABLE
+
+        def lending(run: Run, *inputs: Any) -> tuple[Any, ...]:
+            assert run.streams is not None
+            run.streams.close()
+            try:
+                return callback(run, *inputs)
+            finally:
+                run.streams.open(is_noted=is_observable)
+
+        return lending
+
     def _function(self) -> Any:
         call = self.call
         errstate: dict[str, Any] = dict(call.origin.errstate) if call.origin else {}
@@ -138,15 +159,14 @@ class _Writer:
         return name
 
     def operand(self, operand: ir.Operand) -> str:
-        cls = type(operand)
-        if cls is ir.Value:
+        if type(operand) is ir.Value:
             return self.names.get(operand) or f"run.objects[{self.constant(operand)}]"
-        if cls is tuple or cls is list:
+        if type(operand) is tuple or type(operand) is list:
             items = "".join(f"{self.operand(item)}, " for item in operand)
-            return f"({items})" if cls is tuple else f"[{items}]"
-        if cls is slice:
+            return f"({items})" if type(operand) is tuple else f"[{items}]"
+        if type(operand) is slice:
             return f"slice{self.operand((operand.start, operand.stop, operand.step))}"
-        if cls is dict:
+        if type(operand) is dict:
             pairs = (f"{self.constant(key)}: {self.operand(item)}" for key, item in operand.items())
             return f"{{{', '.join(pairs)}}}"
         return self.constant(operand)

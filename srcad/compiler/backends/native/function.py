@@ -48,20 +48,24 @@ class _Version:
             return
         facts = json.loads(made.metadata)
         statements: list[Any] = list(ir.walk(function.body))
-        sites = [CallSite.of(statements[position]).callback() for position, _ in facts["callsites"]]
+        self.draws: list[ir.Call] = [statements[position] for position in facts["draws"]]
+        make = CallSite.callback_between_draws if self.draws else CallSite.callback
+        sites = [make(CallSite.of(statements[position])) for position, _ in facts["callsites"]]
         self.written = facts["written"]
         self.reasons = {statements[position]: why for position, why in facts["callsites"]}
         self._builtin = as_builtin(made, ENTRY, sites)
-        is_complete = not sites and is_plain_tuple(function.body.yields[0])
+        is_complete = not sites and not self.draws and is_plain_tuple(function.body.yields[0])
         self.call = self._builtin if is_complete else self._call_with_help
 
     def _call_with_help(self, *args: Any) -> Any:
-        if self.reasons:
-            run = Run(self.function.params, args)
+        if self.reasons or self.draws:
+            run = Run(self.function.params, args, self.draws)
             try:
-                result = self._builtin(*args, run)
+                result = self._draw(run, args) if self.draws else self._builtin(*args, run)
             except Abandoned:
                 result = ABANDONED
+            if result is ABANDONED and run.streams:
+                run.streams.rewind()
             if result is ABANDONED and run.effects:
                 return run.replay(self.function, args)
         else:
@@ -71,6 +75,15 @@ class _Version:
             return result
         items = iter(result)
         return ir.map_values(returned, lambda _: next(items))
+
+    def _draw(self, run: Run, args: Sequence[Any]) -> Any:
+        streams = run.streams
+        assert streams is not None
+        try:
+            streams.open(is_noted=True)
+            return self._builtin(*args, streams.table, *[run] * bool(self.reasons))
+        finally:
+            streams.close()
 
 
 def _mismatch(*args: Any) -> Any:

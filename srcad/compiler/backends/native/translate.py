@@ -34,7 +34,8 @@ def translate(
         return str(reason)
     positions = {statement: k for k, statement in enumerate(ir.walk(function.body))}
     callsites = [(positions[site.call], lowered.reasons[site.call]) for site in lowered.callsites]
-    facts = {"callsites": callsites, "written": lowered.written}
+    draws = [positions[call] for call in lowered.draws]
+    facts = {"callsites": callsites, "written": lowered.written, "draws": draws}
     return engine.compile_module(module, json.dumps(facts).encode())
 
 

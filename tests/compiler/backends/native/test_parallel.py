@@ -1,4 +1,4 @@
-"""Kernels that are large enough to run on threads."""
+"""Kernels and loops that are large enough to run on threads."""
 
 import os
 import subprocess
@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 import srcad
+from srcad.inspection.sources import Subject, text_at
+from tests.compiler.backends.native.checking import check
 from tests.reference import assert_close
 
 X = np.sin(np.arange(300_003.0))
@@ -31,15 +33,61 @@ def gathered(x, index=INDEX):
     return np.sum(np.exp(x[index] * x))
 
 
-PROGRAMS = [total, rows_and_columns, neighbours, gathered]
+def pair_forces(x):
+    points, energy = x[:1500].reshape(500, 3), 0.0
+    for i in range(len(points)):
+        for j in range(i):
+            d = points[i] - points[j]
+            square = d @ d + 0.5
+            if square < 3:
+                energy += 1 / square**3 - 1 / square
+    return energy
 
 
-@pytest.mark.parametrize("function", PROGRAMS)
+def per_sample(x):
+    weights, samples, cost = x[:200].reshape(10, 20), X[:60_000].reshape(-1, 20), 1.0
+    for sample in samples:
+        scores = np.tanh(weights @ sample)
+        cost -= scores[0] - np.log(np.sum(np.exp(scores)))
+    return cost
+
+
+def dependent_passes(x):
+    """Each carries something that is not a plain sum."""
+    rows, decayed, capped, history = x[:300_000].reshape(600, 500), 0.0, 0.0, np.zeros(601)
+    for row in rows:
+        decayed = 0.5 * decayed + np.sum(np.exp(row))
+    for row in rows:
+        part = np.sum(np.exp(row))
+        capped = capped + part if row[0] < 0.99 else part
+    for k in range(600):
+        history[k + 1] = history[k] / 2 + np.sum(np.exp(rows[k]))
+    return decayed + capped + history[-1]
+
+
+PROGRAMS = [total, rows_and_columns, neighbours, gathered, pair_forces, per_sample]
+
+
+@pytest.mark.parametrize("function", PROGRAMS[:4])
 def test_gradient(function):
     derivative = srcad.value_and_grad(function, backend="native")
     value, gradient = derivative(X)
     assert_close(value, function(X))
     assert_close(gradient, derivative.general(X)[1])
+
+
+@pytest.mark.parametrize("function", [pair_forces, per_sample, dependent_passes])
+def test_outer_loops(function):
+    check(function, X)
+
+
+def test_lengths_known_only_at_run_time():
+    derivative = srcad.value_and_grad(neighbours, backend="native")
+    for length in 5, 100_001, len(X), 37, 3, 2:
+        value, gradient = derivative(X[:length])
+        assert_close(value, neighbours(X[:length]))
+        assert_close(gradient, derivative.general(X[:length])[1])
+    assert "@chunks" in text_at("llvm", Subject.of("", derivative, (X,), {}))
 
 
 def test_an_error_in_a_late_chunk():
@@ -59,8 +107,10 @@ import hashlib, pickle, srcad
 from tests.compiler.backends.native.test_parallel import PROGRAMS, X
 from srcad.inspection.sources import Subject, text_at
 derivatives = [srcad.value_and_grad(f, backend="native") for f in PROGRAMS]
-assert "@chunks" in text_at("llvm", Subject.of("", derivatives[0], (X,), {}))
-print(hashlib.sha256(pickle.dumps([each(X) for each in derivatives])).hexdigest())
+for each in derivatives[0], *derivatives[-2:]:
+    assert "@chunks" in text_at("llvm", Subject.of("", each, (X,), {}))
+results = [each(X) for each in derivatives] + [derivatives[0](X[1:])]
+print(hashlib.sha256(pickle.dumps(results)).hexdigest())
 """
 
 

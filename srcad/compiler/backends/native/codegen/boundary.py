@@ -1,7 +1,8 @@
 """The builtin around a program: it tests and unpacks the arguments, and packs the results.
 
-The builtin `ENTRY` takes the function's arguments, and then a `Run` if it has callbacks. It returns
-`MISMATCH` for arguments that its signature does not cover, and `ABANDONED` if it gave up.
+The builtin `ENTRY` takes the function's arguments, then a table of streams if it draws, and then a
+`Run` if it has callbacks. It returns `MISMATCH` for arguments that its signature does not cover,
+and `ABANDONED` if it gave up.
 """
 
 from collections.abc import Sequence
@@ -17,7 +18,7 @@ from srcad.compiler.backends.native.callsites import (
     is_plain_tuple,
 )
 from srcad.compiler.backends.native.codegen.program import program_text
-from srcad.compiler.backends.native.loops.indices import DType, real_dtype
+from srcad.compiler.backends.native.loops.indices import INDEX, DType, real_dtype
 from srcad.compiler.backends.native.loops.nodes import Invoke, walk
 from srcad.compiler.backends.native.lowering.function import Lowered
 from srcad.compiler.backends.native.signatures import (
@@ -65,7 +66,11 @@ from srcad.kinds import Array, Scalar, is_complex
 
 def build_module(function: ir.Function, signature: Signature, lowered: Lowered) -> Any:
     module, program = new_module(), lowered.program
-    frame = Frame.builtin(module, ENTRY, len(function.params) + bool(lowered.callsites))
+    extras = bool(lowered.draws) + bool(lowered.callsites)
+    frame = Frame.builtin(module, ENTRY, len(function.params) + extras)
+    if lowered.draws:
+        table = frame.arguments[len(function.params)]
+        frame.state["streams"] = read_array(frame, table, INDEX, 0).data
     builder, unpacker = frame.builder, _Unpacker(frame)
     for position, (param, assumption) in enumerate(zip(function.params, signature, strict=True)):
         unpacker.read(frame.arguments[position], param, assumption, position in lowered.written)

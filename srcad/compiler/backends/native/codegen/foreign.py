@@ -6,6 +6,8 @@ from srcad.compiler.backends.native.codegen.places import Places
 from srcad.compiler.backends.native.codegen.text import Operand, literal, type_name
 from srcad.compiler.backends.native.loops.indices import ADDRESS, INDEX, dtype_of
 from srcad.compiler.backends.native.loops.nodes import Invoke, Stride
+from srcad.compiler.backends.native.support.distributions import legacy_normal
+from srcad.compiler.backends.native.support.frame import STATE
 
 # About what an inner loop spends on one entry, in simple instructions.
 _WORK_PER_ENTRY = 30
@@ -36,8 +38,17 @@ def _call_inner_loop(out: Places, symbol: str, invoke: Invoke) -> None:
     out.emit(f"call void {function.text}({', '.join(map(str, [*arrays, data]))})")
 
 
-def _call_function(out: Places, symbol: str, invoke: Invoke) -> None:
-    args = [out.atom(arg) for arg in invoke.args]
+def _draw(out: Places, name: str, invoke: Invoke) -> None:
+    number, _, symbol = name.partition(".")
+    address = Operand("%state", ADDRESS)
+    # From the state to the table, to the stream, and to the bit generator that NumPy takes.
+    for position in [*STATE].index("streams"), int(number), *[0] * (symbol != legacy_normal.symbol):
+        address = out.read(out.moved(address, literal(position), INDEX).text, ADDRESS)
+    _call_function(out, symbol, invoke, address)
+
+
+def _call_function(out: Places, symbol: str, invoke: Invoke, *first: Operand) -> None:
+    args = [*first, *map(out.atom, invoke.args)]
     result = type_name(invoke.results[0].dtype) if invoke.results else "void"
     out.declarations[symbol] = f'declare {result} @"{symbol}"({", ".join(a.type for a in args)})'
     call = f'call {result} @"{symbol}"({", ".join(map(str, args))})'
@@ -50,4 +61,5 @@ def _call_function(out: Places, symbol: str, invoke: Invoke) -> None:
 FOREIGN_CALLS: dict[str, Callable[[Places, str, Invoke], None]] = {
     "ufunc": _call_inner_loop,
     "c": _call_function,
+    "draw": _draw,
 }

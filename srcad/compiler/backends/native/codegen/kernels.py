@@ -17,7 +17,7 @@ from srcad.compiler.backends.native.loops.nodes import (
     defined_by,
     used_by,
 )
-from srcad.compiler.backends.native.loops.reducers import identity_of
+from srcad.compiler.backends.native.loops.reducers import neutral
 
 # A nest of at most this many instructions is spelled out, so that its arrays can be registers.
 _UNROLLED, _MOST_PASSES = 160, 16
@@ -154,8 +154,7 @@ class Nest:
     def identity(store: Store, lanes: int = 1) -> Operand:
         assert store.combine is not None
         dtype = store.buffer.dtype
-        is_sum = store.combine == "add" and dtype.kind == "f"
-        return literal(-0.0 if is_sum else known(identity_of(store.combine, dtype)), dtype, lanes)
+        return literal(known(neutral(store.combine, dtype)), dtype, lanes)
 
     def _step(self, access: Load | Store) -> int | None:
         return self.traffic.step(access, self.plan.axis)

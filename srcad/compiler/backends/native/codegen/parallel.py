@@ -1,129 +1,280 @@
-"""A large kernel as a function of its own, whose outermost loop runs in chunks on threads.
+"""A long loop or kernel as a function of its own, whose passes run in chunks on threads.
 
-The chunks are fixed here, and their sums are added in order, so no result depends on the threads.
+The chunks follow from the lengths alone. Each but the first gets its own copy of the totals that
+all passes add to, and the copies are added in order. So no result depends on the threads.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 
-from srcad.compiler.backends.native.codegen.kernels import Nest
+from srcad.compiler.backends.native.codegen.kernels import Nest, Span
 from srcad.compiler.backends.native.codegen.places import BYTE
-from srcad.compiler.backends.native.codegen.plans import Plan, Traffic
+from srcad.compiler.backends.native.codegen.plans import Traffic, plan_of
 from srcad.compiler.backends.native.codegen.text import Operand, literal
 from srcad.compiler.backends.native.codegen.vectors import Vectors
-from srcad.compiler.backends.native.loops.costs import cost_of
-from srcad.compiler.backends.native.loops.dependence import may_overlap
-from srcad.compiler.backends.native.loops.indices import ADDRESS, FLAG, INDEX, Var, variables_in
-from srcad.compiler.backends.native.loops.nodes import (
-    Buffer,
-    Kernel,
-    Role,
-    Store,
-    defined_by,
-    used_by,
+from srcad.compiler.backends.native.loops.costs import work_terms
+from srcad.compiler.backends.native.loops.dependence import accesses_in
+from srcad.compiler.backends.native.loops.independence import shared_totals
+from srcad.compiler.backends.native.loops.indices import (
+    ADDRESS,
+    DOUBLE,
+    FLAG,
+    INDEX,
+    Index,
+    Var,
+    counter,
+    highest,
+    largest_size,
+    length_variable,
+    lowest,
+    variables_in,
 )
+from srcad.compiler.backends.native.loops.nodes import (
+    Allocate,
+    Buffer,
+    For,
+    Kernel,
+    Load,
+    Role,
+    Statement,
+    Store,
+    locals_of,
+    used_by,
+    walk,
+)
+from srcad.compiler.backends.native.loops.reducers import neutral
 
 # Less work than this is over before a second thread has woken.
 _LEAST_WORK = 2**21
-_MOST_CHUNKS = 16
+# Chunks are shared out in rounds of about a second, between which signals are answered.
+_ROUND_WORK = 2**32
+_MOST_CHUNKS, _FEWEST_PASSES = 32, 8
+# A chunk must do this much work for each entry of its own totals, which are cleared and added up.
+_WORK_PER_TOTAL = 256
+# In a loop, one that may turn out short must do this much in a pass to hide the cost of a call.
+_DEAR_PASS = 30
+_CACHE_LINE = 64
 
 
 @dataclass(frozen=True)
 class Split:
-    length: int
-    chunk: int
-    work: int  # of one index
-    totals: list[Store]  # the updates of one entry that every chunk makes
+    loop: For | Kernel
+    length: Index
+    unit: int  # a chunk is a multiple of this many passes
+    work: dict[tuple[Index, ...], float]
+    totals: dict[Buffer, str]
 
 
-def split_of(traffic: Traffic, plan: Plan) -> Split | None:
-    kernel, axis = traffic.kernel, plan.order[0]
-    work = sum(map(cost_of, kernel.body))
-    for extent in kernel.extents:
-        if not isinstance(extent, int):
-            return None
-        work *= extent
-    length = traffic.extents[axis]
-    assert isinstance(length, int)
-    if work < _LEAST_WORK:
+def split_of(
+    out: Vectors, loop: For | Kernel, axis: Var, length: Index, unit: int, is_repeated: bool
+) -> Split | None:
+    """How to share out the passes along one axis; None if that is unsound, or cannot pay."""
+    if highest(length) < max(_FEWEST_PASSES, 2 * unit):
         return None
-    totals = [store for store in traffic.updates if not traffic.axes_of(traffic.place_of(store))]
-    others = [store for store in traffic.updates if store not in totals]
-    if not all(_has_own_rows(traffic, store, axis) for store in others):
+    outer = out.values.keys() & set(_variables_read(loop)) - locals_of([loop])
+    work = work_terms([loop], outer)
+    most = sum(factor * largest_size(lengths) for lengths, factor in work.items() if factor)
+    is_light = all(len(key) < 2 and factor < _DEAR_PASS for key, factor in work.items() if key)
+    if most < _LEAST_WORK or (is_repeated and is_light and work[()] < _LEAST_WORK):
         return None
-    if not all(map(traffic.can_accumulate, totals)) or any(s.buffer.dtype == FLAG for s in totals):
+    totals = shared_totals(loop, axis)
+    if totals is None:
         return None
-    unit = plan.lanes if axis is plan.axis else 1
-    chunk = -(-length // (_MOST_CHUNKS * unit)) * unit
-    return Split(length, chunk, work // length, totals) if chunk < length else None
-
-
-def _has_own_rows(traffic: Traffic, store: Store, axis: Var) -> bool:
-    """Whether no other chunk updates the entries that this one does."""
-    rivals = [other for other in traffic.updates if may_overlap(other.buffer, store.buffer)]
-    return not traffic.axes_of(variables_in(store.buffer.placement())) and any(
-        [v for v in variables_in([subscript]) if traffic.axes_of([v])] == [axis]
-        and all(other.buffer is store.buffer and other.index[k] == subscript for other in rivals)
-        for k, subscript in enumerate(store.index)
+    entries = sum(max(lowest(out.unit.storage.sizes[buffer]), 0) for buffer in totals)
+    return (
+        Split(loop, length, unit, work, totals) if most >= 2 * _WORK_PER_TOTAL * entries else None
     )
 
 
-def run_in_chunks(out: Vectors, traffic: Traffic, plan: Plan, split: Split, polls: bool) -> None:
-    count, chunk = -(-split.length // split.chunk), Var(INDEX)
-    partials = {s: Buffer(s.buffer.dtype, (count,), (1,), Role.FOREIGN) for s in split.totals}
-    body = [
-        replace(s, buffer=partials[s], index=(chunk,))
-        if isinstance(s, Store) and s in partials
-        else s
-        for s in traffic.kernel.body
-    ]
-    inner = Traffic(Kernel(traffic.kernel.axes, traffic.kernel.extents, body))
-    for store, buffer in partials.items():
-        out.memories[buffer] = Operand(out.slot(f"[{count} x i64]"), ADDRESS)
-        for position in range(count):
-            out.store(buffer, out.address(buffer, (position,)), Nest.identity(store))
+def _variables_read(loop: For | Kernel) -> list[Var]:
+    return list(dict.fromkeys(v for statement in walk([loop]) for v in used_by(statement)))
 
-    worker = Vectors(out.unit)
-    shared = _transfer(out, worker, inner, chunk)
+
+def run_in_chunks(
+    out: Vectors, split: Split, worker: Vectors, run: Callable[[Span], None], polls: bool
+) -> None:
+    """`run(span)` has `worker` emit some of the passes."""
+    length, estimate = out.atom(split.length), _estimate(out, split)
+    work, copies = out.cast(estimate, INDEX), [_Copies(out, *item) for item in split.totals.items()]
+    is_long = out.apply("greater_equal", work, literal(_LEAST_WORK))
+    slots = out.slot("i64"), out.slot("i64")
+    for slot, number in zip(slots, (literal(1), length), strict=True):
+        out.write(slot, number)
+    with out.when(is_long):
+        count, chunk = _chunks(out, split, length, work)
+        for slot, number in zip(slots, (count, chunk), strict=True):
+            out.write(slot, number)
+        for each in copies:
+            each.allocate(count)
+    count, chunk = (out.read(slot, INDEX) for slot in slots)
+    stride = out.apply("multiply", count, chunk)
+    with out.repeat(literal(0), length, stride) as (first, _):
+        extras = [first, chunk, *(x for each in copies for x in (each.address(), each.pitch))]
+        shared, received = _transfer(out, worker, split.loop, extras)
+        name = _define_chunk(worker, run, copies, *received)
+        passes = out.apply("minimum", out.apply("subtract", length, first), stride)
+        with out.when(out.apply("invert", is_long)):
+            out.subroutine(name, literal(0), passes, shared)
+            if polls:
+                out.subroutine("rt.poll", work)
+        with out.when(is_long):
+            per_pass = out.apply("floor_divide", work, length) if polls else literal(0)
+            out.subroutine("rt.parallel", f"ptr @{name}", passes, chunk, shared, per_pass)
+            for each in copies:
+                each.add_up(_rounded_up(out, passes, chunk))
+        abandoned = out.define(FLAG, 1, f"icmp ne i8 {out.read('%abandoned', BYTE).text}, 0")
+        out.leave_unless(out.apply("invert", abandoned), "abandon")
+    with out.when(is_long):
+        for each in copies:
+            out.subroutine("rt.free", each.address())
+
+
+def _define_chunk(
+    worker: Vectors,
+    run: Callable[[Span], None],
+    copies: list[_Copies],
+    first: Operand,
+    chunk: Operand,
+    *places: Operand,
+) -> str:
+    """Finishes the worker's function, and returns its name."""
     start, stop = Operand("%start", INDEX), Operand("%stop", INDEX)
-    worker.values[chunk] = worker.define(INDEX, 1, f"udiv {start}, {split.chunk}")
-    Nest(worker, inner, plan, brief=False).run((start, stop))
-    name = f"chunks.{len(out.unit.functions)}"
-    out.unit.functions.append(worker.finish(name, [str(start), str(stop), "ptr %shared"]))
-
-    sizes = literal(split.length), literal(split.chunk)
-    out.subroutine("rt.parallel", f"ptr @{name}", *sizes, shared, literal(split.work * polls))
-    abandoned = out.define(FLAG, 1, f"icmp ne i8 {out.read('%abandoned', BYTE).text}, 0")
-    out.leave_unless(out.apply("invert", abandoned), "abandon")
-    for store, buffer in partials.items():
-        address = out.address(store.buffer, store.index)
-        for position in range(count):
-            part = out.load(buffer, out.address(buffer, (position,)))
-            out.store(store.buffer, address, part, store.combine)
+    slot = worker.define(INDEX, 1, f"udiv {start}, {chunk.text}")
+    endings = [
+        each.adopt(worker, slot, *places[2 * k : 2 * k + 2]) for k, each in enumerate(copies)
+    ]
+    run((worker.apply("add", first, start), worker.apply("add", first, stop)))
+    for ending in endings:
+        ending()
+    name = f"chunks.{len(worker.unit.functions)}"
+    parameters = [str(start), str(stop), "ptr %shared"]
+    worker.unit.functions.append(worker.finish(name, parameters, "noinline"))
+    return name
 
 
-def _transfer(out: Vectors, worker: Vectors, traffic: Traffic, chunk: Var) -> Operand:
-    """Gives the worker what the kernel reads from outside, through a block that it returns."""
-    kernel = traffic.kernel
-    buffers = list(dict.fromkeys(access.buffer for access in traffic.accesses))
-    made = {chunk, *kernel.axes, *(v for statement in kernel.body for v in defined_by(statement))}
-    used = [v for statement in kernel.body for v in used_by(statement)]
-    used += [v for buffer in buffers for v in variables_in([*buffer.strides, *buffer.placement()])]
-    variables = [v for v in dict.fromkeys(used) if v not in made and v in out.values]
-    # A part whose offset the kernel works out is found from the memory that it lies in.
+def _estimate(out: Vectors, split: Split) -> Operand:
+    total = literal(0, DOUBLE)
+    for lengths, factor in split.work.items():
+        term = literal(factor, DOUBLE)
+        for length in lengths:
+            number = out.cast(out.apply("maximum", out.atom(length), literal(0)), DOUBLE)
+            term = out.apply("multiply", term, number)
+        total = out.apply("add", total, term)
+    return out.apply("minimum", total, literal(2.0**60, DOUBLE))
+
+
+def _rounded_up(out: Vectors, dividend: Operand, divisor: Operand) -> Operand:
+    return out.apply(
+        "negative", out.apply("floor_divide", out.apply("negative", dividend), divisor)
+    )
+
+
+def _chunks(out: Vectors, split: Split, length: Operand, work: Operand) -> tuple[Operand, Operand]:
+    """The most chunks in a round, and the passes in a chunk."""
+    apply, unit = out.apply, literal(split.unit)
+    entries = out.total([out.atom(out.unit.storage.sizes[buffer]) for buffer in split.totals], 0)
+    rounds = apply("add", apply("floor_divide", work, literal(_ROUND_WORK)), literal(1))
+    least = apply("maximum", out.scaled(entries, _WORK_PER_TOTAL), literal(_LEAST_WORK // 16))
+    count = apply("floor_divide", apply("floor_divide", work, rounds), least)
+    count = apply("maximum", apply("minimum", count, literal(_MOST_CHUNKS)), literal(1))
+    units = _rounded_up(out, length, apply("multiply", apply("multiply", rounds, count), unit))
+    return count, apply("multiply", apply("maximum", units, literal(1)), unit)
+
+
+class _Copies:
+    """The copies of one total, side by side. The first chunk works on the total itself."""
+
+    def __init__(self, out: Vectors, buffer: Buffer, combine: str) -> None:
+        self.out, self.buffer, self.combine = out, buffer, combine
+        self.size = out.unit.storage.sizes[buffer]
+        line = _CACHE_LINE // buffer.dtype.itemsize
+        self.pitch = out.apply("bitwise_and", out.atom(self.size + line - 1), literal(-line))
+        self._slot = out.slot("ptr", zeroed=True)
+
+    def allocate(self, count: Operand) -> None:
+        out = self.out
+        entries = out.apply("multiply", self.pitch, out.apply("subtract", count, literal(1)))
+        size = out.scaled(entries, self.buffer.dtype.itemsize)
+        out.subroutine("rt.allocate", f"ptr {self._slot}", size)
+
+    def address(self) -> Operand:
+        return self.out.read(self._slot, ADDRESS)
+
+    def adopt(
+        self, worker: Vectors, slot: Operand, address: Operand, pitch: Operand
+    ) -> Callable[[], None]:
+        """Gives a chunk its copy, and returns what it must do last."""
+        buffer, is_copy = self.buffer, worker.apply("greater", slot, literal(0))
+        copy = self._copy(worker, address, pitch, slot)
+        with worker.when(is_copy):
+            self._each(worker, self.size if isinstance(self.size, int) else pitch, copy, None)
+        memory = worker.memories[buffer] = worker.select(is_copy, copy, worker.base(buffer))
+        if self.size != 1:
+            return lambda: None
+        # One number is better kept in a register.
+        local = worker.memories[buffer] = Operand(worker.slot("i64"), ADDRESS)
+        worker.store(buffer, local, worker.load(buffer, memory))
+        return lambda: worker.store(buffer, memory, worker.load(buffer, local))
+
+    def add_up(self, count: Operand) -> None:
+        out = self.out
+        with out.repeat(literal(1), count) as (slot, _):
+            size = self.size if isinstance(self.size, int) else out.atom(self.size)
+            self._each(
+                out, size, out.base(self.buffer), self._copy(out, self.address(), self.pitch, slot)
+            )
+
+    def _copy(self, out: Vectors, address: Operand, pitch: Operand, slot: Operand) -> Operand:
+        offset = out.apply("multiply", pitch, out.apply("subtract", slot, literal(1)))
+        return out.moved(address, offset, self.buffer.dtype)
+
+    def _each(
+        self, out: Vectors, size: int | Operand, target: Operand, source: Operand | None
+    ) -> None:
+        """Combines one run of entries into another, or else makes it ready to be combined into."""
+        length: Index = size if isinstance(size, int) else length_variable()
+        if isinstance(length, Var) and isinstance(size, Operand):
+            out.values[length] = size
+        dtype, axis = self.buffer.dtype, counter(length)
+        runs = [Buffer(dtype, (length,), (1,), Role.FOREIGN) for _ in range(2)]
+        out.memories.update(zip(runs, (target, source or target), strict=True))
+        body: list[Statement] = [Store(runs[0], (axis,), neutral(self.combine, dtype))]
+        if source is not None:
+            number = Var(dtype)
+            body = [Load(number, runs[1], (axis,)), Store(runs[0], (axis,), number, self.combine)]
+        traffic = Traffic(Kernel((axis,), (length,), body))
+        Nest(out, traffic, plan_of(traffic), brief=size != 1).run()
+
+
+def _transfer(
+    out: Vectors, worker: Vectors, loop: For | Kernel, extras: list[Operand]
+) -> tuple[Operand, list[Operand]]:
+    """Gives the worker what the loop reads from outside. Returns the block, and its `extras`."""
+    made = locals_of([loop])
+    born = {statement.buffer for statement in walk(loop.body) if isinstance(statement, Allocate)}
+    variables = [v for v in _variables_read(loop) if v not in made and v in out.values]
+    buffers = list(dict.fromkeys(access.buffer for access in accesses_in(loop.body)))
+    # A part whose offset the loop works out is found from the memory that it lies in.
     for position, buffer in enumerate(buffers):
         while buffer.base is not None:
             buffers[position] = buffer = buffer.base
-    fixed = [b for b in dict.fromkeys(buffers) if made.isdisjoint(variables_in(b.placement()))]
+    fixed = [
+        buffer
+        for buffer in dict.fromkeys(buffers)
+        if buffer not in born and made.isdisjoint(variables_in(buffer.placement()))
+    ]
     operands = [Operand("%abandoned", ADDRESS), *map(out.atom, variables), *map(out.base, fixed)]
+    operands += extras
     block = Operand(out.slot(f"[{len(operands)} x i64]"), ADDRESS)
     received = []
     for position, operand in enumerate(operands):
         out.write(out.moved(block, literal(position), INDEX).text, operand)
         place = worker.moved(Operand("%shared", ADDRESS), literal(position), INDEX)
-        received.append(worker.read(place.text, operand.dtype))
+        is_constant = not operand.text.startswith("%")
+        received.append(operand if is_constant else worker.read(place.text, operand.dtype))
     worker.emit(f"%abandoned = getelementptr i8, {received[0]}, i64 0")
     worker.values.update(zip(variables, received[1:], strict=False))
-    worker.memories.update(zip(fixed, received[1 + len(variables) :], strict=True))
-    return block
+    worker.memories.update(zip(fixed, received[1 + len(variables) :], strict=False))
+    return block, received[-len(extras) :]

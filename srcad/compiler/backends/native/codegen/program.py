@@ -4,11 +4,14 @@ It takes the program's parameters, then `%run` for callbacks, `%results` with a 
 output, and `%abandoned`. It calls `@result.k` to make the array that is output k.
 """
 
+from __future__ import annotations
+
 import math
+from functools import partial
 
 from srcad.compiler.backends.native.codegen.foreign import FOREIGN_CALLS
 from srcad.compiler.backends.native.codegen.kernels import Nest
-from srcad.compiler.backends.native.codegen.parallel import run_in_chunks, split_of
+from srcad.compiler.backends.native.codegen.parallel import Split, run_in_chunks, split_of
 from srcad.compiler.backends.native.codegen.places import Unit, stored_dtype
 from srcad.compiler.backends.native.codegen.plans import Traffic, plan_of
 from srcad.compiler.backends.native.codegen.rounding import exact_results
@@ -21,7 +24,7 @@ from srcad.compiler.backends.native.loops.costs import (
     repetitions,
     work_of,
 )
-from srcad.compiler.backends.native.loops.indices import ADDRESS, FLAG, Var, at_most
+from srcad.compiler.backends.native.loops.indices import ADDRESS, FLAG, Index, Var, at_most
 from srcad.compiler.backends.native.loops.nodes import (
     Address,
     Allocate,
@@ -54,11 +57,14 @@ _UNINTERRUPTED = 2**23
 _NEGLIGIBLE = 2**11
 # With more calls of `exp` and its kin than this, LLVM would take long over inlining them.
 _MOST_INLINED = 48
+# What runs no more often than this can afford to ask at run time whether threads would pay.
+_SELDOM = 256
 
 
 def program_text(program: Program) -> str:
     unit = Unit(Storage(program), exact_results(program.body))
-    body = _Body(unit, program).text()
+    lets = (each for each in walk(program.body) if isinstance(each, Let))
+    body = _Body(unit, program, sum(map(is_elementary_function, lets)) <= _MOST_INLINED).text()
     bits = 8 * host().vector_bytes
     attributes = f'attributes #0 = {{ "min-legal-vector-width"="{bits}" }}'
     parts = [body, *unit.functions, *unit.declarations.values(), attributes]
@@ -66,11 +72,14 @@ def program_text(program: Program) -> str:
 
 
 class _Body(Vectors):
-    def __init__(self, unit: Unit, program: Program) -> None:
+    def __init__(self, unit: Unit, program: Program, inlines_functions: bool) -> None:
         super().__init__(unit)
-        self.program, self.storage = program, unit.storage
-        lets = (each for each in walk(program.body) if isinstance(each, Let))
-        self.inlines_functions = sum(map(is_elementary_function, lets)) <= _MOST_INLINED
+        self.program, self.storage, self.inlines_functions = (
+            program,
+            unit.storage,
+            inlines_functions,
+        )
+        self.is_worker = self.is_committed = False
         self.exits: list[str] = []
         # How often the current statement may run, and whether its work is yet to be counted.
         self.frequency = 1.0
@@ -81,10 +90,6 @@ class _Body(Vectors):
         for position, variable in enumerate(program.parameters):
             self.values[variable] = Operand(f"%p{position}", variable.dtype)
         parameters = [str(self.values[variable]) for variable in program.parameters]
-        for buffer, size in self.storage.on_stack.items():
-            element = type_name(stored_dtype(buffer.dtype))
-            slot = self.slot(f"[{size} x {element}]", 64 if size > 3 else 8)
-            self.memories[buffer] = Operand(slot, ADDRESS)
         for tape, size in self.storage.fixed_tapes.items():
             self._allocate(tape, literal(size))
         self._block(program.body)
@@ -113,7 +118,11 @@ class _Body(Vectors):
                 self.store(buffer, self.address(buffer, index), self.atom(value), combine)
             case Address(result, buffer, index):
                 self.values[result] = self.address(buffer, index)
-            case Allocate(buffer, size) if buffer not in self.storage.on_stack:
+            case Allocate(buffer) if buffer in self.storage.on_stack:
+                entries, element = self.storage.on_stack[buffer], stored_dtype(buffer.dtype)
+                slot = self.slot(f"[{entries} x {type_name(element)}]", 64 if entries > 3 else 8)
+                self.memories[buffer] = Operand(slot, ADDRESS)
+            case Allocate(buffer, size):
                 self._allocate(buffer, self.atom(size))
             case Reserve(buffer, size) if buffer not in self.storage.fixed_tapes:
                 needed = self.product([size], buffer.dtype.itemsize)
@@ -123,7 +132,7 @@ class _Body(Vectors):
             case While(condition):
                 self.leave_unless(self.atom(condition), self.exits[-1], rarely=False)
             case Commit():
-                self.polls = False
+                self.polls, self.is_committed = False, True
             case Invoke():
                 self._invoke(statement)
             case Branch():
@@ -179,13 +188,29 @@ class _Body(Vectors):
             self._poll(literal(work))
         return work > _UNINTERRUPTED
 
+    def _split(self, loop: For | Kernel, axis: Var, length: Index, unit: int) -> Split | None:
+        if self.is_worker or self.is_committed:
+            return None
+        return split_of(self, loop, axis, length, unit, self.frequency > _SELDOM)
+
+    def _worker(self) -> _Body:
+        worker = _Body(self.unit, self.program, self.inlines_functions)
+        worker.is_worker, worker.polls, worker.frequency = True, False, self.frequency
+        return worker
+
     def _for(self, loop: For) -> None:
+        if loop.count is not None and (split := self._split(loop, loop.counter, loop.count, 1)):
+            worker = self._worker()
+            run_in_chunks(self, split, worker, partial(worker._repeat, loop), self.polls)
+        else:
+            self._repeat(loop, (literal(0), None if loop.count is None else self.atom(loop.count)))
+
+    def _repeat(self, loop: For, span: tuple[Operand, Operand | None]) -> None:
         outer = self.polls, self.frequency, self.steady
         self.steady = _steady_in(loop)
         self.polls = self._is_long(loop)
         self.frequency *= max(repetitions(loop), 1)
-        count = None if loop.count is None else self.atom(loop.count)
-        with self.repeat(literal(0), count) as (self.values[loop.counter], end):
+        with self.repeat(*span) as (self.values[loop.counter], end):
             if self.polls:
                 self._poll(literal(_straight_work(loop.body)))
             self.exits.append(end)
@@ -197,9 +222,10 @@ class _Body(Vectors):
         traffic = Traffic(kernel)
         plan, work = plan_of(traffic), sum(map(cost_of, kernel.body))
         brief = self.frequency * repetitions(kernel) * work <= _NEGLIGIBLE * plan.lanes
-        if split := split_of(traffic, plan):
-            run_in_chunks(self, traffic, plan, split, self.polls)
-            return
+        axis = plan.order[0]
+        split = self._split(
+            kernel, axis, traffic.extents[axis], plan.lanes if axis is plan.axis else 1
+        )
         nest = Nest(self, traffic, plan, brief and repetitions(kernel) > 16)
         occupied = literal(True, FLAG)
         for extent in kernel.extents:
@@ -207,6 +233,12 @@ class _Body(Vectors):
                 is_positive = self.apply("greater", self.atom(extent), literal(0))
                 occupied = self.apply("bitwise_and", is_positive, occupied)
         with self.when(occupied):
+            if split:
+                worker = self._worker()
+                run_in_chunks(
+                    self, split, worker, Nest(worker, traffic, plan, False).run, self.polls
+                )
+                return
             if self._is_long(kernel):
                 inner = [traffic.extents[axis] for axis in plan.order[1:]]
                 # A walk along one array is over soon, however long the array is.

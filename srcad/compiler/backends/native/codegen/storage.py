@@ -33,6 +33,7 @@ class Storage:
             capacity = program.capacities.get(tape, 0)
             if capacity * tape.dtype.itemsize <= _LARGEST_FIXED_TAPE:
                 self.fixed_tapes[tape] = int(capacity)
+        self.sizes = {s.buffer: s.size for s in walk(program.body) if isinstance(s, Allocate)}
         self._choose_stack(program)
         # Buffers that one pointer may lie in form a class; no two classes share memory.
         self._leaders: dict[Buffer, Buffer] = {}

@@ -129,7 +129,7 @@ class Writer:
 
     @contextmanager
     def repeat(
-        self, start: Operand, stop: Operand | None, step: int = 1
+        self, start: Operand, stop: Operand | None, step: int | Operand = 1
     ) -> Iterator[tuple[Operand, str]]:
         """Yields the counter, and the label that ends the loop."""
         slot, head, end = self.slot("i64"), self.name("loop"), self.name("end")
@@ -140,7 +140,7 @@ class Writer:
         self.start(head)
         counter = self.read(slot, INDEX)
         yield counter, end
-        following = self.define(INDEX, 1, f"add nsw {counter}, {step}")
+        following = self.define(INDEX, 1, f"add nsw {counter}, {getattr(step, 'text', step)}")
         self.write(slot, following)
         again = literal(True, FLAG) if stop is None else self._is_below(following, stop)
         self.emit(f"br {again}, label %{head}, label %{end}")
@@ -149,10 +149,10 @@ class Writer:
     def _is_below(self, a: Operand, b: Operand) -> Operand:
         return self.define(FLAG, 1, f"icmp slt {a}, {b.text}")
 
-    def finish(self, name: str, parameters: Sequence[str]) -> str:
+    def finish(self, name: str, parameters: Sequence[str], attributes: str = "") -> str:
         listed = ", ".join([*parameters, "ptr %state"])
         lines = [
-            f"define internal i1 @{name}({listed}) nounwind #0 {{",
+            f"define internal i1 @{name}({listed}) nounwind {attributes} #0 {{",
             *self.prologue,
             *self.lines,
             "  ret i1 true",

@@ -162,6 +162,7 @@ class Invoke:
     `callback.`  Python, likewise
     `ufunc.`     a ufunc's inner loop, given its operands' addresses, its lengths and its strides
     `c.`         a C function, with at most one result
+    `draw.<k>.`  likewise, given first the random generator of the function's draw number k
     """
 
     routine: str
@@ -173,6 +174,11 @@ class Invoke:
     @property
     def calls_python(self) -> bool:
         return self.routine.startswith("callback.")
+
+    @property
+    def has_effect(self) -> bool:
+        """Whether it must run, and in its turn, whatever memory it touches."""
+        return self.calls_python or self.routine.startswith("draw.")
 
     @property
     def is_foreign(self) -> bool:

@@ -14,3 +14,9 @@ def identity_of(operation: str, dtype: DType) -> Atom:
         if dtype.kind == "f":
             return constant(-np.inf if operation == "maximum" else np.inf, dtype)
     return constant(operation in ("multiply", "bitwise_and", "minimum"), dtype)
+
+
+def neutral(operation: str, dtype: DType) -> Atom:
+    """As `identity_of`, and it keeps even the sign of a zero."""
+    is_sum = operation == "add" and dtype.kind == "f"
+    return constant(-0.0, dtype) if is_sum else identity_of(operation, dtype)

@@ -18,6 +18,7 @@ from srcad.compiler.backends.native.loops.indices import (
 from srcad.compiler.backends.native.loops.nodes import Buffer, Invoke, Role
 from srcad.compiler.backends.native.lowering.context import LOWERINGS, Context, Site
 from srcad.compiler.backends.native.lowering.outcomes import NotLowered, Unsupported
+from srcad.compiler.backends.native.lowering.products import Product, outer_product
 from srcad.compiler.backends.native.lowering.ufuncs import by_inner_loop
 from srcad.compiler.backends.native.lowering.views import Strided
 from srcad.compiler.ir import nodes as ir
@@ -27,7 +28,7 @@ from srcad.rules import shapes
 
 _FAMILIES = (
     *("elementwise", "indexing", "reductions", "shaping", "gathering", "linalg", "special"),
-    *("complex_functions", "fourier", "decompositions", "ordering"),
+    *("complex_functions", "fourier", "decompositions", "ordering", "draws"),
 )
 for _family in _FAMILIES:
     importlib.import_module(f"{__package__}.{_family}")
@@ -58,6 +59,8 @@ def _as_machine_code(build: Context, call: ir.Call) -> list[Any]:
     if candidates and not call.results and entry.effect is facts.Effect.NONE:
         raise NotLowered("it is called only to see whether it raises")
     site, args, kwargs = Site(build, call), build.read(call.args), build.read(call.kwargs)
+    if call in build.deferred and entry.function is np.multiply and (outer := outer_product(site)):
+        return [outer]
     reasons = []
     for lowering, signature in candidates:
         try:
@@ -80,7 +83,7 @@ def _of_kind(build: Context, lowered: Any, value: ir.Value) -> Any:
         return build.cast(build.number(lowered), kind.dtype)
     if isinstance(lowered, list | tuple):
         raise NotLowered("its result is a tuple")
-    if isinstance(kind, Array) and not hasattr(lowered, "add_into"):
+    if isinstance(kind, Array) and not isinstance(lowered, Product):
         lowered = build.array(lowered)
         if (lowered.dtype, lowered.ndim) != (kind.dtype, kind.ndim):
             raise Unsupported(f"a call gives something other than the {kind} expected")
@@ -109,7 +112,7 @@ def _as_callback(build: Context, call: ir.Call) -> list[Any]:
     buffers: list[Buffer] = []
     for value in site.inputs:
         lowered = build.values[value]
-        if hasattr(lowered, "add_into"):
+        if isinstance(lowered, Product):
             lowered = lowered.evaluate()
         if isinstance(lowered, Strided):
             args += [*build.described(lowered), *lowered.shape]
@@ -121,6 +124,7 @@ def _as_callback(build: Context, call: ir.Call) -> list[Any]:
     results = [field for own in fields.values() for field in own]
     build.emit(Invoke(f"callback.{len(build.callsites)}", tuple(args), results, buffers, writes))
     build.callsites.append(site)
+    build.calls_back_often |= 0 < len(build.passes) == len(build.borders)
     return [_received(build, call, result, fields[result]) for result in call.results]
 
 

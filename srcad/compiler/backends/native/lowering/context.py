@@ -25,7 +25,7 @@ from srcad.compiler.backends.native.loops.indices import (
 from srcad.compiler.backends.native.loops.nodes import Buffer
 from srcad.compiler.backends.native.lowering.builder import Builder, Numbers, Point
 from srcad.compiler.backends.native.lowering.outcomes import Abandon, NotLowered
-from srcad.compiler.backends.native.lowering.ownership import Ownership
+from srcad.compiler.backends.native.lowering.ownership import LoopUses, Ownership
 from srcad.compiler.backends.native.lowering.scalars import as_index
 from srcad.compiler.backends.native.lowering.views import Shape, Strided, shape_of
 from srcad.compiler.ir import nodes as ir
@@ -46,6 +46,8 @@ class Lessons:
     # The shapes of carried arrays that start undefined.
     shapes: dict[ir.Value, Shape] = field(default_factory=dict)
     written: set[ir.Value] = field(default_factory=set)
+    # Whether machine code may draw random numbers itself.
+    draws: bool = True
 
 
 class Context(Builder):
@@ -55,7 +57,13 @@ class Context(Builder):
         self.lessons = lessons
         self.values: dict[ir.Value, Any] = {}
         self.callsites: list[CallSite] = []
-        self.deferred: set[ir.Call] = set()
+        self.calls_back_often = False
+        self.draws: list[ir.Call] = []
+        # The products that are made only when they are used, with the calls that use them.
+        self.deferred: dict[ir.Call, ir.Call] = {}
+        # For a vector whose sum can be had without its entries, that sum with one axis.
+        self.known_sums: dict[Strided, Strided] = {}
+        self.loop_uses: list[LoopUses] = []
         self.watched_by_caller: frozenset[str] = frozenset()
         # Why a call is made through Python.
         self.reasons: dict[ir.Call, str] = {}

@@ -9,6 +9,7 @@ from srcad.compiler.backends.native.lowering.calls import lower_call
 from srcad.compiler.backends.native.lowering.carriers import LoopCarriers, branch_carrier
 from srcad.compiler.backends.native.lowering.context import Context
 from srcad.compiler.backends.native.lowering.outcomes import Abandon
+from srcad.compiler.backends.native.lowering.ownership import LoopUses
 from srcad.compiler.backends.native.lowering.shaping import range_length
 from srcad.compiler.ir import nodes as ir
 from srcad.kinds import Array, Scalar
@@ -105,5 +106,7 @@ def _lower_loop(build: Context, loop: ir.Loop) -> list[Any]:
         if loop.index is not None:
             position = count - 1 - counter if loop.reverse and count is not None else counter
             build.values[loop.index] = start + build.exact("multiply", position, step)
+        build.loop_uses.append(LoopUses(loop, build.ownership))
         carriers.advance(_attempt(build, loop.body, params))
+        build.loop_uses.pop()
     return carriers.final()

@@ -20,9 +20,9 @@ from srcad.compiler.backends.native.loops.nodes import Buffer, Commit, Program, 
 from srcad.compiler.backends.native.lowering.carriers import settle_lifetimes
 from srcad.compiler.backends.native.lowering.context import Context, Lessons
 from srcad.compiler.backends.native.lowering.control import lower_block
+from srcad.compiler.backends.native.lowering.deferring import products_to_defer
 from srcad.compiler.backends.native.lowering.outcomes import Abandon, NotLowered, Retry, Unsupported
 from srcad.compiler.backends.native.lowering.ownership import Ownership
-from srcad.compiler.backends.native.lowering.products import products_to_defer
 from srcad.compiler.backends.native.lowering.pushes import with_late_pushes
 from srcad.compiler.backends.native.lowering.views import Strided
 from srcad.compiler.backends.native.signatures import (
@@ -51,13 +51,14 @@ class Lowered:
     returned: dict[ir.Value, list[Buffer]]
     callsites: list[CallSite]
     reasons: dict[ir.Call, str]
+    draws: list[ir.Call]
 
 
 def lower_function(function: ir.Function, signature: Signature, watched: Watched) -> Lowered:
     _check_representable(function)
     function = replace(function, body=with_late_pushes(function.body, Ownership(function)))
     ownership, lessons = Ownership(function), Lessons()
-    deferred = set() if watched else products_to_defer(function, ownership)
+    deferred = {} if watched else products_to_defer(function, ownership)
     for _ in range(_MOST_ATTEMPTS):
         build = Context(ownership, lessons)
         build.deferred, build.watched_by_caller = deferred, watched
@@ -127,6 +128,10 @@ class _Attempt:
         build, params = self.build, self.function.params
         lower_block(build, self.function.body)
         settle_lifetimes(build)
+        # Each callback would have to hand the generators back to Python, and take them again.
+        if build.draws and build.calls_back_often:
+            build.lessons.draws = False
+            raise Retry
         changed = written_in(build.body)
         if missed := {param for param, view in self.arrays.items() if view.buffer in changed}:
             build.lessons.written |= missed
@@ -144,7 +149,13 @@ class _Attempt:
         parameters = [*self.parameters, *self.unknowns.values()]
         program = Program(parameters, build.body, outputs, build.capacities)
         return Lowered(
-            program, list(self.unknowns), written, returned, build.callsites, build.reasons
+            program,
+            list(self.unknowns),
+            written,
+            returned,
+            build.callsites,
+            build.reasons,
+            build.draws,
         )
 
     def _results(self) -> dict[ir.Value, list[Buffer]]:

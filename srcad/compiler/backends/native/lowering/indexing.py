@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -18,7 +18,6 @@ from srcad.compiler.backends.native.loops.indices import (
     highest,
     is_static,
     largest_size,
-    length_variable,
     lowest,
 )
 from srcad.compiler.backends.native.lowering.builder import Numbers, Point, summing_dtype
@@ -29,9 +28,14 @@ from srcad.compiler.backends.native.lowering.context import (
     numeric_dtype,
     setting,
 )
+from srcad.compiler.backends.native.lowering.masks import (
+    count_true,
+    is_scanned,
+    masked_entries,
+    true_positions,
+)
 from srcad.compiler.backends.native.lowering.outcomes import Abandon, NotLowered, Unsupported
 from srcad.compiler.backends.native.lowering.products import Product
-from srcad.compiler.backends.native.lowering.scalars import as_index
 from srcad.compiler.backends.native.lowering.stacks import Tape
 from srcad.compiler.backends.native.lowering.views import Shape, Strided, shape_of
 
@@ -55,6 +59,10 @@ def checked_position(build: Context, index: Index, length: Index) -> Index:
     return build.between(_from_front(build, index, length), 0, length - 1)
 
 
+def _known_position(build: Context, index: Index, length: Index) -> Index:
+    return build.let("copy", (index,), INDEX, (0,), (length - 1,))
+
+
 def _sliced(build: Context, view: Strided, axis: int, bounds: slice) -> Strided:
     length, step = view.shape[axis], 1 if bounds.step is None else setting(bounds.step)
     if step == 0:
@@ -74,25 +82,6 @@ def _sliced(build: Context, view: Strided, axis: int, bounds: slice) -> Strided:
     return view.narrowed(axis, first, build.quotient(span + abs(step) - 1, abs(step)), step)
 
 
-def true_positions(build: Context, mask: Strided) -> list[Strided]:
-    """`np.nonzero(mask)`."""
-    size = build.product(mask.shape)
-    # Every position is written, but only a true one is kept: no branch to mispredict.
-    found = [build.allocate((size + 1,), INDEX) for _ in mask.shape]
-    count = build.cell(0)
-
-    def visit(point: Point) -> None:
-        so_far = build.load(count, result=length_variable(highest(size)))
-        for positions, position in zip(found, point, strict=True):
-            build.store(positions, (so_far,), position)
-        taken = build.cast(build.cast(build.load(mask, point), FLAG), INDEX)
-        build.store(count, (), so_far + as_index(taken))
-
-    build.each_in_order(mask.shape, visit)
-    total = build.load(count, result=length_variable(highest(size)))
-    return [positions.narrowed(0, 0, total) for positions in found]
-
-
 @dataclass(frozen=True)
 class Selection:
     """The entries that an index with arrays names. The indexed axes of `view` come first."""
@@ -102,6 +91,7 @@ class Selection:
     arrays: Sequence[Strided]
     picked: Shape  # what the arrays broadcast to
     position: int  # where those axes go in the result
+    is_checked: bool = False  # the arrays come from masks, and so lie inside
 
     @property
     def shape(self) -> Shape:
@@ -110,8 +100,9 @@ class Selection:
 
     def locate(self, point: Point) -> Point:
         build, end = self.build, self.position + len(self.picked)
+        checked = _known_position if self.is_checked else checked_position
         chosen = [
-            checked_position(build, build.integer(build.entry(array, point[:end])), length)
+            checked(build, build.integer(build.entry(array, point[:end])), length)
             for array, length in zip(self.arrays, self.view.shape, strict=False)
         ]
         return *chosen, *point[: self.position], *point[end:]
@@ -167,7 +158,9 @@ def select(build: Context, view: Strided, index: Any) -> Strided | Selection:
     adjacent = advanced[-1] - advanced[0] == len(advanced) - 1
     view = view.permuted([*arrays, *(k for k in range(view.ndim) if k not in arrays)])
     picked = build.broadcast(array.shape for array in arrays.values())
-    return Selection(build, view, list(arrays.values()), picked, min(arrays) if adjacent else 0)
+    only_masks = all(_is_mask(item) for item in items if isinstance(item, Strided))
+    position = min(arrays) if adjacent else 0
+    return Selection(build, view, list(arrays.values()), picked, position, only_masks)
 
 
 @lowers(operator.getitem)
@@ -175,7 +168,10 @@ def getitem(site: Site, array: Any, index: Any) -> Strided:
     build = site.build
     if isinstance(array, Tape) and isinstance(index, slice):
         raise NotLowered("a list is sliced")
-    chosen = select(build, build.array(array), index)
+    view = build.array(array)
+    if _is_mask(index) and index.ndim == view.ndim and not site.is_written:
+        return masked_entries(build, view, index)
+    chosen = select(build, view, index)
     if isinstance(chosen, Selection):
         return build.tabulate(
             chosen.shape, site.dtype, lambda point: build.load(chosen.view, chosen.locate(point))
@@ -206,6 +202,14 @@ def _write(combine: str | None, site: Site, array: Any, index: Any, value: Any) 
     if _is_mask(index) and not shape_of(numbers):
         _write_where(build, target, index, build.number(numbers), combine)
         return
+    if (
+        _is_mask(index)
+        and isinstance(numbers, Strided)
+        and _is_one_repeated(numbers, target, index)
+    ):
+        build.fitted(numbers, (count_true(build, index),))
+        _write_where(build, target, index, build.load(numbers, (0,)), combine)
+        return
     chosen = select(build, target, index)
     if isinstance(chosen, Strided):
         if chosen.ndim == 0 and shape_of(numbers):
@@ -213,6 +217,14 @@ def _write(combine: str | None, site: Site, array: Any, index: Any, value: Any) 
         build.assign(chosen, numbers, combine)
     else:
         _scatter(build, chosen, numbers, combine)
+
+
+def _is_one_repeated(numbers: Strided, target: Strided, mask: Strided) -> bool:
+    """Whether they are a number broadcast to a vector, as the gradient of a masked sum is."""
+    is_vector = numbers.ndim == 1 and mask.ndim == target.ndim
+    return (
+        is_vector and numbers.repeats(0) and set(numbers.buffer.shape) <= {1} and is_scanned(mask)
+    )
 
 
 def _adds_safely(numbers: Numbers, target: Strided) -> bool:
@@ -239,7 +251,7 @@ def _scatter(build: Context, chosen: Selection, numbers: Numbers, combine: str |
     target = chosen.view
     source = build.apart_from(target, build.fitted(numbers, chosen.shape))
     arrays = [build.array(build.apart_from(target, array)) for array in chosen.arrays]
-    chosen = Selection(build, target, arrays, chosen.picked, chosen.position)
+    chosen = replace(chosen, arrays=arrays)
 
     is_long = combine is not None and largest_size(chosen.picked) > _SHORT_SCATTER
     wide = summing_dtype(target.dtype) if is_long else target.dtype

@@ -6,12 +6,16 @@ unobservable if nothing writes to the array afterwards, or if nothing else can s
 
 import operator
 from collections import defaultdict
+from functools import cached_property
 from typing import NamedTuple, TypeGuard
 
 from srcad import runtime
 from srcad.compiler.ir import nodes as ir
 from srcad.kinds import Array, Stack
 from srcad.rules.entry import Effect, View
+
+# These never look at the entries of their first argument.
+_BLIND = (runtime.add_to, runtime.subtract_from, runtime.scatter_add, runtime.dim)
 
 
 class Place(NamedTuple):
@@ -56,19 +60,19 @@ class Ownership:
         self._births.update(dict.fromkeys(function.params, start))
         self._parameters = set(function.params)
         self._use(function.body.yields, self._scan(function.body, start))
-        self._written = {self._family(target) for target, _ in self._writes}
+        self._written = {self.family(target) for target, _ in self._writes}
         self._unsettled = {
-            self._family(target)
+            self.family(target)
             for target, place in self._writes
             if not self._initializes(self._source(target), place)
         }
 
     def is_written(self, value: ir.Value) -> bool:
-        return self._family(value) in self._written
+        return self.family(value) in self._written
 
     def is_settled(self, value: ir.Value) -> bool:
         """Whether all writes to its family come before the arrays are handed on."""
-        return self._family(value) not in self._unsettled
+        return self.family(value) not in self._unsettled
 
     def may_copy_into(self, value: ir.Value) -> bool:
         """Whether a loop's parameter or a branch's result may be a copy of what it is given."""
@@ -105,9 +109,9 @@ class Ownership:
         return is_plain and len(forward) == len(backward)
 
     def are_related(self, a: ir.Value, b: ir.Value) -> bool:
-        return self._family(a) is self._family(b)
+        return self.family(a) is self.family(b)
 
-    def _family(self, value: ir.Value) -> ir.Value:
+    def family(self, value: ir.Value) -> ir.Value:
         while (parent := self._parents.get(value, value)) is not value:
             self._parents[value] = self._parents.get(parent, parent)
             value = parent
@@ -117,7 +121,7 @@ class Ownership:
         return self._sources.get(value, value)
 
     def _relate(self, a: ir.Value, b: ir.Value) -> None:
-        self._parents[self._family(a)] = self._family(b)
+        self._parents[self.family(a)] = self.family(b)
 
     def _initializes(self, source: ir.Value, write: Place) -> bool:
         if source not in self._fresh and source not in self._parameters:
@@ -224,3 +228,40 @@ def _shared_inputs(call: ir.Call, inputs: list[ir.Value]) -> list[ir.Value]:
     if call.entry.function is operator.getitem:
         return inputs[:1] if ir.is_basic_index(call.args[1]) else []
     return [] if call.entry.view is View.NEVER else inputs
+
+
+class LoopUses:
+    """What the body of one loop does with memory."""
+
+    def __init__(self, loop: ir.Loop, ownership: Ownership) -> None:
+        self._loop, self._family = loop, ownership.family
+        self.ends_early = loop.condition is not None
+
+    def changes(self, operand: ir.Operand) -> bool:
+        return not _is_memory(operand) or self._family(operand) in self._survey[0]
+
+    def only_adds_to(self, operand: ir.Operand) -> bool:
+        """Whether nothing in the loop could tell when a sum is added to this array."""
+        return _is_memory(operand) and self._family(operand) not in self._survey[1]
+
+    @cached_property
+    def _survey(self) -> tuple[set[ir.Value], set[ir.Value]]:
+        """The families that are written, and those that are used other than to add to."""
+        body = self._loop.body
+        written: list[ir.Value] = []
+        used = ir.values_in([block.yields for block in ir.all_blocks(body)])
+        for statement in ir.walk(body):
+            inputs = ir.inputs_of(statement)
+            if isinstance(statement, ir.Call):
+                function = statement.entry.function
+                if statement.entry.effect is Effect.WRITES:
+                    written += list(filter(_is_memory, inputs))[:1]
+                is_view = function is operator.getitem and _gives_view(statement)
+                if is_view or function in _BLIND:
+                    inputs = ir.values_in(statement.args[1:])
+            used += inputs
+        return set(map(self._family, written)), set(map(self._family, used))
+
+
+def _gives_view(getitem: ir.Call) -> bool:
+    return any(map(_is_memory, getitem.results)) and ir.is_basic_index(getitem.args[1])

@@ -1,7 +1,7 @@
 """Matrix products: kernels for vectors and small matrices, which fuse, and BLAS for the rest."""
 
 import itertools
-from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any
@@ -19,19 +19,20 @@ from srcad.compiler.backends.native.loops.indices import (
     real_dtype,
 )
 from srcad.compiler.backends.native.loops.nodes import Invoke
+from srcad.compiler.backends.native.lowering.blocking import Blocks
 from srcad.compiler.backends.native.lowering.builder import Point, can_meet, is_tiny, summing_dtype
 from srcad.compiler.backends.native.lowering.context import Context, Site, lowers, setting
 from srcad.compiler.backends.native.lowering.elementwise import absorbing_product
 from srcad.compiler.backends.native.lowering.outcomes import Abandon, NotLowered
-from srcad.compiler.backends.native.lowering.ownership import Ownership
-from srcad.compiler.backends.native.lowering.reductions import fold
+from srcad.compiler.backends.native.lowering.reductions import broadcast_axes, fold
+from srcad.compiler.backends.native.lowering.shaping import named_axes, reshaped
 from srcad.compiler.backends.native.lowering.views import Shape, Strided
 from srcad.compiler.ir import nodes as ir
-from srcad.kinds import Array
-from srcad.rules.entry import Effect
 
 # Up to this many multiplications, a call to BLAS costs more than it saves.
 _LARGEST_KERNEL = 1024
+# Up to this many in a whole stack, it does not pay to rearrange it as one product.
+_LARGEST_STACK = 2**18
 # With one long side and two of at most this length, the short ones are spelled out.
 _NARROW, _LONG = 12, 128
 # A kernel adds up more terms than this in double precision, whatever their own.
@@ -51,6 +52,13 @@ def invoke_on_matrices(
     name = f"rt.{routine}.f{8 * inputs[0].dtype.itemsize}"
     reads, writes = [m.buffer for m in inputs], [m.buffer for m in outputs]
     build.emit(Invoke(name, (*numbers, *matrices, *options), results, reads, writes))
+
+
+def _multiply_matrices(
+    build: Context, a: Strided, b: Strided, out: Strided, beta: int, alpha: int = 1
+) -> None:
+    numbers = *out.shape, a.shape[1], constant(alpha, out.dtype), constant(beta, out.dtype)
+    invoke_on_matrices(build, "matmul", numbers, [a, b], [out], [])
 
 
 def matrix_at(stack: Strided, point: Point) -> Strided:
@@ -76,7 +84,7 @@ class Product:
         return *self.batch, *self.a.shape[-2:], self.b.shape[-1]
 
     @property
-    def _shape(self) -> Shape:
+    def shape(self) -> Shape:
         return *self.batch, self.a.shape[-2], self.b.shape[-1]
 
     @property
@@ -106,17 +114,19 @@ class Product:
 
     def evaluate(self) -> Strided:
         build, dtype = self.site.build, self.site.dtype
-        if self.wants_blas:
-            result = build.allocate(self._shape, dtype)
+        if (made_ahead := self._made_ahead()) is not None:
+            result = made_ahead
+        elif self.wants_blas:
+            result = build.allocate(self.shape, dtype)
             self._by_blas(result, 0)
         elif self._long_side == 0:
-            result = build.allocate(self._shape, dtype)
+            result = build.allocate(self.shape, dtype)
             self._along_long_side(result, None)
-        elif set(self._shape) == {1}:
+        elif set(self.shape) == {1}:
             axes = [len(self.batch) + 1]
             result = fold(build, "add", self._box, axes, dtype, self._term).without(axes)
         else:
-            result = build.full(self._shape, self._running_dtype, 0)
+            result = build.full(self.shape, self._running_dtype, 0)
             result.buffer.derived = True
             self._by_kernel(result)
             result = build.with_dtype(result, dtype)
@@ -125,20 +135,88 @@ class Product:
 
     def add_into(self, target: Strided) -> bool:
         """Adds the product to an array with no temporary, if it can."""
-        kept = [k for k in range(len(self._shape)) if k not in self.dropped]
+        kept = [k for k in range(len(self.shape)) if k not in self.dropped]
         if not target.dtype == self.site.dtype == self._running_dtype or target.ndim != len(kept):
             return False
-        if any((self._shape[k] == 1) != (n == 1) for k, n in zip(kept, target.shape, strict=True)):
+        if any((self.shape[k] == 1) != (n == 1) for k, n in zip(kept, target.shape, strict=True)):
             return False
         if can_meet(target, self.a) or can_meet(target, self.b):
             return False
-        out = target.permuted(kept.index(k) if k in kept else None for k in range(len(self._shape)))
-        self.site.build.same_shape(out.shape, self._shape)
+        out = target.permuted(kept.index(k) if k in kept else None for k in range(len(self.shape)))
+        self.site.build.same_shape(out.shape, self.shape)
         if self.wants_blas:
             self._by_blas(out, 1)
-        else:
+        elif not self._added_later(out):
             self._by_kernel(out)
         return True
+
+    def summed(self, axes: Sequence[int]) -> Strided | None:
+        """The sum over the stack as one longer product, if it can be. The axes keep length 1."""
+        build, rank = self.site.build, len(self.batch)
+        (m, k, n), count = self._box[-3:], build.product(self.batch)
+        others = {axis for axis, length in enumerate(self.batch) if length != 1} - set(axes)
+        if self.dropped or others or max(axes) >= rank or self.absorbing is not None:
+            return None
+        if (
+            min(highest(m), highest(n)) <= _NARROW
+            or largest_size((m, n, k, count)) <= _LARGEST_STACK
+        ):
+            return None
+        left, right = self.a.swapped(), self.b
+        left, right = (
+            reshaped(
+                build, x.stretched((*self.batch, *x.shape[-2:])), (build.product((count, k)), side)
+            )
+            for x, side in ((left, m), (right, n))
+        )
+        total = Product(self.site, left.swapped(), right, (), (), None).evaluate()
+        return total.permuted([*[None] * rank, 0, 1])
+
+    def blocks(self, matrix_shape: Shape) -> Blocks | None:
+        build, dtype = self.site.build, self.site.dtype
+        is_plain = not self.batch and self.absorbing is None and not build.watched
+        if not (is_plain and dtype.kind == "f" and self.a.dtype == self.b.dtype == dtype):
+            return None
+        return Blocks.around(build, matrix_shape, partial(_multiply_matrices, build))
+
+    def _as_vector_times_matrix(self) -> tuple[Strided, Strided, ir.Operand]:
+        """The vector, the matrix, and the operand that is the matrix, if one side is a vector."""
+        if self.a.shape[-2] == 1:
+            return self.a.at(0, 0), self.b, self.site.call.args[1]
+        return self.b.at(1, 0), self.a.swapped(), self.site.call.args[0]
+
+    def _made_ahead(self) -> Strided | None:
+        if self.batch or 1 not in self.shape:
+            return None
+        vector, matrix, _ = self._as_vector_times_matrix()
+        blocks = self.blocks(matrix.shape)
+        if blocks is None or any(
+            map(self.site.build.loop_uses[-1].changes, self.site.call.args[:2])
+        ):
+            return None
+        result = blocks.ahead(vector, matrix)
+        return result and result.permuted([None, 0] if self.shape[0] == 1 else [0, None])
+
+    def _added_later(self, out: Strided) -> bool:
+        build = self.site.build
+        target = build.deferred[self.site.call].args[0]
+        if self.batch or 1 not in self._box:
+            return False
+        if 1 not in self.shape:
+            blocks = self.blocks(out.shape)
+            if blocks is None or not build.loop_uses[-1].only_adds_to(target):
+                return False
+            return blocks.outer_behind(self.a.at(1, 0), self.b.at(0, 0), out)
+        vector, matrix, operand = self._as_vector_times_matrix()
+        blocks = self.blocks(matrix.shape)
+        if blocks is None or build.loop_uses[-1].changes(operand):
+            return False
+        line = out.at(0 if self.shape[0] == 1 else 1, 0)
+        if build.loop_uses[-1].only_adds_to(target) and blocks.behind(vector, matrix, line):
+            return True
+        if (made := self._made_ahead()) is not None:
+            build.assign(out, made, "add")
+        return made is not None
 
     def _by_blas(self, out: Strided, beta: int) -> None:
         build, dtype = self.site.build, real_dtype(self.site.dtype)
@@ -146,7 +224,7 @@ class Product:
             a, b = build.with_dtype(self.a, dtype), build.with_dtype(self.b, dtype)
             return self._real_product(a, b, out, 1, beta)
         # Products of the parts take as much arithmetic as one complex product, or half of it.
-        sums = [build.allocate(self._shape, dtype) for _ in range(2)]
+        sums = [build.allocate(self.shape, dtype) for _ in range(2)]
         left, right, started = self._planes(self.a), self._planes(self.b), set[int]()
         for (i, a), (j, b) in itertools.product(enumerate(left), enumerate(right)):
             self._real_product(a, b, sums[i ^ j], -1 if i & j else 1, int(i ^ j in started))
@@ -156,7 +234,7 @@ class Product:
             number = build.compose(*(build.load(plane, point) for plane in sums))
             build.store(out, point, number, "add" if beta else None)
 
-        build.each(self._shape, write)
+        build.each(self.shape, write)
 
     def _planes(self, view: Strided) -> list[Strided]:
         build, dtype = self.site.build, real_dtype(self.site.dtype)
@@ -167,12 +245,11 @@ class Product:
         return [build.copy(build.component(view, part), dtype) for part in (0, 1)]
 
     def _real_product(self, a: Strided, b: Strided, out: Strided, alpha: int, beta: int) -> None:
-        build, (m, k, n) = self.site.build, self._box[-3:]
+        build = self.site.build
 
         def multiply(point: Point) -> None:
-            numbers = m, n, k, constant(alpha, out.dtype), constant(beta, out.dtype)
-            inputs = [matrix_at(a, point), matrix_at(b, point)]
-            invoke_on_matrices(build, "matmul", numbers, inputs, [matrix_at(out, point)], [])
+            left, right, result = (matrix_at(stack, point) for stack in (a, b, out))
+            _multiply_matrices(build, left, right, result, beta, alpha)
 
         build.each_in_order(self.batch, multiply)
 
@@ -219,6 +296,13 @@ def _is_transposed(matrix: Strided) -> bool:
     return matrix.strides[-2] == 1 and matrix.strides[-1] != 1
 
 
+def _is_stack_of_rows(left: Strided, right: Strided) -> bool:
+    """Whether many matrices meet one, and are best taken as one tall matrix."""
+    is_shared = set(right.shape[:-2]) <= {1} and any(n != 1 for n in left.shape[:-2])
+    is_wide = min(map(highest, right.shape[-2:])) > _NARROW
+    return is_shared and is_wide and largest_size((*left.shape, right.shape[-1])) > _LARGEST_STACK
+
+
 @lowers(np.matmul, runtime.chain_matmul)
 def _matmul(site: Site, a: Any, b: Any, side: Any = None) -> Strided | Product:
     build, left, right = site.build, site.build.array(a), site.build.array(b)
@@ -233,6 +317,10 @@ def _matmul(site: Site, a: Any, b: Any, side: Any = None) -> Strided | Product:
     left, right = left.narrowed(left.ndim - 1, 0, inner), right.narrowed(right.ndim - 2, 0, inner)
     batch = build.broadcast([left.shape[:-2], right.shape[:-2]])
     dropped = (len(batch),) * is_row + (len(batch) + 1,) * is_column
+    if side is None and _is_stack_of_rows(left, right) and site.call not in build.deferred:
+        rows = reshaped(build, left, (build.product(left.shape[:-1]), inner))
+        flat = Product(site, rows, right.without(range(right.ndim - 2)), (), (), None).evaluate()
+        return reshaped(build, flat, (*batch, left.shape[-2], right.shape[-1])).without(dropped)
     product = Product(site, left, right, batch, dropped, setting(side))
     if product.wants_blas and side is not None:
         raise NotLowered("zeros must cancel NaN in a large product")
@@ -246,26 +334,45 @@ def _matmul(site: Site, a: Any, b: Any, side: Any = None) -> Strided | Product:
     return product if site.call in build.deferred else product.evaluate()
 
 
-def products_to_defer(function: ir.Function, ownership: Ownership) -> set[ir.Call]:
-    """The products whose only use is to be added to an array, with their operands still intact."""
-    statements = list(ir.walk(function.body))
-    blocks = [function.body, *(block for s in statements for block in ir.blocks_of(s))]
-    uses = Counter(value for statement in statements for value in ir.inputs_of(statement))
-    uses.update(value for block in blocks for value in ir.values_in(block.yields))
-    deferred: set[ir.Call] = set()
-    for block in blocks:
-        waiting: dict[ir.Value, ir.Call] = {}
-        for call in block.body:
-            if not isinstance(call, ir.Call):
-                waiting.clear()
-            elif call.entry.function in (np.matmul, runtime.chain_matmul):
-                waiting.update(
-                    (r, call) for r in call.results if uses[r] == 1 and isinstance(r.kind, Array)
-                )
-            elif call.entry.effect is Effect.WRITES and isinstance(call.args[0], ir.Value):
-                if call.entry.function is runtime.add_to and isinstance(call.args[2], ir.Value):
-                    deferred.update(filter(None, [waiting.pop(call.args[2], None)]))
-                for result, product in list(waiting.items()):
-                    if any(ownership.are_related(call.args[0], v) for v in ir.inputs_of(product)):
-                        del waiting[result]
-    return deferred
+def outer_product(site: Site) -> Product | None:
+    """A column times a row as a matrix product, if a loop may then add many such at once."""
+    build = site.build
+    operands = build.read(site.call.args)
+    if len(operands) != 2 or not all(isinstance(x, Strided) and x.ndim <= 2 for x in operands):
+        return None
+    padded = [x.permuted([*[None] * (2 - x.ndim), *range(x.ndim)]) for x in operands]
+    for column, row in padded, padded[::-1]:
+        if column.shape[1] == 1 == row.shape[0] and column.shape[0] != 1 != row.shape[1]:
+            product = Product(site, column, row, (), (), None)
+            is_worth_it = product.blocks((column.shape[0], row.shape[1])) is not None
+            return product if is_worth_it else None
+    return None
+
+
+def _sum_of(site: Site, product: Product, axes: list[int]) -> Strided:
+    total = product.summed(axes) if axes and site.dtype == product.site.dtype else None
+    if total is not None:
+        return total
+    build, terms = site.build, product.evaluate()
+    return fold(build, "add", terms.shape, axes, site.dtype, partial(build.load, terms))
+
+
+def _deferred(operand: Any) -> Product:
+    if not isinstance(operand, Product):
+        raise NotLowered("it has no machine code for these arguments")
+    return operand
+
+
+@lowers(np.sum)
+def _sum(site: Site, a: Any, axis: Any = None, *, keepdims: Any = False) -> Strided:
+    ndim = len(_deferred(a).shape)
+    axes = list(range(ndim)) if axis is None else named_axes(site.build, axis, ndim)
+    total = _sum_of(site, a, axes)
+    return total if setting(keepdims) else total.without(axes)
+
+
+@lowers(runtime.unbroadcast)
+def _unbroadcast(site: Site, g: Any, shape: Any) -> Strided:
+    lengths = site.build.lengths(shape)
+    axes = broadcast_axes(site.build, _deferred(g).shape, lengths)
+    return _sum_of(site, g, axes).without(range(len(g.shape) - len(lengths)))

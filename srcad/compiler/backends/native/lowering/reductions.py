@@ -66,6 +66,9 @@ class _Reduction:
     def fold(self, operation: str, dtype: DType, term: Callable[[Point], Atom]) -> Strided:
         if operation in ("maximum", "minimum"):
             self.build.check(self.build.apply("greater", self.count(), 0))
+        is_plain_sum = (operation, dtype, term) == ("add", self.view.dtype, self.entry)
+        if is_plain_sum and self.axes and self.view in self.build.known_sums:
+            return self.build.copy(self.build.known_sums[self.view])
         return fold(self.build, operation, self.view.shape, self.axes, dtype, term)
 
     def mean(self, term: Callable[[Point], Atom], ddof: Any = 0) -> Strided:
@@ -243,22 +246,27 @@ def _trace(site: Site, a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) 
     )
 
 
-@lowers(runtime.unbroadcast)
-def _unbroadcast(site: Site, g: Any, shape: Any) -> Numbers:
-    build, view, lengths = site.build, site.build.array(g), site.build.lengths(shape)
-    extra = view.ndim - len(lengths)
+def broadcast_axes(build: Context, stretched: Shape, original: Shape) -> list[int]:
+    extra = len(stretched) - len(original)
     if extra < 0:
         raise Abandon
     axes = list(range(extra))
-    for k, length in enumerate(lengths, extra):
+    for k, length in enumerate(original, extra):
         if length != 1:
-            build.same_length(length, view.shape[k])
-        elif view.shape[k] != 1:
+            build.same_length(length, stretched[k])
+        elif stretched[k] != 1:
             axes.append(k)
+    return axes
+
+
+@lowers(runtime.unbroadcast)
+def _unbroadcast(site: Site, g: Any, shape: Any) -> Numbers:
+    build, view, lengths = site.build, site.build.array(g), site.build.lengths(shape)
+    axes = broadcast_axes(build, view.shape, lengths)
     if not axes:
         return view
     total = fold(build, "add", view.shape, axes, site.dtype, partial(build.load, view))
-    return total.without(range(extra))
+    return total.without(range(view.ndim - len(lengths)))
 
 
 def _scan(operation: str, site: Site, a: Any, axis: Any = None) -> Strided:

@@ -39,7 +39,7 @@ def drop_dead(body: list[Statement], outputs: Iterable[Buffer]) -> None:
             for access in accesses_of(statement):
                 for owner in access.buffer.owners() if access.writes else ():
                     providers[owner].append(statement)
-            is_effect = isinstance(statement, Invoke) and statement.calls_python
+            is_effect = isinstance(statement, Invoke) and statement.has_effect
             if is_effect or isinstance(statement, Check | Commit):
                 pending.append(statement)
             for inner in bodies_of(statement):

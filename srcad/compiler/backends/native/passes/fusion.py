@@ -54,7 +54,7 @@ class _Item:
             {variable for s in inner for variable in used_by(s)},
             any(isinstance(s, Check) and s.guards for s in inner),
             isinstance(statement, Commit | While)
-            or any(isinstance(s, Invoke) and s.calls_python for s in inner),
+            or any(isinstance(s, Invoke) and s.has_effect for s in inner),
         )
 
     def needs_guards(self) -> bool:

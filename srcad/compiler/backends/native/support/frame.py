@@ -47,6 +47,7 @@ STATE = {
     "factored_key": I64,
     "keeper": PTR,  # a capsule that inherits the heap, if Python was shown arrays that lie in it
     "constants": PTR,
+    "streams": PTR,  # for each random draw, the address of its generator
     "thread": PTR,  # Python's thread state, while the GIL is released
     "work": I64,
     "checked_at": I64,

@@ -24,8 +24,8 @@ counted in elements.
     @rt.slogdet.F(ptr sign, ptr size, i64 n, M a)
     @rt.parallel(ptr body, i64 length, i64 chunk, ptr shared, i64 work)   see `parallel_for`
 
-Code on a worker thread may use only the mathematics. For anything else, such as calling Python,
-write a `frame.subroutine` and call it by its function's name.
+Code on a worker thread may use all but `reserve`; what it allocates ends with its chunk. For
+anything else, such as calling Python, write a `frame.subroutine` and call it by its name.
 """
 
 from __future__ import annotations

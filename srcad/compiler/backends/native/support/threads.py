@@ -87,7 +87,7 @@ def parallel_for(
 ) -> None:
     """Runs `body(start, stop, shared)` over `range(length)`, in chunks of a positive size.
 
-    `body` is the address of a subroutine that neither polls nor uses Python. Each index takes
+    `body` is the address of a subroutine that does not use Python. Each index takes
     about `work` operations. For a reduction, let a chunk store its partial result at
     `start // chunk`, and combine those in order. If chunks fail, the first one's error is raised.
     """
@@ -141,6 +141,7 @@ def _take_part(builder: Builder, address: Term, caller: Term) -> None:
     job = Record(builder, address, _JOB)
     state = Record(builder, stack_slot(builder, I64, len(STATE)), STATE)
     clear(builder, state.address, 8 * len(STATE))
+    state["work"] = -_NO_CHUNK  # A chunk may count its work, but never gets as far as polling.
     with repeat(builder) as proceed_if:
         start = _atomic("add", job, "next", job["chunk"])
         proceed_if(start < job["length"])
