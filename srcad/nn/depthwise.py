@@ -10,8 +10,9 @@ infinity, they may give a NaN where there is none.
 """
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -22,20 +23,42 @@ from srcad.nn.windows import Window
 _CHUNK_BYTES = 1 << 18
 
 
-class _Runs:
+class _Runs(NamedTuple):
     """How images of one size lie in runs: by phase, then row, with a spare row of zeros."""
 
-    def __init__(self, window: Window, image: Sequence[int], dtype: Any) -> None:
-        self.window, self.image, self.dtype = window, image, dtype
+    window: Window
+    image: Sequence[int]
+    dtype: Any
+    height: int  # of a phase
+    width: int
+    rows: int  # of the result
+    columns: int
+
+    @classmethod
+    def of(cls, window: Window, image: Sequence[int], dtype: Any) -> "_Runs":
         (down, across), (height, width) = window.stride, window.padded(image)
-        self.height, self.width = -(-height // down) + 1, -(-width // across)
-        self.rows, self.columns = window.positions(image)
-        self.length = self.rows * self.width  # of the run that one tap sees
-        self.shape = down, across, self.height, self.width
-        self.step = max(1, _CHUNK_BYTES // (int(np.prod(self.shape)) * dtype.itemsize))
-        places = itertools.product(*map(range, (0, 0), window.span, window.dilation))
-        # For each tap, the phase that it sees and where in that its run starts.
-        self.taps = [
+        phase = -(-height // down) + 1, -(-width // across)
+        return cls(window, image, dtype, *phase, *window.positions(image))
+
+    @property
+    def length(self) -> int:
+        """Of the run that one tap sees."""
+        return self.rows * self.width
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (*self.window.stride, self.height, self.width)
+
+    @property
+    def step(self) -> int:
+        return max(1, _CHUNK_BYTES // (math.prod(self.shape) * int(self.dtype.itemsize)))
+
+    @property
+    def taps(self) -> list[tuple[int, int]]:
+        """For each tap, the phase that it sees and where in that its run starts."""
+        down, across = self.window.stride
+        places = itertools.product(*map(range, (0, 0), self.window.span, self.window.dilation))
+        return [
             (i % down * across + j % across, i // down * self.width + j // across)
             for i, j in places
         ]
@@ -69,7 +92,7 @@ def _shifted(runs: Any, length: int, count: int, offset: int) -> Any:
 
 
 def convolve(window: Window, x: Any, w: Any) -> Any:
-    runs = _Runs(window, x.shape[2:], np.result_type(x, w))
+    runs = _Runs.of(window, x.shape[2:], np.result_type(x, w))
     filters = np.tile(w[:, 0].astype(runs.dtype), (len(x), 1, 1))
     out = np.empty((len(filters), runs.rows, runs.columns), runs.dtype)
     (tall, wide), (down, across) = window.size, window.dilation
@@ -89,7 +112,7 @@ def convolve(window: Window, x: Any, w: Any) -> Any:
 
 
 def filter_gradient(window: Window, g: Any, x: Any) -> Any:
-    runs = _Runs(window, x.shape[2:], np.result_type(g, x))
+    runs = _Runs.of(window, x.shape[2:], np.result_type(g, x))
     cotangents = g.reshape(-1, *g.shape[2:])
     out = np.empty((len(runs.taps), len(cotangents)), runs.dtype)
     spaced = np.zeros((min(runs.step, len(cotangents)), runs.rows, runs.width), runs.dtype)
@@ -107,7 +130,7 @@ def input_gradient(window: Window, g: Any, w: Any, image: Sequence[int]) -> Any:
     is_whole = window.positions(image) == g.shape[2:]
     if window.stride == (1, 1) and is_whole and min(*back.padding, *back.end_padding) >= 0:
         return convolve(back, g, w[:, :, ::-1, ::-1])
-    runs = _Runs(window, image, np.result_type(g, w))
+    runs = _Runs.of(window, image, np.result_type(g, w))
     cotangents = g.reshape(-1, *g.shape[2:])
     # Each phase is a sum of the cotangent at a few delays, with the weights of the taps on it.
     delays, size = sorted({at for _, at in runs.taps}), runs.height * runs.width
