@@ -1,0 +1,183 @@
+"""A user's function as a function of every active number that it can reach.
+
+Those numbers may arrive by argument, closure, global or attribute. They are gathered into one
+real vector, `theta`, and `evaluate` calls the function with another vector in their places.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from srcad import context
+from srcad.rules import user
+from srcad.solvers.calls import Call
+from srcad.solvers.problems import Unsolved, is_active
+from srcad.solvers.snapshots import Holder, Sealed, Snapshot
+from srcad.tape import levels
+from srcad.tape.levels import Level
+from srcad.tape.values import structures
+from srcad.tape.values.reach import origins_within
+
+
+class Slot(NamedTuple):
+    """Where in `theta` an active number or array lies. Imaginary parts follow the real ones."""
+
+    start: int
+    size: int
+    shape: tuple[int, ...] | None  # None for a number
+    kind: Any  # the type of the number, or of the array's entries
+    is_complex: bool
+
+
+def unpacked(theta: Any, start: int, size: int, shape: Any, kind: Any, is_complex: bool) -> Any:
+    if shape is None:
+        number = theta[start] + 1j * theta[start + 1] if is_complex else theta[start]
+        return number if kind is np.float64 else kind(number)
+    part = theta[start : start + size]
+    if is_complex:
+        part = part + 1j * theta[start + size : start + 2 * size]
+    return (part if kind is np.float64 else part.astype(kind)).reshape(shape)
+
+
+def as_real(z: Any) -> Any:
+    """A real vector from a complex one, or one such row for each row."""
+    return np.concatenate([np.real(z), np.imag(z)], axis=-1)
+
+
+def as_complex(x: Any) -> Any:
+    half = x.shape[-1] // 2
+    return x[..., :half] + 1j * x[..., half:]
+
+
+class Closed(Sealed):
+    """It is made while the call's own snapshot is installed, and can be used at any later time.
+
+    `owner` is the user's own function, by which compiled code is filed. `theta` ends in a spare
+    entry, so that it is never empty.
+    """
+
+    def __init__(self, call: Call, function: Callable[..., Any], owner: Any) -> None:
+        self.function, self.owner = function, owner
+        self.caller, self.overrides = context.caller(), user.overrides.get()
+        # A list that the function appends to is a log, which may hold numbers of earlier solves.
+        logs = {id(holder.owner) for holder in call.snapshot.changed if holder.has_grown}
+        self.snapshot = snapshot = Snapshot(function, logs)
+        changed = {id(holder.owner) for holder in call.snapshot.changed}
+        self.leaves = _active_leaves(call.level, snapshot)
+        self.leading = _leading_to(snapshot, self.leaves)
+        self.slots, parts = _laid_out(call.level, self.leaves)
+        self.active_theta: Any = call.level.call(np.concatenate, [*parts, np.zeros(1)])
+        self.theta = self.active_theta.copy()
+        self.moves = np.arange(self.theta.size) < self.theta.size - 1
+        self.pattern = sys.intern(repr((_routes(snapshot, self.leading), self.slots)))
+        self._touched: list[Holder] = [
+            holder
+            for holder in snapshot.holders
+            if id(holder.owner) in changed or any(map(self._holds_leaf, holder.items.values()))
+        ]
+        self._depth = 0
+
+    def _holds_leaf(self, item: Any) -> bool:
+        if isinstance(item, tuple):
+            return any(map(self._holds_leaf, item))
+        return id(item) in self.leaves
+
+    def unpack(self, level: Level, theta: Any) -> dict[int, Any]:
+        pairs = zip(self.leaves, self.slots, strict=True)
+        return {key: level.call(unpacked, theta, *slot) for key, slot in pairs}
+
+    def put(self, values: dict[int, Any]) -> None:
+        new = self.snapshot.stand_ins | values
+        for holder in self._touched:
+            holder.write(self.snapshot.contents(holder, new))
+
+    @contextlib.contextmanager
+    def installed(self) -> Iterator[None]:
+        """The setting in which `function`, and compiled code that inlines it, can be called."""
+        with contextlib.ExitStack() as stack:
+            if not self._depth:
+                stack.enter_context(self.snapshot.installed())
+                stack.enter_context(user.overriding(self.overrides or {}))
+                stack.enter_context(context.called_by(self.caller))
+            self._depth += 1
+            try:
+                yield
+            finally:
+                self._depth -= 1
+
+
+def evaluate(closed: Closed, theta: Any, *args: Any) -> Any:
+    """`closed.function(*args)`. Only the derivative of `theta` may differ from `closed.theta`."""
+    return closed.function(*args)
+
+
+def _evaluate(level: Level, closed: Closed, theta: Any, *args: Any) -> Any:
+    with closed.installed():
+        closed.put(closed.unpack(level, level.copy(theta)))
+        try:
+            return level.call(closed.function, *args)
+        finally:
+            for sweep in level.sweeps:
+                sweep.saved.copy_all()  # the snapshot puts arrays back where no sweep sees
+            closed.put({})
+
+
+levels.at_level[evaluate] = _evaluate
+
+
+def _active_leaves(level: Level, snapshot: Snapshot) -> dict[int, Any]:
+    leaves, hidden = {}, list(snapshot.unread)
+    for _, key, child in snapshot.edges:
+        if is_active(level, child):
+            if key is not None and structures.holds_floats(child):
+                leaves[id(child)] = child
+            else:
+                hidden.append(child)
+    for item in hidden:
+        if any(origins_within(sweep, (item,)) for sweep in level.sweeps):
+            raise Unsolved(
+                f"its function reaches an active {type(item).__name__} that cannot be replaced",
+                "Pass the numbers as arrays or floats, and build the object inside the function.",
+            )
+    return leaves
+
+
+def _laid_out(level: Level, leaves: dict[int, Any]) -> tuple[list[Slot], list[Any]]:
+    slots, parts, start = [], [], 0
+    for leaf in leaves.values():
+        is_array, is_complex = type(leaf) is np.ndarray, np.iscomplexobj(leaf)
+        size, kind = math.prod(np.shape(leaf)), leaf.dtype.type if is_array else type(leaf)
+        slots.append(Slot(start, size, leaf.shape if is_array else None, kind, is_complex))
+        flat = level.call(np.ravel, leaf) if is_array else level.call(np.array, [leaf])
+        parts.append(level.call(as_real, flat) if is_complex else flat)
+        start += size * (1 + is_complex)
+    return slots, parts
+
+
+def _leading_to(snapshot: Snapshot, leaves: dict[int, Any]) -> set[int]:
+    """The ids of the objects from which a leaf can be reached."""
+    parents: dict[int, list[int]] = {}
+    for parent, _, child in snapshot.edges:
+        parents.setdefault(id(child), []).append(parent)
+    found, pending = set(leaves), list(leaves)
+    for key in pending:
+        new = set(parents.get(key, ())) - found
+        found |= new
+        pending += new
+    return found
+
+
+def _routes(snapshot: Snapshot, leading: set[int]) -> list[tuple[int, Any, int]]:
+    """Equal for two functions if every path of reads leads to the same slot in both."""
+    numbers = {key: k for k, key in enumerate(key for key in snapshot.nodes if key in leading)}
+    return [
+        (numbers[parent], key, numbers[id(child)])
+        for parent, key, child in snapshot.edges
+        if id(child) in leading
+    ]

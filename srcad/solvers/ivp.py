@@ -1,0 +1,259 @@
+"""`solve_ivp` and `odeint`."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import integrate
+
+from srcad.api.general_products import general_jvp
+from srcad.solvers import shifts
+from srcad.solvers.calls import Call
+from srcad.solvers.closures import Closed, as_complex, as_real
+from srcad.solvers.dense import DenseOutput, Interpolant
+from srcad.solvers.flows import System, has_succeeded
+from srcad.solvers.paths import Path
+from srcad.solvers.problems import Unsolved, is_active, with_value
+from srcad.tape.levels import PLAIN, Level
+from srcad.tape.values.buffers import Array
+
+_ODEINT_TOLERANCE = 1.49012e-8
+
+
+def _failed(message: str) -> Unsolved:
+    return Unsolved(f"the solve failed ({message})", "Make it succeed, or do not use its result.")
+
+
+def _real_rate(fun: Any, args: Any, size: int, **form: bool) -> Any:
+    """The right-hand side as a function from `t` and a real vector to a real vector."""
+    is_complex, vectorized, tfirst = form["is_complex"], form["vectorized"], form["tfirst"]
+    zeros = np.zeros(size)
+
+    def rate(t: Any, x: Any) -> Any:
+        y = as_complex(x) if is_complex else x.copy()
+        y = y[:, None] if vectorized else y
+        found = fun(t, y, *args) if tfirst else fun(y, t, *args)
+        # The sum spreads a single number over all the states, and copies a buffer that is reused.
+        flat = np.asarray(found)
+        flat = (flat if flat.ndim == 1 else flat.reshape(-1)) + zeros
+        return as_real(flat) if is_complex else flat
+
+    return rate
+
+
+def items_of(level: Level, values: Any) -> list[Any]:
+    """The numbers in a sequence, each with its own derivative."""
+    if isinstance(values, np.ndarray) and is_active(level, values):
+        return [level.call(operator.getitem, values, k) for k in range(len(values))]
+    return list(values)
+
+
+def _path(
+    call: Call, rate: Any, owner: Any, span: Any, y0: Any, probe: Any, **options: Any
+) -> Path:
+    level, is_complex = call.level, np.iscomplexobj(y0)
+    call.require_no_memory(rate, float(probe[0]), probe[1])
+    call.fill_caches(rate, float(probe[0]), probe[1].copy())
+    with call.rewound():
+        closed = Closed(call, rate, owner)
+        start = level.call(np.array, y0, complex if is_complex else float).reshape(-1)
+        moves = np.full(start.size, is_active(level, start))
+        if isinstance(y0, list | tuple) and len(y0) == start.size:
+            moves = np.array([is_active(level, item) for item in y0])
+        rtol = max(float(np.min(options["rtol"])), 100 * float(np.finfo(float).eps))
+        atol = np.broadcast_to(np.asarray(options["atol"], float), start.shape)
+        if is_complex:
+            start, moves, atol = level.call(as_real, start), np.tile(moves, 2), np.tile(atol, 2)
+        # A sensitivity starts from 0, where a purely relative tolerance cannot be met.
+        floor = 1e-3 * rtol * np.abs(probe[1])
+        atol = np.where(atol > 0, atol, np.where(floor > 0, floor, 1e-3 * rtol))
+        system = System(closed, call.refusal, options["method"], rtol, atol, options["max_step"])
+        return Path(level, system, span, start, moves, probe)
+
+
+def run_odeint(call: Call) -> Any:
+    """Only the full output tells of a failure."""
+    states, call.report = call.run_with(full_output=True)
+    return (states, call.report) if call.given.full_output else states
+
+
+def odeint(call: Call) -> Any:
+    given, level, result = call.given, call.level, call.result
+    states = result[0] if given.full_output else result
+    times = items_of(level, given.t)
+    fixed = np.array(times, float)
+    if not has_succeeded(call.report):
+        raise _failed(call.report["message"])
+    form = {"is_complex": False, "vectorized": False, "tfirst": bool(given.tfirst)}
+    path = _path(
+        call,
+        _real_rate(given.func, given.args, states.shape[1], **form),
+        given.func,
+        (times[0], times[-1]),
+        given.y0,
+        (fixed[len(fixed) // 2], states[len(fixed) // 2].copy()),
+        method=integrate.LSODA,
+        rtol=_ODEINT_TOLERANCE if given.rtol is None else given.rtol,
+        atol=_ODEINT_TOLERANCE if given.atol is None else given.atol,
+        max_step=float(given.hmax) or np.inf,
+    )
+    found = path.states(level, path.starts, fixed, states)
+    found = with_value(level, states, path.moved(level, path.starts, times, found))
+    return (found, result[1]) if given.full_output else found
+
+
+def solve_ivp(call: Call) -> Any:
+    given, level, result = call.given, call.level, call.result
+    if not result.success:
+        raise _failed(result.message)
+    solution = _Solution(call)
+    times = solution.times
+    if len(times):
+        result["y"] = solution.in_form(result.y, solution.states)
+        if any(is_active(level, t) for t in times):
+            result["t"] = with_value(level, result.t, times)
+    for k, events in enumerate(solution.events):
+        if events:
+            result.t_events[k] = with_value(level, result.t_events[k], [t for t, _ in events])
+            states = level.call(np.array, [y for _, y in events])
+            result.y_events[k] = solution.in_form(result.y_events[k].T, states).T
+    if given.dense_output:
+        result["sol"] = solution.dense(result.sol)
+    return result
+
+
+class _Solution:
+    """The times and states that `solve_ivp` reports, as rows of real numbers with derivatives."""
+
+    def __init__(self, call: Call) -> None:
+        self.call, self.level = call, call.level
+        given, level, result = call.given, call.level, call.result
+        self.is_complex = np.iscomplexobj(given.y0)
+        self.args, size = () if given.args is None else call.unpacked(given.args), len(given.y0)
+        self.span = items_of(level, given.t_span)
+        self.fixed = np.array(result.t, float)
+        values = self._rows(np.reshape(result.y, (size, -1)).T)
+        found = [
+            (k, float(t), self._rows(y))
+            for k, pairs in enumerate(
+                zip(result.t_events or (), result.y_events or (), strict=True)
+            )
+            for t, y in zip(*pairs, strict=True)
+        ]
+        sign = np.sign(float(self.span[1]) - float(self.span[0]))
+        last = max(range(len(found)), key=lambda k: sign * found[k][1], default=None)
+        terminal = last if result.status == 1 else None
+        end = self.span[1] if terminal is None else found[terminal][1]
+        self.path = path = self._path((self.span[0], end), values)
+        # All the states come from one solve.
+        points = [path.near_switch(t, y) for _, t, y in found]
+        times = np.array([*self.fixed, *(t for t, _ in points)])
+        rows = np.vstack([values, *(y for _, y in points)])
+        states = path.states(level, path.starts, times, rows) if len(times) else rows
+        self.events: list[list[tuple[Any, Any]]] = [[] for _ in result.t_events or ()]
+        for j, (k, t, y) in enumerate(found):
+            self.events[k].append(self._event(k, (t, y), points[j][0], states[len(values) + j]))
+            if j == terminal:
+                self.span[1] = self.events[k][-1][0]
+        self.states = states[: len(values)]
+        if given.t_eval is not None:
+            self.times = items_of(level, given.t_eval)[: len(values)]
+        else:
+            self.times = [self.span[0], *self.fixed[1:-1], self.span[1]][: len(values)]
+        if terminal is None or given.t_eval is not None:
+            self.states = path.moved(level, path.starts, self.times, self.states)
+        else:
+            earlier = path.moved(level, path.starts, self.times[:-1], self.states[:-1])
+            final = self.events[found[terminal][0]][-1][1]
+            self.states = level.call(np.concatenate, [earlier, final[None]])
+
+    def _rows(self, states: Any) -> Array:
+        return np.array(as_real(states) if self.is_complex else states, float)
+
+    def _path(self, span: Any, values: Array) -> Path:
+        given = self.call.given
+        form = {"is_complex": self.is_complex, "vectorized": bool(given.vectorized), "tfirst": True}
+        middle, method = len(values) // 2, given.method
+        probe = (
+            (self.fixed[middle], values[middle].copy())
+            if len(values)
+            else (float(span[0]), self._rows(np.asarray(given.y0)))
+        )
+        return _path(
+            self.call,
+            _real_rate(given.fun, self.args, len(given.y0), **form),
+            given.fun,
+            span,
+            given.y0,
+            probe,
+            method=getattr(integrate, method) if isinstance(method, str) else method,
+            rtol=given.options.get("rtol", 1e-3),
+            atol=given.options.get("atol", 1e-6),
+            max_step=float(given.options.get("max_step", np.inf)),
+        )
+
+    def _event(self, k: int, found: tuple[float, Array], t: float, y: Any) -> tuple[Any, Any]:
+        """The time and state that the solver `found`, from the state `y` at the fixed time `t`."""
+        call, level, path, args = self.call, self.level, self.path, self.args
+        events, is_complex = call.given.events, self.is_complex
+        event = events if callable(events) else events[k]
+
+        def margin(t: Any, y: Any) -> Any:
+            return np.sum(event(t, as_complex(y) if is_complex else y.copy(), *args)) * 1.0
+
+        try:
+            with call.rewound(), path.system.closed.installed():
+                pace = path.system.closed.function(t, y.copy())
+                value, slope = general_jvp(PLAIN, margin, (t, y.copy()), (1.0, pace))
+                length = abs(path.pieces[-1].span[1] - path.pieces[0].span[0])
+                if not (0 < abs(slope) < np.inf and abs(value / slope) <= 1e-2 * length):
+                    raise Unsolved(
+                        "the solution does not cross the zero of an event's function",
+                        "Write the event as a continuous function that changes sign.",
+                    )
+                point = t, y, path.theta(path.starts)
+                at_level = functools.partial(level.call, margin)
+                shift, y = shifts.crossing(level, path.rate, point, at_level, float(slope))
+            return with_value(level, found[0], shift), with_value(level, found[1], y)
+        except Exception as error:
+            return call.refused(found, error)  # type: ignore[no-any-return]
+
+    def in_form(self, plain: Array, rows: Any) -> Any:
+        """`plain`, which has a column for each time, with the derivative of `rows`."""
+        rows = self.level.call(as_complex, rows) if self.is_complex else rows
+        return with_value(self.level, plain, rows.T)
+
+    def dense(self, plain: Any) -> DenseSolution:
+        level, path = self.level, self.path
+        path.system = replace(path.system, solutions={})
+        ends = self.span if plain.ascending else self.span[::-1]
+        dense = DenseSolution(_Interpolant(plain, path, self.is_complex), path.starts)
+        dense.t_min, dense.t_max = (with_value(level, np.float64(t), t) for t in ends)
+        dense.ts = with_value(level, plain.ts, [self.span[0], *plain.ts[1:-1], self.span[1]])
+        return dense
+
+
+class DenseSolution(DenseOutput, integrate.OdeSolution):  # type: ignore[misc]
+    pass
+
+
+class _Interpolant(Interpolant):
+    def __init__(self, plain: Any, path: Path, is_complex: bool) -> None:
+        self.plain, self.path, self.is_complex = plain, path, is_complex
+        self.refusal = path.system.refusal
+
+    def differentiated(self, level: Level, starts: Any, values: Any, t: Any) -> Any:
+        path, low, high = self.path, self.plain.t_min, self.plain.t_max
+        times = items_of(level, level.call(np.ravel, level.call(np.array, t, float)))
+        fixed = np.array(times, float)
+        if np.any(np.abs(fixed - np.clip(fixed, low, high)) > 1e-9 * (high - low)):
+            raise Unsolved("its dense output is read outside its span", "Solve over a longer span.")
+        rows = values.reshape(len(values), -1).T
+        rows = np.array(as_real(rows) if self.is_complex else rows)
+        rows = path.moved(level, starts, times, path.states(level, starts, fixed, rows))
+        rows = level.call(as_complex, rows) if self.is_complex else rows
+        return with_value(level, values, rows.T)

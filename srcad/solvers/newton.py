@@ -1,0 +1,128 @@
+"""The implicit function theorem, for a residual from real vectors to real vectors.
+
+The solver's answer is first checked, and refined, by Newton's method. Then a Newton step on the
+tape, less its own value, leaves it as it is and makes one more order of its derivative right.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from srcad.api.jacobians import jacobian
+from srcad.solvers import derivatives
+from srcad.solvers.calls import Call
+from srcad.solvers.problems import Unsolved, with_value
+from srcad.solvers.slopes import Slopes, slopes_of
+from srcad.tape.values.buffers import Array
+
+# A result is near enough if the root is within this part of the problem's scale from it.
+_NEAR = 1e-2
+# Near a simple root, each Newton step is at most this part of the one before.
+_CONTRACTION = 0.2
+# A step of this part of the scale changes no slope that matters, and may be rounding error.
+_SETTLED = 1e-7
+_MOST_STEPS = 8
+
+NO_ROOT = Unsolved(
+    "it did not stop at a simple root of its function",
+    "Tighten its tolerance or start it nearer, or wrap its result in srcad.stop_gradient.",
+)
+
+
+@dataclass
+class Equations:
+    """`residual(x) == 0`, near `x`. It is used while the call's snapshot is installed.
+
+    `owner` is the user's own function. Lengths are judged against `scale`, and an error of `slack`
+    is always small. Both are for the entries in `measured`. Where the equations `are_separate`,
+    each depends on its own unknown alone.
+    """
+
+    residual: Callable[[Array], Any]
+    owner: Any
+    x: Array
+    scale: float
+    slack: float = 0.0
+    are_separate: bool = False
+    measured: Any = ...
+    failure: Unsolved = NO_ROOT
+    plain: Callable[[Array], Any] | None = None  # a quicker `residual`, for use off the tape
+
+    def value(self, x: Array) -> Array:
+        found = np.array((self.plain or self.residual)(x.copy()), float)
+        if found.shape != x.shape:
+            raise Unsolved(
+                f"it has {found.size} equations for {x.size} unknowns",
+                "Give one equation for each unknown, or minimise a sum of squares.",
+            )
+        return found
+
+    def length(self, step: Array) -> Any:
+        part = np.abs(step[self.measured])
+        return part if self.are_separate else np.max(part, initial=0)
+
+    def refine(self) -> Slopes:
+        """Moves `x` to the root, and returns the slopes there."""
+        start, value = self.x, self.value(self.x)
+        scale = np.maximum(self.scale, self.length(start))
+        for _ in range(_MOST_STEPS):
+            slopes = self.slopes()
+            step = slopes.solve(value)
+            size = self.length(step)
+            if not (np.all(np.isfinite(step)) and slopes.explains(step, value)):
+                break
+            is_exact = size <= 1e-14 * self.length(self.x)
+            if np.all(is_exact):
+                self.x = self.x - step
+                return slopes
+            after = self.value(self.x - step)
+            following = self.length(slopes.solve(after))
+            shrinks = is_exact | (following <= _CONTRACTION * size)
+            if not np.all(shrinks):
+                is_tiny = size <= np.maximum(_SETTLED * scale, 1e-12)
+                if np.all(shrinks | is_tiny) and np.all(shrinks | self._is_noise(slopes, step)):
+                    return slopes
+                break
+            self.x, value = self.x - step, after
+            moved = self.length(self.x - start)
+            if np.any(moved > np.maximum(_NEAR * scale, self.slack)):
+                break
+            # How much the step shrinks is how much the slopes change over it.
+            if np.all(is_exact | (following <= _SETTLED * size) | (following <= 1e-14 * scale)):
+                return slopes
+        raise self.failure
+
+    def slopes(self) -> Slopes:
+        return slopes_of(self.residual, self.owner, self.x, self.are_separate)
+
+    def _is_noise(self, slopes: Slopes, step: Array) -> Any:
+        """Whether the residual follows its slopes over a distance far longer than `step`."""
+        far = 1e3 * step
+        seen = slopes.solve(self.value(self.x + far) - self.value(self.x - far)) / 2
+        bend = slopes.solve(self.value(self.x + far) + self.value(self.x - far)) / 2
+        return self.length(np.abs(seen - far) + np.abs(bend)) <= 0.1 * self.length(far)
+
+    def followed(self, call: Call, slopes: Slopes) -> Any:
+        """`x`, with the derivative that keeps the residual at zero."""
+        level, x = call.level, self.x.copy()
+        if slopes.is_singular:
+            raise Unsolved(
+                "its equations are singular at the solution, which is not unique or not smooth",
+                "Remove the redundant unknowns or constraints, or regularise the problem.",
+            )
+        for _ in level.sweeps:
+            value = level.call(self.residual, level.copy(x))
+            x = with_value(level, self.x, level.call(operator.sub, x, slopes.solved(level, value)))
+        return x
+
+    def root(self, call: Call) -> Any:
+        return self.followed(call, self.refine())
+
+
+def jacobian_at(function: Callable[[Array], Any], owner: Any, x: Array) -> Array:
+    return np.asarray(derivatives.derivative_at(jacobian(function), owner, x.copy()))

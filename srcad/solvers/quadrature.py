@@ -1,0 +1,218 @@
+"""`quad` and `quad_vec`: the integral of the slope, adapted afresh.
+
+An integral is an ODE whose rate does not depend on its state, so limits and jumps that move add
+the same terms as they do there. SciPy builds `dblquad`, `tplquad` and `nquad` from `quad`.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import integrate
+
+from srcad.solvers import derivatives, shifts
+from srcad.solvers.calls import Call, run_as_given
+from srcad.solvers.closures import Closed, as_complex, as_real
+from srcad.solvers.derivatives import Field
+from srcad.solvers.problems import Problem, Unsolved, constant, is_active, solved, with_value
+from srcad.solvers.roots import as_arguments
+from srcad.solvers.switches import Scanner, Switch
+from srcad.tape.values import structures
+from srcad.tape.values.buffers import Array
+
+# Up to this many components, each has a `quad` of its own, which copes with singular ends.
+_FEW = 32
+_MOST_SAMPLES = 200
+_DIVERGES = Unsolved(
+    "the integral of its integrand's slope does not converge",
+    "Change the variable so that no singularity moves, or split the range at it.",
+)
+
+
+@dataclass(frozen=True)
+class Range:
+    """`edges` ascend, and the integrand is smooth between them. `weight` has keywords of `quad`."""
+
+    closed: Closed
+    edges: list[float]
+    epsabs: float
+    epsrel: float
+    limit: int
+    weight: dict[str, Any]
+
+    def integral(self, function: Callable[[float], Array], size: int, scale: float) -> Array:
+        """`scale` is about the size of the result, against which `epsabs` may be far too large."""
+        aims = {"epsrel": min(max(self.epsrel, 1e-13), 1e-6), "limit": self.limit}
+        aims["epsabs"] = min(self.epsabs, aims["epsrel"] * scale or np.inf) or 1e-200
+        total = np.zeros(size)
+        with self.closed.installed():
+            for ends in itertools.pairwise(self.edges):
+                each = self._one_by_one if size <= _FEW or self.weight else self._together
+                found, error = each(function, size, ends, aims)
+                allowed = max(self.epsabs, aims["epsrel"] * max(scale, np.max(np.abs(found))))
+                if not (error <= 100 * allowed and np.isfinite(found).all()):
+                    raise _DIVERGES
+                total += found
+        return total
+
+    def _one_by_one(self, function: Any, size: int, ends: Any, aims: Any) -> tuple[Array, float]:
+        kept = functools.cache(function)
+        results = [
+            integrate.quad(lambda t, k: kept(t)[k], *ends, (k,), True, **aims, **self.weight)
+            for k in range(size)
+        ]
+        if any("divergent" in result[3] for result in results if len(result) > 3):
+            raise _DIVERGES
+        return np.array([result[0] for result in results]), max(result[1] for result in results)
+
+    def _together(self, function: Any, size: int, ends: Any, aims: Any) -> Any:
+        return integrate.quad_vec(lambda t: function(float(t)), *ends, norm="max", **aims)
+
+
+class Integral(Problem):
+    """From the integrand's parameters to its integral; each has `blocks` equal parts."""
+
+    def __init__(self, over: Range, field: Field, x: Array, moves: Array, blocks: int) -> None:
+        self.over, self.field, self.x, self.moves, self.blocks = over, field, x, moves, blocks
+
+    def extended(self, directions: Array, are_active: bool) -> Integral:
+        count, size = len(directions), self.value.size
+        field = derivatives.with_tangents(self.field, count, size)
+        x, moves = self.extended_inputs(directions, are_active)
+        extended = Integral(self.over, field, x, moves, self.blocks * (count + 1))
+        run = derivatives.compiled(field, self.over.closed.owner)
+        state, scale = np.zeros(extended.blocks), self._scale() * np.nanmax(np.abs(directions))
+        tangents = self.over.integral(lambda t: run(t, state, x)[size:], count * size, scale)
+        extended.value = np.concatenate([self.value, tangents])
+        return extended
+
+    def _scale(self) -> float:
+        return float(np.max(np.abs(self.value)) / max(np.max(np.abs(self.x)), 1))
+
+    def prefers_forward(self, count: int) -> bool:
+        return bool(np.count_nonzero(self.moves) <= 4 * count)
+
+    def adjoint(self, cotangent: Array) -> Array:
+        run = derivatives.compiled(derivatives.pullback_of(self.field), self.over.closed.owner)
+        state, g, gradient = np.zeros(self.blocks), cotangent.copy(), np.zeros(self.x.size)
+        wanted = self.blocks + np.flatnonzero(self.moves)
+        gradient[self.moves] = self.over.integral(
+            lambda t: run(t, state, self.x, g)[wanted], wanted.size, self._scale() * np.max(abs(g))
+        )
+        return gradient
+
+
+def _integrand_of(call: Call) -> Any:
+    return call.given.func if hasattr(call.given, "func") else call.given.f
+
+
+def run(call: Call) -> Any:
+    """Notes where the solver looks, which is where switches are looked for."""
+    function, call.report = _integrand_of(call), []
+    if not callable(function) or getattr(call.given, "workers", 1) != 1:
+        return run_as_given(call)
+
+    def noted(t: Any, *args: Any) -> Any:
+        call.report.append(t)
+        return function(t, *args)
+
+    return call.run_with(**{"func" if hasattr(call.given, "func") else "f": noted})
+
+
+def _real_integrand(function: Any, args: Any, is_complex: bool) -> Any:
+    def integrand(t: Any, state: Any) -> Any:
+        flat = np.asarray(function(t, *args)).reshape(-1) * 1.0
+        return as_real(flat) if is_complex else flat
+
+    return integrand
+
+
+def quad(call: Call) -> Any:
+    given, level, plain = call.given, call.level, call.result[0]
+    function, is_complex = _integrand_of(call), np.iscomplexobj(plain)
+    integrand = _real_integrand(function, as_arguments(given.args), is_complex)
+    ends = [given.a, given.b] if given.a <= given.b else [given.b, given.a]
+    sign, (low, high) = 1.0 if given.a <= given.b else -1.0, map(constant, ends)
+    samples = _samples(call.report, low, high)
+    state, value = np.zeros(1), sign * np.ravel(as_real(np.ravel(plain)) if is_complex else plain)
+    call.require_no_memory(integrand, samples[len(samples) // 2], state)
+    call.fill_caches(integrand, samples[len(samples) // 2], state.copy())
+    with call.rewound():
+        closed = Closed(call, integrand, function)
+    field, theta = derivatives.field_of(closed), closed.active_theta
+    scanner = Scanner(field, closed.theta, len(level.sweeps), False)
+    may_switch = scanner.survey(closed, samples[len(samples) // 2], state)[0]
+    if may_switch and any(sweep.cuts is not None for sweep in level.sweeps):
+        level.call(field, samples[len(samples) // 2], state, theta)  # an outer solve is watching
+    switches = _switches(scanner, samples) if may_switch else []
+    weight = _weight(call, switches)
+    breaks = [constant(t) for t in given.points] if given.points is not None and not weight else []
+    inner = {t for t in (*breaks, *(switch.after.t for switch in switches)) if low < t < high}
+    limit = max(4 * given.limit, 200)
+    over = Range(closed, [low, *sorted(inner), high], given.epsabs, given.epsrel, limit, weight)
+    problem = Integral(over, field, closed.theta, closed.moves, 1)
+    problem.value = value
+    total = solved(level, problem, theta, call.refusal)
+
+    def rate(t: Any, total: Any, theta: Any) -> Any:
+        return field(t, state, theta)
+
+    for switch in switches:
+        total = shifts.across(level, scanner, rate, switch, total, theta)
+    # A switch may lie on a limit, and only its inner side counts.
+    inside = (samples[0], samples[-1]) if may_switch else (low, high)
+    for move, end, t in zip((shifts.returned, shifts.advanced), ends, inside, strict=True):
+        if is_active(level, end) and np.isfinite(end):
+            total = move(level, rate, t, total, theta, shifts.shift_of(level, end))
+    if not np.isfinite(total).all() and np.isfinite(value).all():
+        raise _DIVERGES
+    total = level.call(as_complex, total) if is_complex else total
+    return with_value(level, plain, level.call(np.multiply, sign, total)), *call.result[1:]
+
+
+def _samples(nodes: list[Any], low: float, high: float) -> list[float]:
+    """Some of the solver's own nodes, and a point just inside each finite end."""
+    known = [t for t in (low, high, *nodes) if np.isfinite(t)] or [0.0]
+    width = min(high - low, max(np.max(np.abs([t for t in known[:2]])), 1.0))
+    inside = [
+        end + side * max(1e-13 * width, 4 * abs(np.spacing(end))) * (low < high)
+        for end, side in ((low, 1), (high, -1))
+        if np.isfinite(end)
+    ]
+    inner = np.unique([t for t in nodes or known if low < t < high])
+    # A switch at a round number often lies exactly on a node.
+    inner = (
+        inner + 1e-6 * np.diff(inner, append=inner[-1:]) - 1e-7 * np.diff(inner, prepend=inner[:1])
+    )
+    picked = np.unique(np.linspace(0, inner.size - 1, min(inner.size, _MOST_SAMPLES)).astype(int))
+    return sorted(map(constant, (*inside, *inner[picked])))
+
+
+def _switches(scanner: Scanner, samples: list[float]) -> list[Switch]:
+    state, found = np.zeros(1), []
+    point = scanner.point(samples[0], state)
+    for t in samples[1:]:
+        reached = scanner.point(t, state)
+        while point.outcomes != reached.outcomes:
+            point, switch = scanner.first_change(point, reached, lambda t: state)
+            found += [switch] if switch else []
+        point = reached
+    return found
+
+
+def _weight(call: Call, switches: list[Switch]) -> dict[str, Any]:
+    given = call.given
+    if getattr(given, "weight", None) is None:
+        return {}
+    fixed = structures.leaves((given.a, given.b, given.wvar))
+    if switches or any(is_active(call.level, each) for each in fixed):
+        raise Unsolved(
+            "with a weight, it has no derivative in its limits, in wvar or across a jump",
+            "Multiply the integrand by the weight instead.",
+        )
+    return {name: getattr(given, name) for name in ("weight", "wvar", "maxp1", "limlst")}

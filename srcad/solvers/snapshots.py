@@ -1,0 +1,369 @@
+"""The state that a user's function can reach, kept so that the function can be called again.
+
+A derivative needs more calls than the solver made, some of them long after it returned. While a
+snapshot is installed the function sees the state of the first call, and afterwards all that it
+changed is put back. What cannot be put back, such as a file, is replaced by a stand-in.
+"""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import functools
+import gc
+import io
+import itertools
+import logging
+import operator
+import random
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Container, Iterator, Mapping
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from srcad.libraries import is_library, module_of
+from srcad.tape.levels import Level, Operator
+from srcad.tape.values import structures
+from srcad.tape.values.libraries import is_followed, only_observes
+from srcad.tape.values.reach import LEAVES, global_names
+
+Items = dict[Any, Any]
+
+_ABSENT = object()
+_DATA_LIBRARIES = ("scipy.sparse", "pandas")
+# Snapshots change objects that threads may share, and the state of `warnings`.
+_lock = threading.RLock()
+
+
+class Sealed:
+    """Holds a snapshot of its own, so another does not look inside."""
+
+
+class _Sink(io.StringIO):
+    def write(self, data: Any, /) -> int:
+        return len(data)
+
+    def close(self) -> None:
+        pass
+
+
+def _print_nothing(*args: Any, **kwargs: Any) -> None:
+    pass
+
+
+def _open_to_read(file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
+    return open(file, mode, *args, **kwargs) if set(mode) <= set("rbt") else _Sink()
+
+
+_BUILTINS = {"print": _print_nothing, "open": _open_to_read}
+
+
+def _stand_in(item: Any) -> Any:
+    """What takes the place of an object whose use cannot be undone; None for any other."""
+    if isinstance(item, io.IOBase):
+        return _Sink()
+    if isinstance(item, logging.Logger | logging.LoggerAdapter):
+        return logging.Logger("silent", logging.CRITICAL + 1)
+    if type(item) is itertools.count:
+        return itertools.count()
+    return iter(()) if isinstance(item, Iterator) else None
+
+
+class Holder:
+    """A mutable object, or the part of it under `keys`, with the items that it held."""
+
+    def __init__(self, owner: Any, keys: Any = None) -> None:
+        self.owner, self.keys = owner, keys
+        self.items = self.read()
+        self.has_grown = False
+
+    def read(self) -> Items:
+        owner = self.owner
+        if self.keys is None:
+            return dict(owner) if isinstance(owner, dict) else dict(enumerate(owner))
+        if type(owner) is dict:
+            return {key: owner.get(key, _ABSENT) for key in self.keys}
+        if isinstance(owner, type):
+            return {key: vars(owner).get(key, _ABSENT) for key in self.keys}
+        return {key: _attribute(owner, key) for key in self.keys}
+
+    @property
+    def filled(self) -> list[Any]:
+        """The names that had no value, or None, and now have one."""
+        if self.keys is None and not isinstance(self.owner, dict):
+            return []
+        return [
+            key
+            for key, item in self.read().items()
+            if item is not None and item is not _ABSENT
+            if (old := self.items.get(key)) is None or old is _ABSENT
+        ]
+
+    def holds(self, items: Items) -> bool:
+        now = self.read()
+        return len(now) == len(items) and all(map(operator.is_, now.values(), items.values()))
+
+    def write(self, items: Items) -> None:
+        owner = self.owner
+        if self.holds(items):
+            return
+        if self.keys is not None:
+            for key, old in self.read().items():
+                if old is not items[key]:
+                    _store(owner, key, items[key])
+        elif isinstance(owner, dict):
+            for key in owner.keys() - items.keys():
+                del owner[key]
+            for key, item in items.items():
+                owner[key] = item
+        else:
+            owner.clear()
+            (owner.update if isinstance(owner, set) else owner.extend)(items.values())
+
+
+def _attribute(owner: Any, name: str) -> Any:
+    try:
+        return object.__getattribute__(owner, name)
+    except (AttributeError, ValueError):  # an empty slot or cell
+        return _ABSENT
+
+
+def _store(owner: Any, key: str, item: Any) -> None:
+    kind: Any = type if isinstance(owner, type) else object
+    if type(owner) is dict:
+        owner.pop(key) if item is _ABSENT else owner.update({key: item})
+    elif type(owner) is functools.partial:
+        owner.__setstate__((owner.func, item, owner.keywords, vars(owner)))  # type: ignore[attr-defined]
+    elif item is _ABSENT:
+        kind.__delattr__(owner, key)
+    else:
+        kind.__setattr__(owner, key, item)
+
+
+class Snapshot:
+    """The lists with the ids in `logs` are put back like any other, but not looked into."""
+
+    def __init__(self, root: Any, logs: Container[int] = ()) -> None:
+        self._logs = logs
+        self.holders: list[Holder] = []
+        self.arrays: list[tuple[Any, Any]] = []  # each with a copy
+        # How to read and write the state of each random generator, and what it was.
+        self.generators: list[tuple[Callable[[], Any], Callable[[Any], None], Any]] = []
+        self.stand_ins: dict[int, Any] = {}
+        self.nodes: dict[int, Any] = {}
+        # From an object, by a key, to another. The key is None where that cannot be replaced.
+        self.edges: list[tuple[int, Any, Any]] = []
+        self.unread: list[Any] = []  # objects that were not looked into
+        self.changed: list[Holder] = []
+        self._shadowed: dict[int, Items] = {}
+        self._names: set[str] = set()
+        self._walk(root)
+
+    def _walk(self, root: Any) -> None:
+        pending = [root]
+        self.nodes[id(root)] = root
+        for item in pending:
+            for key, child in self._children(item):
+                kind = type(child)
+                if kind in LEAVES and kind not in structures.FLOATS:
+                    continue
+                self.edges.append((id(item), key, child))
+                if id(child) not in self.nodes:
+                    self.nodes[id(child)] = child
+                    if kind not in LEAVES:
+                        pending.append(child)
+        if "random" in self._names:
+            self._keep_generator(np.random.get_state, np.random.set_state)
+            self._keep_generator(random.getstate, random.setstate)
+
+    def _held(self, owner: Any, keys: Any = None) -> list[tuple[Any, Any]]:
+        self.holders.append(holder := Holder(owner, keys))
+        return [
+            (key if type(key) in (str, int) else repr(key), item)
+            for key, item in holder.items.items()
+        ]
+
+    def _keep_generator(self, read: Callable[[], Any], write: Callable[[Any], None]) -> None:
+        self.generators.append((read, write, read()))
+
+    def _children(self, item: Any) -> list[tuple[Any, Any]]:
+        kind = type(item)
+        if kind is tuple:
+            return list(enumerate(item))
+        if kind is list or kind is dict:
+            parts = self._held(item)
+            return [] if id(item) in self._logs else parts
+        if kind is CellType:
+            return self._held(item, ("cell_contents",))
+        if kind is FunctionType:
+            return self._function_parts(item)
+        if kind is MethodType:
+            return [("__func__", item.__func__), ("__self__", item.__self__)]
+        if issubclass(kind, np.ndarray):
+            if item.dtype == object or kind is not np.ndarray:
+                self.unread.append(item)
+            elif item.flags.writeable:
+                self.arrays.append((item, item.copy()))
+            return []
+        if issubclass(kind, ModuleType | type):
+            return self._namespace_parts(item)
+        if item is _ABSENT or issubclass(kind, Sealed | Level):
+            return []
+        if (stand_in := _stand_in(item)) is not None:
+            self.stand_ins[id(item)] = stand_in
+            return []
+        return self._instance_parts(item)
+
+    def _function_parts(self, function: FunctionType) -> list[tuple[Any, Any]]:
+        code, scope = function.__code__, function.__globals__
+        parts: list[Any] = list(zip(code.co_freevars, function.__closure__ or (), strict=True))
+        if function.__defaults__ or function.__kwdefaults__:
+            parts += self._held(function, ("__defaults__", "__kwdefaults__"))
+        if _is_closed(module_of(function)):
+            return parts
+        read, imported = global_names(code)
+        self._names |= _names_in(code)
+        names = list(scope) if read & {"globals", "eval", "exec"} else sorted(read)
+        parts += self._held(scope, [name for name in names if not name.startswith("__")])
+        self._shadowed[id(self.holders[-1])] = {
+            name: new for name, new in _BUILTINS.items() if name in read and name not in scope
+        }
+        parts += [(f"import {name}", sys.modules.get(name)) for name in sorted(imported)]
+        return [*parts, ("__dict__", vars(function))]
+
+    def _namespace_parts(self, space: Any) -> list[tuple[Any, Any]]:
+        is_class = isinstance(space, type)
+        if _is_closed(space.__module__ if is_class else space.__name__):
+            return []
+        names = [
+            name
+            for name, item in vars(space).items()
+            if not name.startswith("__") or type(item) is FunctionType
+        ]
+        parts = self._held(space if is_class else vars(space), names)
+        return [*parts, *enumerate(space.__bases__)] if is_class else parts
+
+    def _instance_parts(self, item: Any) -> list[tuple[Any, Any]]:
+        kind, module = type(item), str(type(item).__module__)
+        if isinstance(item, Operator):
+            return [("function", getattr(item, "function", None))]
+        if isinstance(item, np.random.Generator):
+            bits = item.bit_generator
+            self._keep_generator(lambda: bits.state, functools.partial(setattr, bits, "state"))
+        elif isinstance(item, np.random.RandomState):
+            self._keep_generator(item.get_state, item.set_state)
+        elif type(item) is random.Random:
+            self._keep_generator(item.getstate, item.setstate)
+        elif only_observes(module) or not (
+            is_followed(module) or module.startswith(_DATA_LIBRARIES)
+        ):
+            self.unread.append(item)
+        else:
+            parts = [("__class__", kind), *self._contents(item)]
+            if type(attributes := _attribute(item, "__dict__")) is dict:
+                parts += self._held(attributes)
+            known = {id(attributes), *(id(child) for _, child in parts)}
+            return parts + [(None, x) for x in gc.get_referents(item) if id(x) not in known]
+        return []
+
+    def _contents(self, item: Any) -> list[tuple[Any, Any]]:
+        if isinstance(item, tuple):
+            return list(enumerate(item))
+        if isinstance(item, list | dict | set | collections.deque):
+            return self._held(item)
+        if type(item) is functools.partial:
+            return [*self._held(item, ("args",)), ("func", item.func), ("keywords", item.keywords)]
+        slots = _slots_of(type(item))
+        return self._held(item, slots) if slots else []
+
+    def note_changes(self) -> None:
+        """After the solver's own calls: what they changed, each further call may change too."""
+        self.changed = [holder for holder in self.holders if not holder.holds(holder.items)]
+        for holder in self.changed:
+            holder.has_grown = type(holder.owner) is list and len(holder.owner) > len(holder.items)
+
+    def contents(self, holder: Holder, new: Mapping[int, Any], items: Items | None = None) -> Items:
+        """What `holder` is to hold, with the objects of these ids replaced."""
+        items = holder.items if items is None else items
+        if new:
+            items = {key: _replaced(item, new) for key, item in items.items()}
+        shadowed = self._shadowed.get(id(holder))
+        return items | shadowed if shadowed else items
+
+    @contextlib.contextmanager
+    def installed(self, rewinds: bool = True) -> Iterator[None]:
+        """Changes last only for the block, which starts from the kept state if it `rewinds`."""
+        with _lock, contextlib.ExitStack() as stack:
+            present = [holder.read() for holder in self.holders]
+            arrays = [kept if _is_same(a, kept) else a.copy() for a, kept in self.arrays]
+            states = [read() for read, _, _ in self.generators]
+            stack.callback(self._put, present, arrays, states)
+            pairs = zip(self.holders, present, strict=True)
+            self._put(
+                [self.contents(h, self.stand_ins, None if rewinds else now) for h, now in pairs],
+                [kept for _, kept in self.arrays] if rewinds else arrays,
+                [state for _, _, state in self.generators] if rewinds else states,
+            )
+            self._silence(stack)
+            yield
+
+    def _put(self, contents: list[Items], arrays: list[Any], states: list[Any]) -> None:
+        for holder, items in zip(self.holders, contents, strict=True):
+            holder.write(items)
+        for (array, _), kept in zip(self.arrays, arrays, strict=True):
+            if not _is_same(array, kept):
+                array[...] = kept
+        for (_, write, _), state in zip(self.generators, states, strict=True):
+            write(state)
+
+    def _silence(self, stack: contextlib.ExitStack) -> None:
+        stack.enter_context(np.errstate(all="ignore"))
+        stack.enter_context(warnings.catch_warnings(action="ignore"))
+        if not self._names.isdisjoint(("stdout", "stderr", "pprint")):
+            stack.enter_context(contextlib.redirect_stdout(_Sink()))
+            stack.enter_context(contextlib.redirect_stderr(_Sink()))
+        if not self._names.isdisjoint(("logging", "getLogger")):
+            stack.callback(logging.disable, logging.root.manager.disable)
+            logging.disable(logging.CRITICAL)
+
+    @property
+    def is_current(self) -> bool:
+        """Whether nothing that was kept has changed, as far as `note_changes` saw."""
+        are_kept = all(_is_same(array, kept) for array, kept in self.arrays)
+        return are_kept and not self.changed and not self.generators
+
+
+def _replaced(item: Any, new: Mapping[int, Any]) -> Any:
+    if isinstance(item, tuple):
+        parts = [_replaced(part, new) for part in item]
+        if not all(map(operator.is_, parts, item)):
+            return structures.rebuilt(item, dict(enumerate(parts)))
+    return new.get(id(item), item)
+
+
+def _is_same(array: Any, kept: Any) -> bool:
+    return bool(array.tobytes() == kept.tobytes())
+
+
+def _is_closed(module: Any) -> bool:
+    return is_library(module) or not is_followed(str(module))
+
+
+@functools.lru_cache(maxsize=4096)
+def _names_in(code: CodeType) -> frozenset[str]:
+    inner = (_names_in(part) for part in code.co_consts if type(part) is CodeType)
+    return frozenset(code.co_names).union(*inner)
+
+
+def _slots_of(kind: type) -> list[str]:
+    return [
+        name
+        for cls in kind.__mro__
+        if "__slots__" in vars(cls)
+        for name, member in vars(cls).items()
+        if type(member).__name__ == "member_descriptor"
+    ]
