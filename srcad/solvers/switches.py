@@ -24,7 +24,7 @@ from srcad.compiler.specialize import Machine, builtins
 from srcad.kinds import is_inexact
 from srcad.rules import table
 from srcad.rules.declare import name_of
-from srcad.rules.python.numeric_builtins import largest, smallest
+from srcad.runtime.scalars import largest, smallest
 from srcad.solvers import derivatives
 from srcad.solvers.closures import Closed
 from srcad.solvers.derivatives import Field
