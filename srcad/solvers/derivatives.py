@@ -141,6 +141,8 @@ def _compiled_gradients(weighted: Any, t: Any, y: Any, theta: Any, g: Any) -> An
 
 def inline_evaluate(machine: Machine, closed: Any, theta: Any, *args: Any) -> Any:
     """Inlines the function, and feeds each outside read of an active value from `theta`."""
+    if getattr(machine, "outside", None) is not None:
+        raise NotStatic("a piece cannot tell what a solver's function reaches")
     inputs, found = machine.inputs, closed.read.value
     inputs.fact(closed.read, "{0}.pattern", None, found.pattern)
     function = inputs.load(inputs.attribute(closed.read, "function"))

@@ -134,6 +134,7 @@ class Watcher(Sweep):
     def __init__(self, outer: Level, kinks: bool, follows_margins: bool) -> None:
         super().__init__(outer, record_linear)
         self.cuts, self.is_simple = [], False
+        self.compiles = False  # compiled code would hide its comparisons
         self.kinds = _JUMPS | _KINKS if kinks else _JUMPS
         self.level = self if follows_margins else PLAIN
         self.notes: list[Note] = []

@@ -15,7 +15,6 @@ _ADAPTIVE = {
     "scipy.integrate._tanhsinh": ("tanhsinh _tanhsinh nsum", "tanhsinh or nsum", _USE_QUAD),
     "scipy.integrate._cubature": ("cubature", "cubature", "Use nquad."),
     "scipy.optimize._nonlin": ("nonlin_solve", "a nonlinear solver", _USE_IMPLICIT),
-    "scipy.optimize._optimize": ("bracket", "a search for a bracket", _USE_IMPLICIT),
     "scipy.optimize._linesearch": ("line_search_wolfe2", "a line search", _USE_IMPLICIT),
     "scipy.optimize._elementwise": ("find_root find_minimum", "a search", _USE_IMPLICIT),
     "scipy.optimize._linprog": ("linprog", "linprog", _USE_IMPLICIT),
