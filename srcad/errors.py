@@ -24,6 +24,8 @@ class NotStatic(Exception):
         super().__init__(reason)
         self.reason = reason
         self.place: str | None = None
+        # The installed package that `place` lies in, until a line of the user's is known.
+        self.package: str | None = None
 
     def __str__(self) -> str:
         return f"{self.place}: {self.reason}" if self.place else self.reason

@@ -19,7 +19,7 @@ from srcad.api.options import (
 )
 from srcad.api.pickling import Picklable
 from srcad.dispatch.jobs import Job
-from srcad.dispatch.outcomes import GENERAL
+from srcad.dispatch.outcomes import GENERAL, latest
 from srcad.dispatch.pools import Compiled, function_name
 from srcad.rules import user
 from srcad.tape.levels import PLAIN, Level, Operator
@@ -72,7 +72,9 @@ class Derivative(Operator, Picklable, Generic[P]):
             result = compiled.dispatcher().call(self.function, args, kwargs)
             if result is not GENERAL:
                 return result
-        return self.general(*args, **kwargs)
+            compiled.counts.last = None
+        with context.called_by(self.caller, self.function, latest.declined if compiled else None):
+            return self.at_level(PLAIN, *args, **kwargs)
 
     @functools.cached_property
     def job(self) -> Job | None:
@@ -98,8 +100,8 @@ class Derivative(Operator, Picklable, Generic[P]):
         return CacheInfo(*(sum(getattr(t, name) for t in tallies) for name in CacheInfo._fields))
 
     def general(self, /, *args: Any, **kwargs: Any) -> Any:
-        """The whole call, in general form."""
-        with context.called_by(self.caller):
+        """The whole call on the tape alone, with nothing compiled."""
+        with context.called_by(context.Caller(self.backend, compiles=False), self.function):
             return self.at_level(PLAIN, *args, **kwargs)
 
     @functools.cached_property
@@ -138,7 +140,7 @@ class Derivative(Operator, Picklable, Generic[P]):
         method: Derivative[...] = object.__new__(type(self))
         vars(method).update(vars(self), __name__=vars(self).get("_attribute", self.__name__))
         method.wrt = tuple(w + 1 if isinstance(w, int) and w >= 0 else w for w in self.wrt)
-        for name in ("job", "compiled"):
+        for name in ("job", "compiled", "caller"):
             vars(method).pop(name, None)
         vars(method)["_as_method"] = method
         return method

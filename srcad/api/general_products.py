@@ -28,7 +28,7 @@ class Pullback(Operator):
         self._like = restored(recording.sweep.saved.save(recording.result, contents=False))
 
     def __call__(self, cotangent: Any) -> tuple[Any, ...]:
-        with context.called_by(self._caller):
+        with context.called_by(self._caller, None):
             return self.at_level(PLAIN, cotangent)
 
     def at_level(self, level: Level, /, cotangent: Any) -> tuple[Any, ...]:

@@ -62,12 +62,15 @@ class ValueAndGradient(Derivative[...]):
 
     def _record_and_pull(self, level: Level, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         from srcad.api import running
+        from srcad.tape.recording import is_zero
 
         given, named = list(args), dict(kwargs)
         slots = locate(self.parameters, self.wrt, given, named)
         recording = running.prepare(level, slots, given, named)
         if self.unconnected == "error":
             recording.sweep.cuts, recording.sweep.is_simple = [], False
+        elif self.unconnected == "none":
+            recording.sweep.doubts = recording.sweep.doubts or is_zero
         returned = recording.run(self.function, given, named, self._scalar_result)
         found = recording.pull(level, [1.0])
         each = running.per_slot(slots, running.gradients(level, recording, found, self.unconnected))

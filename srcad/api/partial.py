@@ -18,7 +18,7 @@ from srcad.sources.finding import NoSource
 from srcad.tape.arguments import Leaf
 from srcad.tape.levels import Level
 from srcad.tape.partial_graphs import Observing, Variables
-from srcad.tape.recording import Recording, gathered
+from srcad.tape.recording import Recording, gathered, is_zero
 from srcad.tape.steps.basic import Holder
 from srcad.tape.values import structures
 from srcad.tape.values.buffers import Ref
@@ -113,7 +113,8 @@ class PartialGradient(Derivative[...]):
 
     def _watch(self, recording: Recording, local: list[str]) -> Variables:
         variables = Variables(recording, [n for n in local if n in self.inputs], self.no_grad_set)
-        recording.sweep.assigned = variables.assigned
+        recording.sweep.assigned, recording.sweep.doubts = variables.assigned, is_zero
+        recording.sweep.renamed = frozenset([*variables.origins, *self.no_grad_set])
         try:
             recording.sweep.watch(self.body, frozenset([*local, *self.no_grad_set]))
         except NoSource as error:

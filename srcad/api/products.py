@@ -9,7 +9,7 @@ from typing import Any
 from srcad import context
 from srcad.api.options import checked_backend
 from srcad.dispatch import jobs
-from srcad.dispatch.outcomes import Outcome
+from srcad.dispatch.outcomes import Outcome, latest
 from srcad.dispatch.pools import dispatcher_for
 from srcad.rules import user
 from srcad.tape import levels
@@ -28,9 +28,10 @@ def vjp(
     `pullback(cotangent)` returns one gradient for each argument, None for one that holds no
     floats. It can be called many times, and later changes to the arguments do not affect it.
     """
-    return levels.at_level[vjp](  # type: ignore[no-any-return]
-        PLAIN, f, *args, backend=backend, overrides=overrides
-    )
+    with context.called_by(context.caller_of(f, checked_backend(backend)), f):
+        return levels.at_level[vjp](  # type: ignore[no-any-return]
+            PLAIN, f, *args, backend=backend, overrides=overrides
+        )
 
 
 def jvp(
@@ -51,9 +52,10 @@ def jvp(
         result = dispatcher.call(f, (*primals, *tangents), {})
         if type(result) is not Outcome:
             return result  # type: ignore[no-any-return]
-    return levels.at_level[jvp](  # type: ignore[no-any-return]
-        PLAIN, f, primals, tangents, backend=backend, overrides=overrides
-    )
+    with context.called_by(context.caller_of(f, checked_backend(backend)), f, latest.declined):
+        return levels.at_level[jvp](  # type: ignore[no-any-return]
+            PLAIN, f, primals, tangents, backend=backend, overrides=overrides
+        )
 
 
 def _are_paired(primals: Any, tangents: Any) -> bool:
@@ -64,8 +66,7 @@ def _are_paired(primals: Any, tangents: Any) -> bool:
 def _in_general_form(name: str, level: Level, /, *args: Any, **kwargs: Any) -> Any:
     from srcad.api import general_products
 
-    with context.called_by(context.Caller(kwargs.get("backend", "python"))):
-        return getattr(general_products, name)(level, *args, **kwargs)
+    return getattr(general_products, name)(level, *args, **kwargs)
 
 
 levels.at_level[vjp] = functools.partial(_in_general_form, "general_vjp")

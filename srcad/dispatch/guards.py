@@ -5,20 +5,38 @@ No text of the user's goes into this code: names and keys are passed as constant
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from srcad.compiler.analysis.lengths import spell
 from srcad.compiler.ir.nodes import Value
-from srcad.compiler.specialize.inputs import Check, Read
+from srcad.compiler.specialize.inputs import Check, Inputs, Read
 from srcad.dispatch import trees
-from srcad.dispatch.programs import Guard
+from srcad.dispatch.outcomes import Declined
+from srcad.dispatch.programs import Guard, sharing
 from srcad.dispatch.units import Unit
 from srcad.kinds import Array
 
 
 def write_guard(unit: Unit, reports_nan: bool) -> Guard:
     """Code that `reports_nan` also returns a number, which is NaN if a checked entry is."""
-    return _Writer(unit, reports_nan).guard()
+    writer = _Writer(unit, reports_nan)
+    declined = Declined(unit.reason, is_fault=unit.is_fault)
+    checks = writer.checks()
+    run = writer.run() if unit.function else [f"return general({writer.constant(declined)})"]
+    return writer.guard([*checks, *run])
+
+
+def write_piece_guard(
+    inputs: Inputs, params: list[Value], written: list[int], rivals: list[list[Read]]
+) -> Guard:
+    """It ends in `run(the parameters, the given objects, all that it read)`."""
+    unit = Unit(inputs, read_of=inputs.read_of.get, written=[params[k] for k in written])
+    writer = _Writer(unit, False)
+    lines = [*writer.checks(rivals), *writer.overlaps("OVERLAPS")]
+    groups = [inputs.read_of[param] for param in params], inputs.given, inputs.needed()
+    tuples = ("".join(f"{writer.names[read]}, " for read in group) for group in groups)
+    return writer.guard([*lines, "return run(({}), ({}), ({}))".format(*tuples)])
 
 
 class _Writer:
@@ -41,7 +59,11 @@ class _Writer:
         assert read is not None
         return self.names[read]
 
-    def guard(self) -> Guard:
+    def guard(self, body: list[str]) -> Guard:
+        text = "\n".join(["def enter(function, args, kwargs):", *_indented(body), ""])
+        return Guard(text, self.constants)
+
+    def checks(self, rivals: Sequence[list[Read]] = ()) -> list[str]:
         inputs = self.unit.inputs
         keys = tuple(inputs.kwargs.value)
         named = f"tuple(kwargs) != {self.constant(keys)}" if keys else "kwargs"
@@ -55,10 +77,11 @@ class _Writer:
             self.lines.append(f"if {left} != {right}: return RESHAPED")
         for length in self.unit.limits:
             self.lines.append(f"if {spell(length, self.name)} < 0: return RESIZED")
-        checks = ["try:", *_indented(self.lines), "except Exception:", "    return MISS"]
-        body = [*checks, *(self.run() if self.unit.function else ["return GENERAL"])]
-        text = "\n".join(["def enter(function, args, kwargs):", *_indented(body), ""])
-        return Guard(text, self.constants)
+        for reads in rivals:
+            names = ", ".join(self.names[read] for read in reads)
+            pattern = self.constant(sharing(*(read.value for read in reads)))
+            self.lines.append(f"if sharing({names}) != {pattern}: return MISS")
+        return ["try:", *_indented(self.lines), "except Exception:", "    return MISS"]
 
     def fetch(self, read: Read) -> None:
         if read.parent is None:
@@ -86,17 +109,23 @@ class _Writer:
         if tests:
             self.lines.append(f"if {' or '.join(tests)}: return MISS")
 
+    def overlaps(self, answer: str) -> list[str]:
+        """An array that is written must have memory of its own."""
+        lines, inputs = [], self.unit.inputs
+        arrays = [self.name(v) for v in inputs.params if isinstance(v.kind, Array)]
+        for name in map(self.name, self.unit.written):
+            arrays.remove(name)
+            tests = [f"not is_plain_memory({name})", *(f"overlap({name}, {a})" for a in arrays)]
+            lines.append(f"if {' or '.join(tests)}: return {answer}")
+        return lines
+
     def run(self) -> list[str]:
-        unit, lines = self.unit, []
+        unit, lines = self.unit, self.overlaps("general(OVERLAPS)")
         assert unit.function is not None
         given = ", ".join(map(self.name, unit.function.params))
         call = f"strictly(run, {given})" if unit.vectorized else f"run({given})"
         written = [self.name(value) for value in unit.written]
-        arrays = [self.name(v) for v in unit.inputs.params if isinstance(v.kind, Array)]
-        for name in written:
-            arrays.remove(name)
-            tests = [f"not is_plain_memory({name})", *(f"overlap({name}, {a})" for a in arrays)]
-            lines.append(f"if {' or '.join(tests)}: return GENERAL")
+        lines += ["function()"] * unit.rewinds
         finished = "result"
         if not trees.is_plain(unit.result):
             finished = f"restored({self.constant(trees.map_leaves(unit.result, _nothing))}, result)"
@@ -112,10 +141,10 @@ class _Writer:
         lines += [
             "except MemoryError:",
             "    raise",
-            "except Unspecialized:",
-            "    outcome = GENERAL",
+            "except (Unspecialized, Interrupted) as error:",
+            "    outcome = stopped(error, GENERAL)",
         ]
-        lines += ["except Exception:", "    outcome = RAISED"]
+        lines += ["except Exception as error:", "    outcome = stopped(error, RAISED)"]
         return [*lines, *(f"{name}[...] = {name}_before" for name in written), "return outcome"]
 
     def has_nan(self, path: tuple[Any, ...], value: Value) -> str:

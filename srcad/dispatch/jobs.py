@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import enum
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 Selector = int | str
 
@@ -38,4 +40,39 @@ class HessianProduct:
     """`hvp`, called with the point, the vector and then the other arguments."""
 
 
-Job = Gradient | Jacobian | Tangent | HessianProduct
+class Mode(enum.Enum):
+    PULL = "pull"  # also takes cotangents of the outputs, and gives the inputs' gradients
+    PUSH = "push"  # also takes tangents of the inputs, and gives those of the outputs
+    FUSED = "fused"  # gives every output, and then the gradients of one that is a real scalar
+
+
+class Transform(NamedTuple):
+    """`inputs` and `outputs` are the positions of those that have shadows."""
+
+    mode: Mode
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+
+    @property
+    def shadows(self) -> int:
+        """How many more arguments the transformed kernel takes."""
+        return {Mode.PULL: len(self.outputs), Mode.PUSH: len(self.inputs)}.get(self.mode, 0)
+
+
+@dataclass(frozen=True)
+class Derived:
+    """A piece's kernel, under these transforms, innermost first.
+
+    The function of such a call takes back the draws and plain calls of an attempt that failed.
+    """
+
+    kernel: Any
+    transforms: tuple[Transform, ...]
+
+    @property
+    def is_live(self) -> bool:
+        """Whether its sites make their calls, as opposed to repeating the results."""
+        return all(each.mode is Mode.FUSED for each in self.transforms)
+
+
+Job = Gradient | Jacobian | Tangent | HessianProduct | Derived

@@ -20,19 +20,19 @@ from srcad.recursion import deep_recursion
 from srcad.rules import table
 
 
-def load(unit: Unit, backend: str) -> tuple[Program, Enter]:
+def load(unit: Unit, backend: str) -> tuple[Program, Enter, Any]:
     try:
         with deep_recursion():
             code = None if unit.function is None else _code(unit, backend)
             run = code.load() if code else None
     except Exception as error:
         unit, code, run = (
-            dataclasses.replace(unit, function=None, reason=fallback_reason(error)),
+            dataclasses.replace(unit, function=None, reason=fallback_reason(error), is_fault=True),
             None,
             None,
         )
     guard = write_guard(unit, reports_nan=backend == "native")
-    return Program(guard, code), guard.bind(run)
+    return Program(guard, code), guard.bind(run), run
 
 
 def _code(unit: Unit, backend: str) -> Module | Native:

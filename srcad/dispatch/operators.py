@@ -31,7 +31,7 @@ from srcad.compiler.ir.nodes import (
 )
 from srcad.compiler.specialize import Machine, Terminated, arrays, calls, lists
 from srcad.compiler.specialize.abstract import Abstract, Builtin, Closure, External, clock
-from srcad.dispatch import jobs, trees
+from srcad.dispatch import jobs, kernels, trees
 from srcad.dispatch.flattening import abstract_of, tree_of
 from srcad.dispatch.jacobians import jacobian_blocks
 from srcad.dispatch.jobs import Selector
@@ -84,6 +84,8 @@ class Operators:
         return Derived(run, callee)
 
     def carry_out(self, job: jobs.Job, callee: Abstract, args: Arguments, kwargs: Keywords) -> Any:
+        if isinstance(job, jobs.Derived):
+            return kernels.carry_out(self, job, args)
         if isinstance(job, jobs.Gradient):
             return self.gradient(job, callee, args, kwargs)
         if isinstance(job, jobs.Tangent):
@@ -218,7 +220,7 @@ class Operators:
                 given[key] = abstract_of(machine, tree, frozen=True)
             arguments.append(tree)
         start, mark = next(clock), machine.store.mark()
-        with machine.inside(Block()) as block:
+        with machine.inside(Block()) as block, machine.without_effects(reads_changes=True):
             try:
                 result = tree_of(machine, calls.call(machine, callee, tuple(positional), named))
             except Terminated:

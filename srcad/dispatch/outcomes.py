@@ -1,5 +1,6 @@
 """What a call of compiled code can come to, and the tally of such calls."""
 
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -20,8 +21,39 @@ RAISED = Outcome()  # the code raised an exception
 Enter = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
 
 
+@dataclass(frozen=True)
+class Declined:
+    """Why some code is not compiled, or stopped. `progress` is how far it got, if that is known."""
+
+    reason: str
+    progress: int | None = None
+    is_fault: bool = False  # of the compiler's
+    has_run: bool = False
+
+
+class _Latest(threading.local):
+    declined = Declined("it has been compiled for too many kinds of arguments")
+
+
+# Why this thread's latest call came to GENERAL.
+latest = _Latest()
+
+
+def general(declined: Declined) -> Outcome:
+    latest.declined = declined
+    return GENERAL
+
+
+def stopped(error: BaseException, outcome: Outcome) -> Outcome:
+    why = error.args if outcome is GENERAL else (f"it raises {type(error).__name__}",)
+    latest.declined = Declined(*why, has_run=True)  # type: ignore[misc]
+    return outcome
+
+
 @dataclass(slots=True)
 class Counts:
     hits: int = 0
     misses: int = 0
     disk_hits: int = 0
+    # The variant that answered the latest call, or None if the tape did.
+    last: Any = None

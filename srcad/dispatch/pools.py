@@ -41,7 +41,7 @@ class Compiled:
 
     def dispatcher(self) -> Dispatcher:
         in_force = user.overrides.get()
-        key = (table.version, _rules_of(in_force)) if in_force else table.version
+        key = rules_in_force() if in_force else table.version
         found = self._dispatchers.get(key)
         if found is None:
             if len(self._dispatchers) >= _MAX_RULE_SETS:
@@ -61,6 +61,11 @@ class Compiled:
             if len(_pools) > _MAX_POOLS:
                 _pools.popitem(last=False)
             return _pools[key]
+
+
+def rules_in_force() -> Hashable:
+    in_force = user.overrides.get()
+    return (table.version, _rules_of(in_force)) if in_force else table.version
 
 
 def function_name(function: Any, suffix: str) -> str:

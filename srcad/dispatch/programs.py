@@ -15,9 +15,9 @@ import numpy as np
 
 from srcad.compiler.backends.generated import Module, compile_visibly, filename_of, note_origin
 from srcad.compiler.ir.nodes import Function
-from srcad.dispatch import trees
+from srcad.dispatch import outcomes, trees
 from srcad.dispatch.outcomes import GENERAL, MISS, RAISED, RESHAPED, RESIZED, UNSURE, Enter
-from srcad.runtime import Unspecialized
+from srcad.runtime.control import Interrupted, Unspecialized
 
 
 @dataclass(frozen=True)
@@ -66,9 +66,6 @@ class Program:
     guard: Guard
     code: Module | Native | None
 
-    def load(self) -> Enter:
-        return self.guard.bind(self.code.load() if self.code else None)
-
     @property
     def text(self) -> str | None:
         module = self.code.in_python() if isinstance(self.code, Native) else self.code
@@ -88,6 +85,12 @@ class _Stopped(BaseException):
 
 def _stop(*args: Any) -> None:
     raise _Stopped
+
+
+def sharing(*objects: Any) -> tuple[int, ...]:
+    """For each object, the position at which it first occurs."""
+    first: dict[int, int] = {}
+    return tuple([first.setdefault(id(each), k) for k, each in enumerate(objects)])
 
 
 def is_plain_memory(array: Any) -> bool:
@@ -116,6 +119,11 @@ _HELPERS = {
     "UNSURE": UNSURE,
     "RAISED": RAISED,
     "Unspecialized": Unspecialized,
+    "Interrupted": Interrupted,
+    "general": outcomes.general,
+    "stopped": outcomes.stopped,
+    "OVERLAPS": outcomes.Declined("it writes to an array that shares memory with another"),
+    "sharing": sharing,
     "overlap": np.may_share_memory,
     "is_plain_memory": is_plain_memory,
     "note_origin": note_origin,

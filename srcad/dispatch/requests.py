@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 
 from srcad.compiler.optimize.settings import Settings
-from srcad.dispatch.jobs import Job
+from srcad.dispatch.jobs import Derived, Job
 from srcad.rules.entry import Entry
 
 
@@ -21,4 +21,8 @@ class Request:
 
     @property
     def settings(self) -> Settings:
-        return Settings(optimize=self.optimize, interpreted=self.backend == "python")
+        # Vectorised code runs with floating-point errors raised, which a library must not meet.
+        calls_out = isinstance(self.job, Derived) and self.job.is_live and self.job.kernel.sites
+        return Settings(
+            self.optimize, interpreted=self.backend == "python", vectorizes=not calls_out
+        )

@@ -45,6 +45,7 @@ class Unit:
     inputs: Inputs
     function: Function | None = None
     reason: str = ""
+    is_fault: bool = False
     # The result's structure, of which the function returns the plain form.
     result: trees.Tree = None
     assumed: list[tuple[Length, Length]] = field(default_factory=list)
@@ -55,11 +56,15 @@ class Unit:
     to_check: list[tuple[tuple[Any, ...], Value]] = field(default_factory=list)
     # It prints or draws, so it cannot be run a second time.
     is_observable: bool = False
+    # The function of the call takes back what an earlier attempt did.
+    rewinds: bool = False
     is_careful: bool = False
     # With any such loop, a floating-point error must stop the code, for the loop to run as written.
     vectorized: list[Loop] = field(default_factory=list)
     # An `except` clause was left out: an exception sends the call to its general form.
     ignores_handlers: bool = False
+    # Why each path that cannot be compiled sends the call to the tape.
+    gaps: list[str] = field(default_factory=list)
     cuts: list[Call] = field(default_factory=list)
     unconnected: list[Value] = field(default_factory=list)
 
@@ -86,12 +91,12 @@ def build_unit(
     except _NeedsCare:
         return build_unit(request, function, args, kwargs, replace(settings, careful=True))
     except Exception as error:
-        reason = fallback_reason(error)
+        reason, is_fault = fallback_reason(error), not isinstance(error, NotStatic | RecursionError)
     if operators.has_moved_work:
         return build_unit(request, function, args, kwargs, replace(settings, vectorizes=False))
     if machine.has_long_lists and not settings.unrolls_lists:
         return build_unit(request, function, args, kwargs, replace(settings, unrolls_lists=True))
-    return Unit(inputs, reason=reason)
+    return Unit(inputs, reason=reason, is_fault=is_fault)
 
 
 def fallback_reason(error: Exception) -> str:
@@ -109,12 +114,16 @@ class _NeedsCare(Exception):
     """The function cannot be run twice, so its first run has to be right."""
 
 
+def recognize_operators(operators: Operators) -> None:
+    operators.machine.operators = lambda callee: (
+        nesting.recognize(operators, callee) or caches.recognize(callee)
+    )
+
+
 def _build(request: Request, operators: Operators) -> Unit:
     builder, machine = operators.builder, operators.machine
     inputs, shapes, settings = machine.inputs, builder.shapes, builder.settings
-    machine.operators = lambda callee: (
-        nesting.recognize(operators, callee) or caches.recognize(callee)
-    )
+    recognize_operators(operators)
     _name_arguments(request.job, inputs)
     args, kwargs = inputs.arguments()
     result = operators.carry_out(request.job, inputs.load(inputs.function), args, kwargs)
@@ -122,9 +131,13 @@ def _build(request: Request, operators: Operators) -> Unit:
     tree, block = tree_of(machine, result), machine.block
     block.yields = list(trees.leaves(tree))
     is_derivative = [type(leaf) is Value and leaf in operators.derivatives for leaf in block.yields]
-    unit = Unit(
-        inputs, read_of=machine.read_of, is_observable=any(map(is_seen_outside, calls_in(block)))
-    )
+    unit = Unit(inputs, read_of=machine.read_of, rewinds=isinstance(request.job, jobs.Derived))
+    unit.is_observable = not unit.rewinds and any(map(is_seen_outside, calls_in(block)))
+    unit.gaps = [str(call.args[0]) for call in calls_in(block) if call in machine.gaps]
+    if not settings.interpreted:
+        # With a second argument it raises what machine code lets through at once.
+        for call in calls_in(block):
+            call.args += (0,) * (call.function is rt.leave and len(call.args) == 1)
     unit.ignores_handlers = machine.ignored_handlers
     unit.cuts, unit.unconnected = operators.cuts, operators.unconnected
     if unit.is_observable:
@@ -138,10 +151,10 @@ def _build(request: Request, operators: Operators) -> Unit:
     if builder.optimistic:
         leaves = zip(trees.paths(tree), block.yields, is_derivative, strict=True)
         unit.to_check = [(path, v) for path, v, wanted in leaves if wanted and type(v) is Value]
-    unit.written = _written_inputs(machine, block)
+    unit.written = written_inputs(machine, block)
     unit.assumed, unit.limits = shapes.lengths.assumed, list(dict.fromkeys(shapes.lengths.limits))
     unit.vectorized = operators.vectorized
-    block.yields, block.params = [trees.plain(unit.result)], _used_inputs(inputs, block)
+    block.yields, block.params = [trees.plain(unit.result)], used_inputs(inputs, block)
     unit.function = Function(request.name, block, request.doc)
     return unit
 
@@ -165,7 +178,7 @@ def _require_no_second_run(machine: Machine, block: Block) -> None:
         raise NotStatic("it handles exceptions, and also prints or draws")
 
 
-def _written_inputs(machine: Machine, block: Block) -> list[Value]:
+def written_inputs(machine: Machine, block: Block) -> list[Value]:
     memory = Memory(block)
     regions = {memory.region(call.subject) for call in calls_in(block) if is_write(call)}
     arrays = [value for value in machine.inputs.params if isinstance(value.kind, Array)]
@@ -175,13 +188,13 @@ def _written_inputs(machine: Machine, block: Block) -> list[Value]:
     return written
 
 
-def _used_inputs(inputs: Inputs, block: Block) -> list[Value]:
+def used_inputs(inputs: Inputs, block: Block, with_arguments: bool = True) -> list[Value]:
     """The function's own arguments, and whatever else the code reads."""
     used = set(values_in(block.yields))
     for statement in walk(block):
         used.update(inputs_of(statement))
         used.update(values_in([inner.yields for inner in blocks_of(statement)]))
-    given = (inputs.args, inputs.kwargs)
+    given = (inputs.args, inputs.kwargs) if with_arguments else ()
     return [
         value for value, read in inputs.read_of.items() if value in used or read.parent in given
     ]

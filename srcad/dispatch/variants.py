@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from srcad import diskcache
 from srcad.compiler.optimize.settings import Settings
+from srcad.dispatch.jobs import Derived
 from srcad.dispatch.outcomes import (
     GENERAL,
     MISS,
@@ -16,8 +17,11 @@ from srcad.dispatch.outcomes import (
     RESIZED,
     UNSURE,
     Counts,
+    Declined,
     Enter,
     Outcome,
+    general,
+    latest,
 )
 from srcad.dispatch.requests import Request
 from srcad.dispatch.storage import StoredPrograms
@@ -32,6 +36,7 @@ MAX_VARIANTS = 16
 _FREE_COMPILATIONS = 32
 _CALLS_PER_COMPILATION = 20
 _MAX_RESHAPES = 3
+_MOST_SKIPPED_CALLS = 255
 _MISFITS = (MISS, RESHAPED, RESIZED)
 
 Arguments = tuple[Any, ...]
@@ -43,6 +48,7 @@ class Variant:
     program: Program
     enter: Enter
     settings: Settings
+    code: Any  # what the guard runs
     is_from_disk: bool = False
     careful: Variant | None = None
     # After the careful variant mends a NaN, it is tried first for `calls_left` calls. Each time
@@ -72,17 +78,18 @@ class Pool:
         self, function: Any, args: Arguments, kwargs: Keywords, settings: Settings
     ) -> Variant:
         store = None
-        if diskcache.is_enabled():
+        if diskcache.is_enabled() and not isinstance(self.request.job, Derived):
             store = StoredPrograms(self.request, settings, function, args, kwargs)
             if stored := store.take():
-                return Variant(stored, stored.load(), settings, is_from_disk=True)
+                code = stored.code.load() if stored.code else None
+                return Variant(stored, stored.guard.bind(code), settings, code, is_from_disk=True)
         unit = self.unit(function, args, kwargs, settings)
         from srcad.dispatch.loading import load
 
-        program, enter = load(unit, self.request.backend)
+        program, enter, code = load(unit, self.request.backend)
         if store:
             store.put(unit.inputs, program)
-        return Variant(program, enter, settings)
+        return Variant(program, enter, settings, code)
 
     def extend(
         self, seen: tuple[Variant, ...], call: tuple[Any, Arguments, Keywords], reshapes: int
@@ -93,7 +100,7 @@ class Pool:
                 return MISS
             if self._compilations >= _FREE_COMPILATIONS + self._refusals // _CALLS_PER_COMPILATION:
                 self._refusals += 1
-                return GENERAL
+                return general(Declined("what it reads keeps changing in kind"))
             self._compilations += 1
             speculates = reshapes < _MAX_RESHAPES
             variant = self.compile(
@@ -109,9 +116,16 @@ class Dispatcher:
     def __init__(self, pool: Pool, counts: Counts) -> None:
         self.pool, self.counts = pool, counts
         self.variants: tuple[Variant, ...] = ()
+        # Code that keeps coming to a path which it cannot run is passed over for some calls.
+        self._left_at, self._streak, self._calls_to_skip = -1, 0, 0
+        self._declined = latest.declined
 
     def call(self, function: Any, args: Arguments, kwargs: Keywords) -> Any:
         """The result, or GENERAL if the general form has to run. Then nothing has happened."""
+        if self._calls_to_skip:
+            self._calls_to_skip -= 1
+            self._left_at = self.counts.hits = self.counts.hits + 1
+            return general(self._declined)
         misfits: tuple[Outcome, ...] = ()
         for variant in self.variants:
             if variant.calls_left and variant.careful:
@@ -123,6 +137,7 @@ class Dispatcher:
             result = variant.enter(function, args, kwargs)
             if type(result) is not Outcome:
                 self.counts.hits += 1
+                self.counts.last = variant
                 return result
             if result not in _MISFITS:
                 self.counts.hits += 1
@@ -169,11 +184,22 @@ class Dispatcher:
         else:
             self.counts.misses += 1
 
+    def _note_leave(self) -> None:
+        if isinstance(self.pool.request.job, Derived):
+            return
+        hits = self.counts.hits
+        self._streak = self._streak + 1 if hits <= self._left_at + 1 else 0
+        self._left_at, self._declined = hits, latest.declined
+        self._calls_to_skip = min(4**self._streak - 1, _MOST_SKIPPED_CALLS)
+
     def _recover(
         self, variant: Variant, outcome: Any, function: Any, args: Arguments, kwargs: Keywords
     ) -> Any:
+        self.counts.last = variant
         if type(outcome) is not Outcome:
             return outcome
+        if outcome is GENERAL and latest.declined.has_run:
+            self._note_leave()
         # Python's numbers raise where NumPy's, and machine code, give NaN.
         may_mend = outcome is UNSURE or (outcome is RAISED and variant.settings.interpreted)
         if not may_mend or variant.settings.careful:

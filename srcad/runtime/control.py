@@ -10,8 +10,15 @@ class Unspecialized(Exception):
     """
 
 
-def leave(reason: str) -> NoReturn:
-    raise Unspecialized(reason)
+class Interrupted(BaseException):
+    """A piece has stopped. The arguments say why, and how many passes or statements are done.
+
+    It is no `Exception`, so that machine code lets it through without running the call again.
+    """
+
+
+def leave(reason: str, progress: int | None = None) -> NoReturn:
+    raise Unspecialized(reason) if progress is None else Interrupted(reason, int(progress))
 
 
 def require(condition: object) -> None:

@@ -61,6 +61,8 @@ class DryRun(Sweep):
     The code may change the objects that it makes, and none that `roots` lead to.
     """
 
+    may_compile = False
+
     def __init__(self, outer: Sweep, roots: Iterable[Any]) -> None:
         super().__init__(outer, outer.record_linear)
         found = [item for item in reachable(roots) if type(item) not in LEAVES]

@@ -20,6 +20,7 @@ from srcad.tape.values import structures
 
 
 class IntegerSweep(Sweep):
+    has_integers = True
     integers = 0  # the origins of the arguments that held integers
 
     @functools.cached_property

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import operator
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
+from types import FunctionType, MethodType
 from typing import Any
 
 import numpy as np
 
+from srcad import context
 from srcad.errors import SrcadError
 from srcad.rules import user
 from srcad.tape.arguments import Arguments, Leaf
@@ -25,6 +28,7 @@ from srcad.tape.sweep import MAX_CALL_DEPTH, Sweep
 from srcad.tape.values import structures
 from srcad.tape.values.activity import ALIASED
 from srcad.tape.values.buffers import Ref
+from srcad.tape.values.classes import python_method
 from srcad.tape.values.reach import reachable
 
 # While it is set, every step notes its place, and this is called to take each step backward.
@@ -55,6 +59,9 @@ class Recording:
         self.sweep = (IntegerSweep if integers else Sweep)(level, record_linear)
         if observer.get() is not None:
             self.sweep.keeps_places, self.sweep.is_simple = True, False
+            self.sweep.doubts = _is_not_finite
+        elif integers:
+            self.sweep.doubts = is_zero
         self.arguments = Arguments(self.sweep)
         self.result: Any = None
         self.outputs: list[Any] = []  # the leaves of the result
@@ -77,6 +84,10 @@ class Recording:
         sweep = self.sweep
         if isinstance(sweep, IntegerSweep):
             sweep.integers = self.arguments.integers
+        sweep.expects_gradient = select is not None
+        # Whoever watches the backward sweep is better served by the user's own lines.
+        sweep.whole_call = None if sweep.keeps_places else _body_of(function)
+        sweep.compiles &= sweep.cuts is None
         try:
             try:
                 returned = (through or sweep.link(function))(*args, **kwargs)
@@ -89,11 +100,14 @@ class Recording:
             self.refs = [self._ref(output) for output in self.outputs]
         finally:
             sweep.close()
+            if not sweep.is_nested and through is None:
+                sweep.account.pending.clear()
         if any(leaf.twins for leaf in self.arguments.leaves):
             self.origins |= ALIASED
         for refusal in sweep.failures:
             if refusal.origins & self.origins:
                 raise self.error(refusal)
+        context.warn_if_slow(len(sweep.tape))
         return returned
 
     def _ref(self, output: Any) -> Ref | None:
@@ -205,6 +219,22 @@ class Recording:
                 if not np.allclose(output, expected, tolerance, tolerance * scale, equal_nan=True):
                     return False
         return True
+
+
+def is_zero(gradient: Any) -> bool:
+    """Only the tape can tell such a gradient from one that no path leads to."""
+    return not np.any(gradient)
+
+
+def _is_not_finite(gradient: Any) -> bool:
+    return not np.all(np.isfinite(gradient))
+
+
+def _body_of(function: Any) -> Any:
+    """The Python function whose result a call of this one returns as it is, if there is one."""
+    while isinstance(function, functools.partial | MethodType):
+        function = function.func if isinstance(function, functools.partial) else function.__func__
+    return function if type(function) is FunctionType else python_method(type(function), "__call__")
 
 
 def gathered(shadows: Shadows, leaf: Leaf) -> Any:

@@ -6,13 +6,16 @@ A sweep runs the function once and records a tape, which both modes then read.
 from __future__ import annotations
 
 import functools
+from collections import deque
 from collections.abc import Callable, Sequence
 from types import CellType, CodeType, FunctionType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from srcad import context
 from srcad.kinds import ARRAYS_ARE_SEQUENCES
+from srcad.libraries import is_installed, module_of
 from srcad.recursion import change_limit
 from srcad.rules import table, user
 from srcad.rules.entry import Entry
@@ -20,6 +23,8 @@ from srcad.sources.finding import NoSource
 from srcad.tape.levels import Level
 from srcad.tape.operations import attributes, caches, calls, indexing, iteration, operators, proxies
 from srcad.tape.operations.opaque import call_opaque, taint
+from srcad.tape.pieces import loops
+from srcad.tape.pieces.watching import Watcher
 from srcad.tape.refusals import REGISTER_OR_STOP, Refusal, trail
 from srcad.tape.rewriting import general_form
 from srcad.tape.steps.basic import Step
@@ -47,6 +52,10 @@ def _replaces_builtins(version: int) -> bool:
 class Sweep(Activity):
     # Shown each value that a watched function assigns to a watched name; returns what to assign.
     assigned: Callable[[str, Any], Any]
+    # The watched names that get an identity of their own at each assignment.
+    renamed: frozenset[str] = frozenset()
+    has_integers = False
+    may_compile = True
 
     def __init__(self, outer: Level, record_linear: Callable[..., Recording]) -> None:
         super().__init__(outer)
@@ -70,9 +79,24 @@ class Sweep(Activity):
         self._cell = CellType(self)
         self._shown = 0
         self._depth = self._roomy_depth = 0
+        self.is_open = True
+        # For pieces. The one that is a call of `whole_call` is the last thing that the sweep sees.
+        caller, self.account = context.caller(), context.account()
+        self.backend, self.compiles = caller.backend, caller.compiles and self.may_compile
+        self.whole_call: Any = None
+        self.expects_gradient = False
+        self.doubts: Callable[[Any], bool] | None = None
+        self.watched_code: set[CodeType] = set()
+        self.entries: dict[Any, tuple[int, int | None, bool | None]] = {}
+        self.watcher = Watcher(self, self.account.pending if self.compiles else deque())
+        self.watcher.update()
+        self._line, self._counted = context.NO_LINE, 0
 
     def close(self) -> None:
         super().close()
+        self.line(context.NO_LINE)
+        self.is_open = self.compiles = False
+        self.watcher.profile(False)
         for cache in (self._links, self._bound, self.memos):
             cache.clear()
         change_limit(-self._roomy_depth * _FRAMES_PER_CALL)
@@ -109,6 +133,7 @@ class Sweep(Activity):
             if function.__closure__ is None:
                 self._bound[function] = general
         self._depth += 1
+        line = self._line
         try:
             if self._depth > self._roomy_depth + _DEPTH_STEP and self._depth < MAX_CALL_DEPTH:
                 change_limit(_DEPTH_STEP * _FRAMES_PER_CALL)
@@ -116,6 +141,8 @@ class Sweep(Activity):
             return general(*args, **kwargs)
         finally:
             self._depth -= 1
+            if self._line is not line:
+                self.line(line)
 
     def in_general_form(
         self, function: FunctionType, watched: frozenset[str] = frozenset()
@@ -128,12 +155,16 @@ class Sweep(Activity):
 
         def once(*args: Any, **kwargs: Any) -> Any:
             del self._bound[function]
+            self.watched_code.discard(function.__code__)
             return general(*args, **kwargs)
 
+        self.watched_code.add(function.__code__)
         self.watched, self._bound[function] = function, once  # type: ignore[assignment]
 
     def always_follows(self, function: FunctionType) -> bool:
         """Whether following this function is quicker than asking each time if that is needed."""
+        if self.watcher.is_on and not is_installed(module_of(function)):
+            return True
         code = function.__code__
         count = self._plain_calls[code] = self._plain_calls.get(code, 0) + 1
         return count > 20 and not has_loops(function)
@@ -159,6 +190,14 @@ class Sweep(Activity):
     iterate, unpack = iteration.iterate, iteration.unpack
     share, mapping = iteration.share, iteration.mapping
     check_cache = caches.check_guard
+    whole, loop = loops.whole, loops.start
+
+    def line(self, line: tuple[str, int]) -> None:
+        """Before each statement of the user's, so that its operations can be counted."""
+        if len(self.tape) != self._counted:
+            self.account.taped[self._line] += len(self.tape) - self._counted
+            self._counted = len(self.tape)
+        self._line = line
 
     def at(self, container: Any) -> Any:
         return proxies.Items(self, container)

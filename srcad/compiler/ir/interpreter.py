@@ -10,11 +10,11 @@ from srcad.compiler.ir.nodes import Block, Call, Function, If, Loop, Operand, Va
 
 
 def interpret(function: Function, *args: Any) -> Any:
-    (result,) = _Frame().run(function.body, list(args))
+    (result,) = Interpreter().run(function.body, list(args))
     return result
 
 
-class _Frame:
+class Interpreter:
     def __init__(self) -> None:
         self.values: dict[Value, Any] = {}
 

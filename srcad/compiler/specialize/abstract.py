@@ -56,10 +56,25 @@ class Ref(Owner):
     cls: type
     regions: int  # how many run-time branches and loops were open when it was made
     frozen: bool = False
+    # Its contents live on in another object, so it cannot itself leave the compiled code.
+    is_copied: bool = False
+    # It is stored in an outside object, or stands for one.
+    is_kept: bool = False
+    # The shape of what was last appended to it inside a branch or loop.
+    row: Any = None
 
     @property
     def location(self) -> Location:
         return self, "contents"
+
+
+class Extent(enum.Enum):
+    """How much of a function an outline holds."""
+
+    STATEMENTS = "statements"
+    EXPRESSION = "expression"
+    # Whole passes of a loop, given `(items, start, stop)`. The tape runs the one that ends it.
+    PASSES = "passes"
 
 
 class Consumption(NamedTuple):
@@ -78,11 +93,14 @@ class Frame(Owner):
     function: Read  # the real function whose globals and closure cells are in reach
     parent: Frame | None = None
     trusted: bool = False  # srcad's own code: its globals need no guards
+    is_sealed: bool = False  # a library's: it may neither change outside state nor make plain calls
     regions: int = 0  # how many run-time branches and loops were open when it began
     captured: bool = False  # a closure may read its variables after it has returned
     first_argument: Abstract = None
     loops: list[Location] = field(default_factory=list)
     consumption: Consumption | None = None
+    # Set if these are only some statements of a function, which the tape is running.
+    extent: Extent | None = None
 
     @property
     def skipping(self) -> Location:
@@ -126,9 +144,24 @@ class Builtin:
 
 @dataclass(frozen=True, eq=False)
 class External:
-    """A mutable object from outside the unit. It is only read, and each read is guarded."""
+    """A mutable object from outside the unit. Each read of it is guarded."""
 
     read: Read
+
+
+@dataclass(frozen=True, eq=False)
+class Handle:
+    """An object that a plain call returned, by its position in the table of such objects."""
+
+    number: Abstract
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    """A method of an object of a library's, about to be called."""
+
+    owner: Abstract
+    name: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -265,4 +298,15 @@ def describe(value: Abstract) -> str:
         return f"a {value.kind}"
     if isinstance(value, External):
         return f"a {type(value.read.value).__name__}"
-    return f"a {(value.cls if isinstance(value, Ref) else type(value)).__name__}"
+    cls = value.cls if isinstance(value, Ref) else type(value)
+    return _DESCRIPTIONS.get(cls, f"a {cls.__name__}")
+
+
+_DESCRIPTIONS = {
+    **dict.fromkeys((Closure, Partial, Builtin), "a function"),
+    **dict.fromkeys((Handle, Member), "an object from a library"),
+    Span: "a range",
+    Iterator: "an iterator",
+    Super: "super()",
+    Conflict: "a value that differs from path to path",
+}

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import abc
 import dataclasses
 import enum
+import functools
 import inspect
 import types
 from typing import Any
@@ -11,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from srcad.compiler.ir.nodes import Value
-from srcad.compiler.specialize import arrays, calls, containers, primitives
+from srcad.compiler.specialize import arrays, calls, containers, outside, primitives
 from srcad.compiler.specialize.abstract import (
     Abstract,
     Builtin,
@@ -25,10 +27,12 @@ from srcad.compiler.specialize.abstract import (
     reads_as_tuple,
     rebuild_tuple,
 )
-from srcad.compiler.specialize.inputs import Check
+from srcad.compiler.specialize.inputs import Check, Read
 from srcad.compiler.specialize.machine import Machine
+from srcad.compiler.specialize.outside import Access
 from srcad.errors import NotStatic
-from srcad.kinds import Array, Opaque, Scalar
+from srcad.kinds import Array, Opaque, Scalar, is_heap_type
+from srcad.libraries import is_library
 
 _ABSENT = object()
 _PLAIN_LOOKUPS = (object, tuple, types.SimpleNamespace)
@@ -89,6 +93,21 @@ def _scalar_member(machine: Machine, value: Value, member: Any) -> Abstract:
 
 
 def _static_attribute(machine: Machine, owner: Any, name: str) -> Abstract:
+    if machine.outside is None or machine.frame.trusted:
+        return _fetch_static(machine, owner, name)
+    fetch = functools.partial(_fetch_static, machine, owner, name)
+    return outside.load(machine, *_static_owner(machine, owner, name), name, fetch)
+
+
+def _static_owner(machine: Machine, owner: Any, name: str) -> tuple[Read, Access]:
+    if isinstance(owner, types.ModuleType):
+        return machine.inputs.constant(vars(owner)), Access.GLOBAL
+    return machine.inputs.constant(
+        _guard_lookup(machine, owner.__mro__, name) or owner
+    ), Access.ATTRIBUTE
+
+
+def _fetch_static(machine: Machine, owner: Any, name: str) -> Abstract:
     if not hasattr(owner, name):
         raise NotStatic(f"{owner.__name__} has no attribute {name}")
     value = getattr(owner, name)
@@ -114,11 +133,48 @@ def _find(order: tuple[type, ...], name: str) -> tuple[type | None, Any]:
     return None, _ABSENT
 
 
+def _guard_lookup(machine: Machine, order: tuple[type, ...], name: str) -> type | None:
+    """The class that defines `name`, if any. No class before it may come to define it."""
+    home, inputs = _find(order, name)[0], machine.inputs
+    for cls in filter(is_heap_type, order if home is None else order[: order.index(home)]):
+        inputs.fact(inputs.constant(cls), "{1} in {0}.__dict__", name, False)
+    return home
+
+
+def _plain_member(machine: Machine, instance: Abstract, name: str, hook: str) -> Any:
+    """What the class has under `name`, given that it leaves this hook to Python."""
+    order = containers.class_of(instance).__mro__
+    if _guard_lookup(machine, order, hook) not in _PLAIN_LOOKUPS:
+        raise NotStatic(f"{describe(instance)} has its own {hook}")
+    _guard_lookup(machine, order, name)
+    return _find(order, name)[1]
+
+
+def has_attribute(machine: Machine, instance: Ref | External, name: str) -> bool:
+    member = _plain_member(machine, instance, name, "__getattribute__")
+    has_fallback = _guard_lookup(machine, containers.class_of(instance).__mro__, "__getattr__")
+    if has_fallback or hasattr(member, "__set__"):
+        raise NotStatic(f"whether {describe(instance)} has `{name}` is known only at run time")
+    if member is not _ABSENT:
+        return bool(_guarded_member(machine, containers.class_of(instance).__mro__, name))
+    if isinstance(instance, Ref):
+        return name in machine.contents(instance)
+    if outside.is_stored(machine, instance.read, Access.ATTRIBUTE, name):
+        return True
+    is_there = hasattr(instance.read.value, name)
+    return bool(machine.inputs.fact(instance.read, "hasattr({0}, {1})", name, is_there))
+
+
 def _instance_attribute(machine: Machine, instance: Abstract, name: str) -> Abstract:
+    member = _plain_member(machine, instance, name, "__getattribute__")
+    fetch = functools.partial(_fetch_attribute, machine, instance, name, member)
+    if not isinstance(instance, External) or isinstance(member, property):
+        return fetch()
+    return outside.load(machine, instance.read, Access.ATTRIBUTE, name, fetch)
+
+
+def _fetch_attribute(machine: Machine, instance: Abstract, name: str, member: Any) -> Abstract:
     cls = containers.class_of(instance)
-    if _find(cls.__mro__, "__getattribute__")[0] not in _PLAIN_LOOKUPS:
-        raise NotStatic(f"the attributes of {describe(instance)} are computed")
-    member = _find(cls.__mro__, name)[1]
     if not isinstance(member, property):
         if isinstance(instance, tuple):
             if name in getattr(cls, "_fields", ()):
@@ -143,13 +199,10 @@ def _is_stored(instance: Any, name: str, member: Any) -> bool:
 
 def _guarded_member(machine: Machine, order: tuple[type, ...], name: str) -> Any:
     """The class attribute, which no class before its own may come to hide."""
-    home, member = _find(order, name)
+    home, inputs = _guard_lookup(machine, order, name), machine.inputs
     if home is None:
         raise NotStatic(f"{order[0].__name__} has no attribute {name}")
-    inputs = machine.inputs
-    for cls in order[: order.index(home)]:
-        inputs.fact(inputs.constant(cls), "{1} in {0}.__dict__", name, False)
-    return inputs.step(inputs.constant(home), "{0}.__dict__[{1}]", name, member, name)
+    return inputs.step(inputs.constant(home), "{0}.__dict__[{1}]", name, vars(home)[name], name)
 
 
 def _class_member(machine: Machine, instance: Abstract, name: str, order: tuple[type, ...]) -> Any:
@@ -164,7 +217,7 @@ def _class_member(machine: Machine, instance: Abstract, name: str, order: tuple[
             return inputs.load(inputs.attribute(instance.read, name))
         return Partial(inputs.load(read), (instance,))
     if not hasattr(member, "__get__"):
-        return inputs.load(read)
+        return outside.load(machine, read.parent, Access.ATTRIBUTE, name, lambda: inputs.load(read))
     read.checks.add(Check.IDENTITY)
     if type(member) is property:
         return calls.call(machine, inputs.load(inputs.attribute(read, "fget")), (instance,), {})
@@ -174,7 +227,8 @@ def _class_member(machine: Machine, instance: Abstract, name: str, order: tuple[
         return Partial(function, bound)
     if machine.lookup(member) is not None and is_immutable(member):
         return Partial(member, (instance,))
-    raise NotStatic(f"{name} is a {type(member).__name__}")
+    what = "it calls" if name == "__call__" else f"it uses `{name}` of"
+    raise NotStatic(f"{what} {describe(instance)}, which has no Python source and no rule")
 
 
 def _initialise_nothing(machine: Machine) -> None:
@@ -205,15 +259,33 @@ def is_plain_field(instance: Abstract, name: str) -> bool:
 
 
 def set_attribute(machine: Machine, instance: Abstract, name: str, value: Abstract) -> None:
-    if not isinstance(instance, Ref) or instance.cls in (list, dict):
-        raise NotStatic(f"it sets an attribute of {describe(instance)} from outside")
-    order = instance.cls.__mro__
-    member = _find(order, name)[1]
-    slot = isinstance(member, types.MemberDescriptorType)
-    plain = _find(order, "__setattr__")[0] in _PLAIN_LOOKUPS and not name.startswith("__")
-    if not plain or not (slot or (instance.cls.__dictoffset__ and not hasattr(member, "__set__"))):
-        raise NotStatic(f"setting {name} of {describe(instance)} runs code")
-    machine.replace_contents(instance, {**machine.contents(instance), name: value})
+    if isinstance(instance, types.ModuleType | type):
+        return _set_static(machine, instance, name, value)
+    cls = containers.class_of(instance)
+    if not isinstance(instance, Ref | External) or cls in (list, dict) or name.startswith("__"):
+        raise NotStatic(f"it sets `{name}` of {describe(instance)}")
+    member = _plain_member(machine, instance, name, "__setattr__")
+    if type(member) is property and member.fset is not None:
+        read = _guarded_member(machine, cls.__mro__, name)
+        read.checks.add(Check.IDENTITY)
+        setter = machine.inputs.load(machine.inputs.attribute(read, "fset"))
+        calls.call(machine, setter, (instance, value), {})
+        return None
+    is_slot = type(member) is types.MemberDescriptorType and is_heap_type(member.__objclass__)
+    if not (is_slot or (cls.__dictoffset__ and not hasattr(member, "__set__"))):
+        raise NotStatic(f"setting `{name}` of {describe(instance)} runs code")
+    if isinstance(instance, External):
+        return outside.store(machine, instance.read, Access.ATTRIBUTE, name, value)
+    return machine.replace_contents(instance, {**machine.contents(instance), name: value})
+
+
+def _set_static(machine: Machine, owner: Any, name: str, value: Abstract) -> None:
+    """A variable that a module or a class of the user's already has."""
+    is_plain = type(owner) in (type, abc.ABCMeta, types.ModuleType) and name in vars(owner)
+    module = owner.__module__ if isinstance(owner, type) else owner.__name__
+    if not is_plain or hasattr(vars(owner)[name], "__get__") or is_library(module):
+        raise NotStatic(f"it sets `{name}` of {owner.__name__}")
+    outside.store(machine, *_static_owner(machine, owner, name), name, value)
 
 
 def construct(machine: Machine, cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -32,6 +32,7 @@ from srcad.compiler.specialize.abstract import (
     Builtin,
     Closure,
     External,
+    Handle,
     Iterator,
     Location,
     Partial,
@@ -125,12 +126,10 @@ def _len(machine: Machine, value: Abstract) -> Abstract:
         return arrays.length(machine, value)
     if isinstance(value, Span):
         return iteration.span_length(machine, value)
-    if lists.is_long(machine, value):
-        return lists.length(machine, value)
-    if isinstance(value, External) and containers.class_of(value) in (list, dict):
+    if containers.is_dict(value) or containers.class_of(value) is list:
+        return containers.length(machine, value)
+    if isinstance(value, External) and containers.class_of(value) is set:
         return machine.inputs.length(value.read)
-    if isinstance(value, Ref) and value.cls in (list, dict):
-        return len(machine.contents(value))
     if isinstance(value, tuple | str | range):
         return len(value)
     return attributes.call_special(machine, value, "__len__")
@@ -223,7 +222,7 @@ def _bool(machine: Machine, value: Abstract = False) -> Abstract:
 
 
 def _stand_in_class(value: Abstract) -> type:
-    if isinstance(value, Closure | Partial | Builtin | Iterator | Super):
+    if isinstance(value, Closure | Partial | Builtin | Iterator | Super | Handle):
         raise NotStatic(f"the type of {describe(value)} is needed")
     return range if isinstance(value, Span) else containers.class_of(value)
 
@@ -255,6 +254,8 @@ def _type(machine: Machine, value: Abstract) -> Abstract:
 
 @_handles(callable)
 def _callable(machine: Machine, value: Abstract) -> Abstract:
+    if isinstance(value, Handle):
+        raise NotStatic(f"the type of {describe(value)} is needed")
     if isinstance(value, External | Ref | tuple):
         return any("__call__" in vars(cls) for cls in containers.class_of(value).__mro__)
     return isinstance(value, Closure | Partial | Builtin) or (
@@ -270,6 +271,8 @@ def _hasattr(machine: Machine, value: Abstract, name: Abstract) -> Abstract:
         return hasattr(containers.class_of(value), name)
     if containers.class_of(value) is list:
         return hasattr(list, name)
+    if isinstance(value, External | Ref) and isinstance(name, str):
+        return attributes.has_attribute(machine, value, name)
     raise NotStatic(f"the attributes of {describe(value)} are tested")
 
 
@@ -280,6 +283,13 @@ def _getattr(machine: Machine, value: Abstract, name: Abstract, *default: Abstra
     if default and not _hasattr(machine, value, name):
         return default[0]
     return attributes.get_attribute(machine, value, name)
+
+
+@_handles(setattr)
+def _setattr(machine: Machine, owner: Abstract, name: Abstract, value: Abstract) -> None:
+    if not (isinstance(name, str) and name.isidentifier()):
+        raise NotStatic("the name of an attribute is computed")
+    attributes.set_attribute(machine, owner, name, value)
 
 
 @_handles(super)
@@ -311,6 +321,8 @@ def _size(machine: Machine, value: Abstract, axis: Abstract = None) -> Abstract:
 
 @_handles(print)
 def _print(machine: Machine, *args: Abstract, **kwargs: Abstract) -> None:
+    if machine.outside is not None:
+        raise NotStatic("it prints")  # in a piece that is a plain call
     operands, named = primitives.to_operand(machine, (args, kwargs))
     machine.emit(print, operands, None, named, plain_entry(print, Effect.OBSERVABLE))
 

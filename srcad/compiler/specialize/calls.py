@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import gast
 
+from srcad import libraries
 from srcad.compiler.specialize import (
     attributes,
     builtins,
@@ -64,6 +65,7 @@ def call(machine: Machine, callee: Abstract, args: Arguments, kwargs: Keywords) 
     if isinstance(callee, Closure):
         outer = callee.frame
         frame = Frame(scope_of(callee.node), outer.source, outer.function, outer, outer.trusted)
+        frame.is_sealed = outer.is_sealed
         defaults = _Defaults(callee.defaults.__getitem__, callee.keyword_defaults.__getitem__)
         return _enter(machine, callee.node, frame, defaults, args, kwargs)
     if isinstance(callee, External):
@@ -146,6 +148,7 @@ def inline(machine: Machine, read: Read, args: Arguments, kwargs: Keywords) -> A
         raise NotStatic(str(error)) from None
     frame = Frame(scope_of(source.tree), source, read)
     frame.trusted = str(function.__globals__.get("__name__")).startswith(_TRUSTED_MODULES)
+    frame.is_sealed = frame.trusted or libraries.is_sealed(libraries.module_of(function))
     if not frame.trusted:
         # Closures made afresh for each call share their code, and so share a compilation.
         inputs.attribute(read, "__code__").checks.add(Check.IDENTITY)

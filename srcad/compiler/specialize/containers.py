@@ -17,7 +17,10 @@ from srcad.compiler.specialize import (
     growing,
     iteration,
     lists,
+    outside,
     primitives,
+    records,
+    regions,
     tables,
 )
 from srcad.compiler.specialize.abstract import (
@@ -29,7 +32,8 @@ from srcad.compiler.specialize.abstract import (
     describe,
     is_constant,
 )
-from srcad.compiler.specialize.inputs import MAX_UNROLLED_ITEMS
+from srcad.compiler.specialize.inputs import MAX_UNROLLED_ITEMS, Read
+from srcad.compiler.specialize.looping import MAX_UNROLLED_PASSES
 from srcad.compiler.specialize.machine import Machine
 from srcad.errors import NotStatic
 from srcad.kinds import Scalar, is_integer
@@ -54,16 +58,22 @@ def is_dict(value: Abstract) -> bool:
 def items_of(machine: Machine, sequence: Abstract) -> tuple[Abstract, ...]:
     if isinstance(sequence, tuple):
         return sequence
+    sequence = outside.current(machine, sequence)
     if isinstance(sequence, Ref):
         items: tuple[Abstract, ...] = machine.contents(sequence)
         return items
-    inputs, read = machine.inputs, sequence.read
+    return items_from_outside(machine, sequence.read)
+
+
+def items_from_outside(machine: Machine, read: Read) -> tuple[Abstract, ...]:
+    inputs = machine.inputs
     if len(read.value) > MAX_UNROLLED_ITEMS:
         raise NotStatic(f"a list has more than {MAX_UNROLLED_ITEMS} items")
     return tuple(inputs.load(inputs.item(read, k)) for k in range(inputs.length(read)))
 
 
 def keys_of(machine: Machine, mapping: Abstract) -> tuple[Any, ...]:
+    mapping = outside.current(machine, mapping)
     if isinstance(mapping, Ref):
         return tuple(machine.contents(mapping))
     keys = tuple(mapping.read.value)
@@ -86,6 +96,7 @@ def as_key(machine: Machine, key: Abstract) -> Any:
 
 
 def has_key(machine: Machine, mapping: Abstract, key: Abstract) -> bool:
+    mapping = outside.current(machine, mapping)
     if isinstance(mapping, Ref):
         return as_key(machine, key) in machine.contents(mapping)
     return machine.inputs.has_key(mapping.read, as_key(machine, key))
@@ -94,6 +105,9 @@ def has_key(machine: Machine, mapping: Abstract, key: Abstract) -> bool:
 def get_item(machine: Machine, container: Abstract, index: Abstract) -> Abstract:
     if isinstance(container, Value):
         return arrays.read(machine, container, index)
+    if (added := outside.appended(machine, container)) and type(index) is int and index == -1:
+        return _last_of_all(machine, container, added)
+    container = outside.current(machine, container)
     if lists.is_long(machine, container):
         return lists.get_item(machine, container, index)
     if is_sequence(container):
@@ -104,6 +118,7 @@ def get_item(machine: Machine, container: Abstract, index: Abstract) -> Abstract
             return machine.contents(container)[key]
         if isinstance(container, External) and key in container.read.value:
             return machine.inputs.load(machine.inputs.item(container.read, key))
+        has_key(machine, container, key)  # it may have one on the next call
         raise NotStatic(f"the dict has no key {key!r}")
     if is_constant(container):
         arguments = container, machine.pin(index)
@@ -111,7 +126,36 @@ def get_item(machine: Machine, container: Abstract, index: Abstract) -> Abstract
     return attributes.call_special(machine, container, "__getitem__", index)
 
 
+def _last_of_all(machine: Machine, old: External, added: Ref) -> Abstract:
+    def before() -> Abstract:
+        if not machine.inputs.fact(old.read, "bool({0})", None, bool(old.read.value)):
+            raise NotStatic("a list is empty")
+        return machine.inputs.load(machine.inputs.item(old.read, -1))
+
+    has_new = calls.call(machine, bool, (added,), {})
+    return regions.branch(machine, has_new, lambda: get_item(machine, added, -1), before)
+
+
+def length(machine: Machine, container: Abstract) -> Abstract:
+    """Of a list or dict."""
+    if added := outside.appended(machine, container):
+        old = machine.inputs.count(container.read)
+        return primitives.apply(machine, operator.add, old, length(machine, added))
+    container = outside.current(machine, container)
+    if lists.is_long(machine, container):
+        return lists.length(machine, container)
+    if isinstance(container, Ref):
+        return len(machine.contents(container))
+    if machine.outside is not None and len(container.read.value) > MAX_UNROLLED_PASSES:
+        return machine.inputs.count(container.read)
+    return machine.inputs.length(container.read)
+
+
 def _sequence_item(machine: Machine, sequence: Abstract, index: Abstract) -> Abstract:
+    count = len(sequence.read.value) if machine.outside and isinstance(sequence, External) else 0
+    if type(index) is int and -count <= index < count:
+        # Its length need not be assumed, which for a history would differ on every call.
+        return machine.inputs.load(machine.inputs.item(sequence.read, index))
     items = items_of(machine, sequence)
     try:
         index = index if type(index) is int else as_key(machine, index)
@@ -135,8 +179,9 @@ def _sequence_item(machine: Machine, sequence: Abstract, index: Abstract) -> Abs
 
 def _edit(machine: Machine, container: Abstract, change: Callable[[Any], Any]) -> Any:
     """Applies a real list or dict operation to the abstract contents."""
+    container = outside.to_change(machine, container)
     if not (isinstance(container, Ref) and container.cls in (list, dict)):
-        raise NotStatic(f"it changes {describe(container)} from outside")
+        raise NotStatic(f"it changes {describe(container)}")
     contents = container.cls(machine.contents(container))
     try:
         result = change(contents)
@@ -147,6 +192,7 @@ def _edit(machine: Machine, container: Abstract, change: Callable[[Any], Any]) -
 
 
 def set_item(machine: Machine, container: Abstract, index: Abstract, value: Abstract) -> None:
+    container = outside.to_change(machine, container)
     if isinstance(container, Value):
         arrays.write(machine, container, index, value)
     elif lists.is_long(machine, container):
@@ -224,6 +270,9 @@ def _equal(machine: Machine, left: Abstract, right: Abstract) -> Abstract:
 
 
 def _append(machine: Machine, items: Abstract, item: Abstract) -> None:
+    items = outside.to_append_to(machine, items)
+    if isinstance(items, Ref) and machine.regions > items.regions:
+        items.row = records.shape_of(machine, item)
     if lists.is_long(machine, items):
         growing.append(machine, items, item)
     else:
@@ -243,6 +292,11 @@ def _insert(machine: Machine, items: Abstract, position: Abstract, item: Abstrac
 def _pop(machine: Machine, container: Abstract, *args: Abstract) -> Abstract:
     key = as_key(machine, args[:1])
     return _edit(machine, container, lambda contents: contents.pop(*key, *args[1:]))
+
+
+def _clear(machine: Machine, container: Abstract) -> None:
+    emptied = outside.to_change(machine, container, keeps_items=False)
+    machine.replace_contents(emptied, () if emptied.cls is list else {})
 
 
 def _reverse(machine: Machine, items: Abstract) -> None:
@@ -294,8 +348,8 @@ def listed(machine: Machine, container: Abstract, part: str = "keys") -> iterati
     keys = layout()
 
     def check() -> None:
-        if isinstance(container, Ref) and layout() != keys:
-            raise NotStatic(f"the {container.cls.__name__} changes while it is iterated over")
+        if (isinstance(container, Ref) or machine.outside) and layout() != keys:
+            raise NotStatic(f"the {class_of(container).__name__} changes while it is iterated over")
 
     def item(position: int) -> Abstract:
         check()
@@ -317,6 +371,7 @@ _LIST_METHODS: dict[str, Callable[..., Abstract]] = {
     "insert": _insert,
     "pop": _pop,
     "reverse": _reverse,
+    "clear": _clear,
     "copy": _copy,
     "index": _index,
 }
@@ -324,6 +379,7 @@ _DICT_METHODS: dict[str, Callable[..., Abstract]] = {
     "get": _get,
     "setdefault": _setdefault,
     "update": update,
+    "clear": _clear,
     "pop": _pop,
     "copy": _copy,
     **{part: _view(part) for part in ("keys", "values", "items")},

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import gast
@@ -13,12 +14,14 @@ from srcad.compiler.specialize import (
     expressions,
     iteration,
     looping,
+    plain,
     regions,
     statements,
 )
-from srcad.compiler.specialize.abstract import DEAD, Abstract, Location, Owner
-from srcad.compiler.specialize.machine import Machine
+from srcad.compiler.specialize.abstract import DEAD, Abstract, Extent, Location, Owner
+from srcad.compiler.specialize.machine import Machine, NeverStatic
 from srcad.compiler.specialize.scopes import always_exits
+from srcad.errors import NotStatic
 
 # Deeper than this, a run of early returns is guarded by flags instead of nesting further.
 _MAX_ABSORBING_DEPTH = 8
@@ -50,6 +53,8 @@ def execute_if(machine: Machine, node: Any, following: list[Any]) -> bool:
 
 def execute_return(machine: Machine, node: Any) -> None:
     frame, store = machine.frame, machine.store
+    if frame.extent is not None:
+        raise NotStatic("it returns from a function that runs on the tape")
     store[frame.result] = None if node.value is None else expressions.evaluate(machine, node.value)
     store[frame.skipping] = store[frame.returned] = True
     for running in frame.loops:
@@ -57,7 +62,11 @@ def execute_return(machine: Machine, node: Any) -> None:
 
 
 def execute_jump(machine: Machine, node: Any) -> None:
-    machine.store[machine.frame.skipping] = True
+    frame = machine.frame
+    ends_pass = frame.extent is Extent.PASSES and isinstance(node, gast.Continue)
+    if frame.extent is not None and not (frame.loops or ends_pass):
+        raise NotStatic("it jumps in a loop that runs on the tape")
+    machine.store[frame.skipping] = True
     if isinstance(node, gast.Break):
         machine.store[machine.frame.loops[-1]] = False
 
@@ -87,7 +96,39 @@ def _finish_loop(machine: Machine, running: Location, orelse: list[Any]) -> None
 
 def execute_for(machine: Machine, node: Any) -> None:
     iterable = expressions.evaluate(machine, node.iter)
-    items = iteration.items_of(machine, iterable)
+    try:
+        items = iteration.items_of(machine, iterable)
+    except NotStatic as failure:
+        if isinstance(failure, NeverStatic) or not plain.can_iterate(machine, iterable):
+            raise
+        items = plain_items(machine, node.iter, iterable)
+    run_for(machine, node, items)
+
+
+def plain_items(machine: Machine, node: Any, iterable: Abstract) -> iteration.Stream:
+    """The items of a library's object, each fetched by a plain call."""
+    advance = plain.items(machine, node, iterable)
+
+    def run(consume: iteration.Consumer, running: Location | None) -> None:
+        assert running is not None
+        more: Location = running[0], "$test"
+
+        def body(index: Value | None) -> None:
+            has_item, item = advance()
+
+            def one_pass() -> Abstract:
+                machine.store[running] = True
+                consume(item)
+                return machine.store[running]
+
+            machine.store[more] = regions.branch(machine, has_item, one_pass, lambda: False)
+
+        _run_while(machine, node, body, more, True)
+
+    return iteration.Stream(run)
+
+
+def run_for(machine: Machine, node: Any, items: iteration.Items) -> None:
     running, frame, origin = _start_loop(machine), machine.frame, machine.origin
 
     def consume(item: Abstract) -> None:
@@ -112,15 +153,27 @@ def execute_while(machine: Machine, node: Any) -> None:
         _one_pass(machine, running, node.body)
         store[test] = regions.branch(machine, store[running], next_test, lambda: False)
 
+    _run_while(machine, node, body, test, next_test())
+    _finish_loop(machine, running, node.orelse)
+
+
+def _run_while(
+    machine: Machine,
+    key: Any,
+    body: Callable[[Value | None], None],
+    test: Location,
+    first: Abstract,
+) -> None:
+    store = machine.store
+
     def whole(may_peel: bool) -> None:
         if store[test] is not False:
-            regions.loop(machine, node, None, body, test, may_peel=may_peel)
+            regions.loop(machine, key, None, body, test, may_peel=may_peel)
 
     def peel() -> looping.Step:
         regions.require(machine, store[test], "a loop has no passes")
         body(None)
         return lambda: whole(False)
 
-    store[test] = next_test()
+    store[test] = first
     looping.specialise(machine, whole, peel)
-    _finish_loop(machine, running, node.orelse)

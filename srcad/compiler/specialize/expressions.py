@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import gast
 
+from srcad.compiler.ir.nodes import Block
 from srcad.compiler.specialize import (
     assignments,
     attributes,
@@ -16,9 +19,19 @@ from srcad.compiler.specialize import (
     iteration,
     names,
     operators,
+    plain,
+    records,
     regions,
 )
-from srcad.compiler.specialize.abstract import Abstract, Closure, Frame, Location
+from srcad.compiler.specialize.abstract import (
+    Abstract,
+    Closure,
+    External,
+    Frame,
+    Handle,
+    Location,
+    Member,
+)
 from srcad.compiler.specialize.machine import Machine
 from srcad.compiler.specialize.scopes import scope_of
 from srcad.errors import NotStatic
@@ -78,13 +91,33 @@ def _walrus(machine: Machine, node: Any) -> Abstract:
 
 @_evaluates(gast.Attribute)
 def _attribute(machine: Machine, node: Any) -> Abstract:
-    return attributes.get_attribute(machine, evaluate(machine, node.value), node.attr)
+    owner = evaluate(machine, node.value)
+    read = functools.partial(attributes.get_attribute, machine, owner, node.attr)
+    return _or_plainly(machine, read, node, "attribute", getattr, owner, node.attr)
+
+
+def _or_plainly(
+    machine: Machine,
+    compile_it: Callable[[], Abstract],
+    node: Any,
+    operation: str,
+    function: Any,
+    *operands: Abstract,
+) -> Abstract:
+    """An operation on a library's object is left to the library, if it cannot be compiled."""
+    if not (plain.is_allowed(machine) and any(map(plain.is_foreign, operands))):
+        return compile_it()
+    if any(isinstance(each, External) and not plain.is_foreign(each) for each in operands):
+        return compile_it()
+    at = plain.where(machine, node, operation)
+    return plain.either(machine, compile_it, at, function, operands)
 
 
 @_evaluates(gast.Subscript)
 def _subscript(machine: Machine, node: Any) -> Abstract:
-    container = evaluate(machine, node.value)
-    return containers.get_item(machine, container, evaluate(machine, node.slice))
+    container, index = evaluate(machine, node.value), evaluate(machine, node.slice)
+    read = functools.partial(containers.get_item, machine, container, index)
+    return _or_plainly(machine, read, node, "item", operator.getitem, container, index)
 
 
 @_evaluates(gast.Slice)
@@ -102,8 +135,9 @@ def _binary(machine: Machine, node: Any) -> Abstract:
         node = node.left
     value = evaluate(machine, node)
     for link in reversed(spine):
-        right = evaluate(machine, link.right)
-        value = operators.binary(machine, operators.FUNCTIONS[type(link.op)], value, right)
+        function, right = operators.FUNCTIONS[type(link.op)], evaluate(machine, link.right)
+        apply = functools.partial(operators.binary, machine, function, value, right)
+        value = _or_plainly(machine, apply, link, "operator", function, value, right)
     return value
 
 
@@ -124,7 +158,10 @@ def _boolean(machine: Machine, node: Any) -> Abstract:
 def _comparison(machine: Machine, node: Any) -> Abstract:
     def link(left: Abstract, position: int) -> Abstract:
         right = evaluate(machine, node.comparators[position])
-        result = operators.compare(machine, node.ops[position], left, right)
+        apply = functools.partial(operators.compare, machine, node.ops[position], left, right)
+        if len(node.ops) == 1 and (function := operators.FUNCTIONS.get(type(node.ops[0]))):
+            return _or_plainly(machine, apply, node, "operator", function, left, right)
+        result = apply()
         if position + 1 == len(node.ops):
             return result
         holds = operators.truth(machine, result)
@@ -194,10 +231,51 @@ def call_arguments(machine: Machine, node: Any) -> tuple[tuple[Any, ...], dict[s
     return args, kwargs
 
 
-@_evaluates(gast.Call)
-def _call(machine: Machine, node: Any) -> Abstract:
-    callee = evaluate(machine, node.func)
-    return calls.call(machine, callee, *call_arguments(machine, node))
+def evaluate_call(machine: Machine, node: Any, is_used: bool = True) -> Abstract:
+    callee = _callee(machine, node.func)
+    if callee is zip and (columns := _transposed(machine, node)):
+        return columns
+    args, kwargs = call_arguments(machine, node)
+    if not plain.is_allowed(machine):
+        return calls.call(machine, callee, args, kwargs)
+
+    def compile_it() -> Abstract:
+        if not isinstance(callee, Member):
+            return calls.call(machine, callee, args, kwargs)
+        method = attributes.get_attribute(machine, callee.owner, callee.name)
+        return calls.call(machine, method, args, kwargs)
+
+    at = plain.where(machine, node, "call")
+    return plain.either(machine, compile_it, at, callee, args, kwargs, is_used)
+
+
+_evaluates(gast.Call)(evaluate_call)
+
+
+def _callee(machine: Machine, node: Any) -> Abstract:
+    if not (isinstance(node, gast.Attribute) and plain.is_allowed(machine)):
+        return evaluate(machine, node)
+    owner = evaluate(machine, node.value)
+    is_container = containers.class_of(owner) is list or containers.is_dict(owner)
+    is_method = isinstance(owner, Handle) or hasattr(containers.class_of(owner), node.attr)
+    if plain.is_foreign(owner) and is_method and not is_container:
+        return Member(owner, node.attr)
+    return attributes.get_attribute(machine, owner, node.attr)
+
+
+def _transposed(machine: Machine, node: Any) -> Abstract:
+    """`zip(*records)`."""
+    only = node.args[0] if len(node.args) == 1 and not node.keywords else None
+    if not (isinstance(only, gast.Starred) and isinstance(only.value, gast.Name | gast.Attribute)):
+        return None
+    mark = machine.store.mark()
+    with machine.inside(Block()) as emitted:
+        value = evaluate(machine, only.value)
+    if emitted.body or not records.of(machine, value):
+        machine.store.roll_back(mark)
+        return None
+    columns = records.transposed(machine, value)
+    return columns and iteration.once(iteration.Listed(len(columns), columns.__getitem__))
 
 
 @_evaluates(gast.Lambda)
@@ -229,7 +307,11 @@ def _formatted(machine: Machine, node: Any) -> Abstract:
             raise NotStatic("a format is computed at run time")
         conversion = f"!{chr(part.conversion)}" if part.conversion > 0 else ""
         template += "{" + conversion + (spec and f":{spec}") + "}"
-    return builtins.call_string_method(machine, template.format, tuple(fields), {})
+    join = functools.partial(builtins.call_string_method, machine, template.format, (*fields,), {})
+    if not plain.is_allowed(machine):
+        return join()
+    at = plain.where(machine, node, "text")
+    return plain.either(machine, join, at, template.format, tuple(fields))
 
 
 @_evaluates(gast.GeneratorExp)
@@ -259,6 +341,7 @@ def _comprehension(machine: Machine, node: Any, element: Callable[[], Abstract])
     def run(consume: iteration.Consumer, running: Location | None) -> None:
         consumer = machine.frame
         frame = Frame(scope_of(node), outer.source, outer.function, outer, outer.trusted)
+        frame.is_sealed = outer.is_sealed
 
         def clause(position: int, items: iteration.Items) -> None:
             generator = node.generators[position]

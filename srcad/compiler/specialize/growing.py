@@ -8,7 +8,7 @@ import numpy as np
 
 from srcad import runtime as rt
 from srcad.compiler.ir.nodes import Call, Value
-from srcad.compiler.specialize import arrays, containers, primitives, regions
+from srcad.compiler.specialize import arrays, containers, primitives, records, regions
 from srcad.compiler.specialize.abstract import DEAD, Abstract, Conflict, Growing, Packed, Pile, Ref
 from srcad.compiler.specialize.machine import Machine, NeverStatic
 from srcad.errors import NotStatic
@@ -29,6 +29,8 @@ def contents_of(machine: Machine, value: Abstract) -> Growing | None:
 
 
 def start(machine: Machine, ref: Ref) -> None:
+    if records.is_needed(ref):
+        return records.start(machine, ref)
     items = machine.contents(ref)
     pile = Pile(machine.emit(rt.new_stack, (), Stack(FLOAT)), machine.regions)
     machine.replace_contents(ref, Growing(pile, 0, DEAD))
@@ -37,6 +39,8 @@ def start(machine: Machine, ref: Ref) -> None:
 
 
 def append(machine: Machine, ref: Abstract, item: Abstract) -> None:
+    if records.of(machine, ref):
+        return records.append(machine, ref, item)
     contents = contents_of(machine, ref)
     if contents is None:
         raise NotStatic("it appends to a long list that it has read, or did not make")
@@ -76,7 +80,7 @@ def _is_new_list(machine: Machine, row: Abstract, pile: Pile) -> bool:
 def _forbid_changes(machine: Machine, item: Abstract, push: Call) -> None:
     """A real list would show a later change to any part of the item; the stack would not."""
     if isinstance(item, Ref):
-        item.frozen = True
+        item.frozen = item.is_copied = True
         _forbid_changes(machine, machine.store[item.location], push)
     elif isinstance(item, tuple):
         for part in item:
@@ -92,24 +96,33 @@ def last(machine: Machine, contents: Growing) -> Abstract:
     return contents.last
 
 
+def unstacked(machine: Machine, stack: Value, length: Abstract, shape: tuple[Value, ...]) -> Value:
+    """Moves the items of a stack, which must all have this shape, into a new array."""
+    assert isinstance(stack.kind, Stack) and isinstance(stack.kind.item, Scalar | Array)
+    kind = stack.kind.item
+    fresh = Array(kind.dtype, kind.ndim + 1, True)
+    array: Value = machine.emit(np.empty, ((length, *shape), kind.dtype), fresh)
+
+    def fill(position: Value | None) -> None:
+        item = machine.emit(rt.pop, (stack,), kind)
+        for pair in zip(shape, arrays.shape(machine, item), strict=True):
+            fits = primitives.apply(machine, operator.eq, *pair)
+            regions.require(machine, fits, "the arrays in a list differ in shape")
+        arrays.write(machine, array, position, item)
+
+    regions.loop(machine, fill, (0, length, 1), fill, reverse=True)
+    return array
+
+
 def pack(machine: Machine, ref: Ref) -> Packed:
     contents = machine.store[ref.location]
     pile = contents.pile
     if pile.regions != machine.regions:
         raise Unpacked(ref, pile.regions)
     kind, shape = pile.stack.kind.item, arrays.shape(machine, last(machine, contents))
-    fresh = Array(kind.dtype, kind.ndim + 1, True)
-    array = machine.emit(np.empty, ((contents.length, *shape), kind.dtype), fresh)
-
-    def fill(position: Value | None) -> None:
-        item = machine.emit(rt.pop, (pile.stack,), kind)
-        for pair in zip(shape, arrays.shape(machine, item), strict=True):
-            fits = primitives.apply(machine, operator.eq, *pair)
-            regions.require(machine, fits, "the arrays in a list differ in shape")
-        arrays.write(machine, array, position, item)
-
-    regions.loop(machine, fill, (0, contents.length, 1), fill, reverse=True)
-    rows = machine.emit(rt.snapshot, (array,), fresh)
+    array = unstacked(machine, pile.stack, contents.length, shape)
+    rows = machine.emit(rt.snapshot, (array,), array.kind)
+    machine.piles[rows] = pile
     if kind.ndim and not pile.is_nested:
         machine.listed.append((rows, machine.definitions[rows]))
     is_builtin = isinstance(kind, Scalar) and kind.python is True

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from srcad.compiler.ir.nodes import Value
+from srcad.compiler.sites import SiteCall
 from srcad.compiler.specialize.abstract import (
     Abstract,
     External,
@@ -51,6 +52,8 @@ class Read:
     param: Value | None = None
     abstract: Abstract = None
     loaded: bool = False
+    # Its value is the array that a list of numbers is copied into.
+    is_converted: bool = False
 
 
 class Inputs:
@@ -63,10 +66,12 @@ class Inputs:
         self._reads: dict[tuple[Read | None, str, Any], Read] = {}
         self.read_of: dict[Value, Read] = {}
         self._assumed: list[Read] = []
+        # The objects that a piece hands on as they are, with their positions.
+        self.given: dict[Read, int] = {}
 
     def needed(self) -> list[Read]:
         """The reads that are checked or passed to the code, and those that lead to them."""
-        kept: set[Read | None] = set()
+        kept: set[Read | None] = {*self.given}
         for read in reversed(self._reads.values()):
             if read in kept or read.param is not None or (read.checks and read.parent is not None):
                 kept.update((read, read.parent))
@@ -93,6 +98,9 @@ class Inputs:
             self._reads[identity] = Read(parent, path, key, value, label)
         return self._reads[identity]
 
+    def give(self, read: Read) -> int:
+        return self.given.setdefault(read, len(self.given))
+
     def constant(self, value: Any) -> Read:
         return self.step(None, "{1}", value, value, "")
 
@@ -114,6 +122,12 @@ class Inputs:
         length: int = self.fact(parent, "len({0})", None, len(parent.value))
         return length
 
+    def count(self, parent: Read) -> Value:
+        """The length of an outside object, as a number that may differ from call to call."""
+        read = self.step(parent, "{1}({0})", len, len(parent.value), f"{parent.label}_length")
+        count: Value = self.load(read)
+        return count
+
     def keys(self, parent: Read) -> tuple[Any, ...]:
         keys: tuple[Any, ...] = self.fact(parent, "tuple({0})", None, tuple(parent.value))
         return keys
@@ -128,6 +142,7 @@ class Inputs:
         """A list of numbers of one type, which is copied into an array on each call."""
         self.fact(parent, "frozenset(map(type, {0}))", None, frozenset(map(type, parent.value)))
         read = self.step(parent, "{1}({0})", np.array, np.array(parent.value), parent.label)
+        read.is_converted = True
         array: Value = self.load(read)
         return array
 
@@ -167,6 +182,7 @@ class Inputs:
             read.checks.add(Check.EQUAL)
             return value
         kind = Opaque(type(value)) if type(value) in _OPAQUE_TYPES else kind_of(value)
+        kind = Opaque(SiteCall) if issubclass(type(value), SiteCall) else kind
         if kind is not None:
             read.checks.add(Check.KIND)
             read.param = Value(kind, read.label if read.label.isidentifier() else None)

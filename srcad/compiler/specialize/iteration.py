@@ -17,7 +17,9 @@ from srcad.compiler.specialize import (
     containers,
     lists,
     looping,
+    outside,
     primitives,
+    records,
     regions,
 )
 from srcad.compiler.specialize.abstract import (
@@ -87,8 +89,9 @@ def items_of(machine: Machine, iterable: Abstract) -> Items:
         bounds = 0, arrays.length(machine, iterable), 1
         return Counted(bounds, lambda i: arrays.read(machine, iterable, i))
     if lists.is_long(machine, iterable):
-        rows = lists.packed(machine, iterable)
-        bounds = 0, arrays.length(machine, rows.array), 1
+        kept = records.of(machine, outside.current(machine, iterable))
+        rows = [lists.packed(machine, each) for each in (kept.columns if kept else [iterable])]
+        bounds = 0, arrays.length(machine, rows[0].array), 1
         return Counted(bounds, lambda i: lists.get_item(machine, iterable, i))
     if isinstance(iterable, tuple | str):
         return Listed(len(iterable), iterable.__getitem__)

@@ -15,7 +15,16 @@ from srcad import runtime as rt
 from srcad.compiler.analysis.activity import active_values
 from srcad.compiler.analysis.aliasing import Memory
 from srcad.compiler.ir.nodes import Block, Call, Value, calls_in, inputs_of, operand_kind
-from srcad.compiler.specialize import arrays, calls, containers, definitions, growing, primitives
+from srcad.compiler.specialize import (
+    arrays,
+    calls,
+    containers,
+    definitions,
+    growing,
+    outside,
+    primitives,
+    records,
+)
 from srcad.compiler.specialize.abstract import Abstract, External, Growing, Packed, Ref
 from srcad.compiler.specialize.machine import Machine
 from srcad.errors import NotStatic
@@ -35,8 +44,9 @@ _JOINERS: dict[Any, Any] = {
 
 
 def is_long(machine: Machine, value: Abstract) -> bool:
+    value = outside.current(machine, value)
     if isinstance(value, Ref):
-        return isinstance(machine.store[value.location], Growing | Packed)
+        return isinstance(machine.store[value.location], Growing | Packed | records.Records)
     if not isinstance(value, External) or type(items := value.read.value) is not list:
         return False
     # Once its items are values of their own, a derivative may be taken by them.
@@ -46,6 +56,9 @@ def is_long(machine: Machine, value: Abstract) -> bool:
 
 
 def packed(machine: Machine, value: Abstract) -> Packed:
+    value = outside.current(machine, value)
+    if kept := records.of(machine, value):
+        return Packed(records.as_array(machine, kept), False, is_nested=True)
     if isinstance(value, External):
         array = machine.inputs.as_array(value.read)
         return Packed(array, type(value.read.value[0]) is float)
@@ -54,12 +67,18 @@ def packed(machine: Machine, value: Abstract) -> Packed:
 
 
 def length(machine: Machine, value: Abstract) -> Abstract:
+    value = outside.current(machine, value)
+    if kept := records.of(machine, value):
+        return length(machine, kept.columns[0])
     if contents := growing.contents_of(machine, value):
         return contents.length
     return arrays.length(machine, packed(machine, value).array)
 
 
 def get_item(machine: Machine, value: Abstract, index: Abstract) -> Abstract:
+    value = outside.current(machine, value)
+    if kept := records.of(machine, value):
+        return records.get_item(machine, kept, index)
     contents = growing.contents_of(machine, value)
     if contents and type(index) is int and index == -1 and not contents.pile.is_nested:
         return growing.last(machine, contents)
@@ -86,7 +105,7 @@ def as_item(machine: Machine, rows: Packed, item: Abstract) -> Abstract:
 def _row(machine: Machine, rows: Packed, position: Abstract) -> Ref:
     view = arrays.read(machine, rows.array, position)
     row = machine.new_ref(list, Packed(view, arrays.numeric_kind(view).dtype == float))
-    row.frozen = True  # the table holds it too
+    row.frozen = row.is_copied = True  # the table holds it too
     machine.mixes_number_types = True
     return row
 

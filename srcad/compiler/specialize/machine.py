@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from types import CodeType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from srcad import runtime as rt
 from srcad.compiler.ir.nodes import Block, Call, Operand, Origin, Value, map_values, values_in
@@ -15,7 +15,10 @@ from srcad.compiler.specialize.abstract import (
     External,
     Frame,
     Growing,
+    Location,
+    Owner,
     Packed,
+    Pile,
     Ref,
     is_immutable,
 )
@@ -26,6 +29,10 @@ from srcad.kinds import Array, Kind, Opaque, is_inexact
 from srcad.rules import table
 from srcad.rules.declare import name_of
 from srcad.rules.entry import Effect, Entry, Form
+
+if TYPE_CHECKING:
+    from srcad.compiler.specialize.outside import Outside
+    from srcad.compiler.specialize.plain import PlainCalls
 
 # Unrolling and inlining stop here; a larger program runs in its general form.
 MAX_STEPS = 400_000
@@ -55,6 +62,17 @@ class Machine:
         # How to specialise calls of srcad's own operators, which live above this package.
         self.operators: Callable[[Any], Handler | None] = lambda callee: None
         self.store = Store()
+        # Only a piece has these: it may change outside state, and make plain calls.
+        self.outside: Outside | None = None
+        self.plain: PlainCalls | None = None
+        # Holds how far the piece has come, which it reports if it stops early.
+        self.progress: Location | None = None
+        # The leaves that stand for code which cannot be compiled, and not for a rare case.
+        self.gaps: set[Call] = set()
+        # One list, dict or instance was handed on under two names, which then had a copy each.
+        self.has_doubled_refs = False
+        # By its array, the stack that a long list was read from.
+        self.piles: dict[Value, Pile] = {}
         self.block = Block()
         self.origin: Origin | None = None
         self.derived = False
@@ -114,6 +132,16 @@ class Machine:
             self.frame, self.origin = outer, origin
 
     @contextlib.contextmanager
+    def without_effects(self, reads_changes: bool) -> Iterator[None]:
+        """For code that may run more than once, or that sees only the real outside objects."""
+        before = self.outside, self.plain
+        self.outside, self.plain = self.outside if reads_changes else None, None
+        try:
+            yield
+        finally:
+            self.outside, self.plain = before
+
+    @contextlib.contextmanager
     def attempt(self) -> Iterator[None]:
         """Takes back what was emitted and stored if NotStatic passes through."""
         block, emitted, mark = self.block, len(self.block.body), self.store.mark()
@@ -149,6 +177,14 @@ class Machine:
         self.emit(function, (argument,), None)
         return Terminated()
 
+    def leave(self, failure: NotStatic) -> Terminated:
+        """Ends a path that cannot be compiled."""
+        passes = () if self.progress is None else (self.store[self.progress],)
+        self.emit(rt.leave, (str(failure), *passes), None)
+        if failure.place is not None and isinstance(call := self.block.body[-1], Call):
+            self.gaps.add(call)
+        return Terminated()
+
     def exception(self, cls: type, *args: Operand) -> Value:
         error: Value = self.emit(cls, args, Opaque(cls), entry=plain_entry(cls, Effect.NONE))
         error.role = "error"
@@ -163,7 +199,7 @@ class Machine:
         contents = self.store[ref.location]
         if isinstance(contents, Conflict):
             raise NotStatic(f"the {ref.cls.__name__} {contents.reason}")
-        if isinstance(contents, Growing | Packed):
+        if isinstance(contents, Growing | Packed | Owner):
             raise NotStatic("the length of a list is known only at run time")
         return contents
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from srcad.compiler.ir.nodes import UNDEFINED, Operand, Value, operand_kind
@@ -14,6 +14,7 @@ from srcad.compiler.specialize.abstract import (
     Conflict,
     External,
     Growing,
+    Handle,
     Location,
     MaybeBound,
     Packed,
@@ -71,6 +72,7 @@ class Path:
     machine: Machine
     changes: dict[Location, Abstract]
     start: int
+    _handed_on: set[Ref] = field(default_factory=set)
 
     def __getitem__(self, location: Location) -> Abstract:
         if location in self.changes:
@@ -82,6 +84,8 @@ class Path:
             return type(value), None, list(value)
         if isinstance(value, dict):
             return dict, tuple(value), list(value.values())
+        if isinstance(value, Handle):
+            return Handle, None, [value.number]
         if isinstance(value, Ref):
             value.frozen = True
             return Ref, (value.cls,), [self[value.location]]
@@ -165,6 +169,10 @@ class Path:
             pieces = self.take_apart(value)
             assert pieces is not None
             parts = pieces[2]
+            if isinstance(value, Ref):
+                self.machine.has_doubled_refs |= value in self._handed_on
+                self._handed_on.add(value)
+                value.is_copied = True
         pairs = zip(template.parts, parts, strict=True)
         return [operand for inner, part in pairs for operand in self.operands(inner, part)]
 
@@ -197,8 +205,8 @@ def instantiate(
         return value
     names = _part_names(template, name)
     parts = [instantiate(machine, t, n, new) for t, n in zip(template.parts, names, strict=True)]
-    if template.cls is MaybeBound:
-        return MaybeBound(*parts)
+    if template.cls in (MaybeBound, Handle):
+        return template.cls(*parts)
     if template.cls is dict:
         return dict(zip(template.keys or (), parts, strict=True))
     if template.cls is Ref:
@@ -222,7 +230,7 @@ def _is_one_layout(contents: Growing | Packed) -> bool:
 def _part_names(group: Group, name: str | None) -> list[str | None]:
     if group.cls is MaybeBound:
         return [name, name and f"{name}_is_set"]
-    if group.cls is Ref:
+    if group.cls in (Ref, Handle):
         return [name]
     if group.cls is Packed:
         return [name, *[None] * (len(group.parts) - 1)]

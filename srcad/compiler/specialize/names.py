@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from types import CellType
+
 from srcad import runtime as rt
 from srcad.compiler.ir.nodes import Value
-from srcad.compiler.specialize import calls, regions
+from srcad.compiler.specialize import calls, outside, regions
 from srcad.compiler.specialize.abstract import (
     DEAD,
     UNBOUND,
@@ -13,6 +15,7 @@ from srcad.compiler.specialize.abstract import (
     Frame,
     MaybeBound,
 )
+from srcad.compiler.specialize.inputs import Read
 from srcad.compiler.specialize.machine import Machine
 from srcad.errors import NotStatic
 
@@ -53,11 +56,13 @@ def _require_bound(machine: Machine, bound: Abstract, name: str) -> None:
     regions.branch(machine, bound, regions.nothing, fail)
 
 
-def store(machine: Machine, name: str, value: Abstract, frame: Frame | None = None) -> None:
-    home = _home(frame or machine.frame, name)
-    if home is None:
-        raise NotStatic(f"it assigns `{name}`, which belongs to an outer scope")
-    machine.store[home, name] = value
+def store(machine: Machine, name: str, value: Abstract) -> None:
+    if (home := _home(machine.frame, name)) is not None:
+        machine.store[home, name] = value
+    elif value is UNBOUND or name.startswith("__"):
+        raise NotStatic(f"it changes `{name}`, which belongs to an outer scope")
+    else:
+        outside.store(machine, *_owner(machine, name), name, value)
 
 
 def give_name(frame: Frame, value: Abstract, name: str) -> None:
@@ -69,26 +74,56 @@ def give_name(frame: Frame, value: Abstract, name: str) -> None:
 
 def _load_outside(machine: Machine, name: str) -> Abstract:
     frame, inputs = machine.frame, machine.inputs
-    function = frame.function.value
     if name.startswith("__") and not name.endswith("__"):
         raise NotStatic(f"the private name {name} is used")
-    cells = function.__code__.co_freevars
-    if name in cells and not _is_declared_global(frame, name):
-        position = cells.index(name)
+    if frame.trusted and _cell_position(frame, name) not in _outlined_cells(frame):
+        return calls.adopt(machine, _fetch(machine, name).value)
+    if machine.outside is None:
+        return inputs.load(_fetch(machine, name))
+    return outside.load(
+        machine, *_owner(machine, name), name, lambda: inputs.load(_fetch(machine, name))
+    )
+
+
+def _cell_position(frame: Frame, name: str) -> int | None:
+    cells = frame.function.value.__code__.co_freevars
+    return cells.index(name) if name in cells and not _is_declared_global(frame, name) else None
+
+
+def _outlined_cells(frame: Frame) -> range:
+    """The cells that are the variables of a function on the tape, which no one can vouch for."""
+    while frame.parent is not None:
+        frame = frame.parent
+    return range(len(frame.function.value.__closure__ or ()) if frame.extent else 0)
+
+
+def _owner(machine: Machine, name: str) -> tuple[Read, outside.Access]:
+    """The cell or the globals that hold a variable."""
+    function, inputs = machine.frame.function, machine.inputs
+    if (position := _cell_position(machine.frame, name)) is None:
+        return inputs.attribute(function, "__globals__"), outside.Access.GLOBAL
+    cell = function.value.__closure__[position]
+    return inputs.step(function, "{0}.__closure__[{1}]", position, cell, ""), outside.Access.CELL
+
+
+def is_filled(cell: CellType) -> bool:
+    return cell != CellType()
+
+
+def _fetch(machine: Machine, name: str) -> Read:
+    frame, inputs = machine.frame, machine.inputs
+    function = frame.function.value
+    if (position := _cell_position(frame, name)) is not None:
         try:
             value = function.__closure__[position].cell_contents
         except ValueError:
+            inputs.fact(_owner(machine, name)[0], "{1}({0})", is_filled, False)
             raise NotStatic(f"`{name}` is not assigned yet") from None
         path = "{0}.__closure__[{1}].cell_contents"
-        read = inputs.step(frame.function, path, position, value, name)
-    else:
-        scope = "__globals__" if name in function.__globals__ else "__builtins__"
-        if name not in getattr(function, scope):
-            raise NotStatic(f"`{name}` is not defined")
-        value = getattr(function, scope)[name]
-        if frame.trusted:
-            return calls.adopt(machine, value)
-        if scope == "__builtins__":
-            inputs.has_key(inputs.attribute(frame.function, "__globals__"), name)
-        read = inputs.item(inputs.attribute(frame.function, scope), name)
-    return calls.adopt(machine, value) if frame.trusted else inputs.load(read)
+        return inputs.step(frame.function, path, position, value, name)
+    scope = "__globals__" if name in function.__globals__ else "__builtins__"
+    if scope == "__builtins__" and not frame.trusted:
+        inputs.has_key(inputs.attribute(frame.function, "__globals__"), name)
+    if name not in getattr(function, scope):
+        raise NotStatic(f"`{name}` is not defined")
+    return inputs.item(inputs.attribute(frame.function, scope), name)

@@ -9,11 +9,21 @@ from typing import Any
 import gast
 
 from srcad.compiler.ir.nodes import Value, operand_kind
-from srcad.compiler.specialize import arrays, attributes, calls, containers, lists, primitives
+from srcad.compiler.specialize import (
+    arrays,
+    attributes,
+    calls,
+    containers,
+    lists,
+    outside,
+    primitives,
+)
 from srcad.compiler.specialize.abstract import (
     Abstract,
     Closure,
+    Conflict,
     External,
+    Handle,
     Partial,
     Ref,
     describe,
@@ -59,8 +69,8 @@ def truth(machine: Machine, value: Abstract) -> Abstract:
         if isinstance(kind, Scalar) and kind.dtype == bool:
             return value
         return machine.emit(bool, (value,), BOOL)
-    if lists.is_long(machine, value):
-        return truth(machine, lists.length(machine, value))
+    if outside.appended(machine, value) or lists.is_long(machine, value):
+        return truth(machine, containers.length(machine, value))
     if containers.is_sequence(value):
         return bool(containers.items_of(machine, value))
     if containers.is_dict(value):
@@ -84,6 +94,8 @@ def identical(left: Abstract, right: Abstract) -> bool:
     if left is right and not isinstance(left, int | float | str | tuple):
         return True
     for this, other in ((left, right), (right, left)):
+        if isinstance(other, Handle | Conflict) and (this is not None or type(other) is Conflict):
+            break
         singleton = is_constant(this) and not isinstance(this, int | float | complex | str | tuple)
         kind = operand_kind(other)
         maybe_bool = isinstance(other, Value) and isinstance(kind, Scalar) and kind.dtype == bool
@@ -110,7 +122,7 @@ def binary(machine: Machine, function: Any, left: Abstract, right: Abstract) -> 
     sides = left, right
     if _is_defined_by_a_namedtuple(function, left, right):
         return _overloaded(machine, function, left, right)
-    if any(map(_is_text, sides)):
+    if any(map(is_text, sides)):
         return _on_text(machine, function, left, right)
     plain = [is_leaf(side) or containers.is_sequence(side) for side in sides]
     if all(map(is_leaf, sides)) or (all(plain) and any(map(_takes_sequences, sides))):
@@ -151,7 +163,7 @@ def _takes_sequences(value: Abstract) -> bool:
     )
 
 
-def _is_text(value: Abstract) -> bool:
+def is_text(value: Abstract) -> bool:
     return isinstance(value, str) or operand_kind(value) == Opaque(str)
 
 
@@ -162,7 +174,7 @@ def _on_text(machine: Machine, function: Any, left: Abstract, right: Abstract) -
         other = right if isinstance(left, str) else left
         if isinstance(operand_kind(other), Scalar) or containers.is_sequence(other):
             return function is operator.ne
-    joined = function is operator.add and _is_text(left) and _is_text(right)
+    joined = function is operator.add and is_text(left) and is_text(right)
     if joined or (function is operator.mod and isinstance(left, str)):
         operands = primitives.to_operand(machine, (left, right))
         return machine.emit(

@@ -23,6 +23,7 @@ from srcad.compiler.specialize.abstract import (
     Abstract,
     External,
     Ref,
+    Span,
     describe,
     is_constant,
     is_immutable,
@@ -84,11 +85,13 @@ def to_operand(machine: Machine, value: Abstract) -> Any:
         return value
     if isinstance(value, Ref | External) and containers.class_of(value) is list:
         return [to_operand(machine, item) for item in containers.items_of(machine, value)]
-    raise NotStatic(f"{describe(value)} is passed to a primitive")
+    raise NotStatic(f"{describe(value)} is given to a function that takes numbers")
 
 
 def as_numeric(machine: Machine, value: Abstract) -> Operand:
     """Makes an array of a list, tuple or range."""
+    if isinstance(value, Span):
+        value = calls.call(machine, np.arange, (value.start, value.stop, value.step), {})
     value = lists.as_array(machine, value)
     operand: Operand = to_operand(machine, value)
     if isinstance(operand, list | tuple | range):
@@ -230,7 +233,7 @@ def _dry_run(
     """The kind of a call's result, and the outside values it reads. It must have no effects."""
     builtin = table.builtin(function)
     mark = machine.store.mark()
-    with machine.inside(Block()) as scratch:
+    with machine.inside(Block()) as scratch, machine.without_effects(reads_changes=False):
         args = as_abstract(machine, args)
         if builtin is not None:
             result = call_entry(machine, builtin, function, args, kwargs)

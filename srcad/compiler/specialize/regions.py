@@ -6,7 +6,6 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from srcad import runtime as rt
 from srcad.compiler.ir.nodes import Block, If, Loop, Operand, Value
 from srcad.compiler.specialize import growing
 from srcad.compiler.specialize.abstract import (
@@ -14,6 +13,7 @@ from srcad.compiler.specialize.abstract import (
     UNBOUND,
     Abstract,
     Conflict,
+    External,
     Frame,
     Growing,
     Location,
@@ -39,6 +39,7 @@ from srcad.kinds import INT
 Action = Callable[[], Abstract]
 
 _MAX_PASSES = 12
+_STARTERS = (type(None), int, float, External)
 
 
 class ListsGrow(NotStatic):
@@ -47,8 +48,12 @@ class ListsGrow(NotStatic):
         self.refs = refs
 
 
+class _KeptListsGrow(ListsGrow):
+    """In one arm of a branch. A list that outlives the piece is always read in the end."""
+
+
 class FirstPassDiffers(NotStatic):
-    """A variable starts as None or a plain number, and the loop makes something else of it."""
+    """A variable starts as None, a number or an outside object, and then holds another thing."""
 
 
 def nothing() -> None:
@@ -71,6 +76,18 @@ def branch(machine: Machine, condition: Abstract, then: Action, orelse: Action) 
     """Carries out one action or the other, and returns what it returns."""
     if not isinstance(condition, Value):
         return then() if condition else orelse()
+    while machine.outside is not None:
+        try:
+            with machine.attempt():
+                return _branch(machine, condition, then, orelse)
+        except _KeptListsGrow as error:
+            machine.has_long_lists = True
+            for ref in error.refs:
+                growing.start(machine, ref)
+    return _branch(machine, condition, then, orelse)
+
+
+def _branch(machine: Machine, condition: Value, then: Action, orelse: Action) -> Abstract:
     statement = If(condition, Block(), Block(), [], machine.origin, machine.derived)
     outcome: Location = (Owner(), "$outcome")
     first = _run_arm(machine, statement.then, then, outcome)
@@ -108,7 +125,7 @@ def _run_arm(machine: Machine, block: Block, action: Action, outcome: Location) 
             except NotStatic as failure:
                 if machine.derived:
                     raise
-                raise machine.terminate(rt.leave, str(failure)) from None
+                raise machine.leave(failure) from None
     except Terminated:
         return None
     finally:
@@ -151,12 +168,20 @@ def _merge_arms(
         template = orelse.widen(template, b, then)
         if a is DEAD and location not in orelse.changes:
             template = Same(b)
+        owner = location[0]
+        if isinstance(template, Clash) and isinstance(owner, Ref) and _can_grow(machine, owner):
+            raise _KeptListsGrow([owner])
         statement.then.yields += then.operands(template, a)
         statement.orelse.yields += orelse.operands(template, b)
         name = None if location == outcome else variable_name(location)
         merged[location] = instantiate(machine, template, name, statement.results.append)
     for location, value in merged.items():
         machine.store[location] = value
+
+
+def _can_grow(machine: Machine, ref: Ref) -> bool:
+    is_short = type(machine.store[ref.location]) is tuple
+    return ref.is_kept and is_short and ref.row is not None and not ref.frozen
 
 
 def _live_value(path: Path, location: Location) -> Abstract:
@@ -216,7 +241,7 @@ def _report_clashes(templates: dict[Location, Template], before: Path, may_peel:
     ]
     if grown:
         raise ListsGrow(grown)
-    if may_peel and any(type(before[each]) in (type(None), int, float) for each in clashes):
+    if may_peel and any(type(before[each]) in _STARTERS for each in clashes):
         raise FirstPassDiffers("a variable changes its kind in the first pass of a loop")
 
 

@@ -103,3 +103,10 @@ def only_yields_plainly(function: Any) -> bool:
 
 def _breaks(statements: list[Any]) -> bool:
     return any(isinstance(node, gast.Break) for node in _own_nodes(statements))
+
+
+def jumps(statements: list[Any]) -> bool:
+    """Whether there is a `return`, `break` or `continue` in them."""
+    return any(
+        type(node) in (gast.Return, gast.Break, gast.Continue) for node in _own_nodes(statements)
+    )

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import importlib
 import os
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import gast
 import numpy as np
 
+from srcad import libraries
 from srcad import runtime as rt
-from srcad.compiler.ir.nodes import Origin
+from srcad.compiler.ir.nodes import Block, Origin
 from srcad.compiler.specialize import (
     assignments,
     attributes,
@@ -23,11 +26,13 @@ from srcad.compiler.specialize import (
     generators,
     names,
     patterns,
+    plain,
     primitives,
     regions,
 )
-from srcad.compiler.specialize.abstract import is_constant
+from srcad.compiler.specialize.abstract import Abstract, is_constant
 from srcad.compiler.specialize.machine import Machine
+from srcad.compiler.specialize.scopes import jumps
 from srcad.errors import NotStatic
 from srcad.kinds import Opaque
 
@@ -49,9 +54,21 @@ def execute(machine: Machine, nodes: list[Any]) -> None:
             elif control.execute_if(machine, node, nodes[position + 1 :]):
                 return
         except NotStatic as failure:
-            if failure.place is None and not machine.frame.trusted and node is not RETURN_NONE:
-                failure.place = f"{os.path.basename(machine.frame.source.filename)}:{node.lineno}"
+            if not machine.frame.trusted and node is not RETURN_NONE:
+                _place(machine, failure, node)
             raise
+
+
+def _place(machine: Machine, failure: NotStatic, node: Any) -> None:
+    """Names the user's innermost line, and the package if the cause lies in one."""
+    module = libraries.module_of(machine.frame.function.value)
+    place = f"{os.path.basename(machine.frame.source.filename)}:{node.lineno}"
+    is_users = not libraries.is_installed(module)
+    if failure.place is None:
+        failure.place, failure.package = place, None if is_users else module.partition(".")[0]
+    elif is_users and failure.package:
+        failure.place, failure.reason = place, f"in {failure.package}, {failure.reason}"
+        failure.package = None
 
 
 def _execute_one(machine: Machine, node: Any) -> None:
@@ -64,6 +81,8 @@ def _execute_one(machine: Machine, node: Any) -> None:
             assignments.execute_delete(machine, node)
         case gast.Expr(value=gast.Yield() | gast.YieldFrom()):
             generators.execute_yield(machine, node.value)
+        case gast.Expr(value=gast.Call()):
+            expressions.evaluate_call(machine, node.value, is_used=False)
         case gast.Expr():
             expressions.evaluate(machine, node.value)
         case gast.Return():
@@ -137,32 +156,64 @@ def _import_from(machine: Machine, node: Any) -> None:
         names.store(machine, alias.asname or alias.name, value)
 
 
-def _with(machine: Machine, node: Any) -> None:
+def _with(machine: Machine, node: Any, position: int = 0) -> None:
+    if position == len(node.items):
+        return execute(machine, node.body)
+    item, inside = node.items[position], functools.partial(_with, machine, node, position + 1)
+    manager = item.context_expr
+    is_simple = isinstance(manager, gast.Call) and _is_dotted_name(manager.func)
+    if is_simple and not item.optional_vars and _names_errstate(machine, manager.func):
+        return _with_errstate(machine, node, manager, inside)
+    if machine.outside is None or not machine.regions:
+        # Around a loop, the tape does this at no cost, and also if the loop is interrupted.
+        raise NotStatic("it holds a `with` statement")
+    owner = expressions.evaluate(machine, manager)
+
+    def special(name: str, *args: Abstract) -> Abstract:
+        if plain.is_foreign(owner) and plain.is_allowed(machine):
+            return plain.method(machine, manager, owner, name, item.optional_vars, *args)
+        return attributes.call_special(machine, owner, name, *args)
+
+    entered = special("__enter__")
+    if item.optional_vars:
+        assignments.assign(machine, item.optional_vars, entered)
+    inside()
+    special("__exit__", None, None, None)
+    return None
+
+
+def _is_dotted_name(node: Any) -> bool:
+    return (
+        _is_dotted_name(node.value) if isinstance(node, gast.Attribute) else type(node) is gast.Name
+    )
+
+
+def _names_errstate(machine: Machine, node: Any) -> bool:
+    with contextlib.suppress(NotStatic), machine.inside(Block()), machine.attempt():
+        return expressions.evaluate(machine, node) is np.errstate
+    return False
+
+
+def _with_errstate(machine: Machine, node: Any, manager: Any, inside: Callable[[], None]) -> None:
     outer = machine.origin
     inner = outer or Origin(machine.frame.source.filename, node.lineno, "with np.errstate(...):")
-    errstate = dict(inner.errstate)
-    for item in node.items:
-        manager = item.context_expr
-        called = isinstance(manager, gast.Call) and item.optional_vars is None
-        if not (called and expressions.evaluate(machine, manager.func) is np.errstate):
-            raise NotStatic("it holds a `with` statement")
-        args, settings = expressions.call_arguments(machine, manager)
-        if args or not all(mode in ("ignore", "warn") for mode in settings.values()):
-            raise NotStatic("np.errstate is asked to do more than ignore or warn")
-        errstate = settings if "all" in settings else errstate | settings
+    args, settings = expressions.call_arguments(machine, manager)
+    if args or not all(mode in ("ignore", "warn") for mode in settings.values()):
+        raise NotStatic("np.errstate is asked to do more than ignore or warn")
+    errstate = settings if "all" in settings else dict(inner.errstate) | settings
     machine.origin = dataclasses.replace(inner, errstate=tuple(errstate.items()))
     try:
-        execute(machine, node.body)
+        inside()
     finally:
         machine.origin = outer
 
 
 def _try(machine: Machine, node: Any) -> None:
-    """The handlers are left to the general form, which any exception sends the call to."""
-    if node.finalbody:
+    """The handlers are left to the tape, which any exception sends the call to."""
+    if node.finalbody and (machine.outside is None or not machine.regions or jumps([node])):
         raise NotStatic("it holds a `finally` clause")
     machine.ignored_handlers = True
-    execute(machine, [*node.body, *node.orelse])
+    execute(machine, [*node.body, *node.orelse, *node.finalbody])
 
 
 def _raise(machine: Machine, node: Any) -> None:

@@ -27,6 +27,10 @@ class Store:
         self._journal.append((location, self._slots.get(location, _EMPTY)))
         self._slots[location] = value, next(clock)
 
+    def begin_with(self, location: Location, value: Abstract) -> None:
+        """Gives a location that was never written the value that it has had from the start."""
+        self._slots[location] = value, 0
+
     def peek(self, location: Location) -> Abstract:
         """Reads without counting as a use by the program."""
         return self._slots.get(location, _EMPTY)[0]

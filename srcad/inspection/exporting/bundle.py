@@ -286,7 +286,7 @@ def _is_available(module: str) -> bool:
 def _is_bare_exception(cls: type) -> bool:
     own = [base for base in cls.__mro__ if base.__module__ != "builtins"]
     members = [member for base in own for member in vars(base).values()]
-    return issubclass(cls, Exception) and not any(map(callable, members))
+    return issubclass(cls, BaseException) and not any(map(callable, members))
 
 
 def _name(name: str) -> ast.Name:

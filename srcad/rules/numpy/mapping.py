@@ -16,35 +16,47 @@ def vectorized(self: Any, *args: Any, **kwargs: Any) -> Any:
     if self.signature is not None:
         raise UnhandledArgument("np.vectorize with a signature is not supported")
     given: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
-    mapped = [key for key in given if key not in self.excluded]
+    mapped = [key for key in given if not len(self.excluded) or key not in self.excluded]
     arrays = np.broadcast_arrays(*[given[key] for key in mapped])
-    shape = arrays[0].shape if arrays else ()
+    shape, count = (arrays[0].shape, arrays[0].size) if arrays else ((), 1)
+    columns = [np.ravel(array) for array in arrays]
 
     def call(entries: Any) -> Any:
         values = {**given, **dict(zip(mapped, entries, strict=True))}
         positional = [values[position] for position in range(len(args))]
         return self.pyfunc(*positional, **{name: values[name] for name in kwargs})
 
-    columns = [np.ravel(array) for array in arrays]
-    rows = list(zip(*[column.tolist() for column in columns], strict=True)) if arrays else [()]
-    dtypes, results = self.otypes, []
+    dtypes = self.otypes
     if dtypes is None:
-        if not rows:
+        if count == 0:
             raise ValueError("cannot call `vectorize` on size 0 inputs unless `otypes` is set")
         # NumPy learns the dtypes from one more call, whose result it keeps only if told to.
         first = call([column[0] for column in columns])
         dtypes = [np.asarray(x).dtype for x in (first if isinstance(first, tuple) else (first,))]
-        results = [first] if self.cache else []
-    results = results + [call(row) for row in rows[len(results) :]]
-    if len(dtypes) == 1:
-        return _gathered(results, dtypes[0], shape)
-    return tuple([_gathered([r[k] for r in results], dtypes[k], shape) for k in range(len(dtypes))])
+    results = [_room_for(count, dtype) for dtype in dtypes]
+    keeps_first = self.otypes is None and self.cache
+    if keeps_first:
+        _store(results, 0, first)
+    for position in range(1 if keeps_first else 0, count):
+        _store(results, position, call([_python_number(column, position) for column in columns]))
+    shaped = [np.reshape(result, shape) for result in results]
+    return shaped[0] if len(shaped) == 1 else tuple(shaped)
 
 
-def _gathered(results: list[Any], dtype: Any, shape: tuple[int, ...]) -> Any:
-    if np.dtype(dtype).kind == "O":
+def _room_for(count: int, dtype: Any) -> Any:
+    room = np.empty(count, dtype)
+    if room.dtype.kind == "O":
         raise UnhandledArgument("results of dtype object are not supported")
-    return np.reshape(np.array(results, dtype), shape)
+    return room
+
+
+def _python_number(column: Any, position: int) -> Any:
+    return column[position] if column.dtype.kind == "O" else column[position].item()
+
+
+def _store(results: list[Any], position: int, found: Any) -> None:
+    for result, part in zip(results, (found,) if len(results) == 1 else found, strict=True):
+        result[position] = part
 
 
 @composite(np.apply_along_axis, result=layouts.unknown)

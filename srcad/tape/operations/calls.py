@@ -36,6 +36,7 @@ from srcad.tape.operations.opaque import call_opaque, call_unseen
 from srcad.tape.operations.primitives import call_entry
 from srcad.tape.operations.proxies import IN_PLACE
 from srcad.tape.operations.substitutes import SUBSTITUTES
+from srcad.tape.pieces import callees, lists
 from srcad.tape.values.classes import python_method, special_method
 from srcad.tape.values.libraries import is_followed, is_search, only_observes
 from srcad.tape.values.reach import may_reach, origins_within
@@ -58,6 +59,8 @@ _CONVERSIONS: dict[Any, str] = {
     **{round: "__round__", divmod: "__divmod__"},
 }
 
+# A long list of floats is given to these as an array, which takes one step and not one an item.
+_TAKE_ARRAYS = frozenset({np.array, np.asarray, np.sum, np.mean, np.std, np.var, np.max, np.min})
 _DICT_LOOKUPS = (dict.get, dict.pop, dict.setdefault, OrderedDict.pop, OrderedDict.setdefault)
 
 # Callables that the sweep carries out itself.
@@ -129,7 +132,11 @@ def opaque(sweep: Sweep, function: Any, *why: Any) -> Linked:
 
 def _with_entry(sweep: Sweep, function: Any, entry: Entry) -> Linked:
     def linked(*args: Any, **kwargs: Any) -> Any:
+        if takes_array and args and lists.is_long(args[0]) and not sweep.is_customized():
+            args = (lists.as_array(sweep, args[0]), *args[1:])
         return call_entry(sweep, function, entry, args, kwargs)
+
+    takes_array = table.key_of(function) in _TAKE_ARRAYS and not entry.user
 
     def converting(*args: Any, **kwargs: Any) -> Any:
         if args and python_method(type(args[0]), special):
@@ -183,15 +190,21 @@ def _with_source(sweep: Sweep, function: FunctionType) -> Linked:
     if generated := objects.generated_function(sweep, function):
         return generated
 
+    may_be_piece = sweep.compiles and not module.startswith("srcad.")
+
+    def follow(args: Any, kwargs: dict[str, Any]) -> Any:
+        done = may_be_piece and callees.as_piece(sweep, function, args, kwargs)
+        return done[0] if done else sweep.run_source(function, args, kwargs)
+
     def linked(*args: Any, **kwargs: Any) -> Any:
         cells = sweep.cells
         for arg in args:
             if id(arg) in cells or (type(arg) is np.ndarray and sweep.touches(arg)):
-                return sweep.run_source(function, args, kwargs)
+                return follow(args, kwargs)
         if sweep.always_follows(function) or may_reach(
             sweep, (*args, *kwargs.values(), function), _REACH_BUDGET
         ):
-            return sweep.run_source(function, args, kwargs)
+            return follow(args, kwargs)
         return call_unseen(sweep, function, args, kwargs)
 
     return linked

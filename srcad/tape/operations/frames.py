@@ -28,7 +28,8 @@ def visible_locals(sweep: Sweep, *owner: Any) -> Any:
         return vars(*owner)
     frame = user_frame()
     hidden = is_general(frame.f_code)
-    return {name: value for name, value in frame.f_locals.items() if name != hidden}
+    found = frame.f_locals.items()
+    return {name: value for name, value in found if not (hidden and name.startswith(hidden))}
 
 
 def evaluate(sweep: Sweep, source: Any, /, *spaces: Any, **options: Any) -> Any:

@@ -6,15 +6,16 @@ import collections
 import functools
 import gc
 import itertools
+import weakref
 from collections.abc import Iterator
 from types import FunctionType, GeneratorType, MethodType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from srcad.libraries import module_of
+from srcad.libraries import module_of, only_reports
 from srcad.tape.operations import checkpoints
-from srcad.tape.operations.opaque import call_opaque
+from srcad.tape.operations.opaque import call_opaque, call_unseen
 from srcad.tape.operations.operands import is_involved
 from srcad.tape.rewriting import is_general
 from srcad.tape.values.classes import MISSING, python_method, special_method
@@ -41,6 +42,7 @@ _MOVERS = frozenset(
 _WRAPPERS = frozenset({zip, enumerate, map, filter, reversed, type(iter(int, 0))})
 _CALLERS = frozenset({map, itertools.starmap, itertools.accumulate, type(iter(int, 0))})
 _SEQUENCE_ITERATOR = type(iter(np.zeros(1)))
+_progress_bars: weakref.WeakSet[Any] = weakref.WeakSet()
 _UNFOLLOWED = "the iterator was made outside the differentiated code"
 _MAKE_INSIDE = "Make it inside the differentiated function, or use a list."
 
@@ -66,8 +68,19 @@ def _items_of_object(sweep: Sweep, iterable: Any) -> Any:
     kind = type(iterable)
     if not hasattr(kind, "__iter__") and not python_method(kind, "__getitem__"):
         return iterable
+    if _is_plain_progress_bar(iterable):
+        iterator = call_unseen(sweep, iter, (iterable,), {})
+        if type(iterator) is GeneratorType:
+            _progress_bars.add(iterator)
+        return iterator
     iterator = make_iterator(sweep, iterable)
     return iterator if is_followed(sweep, iterator) else _Stepper(sweep, iterator)
+
+
+def _is_plain_progress_bar(iterable: Any) -> bool:
+    """Whether it only counts the items of a container, and hands them on as they are."""
+    items = getattr(iterable, "iterable", None) if only_reports(type(iterable).__module__) else None
+    return type(items) in _DIRECT
 
 
 class _Stepper:
@@ -149,6 +162,8 @@ def is_followed(sweep: Sweep, iterator: Any) -> bool:
     if kind is GeneratorType:
         frame, name = iterator.gi_frame, is_general(iterator.gi_code)
         if frame is None or iterator.gi_code in (_by_position.__code__, checkpoints.steps.__code__):
+            return True
+        if iterator in _progress_bars:
             return True
         if name is not None and name not in iterator.gi_code.co_freevars:
             # It does no operation of its own, and only passes on what it is given.

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ast
+import functools
 import inspect
+from collections.abc import Callable
 from dataclasses import dataclass
 from types import CellType, CodeType, FunctionType
 from typing import Any
@@ -14,9 +16,11 @@ from srcad.libraries import module_of
 from srcad.recursion import deep_recursion
 from srcad.sources.cache_guards import cache_guards
 from srcad.sources.finding import TOO_DEEP, NoSource, find_source
+from srcad.tape.rewriting.joining import Host, Joiner
 from srcad.tape.rewriting.recompile import definition, nested_code, recompile
 from srcad.tape.rewriting.rewrite import copied, placed, rewrite
 
+_WHOLE_LINE = 10_000
 _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 # Equal code objects may come from different files, so these are keyed by id. Each value keeps
@@ -33,7 +37,8 @@ class GeneralForm:
     code: CodeType
     sweep_name: str
     arguments: Any
-    body: list[Any]
+    # The statements as they are shown, which is without the hooks for pieces.
+    body: Callable[[], list[Any]]
 
     def bind(self, function: FunctionType, sweep: CellType) -> FunctionType:
         """This form, with the globals, closure and defaults of `function`."""
@@ -46,7 +51,7 @@ class GeneralForm:
     def text(self) -> str:
         name = self.code.co_name if self.code.co_name.isidentifier() else "function"
         with deep_recursion():
-            function = definition(name, self.arguments, self.body)
+            function = definition(name, self.arguments, self.body())
             return ast.unparse(ast.fix_missing_locations(function)) + "\n"
 
 
@@ -65,6 +70,21 @@ def is_general(code: CodeType) -> str | None:
     """The name of the sweep in this code, if it is part of a general form."""
     found = _sweep_names.get(id(code))
     return found[1] if found else None
+
+
+@functools.lru_cache(maxsize=4096)
+def caller_at(
+    filename: str, lines: tuple[int | None, ...], name: str, is_general: bool = False
+) -> CodeType:
+    """The code of `lambda function, args, kwargs: function(*args, **kwargs)`, on a user's line."""
+    tree = ast.parse("lambda function, args, kwargs: function(*args, **kwargs)", mode="eval")
+    for node in ast.walk(tree):
+        position = dict.fromkeys(("lineno", "end_lineno"), (lines and lines[0]) or 1)
+        vars(node).update(position, col_offset=0, end_col_offset=_WHOLE_LINE)
+    code = next(nested_code(compile(tree, filename, "eval"))).replace(co_name=name)
+    if is_general:
+        _sweep_names[id(code)] = code, "sweep"
+    return code
 
 
 def tree_of(function: FunctionType) -> Any:
@@ -103,16 +123,21 @@ def _make_form(function: FunctionType, watched: frozenset[str]) -> GeneralForm:
         for name in (*code.co_names, *code.co_varnames, *code.co_freevars, *code.co_cellvars)
     }
     sweep_name = "sweep"
-    while sweep_name in taken:
+    while any(name.startswith(sweep_name) for name in taken):
         sweep_name += "_"
-    body = rewrite(_body_of(tree), sweep_name, watched, guards)
+    shown = functools.partial(rewrite, _body_of(tree), sweep_name, watched, guards)
+    if id(original) in _derived_trees:
+        body = shown()
+    else:
+        host = Host(tree, find_source(function), module_of(function))
+        body = Joiner(sweep_name, watched, guards, host).block(_body_of(tree))
     code = recompile(original, tree.args, body, sweep_name)
     untouched = {id(inner) for inner in nested_code(original)}
     for inner in (code, *nested_code(code)):
         is_expression = inner.co_name == "<genexpr>" and id(inner) not in untouched
         if inner is code or is_expression or sweep_name in inner.co_freevars:
             _sweep_names[id(inner)] = inner, sweep_name
-    return GeneralForm(code, sweep_name, copied(tree.args), body)
+    return GeneralForm(code, sweep_name, copied(tree.args), shown)
 
 
 def _body_of(tree: Any) -> list[Any]:

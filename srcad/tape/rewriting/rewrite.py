@@ -42,13 +42,13 @@ _OPERATORS = {
     gast.Eq: "eq",
     gast.NotEq: "ne",
 }
-_DISPLAYS = (gast.Tuple, gast.List)
+DISPLAYS = (gast.Tuple, gast.List)
 _POSITION = ("lineno", "col_offset", "end_lineno", "end_col_offset")
 
 
 def rewrite(body: list[Any], sweep: str, watched: frozenset[str], guards: Guards) -> list[Any]:
     """New statements for `body`. Each value assigned to a `watched` name is shown to the sweep."""
-    return _Rewriter(sweep, watched, guards).block(body)
+    return Rewriter(sweep, watched, guards).block(body)
 
 
 def placed(node: Any, like: Any) -> Any:
@@ -64,33 +64,33 @@ def copied(node: Any, **changes: Any) -> Any:
     return placed(type(node)(**fields | changes), node)
 
 
-def _name(identifier: str, context: Any, like: Any) -> Any:
+def variable(identifier: str, context: Any, like: Any) -> Any:
     return placed(gast.Name(identifier, context, None, None), like)
 
 
-def _constant(value: Any, like: Any) -> Any:
+def constant(value: Any, like: Any) -> Any:
     return placed(gast.Constant(value, None), like)
 
 
-def _pattern(target: Any) -> Any:
+def pattern_of(target: Any) -> Any:
     """How deep a target unpacks: None for a name, "*" for a starred one, else a tuple of these."""
-    if isinstance(target, _DISPLAYS):
-        return tuple(_pattern(item) for item in target.elts)
+    if isinstance(target, DISPLAYS):
+        return tuple(pattern_of(item) for item in target.elts)
     return "*" if isinstance(target, gast.Starred) else None
 
 
 def _is_spelled_out(target: Any, value: Any) -> bool:
     """Whether unpacking `value` into `target` iterates over nothing but tuple and list displays."""
-    if not isinstance(target, _DISPLAYS):
+    if not isinstance(target, DISPLAYS):
         return True
     return (
-        isinstance(value, _DISPLAYS)
+        isinstance(value, DISPLAYS)
         and not any(isinstance(item, gast.Starred) for item in (*target.elts, *value.elts))
         and all(map(_is_spelled_out, target.elts, value.elts))
     )
 
 
-class _Rewriter:
+class Rewriter:
     def __init__(self, sweep: str, watched: frozenset[str], guards: Guards) -> None:
         self.sweep = sweep
         self.watched = watched
@@ -120,16 +120,18 @@ class _Rewriter:
                 result += self.notices([statement.target])
         return result
 
-    def through(self, method: str, like: Any, *args: Any) -> Any:
+    def through(self, method: str, like: Any, *args: Any, owner: str | None = None) -> Any:
         """The call `sweep.method(*args)`."""
-        function = gast.Attribute(_name(self.sweep, gast.Load(), like), method, gast.Load())
+        function = gast.Attribute(
+            variable(owner or self.sweep, gast.Load(), like), method, gast.Load()
+        )
         # CPython moves a method call to the line where the method's name ends.
         function.lineno = function.end_lineno = like.lineno
         function.col_offset = function.end_col_offset = like.col_offset
         return placed(gast.Call(function, list(args), []), like)
 
     def cache_check(self, guard: CacheGuard, test: Any) -> Any:
-        places = (_constant(part, test) for part in guard)
+        places = (constant(part, test) for part in guard)
         return placed(gast.Expr(self.through("check_cache", test, *places)), test)
 
     def notices(self, targets: list[Any]) -> list[Any]:
@@ -141,12 +143,12 @@ class _Rewriter:
             if isinstance(node, gast.Name) and isinstance(node.ctx, gast.Store):
                 if node.id not in self.watched:
                     continue
-                value = self.noticed(node, _name(node.id, gast.Load(), node))
+                value = self.noticed(node, variable(node.id, gast.Load(), node))
                 found.append(placed(gast.Assign([node], value, None), node))
         return found
 
     def noticed(self, name: Any, value: Any) -> Any:
-        return self.through("assigned", name, _constant(name.id, name), value)
+        return self.through("assigned", name, constant(name.id, name), value)
 
     # Expressions
 
@@ -183,7 +185,7 @@ class _Rewriter:
         owner = self.visit(node.value)
         # A private name must stay an attribute, for Python to mangle it.
         if isinstance(node.ctx, gast.Load) and not node.attr.startswith("__"):
-            return self.through("attr", node, owner, _constant(node.attr, node))
+            return self.through("attr", node, owner, constant(node.attr, node))
         return copied(node, value=self.through(method, node, owner))
 
     def visit_Subscript(self, node: Any, method: str = "at") -> Any:
@@ -222,7 +224,7 @@ class _Rewriter:
         return self.children(node, iter=self.iterated(node.iter, node.target))
 
     def iterated(self, node: Any, target: Any = None) -> Any:
-        pattern = [_constant(_pattern(target), node)] if isinstance(target, _DISPLAYS) else []
+        pattern = [constant(pattern_of(target), node)] if isinstance(target, DISPLAYS) else []
         return self.through("iterate", node, self.visit(node), *pattern)
 
     def defaults(self, arguments: Any) -> Any:
@@ -239,12 +241,12 @@ class _Rewriter:
 
     def visit_Assign(self, node: Any) -> Any:
         value = self.visit(node.value)
-        patterns = [_pattern(t) for t in node.targets if not _is_spelled_out(t, node.value)]
+        patterns = [pattern_of(t) for t in node.targets if not _is_spelled_out(t, node.value)]
         if len(node.targets) == 1 and patterns:
-            value = self.through("unpack", node, value, _constant(patterns[0], node))
+            value = self.through("unpack", node, value, constant(patterns[0], node))
         elif patterns:
             # In `pair = a, b = value` only one of the targets takes the value apart.
-            each = _constant(tuple(map(_pattern, node.targets)), node)
+            each = constant(tuple(map(pattern_of, node.targets)), node)
             targets = placed(gast.Tuple(self.visit(node.targets), gast.Store()), node)
             return copied(node, targets=[targets], value=self.through("share", node, value, each))
         return self.children(node, value=value)
@@ -259,7 +261,7 @@ class _Rewriter:
         if isinstance(target, gast.Attribute):
             return self.children(node, target=self.visit_Attribute(target, "updating_attrs"))
         method = "i" + _OPERATORS[type(node.op)].rstrip("_")
-        old = _name(target.id, gast.Load(), target)
+        old = variable(target.id, gast.Load(), target)
         value = self.through(method, node, old, self.visit(node.value))
         return placed(gast.Assign([target], value, None), node)
 
@@ -273,17 +275,17 @@ class _Rewriter:
 
     def visit_withitem(self, node: Any) -> Any:
         manager = self.visit(node.context_expr)
-        pattern = _pattern(node.optional_vars)
-        extra = [_constant(pattern, manager)] if pattern else []
+        pattern = pattern_of(node.optional_vars)
+        extra = [constant(pattern, manager)] if pattern else []
         return self.children(node, context_expr=self.through("context", manager, manager, *extra))
 
     def visit_Match(self, node: Any) -> Any:
         patterns = [part for case in node.cases for part in gast.walk(case.pattern)]
         classes = [part for part in patterns if isinstance(part, gast.MatchClass)]
-        names = _constant(tuple(name for part in classes for name in part.kwd_attrs), node.subject)
+        names = constant(tuple(name for part in classes for name in part.kwd_attrs), node.subject)
         sequences = [part for part in patterns if isinstance(part, gast.MatchSequence)]
         outermost = [top for case in node.cases for top in _alternatives(case.pattern)]
-        reach = _constant((bool(sequences), not set(sequences) <= set(outermost)), node.subject)
+        reach = constant((bool(sequences), not set(sequences) <= set(outermost)), node.subject)
         subject = self.through("subject", node.subject, self.visit(node.subject), names, reach)
         return self.children(node, subject=subject)
 
@@ -293,7 +295,7 @@ class _Rewriter:
     visit_AsyncFunctionDef = visit_FunctionDef
 
     def visit_ClassDef(self, node: Any) -> Any:
-        body = _Rewriter(self.sweep, frozenset(), {}).block(node.body)
+        body = Rewriter(self.sweep, frozenset(), {}).block(node.body)
         return self.children(node, body=body, decorator_list=self.decorators(node))
 
     def visit_TypeAlias(self, node: Any) -> Any:

@@ -6,15 +6,17 @@ import dis
 import functools
 import gc
 import inspect
+import io
+import logging
 import sys
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import CodeType, FrameType, FunctionType, GeneratorType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from srcad.libraries import is_library, module_of
+from srcad.libraries import is_installed, is_library, module_of
 from srcad.tape.levels import Level
 from srcad.tape.rewriting.recompile import nested_code
 from srcad.tape.values.libraries import is_followed, only_observes
@@ -30,7 +32,30 @@ _BOOKKEEPING = frozenset(
 )
 
 
-def reachable(roots: Iterable[Any]) -> Iterator[Any]:
+# The tape's own objects, which lie among the user's variables and lead to none of them.
+BOOKKEEPING_TYPES: set[type] = set()
+
+
+def reachable_by_library(roots: Iterable[Any]) -> Iterator[Any]:
+    """What a library's function could get at. It looks into loggers, but not into packages."""
+    return reachable(roots, _referents_of_library)
+
+
+def _referents_of_library(item: Any) -> Iterable[Any]:
+    kind = type(item)
+    if kind is FunctionType:
+        return _function_referents(item, is_installed)
+    if issubclass(kind, ModuleType | type):
+        name = item.__name__ if issubclass(kind, ModuleType) else item.__module__
+        return () if is_installed(str(name)) else _referents(item)
+    if kind is logging.Manager or (issubclass(kind, io.IOBase) and is_installed(kind.__module__)):
+        return ()
+    return gc.get_referents(item) if only_observes(str(kind.__module__)) else _referents(item)
+
+
+def reachable(
+    roots: Iterable[Any], referents: Callable[[Any], Iterable[Any]] | None = None
+) -> Iterator[Any]:
     """Every object that code given `roots` could get at, nearest first."""
     pending: list[Iterable[Any]] = [roots]
     seen: dict[int, Any] = {}
@@ -41,7 +66,7 @@ def reachable(roots: Iterable[Any]) -> Iterator[Any]:
             elif id(item) not in seen:
                 seen[id(item)] = item
                 yield item
-                pending.append(_referents(item))
+                pending.append((referents or _referents)(item))
 
 
 def may_reach(sweep: Activity, roots: Iterable[Any], budget: float = float("inf")) -> bool:
@@ -85,7 +110,7 @@ def _referents(item: Any) -> Iterable[Any]:
     elif kind is dict:
         found = [*item.values(), *(key for key in item if type(key) is not str)]
     elif kind is FunctionType:
-        found = _function_referents(item)
+        found = _function_referents(item, _is_closed)
     elif issubclass(kind, np.ndarray):
         held = np.asarray(item).flat if item.dtype == object else ()
         found = held if kind is np.ndarray else (*held, *gc.get_referents(item))
@@ -93,7 +118,9 @@ def _referents(item: Any) -> Iterable[Any]:
         found = () if _is_closed(item.__name__) else _attributes(item)
     elif issubclass(kind, type):
         found = () if _is_closed(item.__module__) else (*_attributes(item), *item.__bases__)
-    elif issubclass(kind, Level) or only_observes(str(kind.__module__)):
+    elif (
+        issubclass(kind, Level) or kind in BOOKKEEPING_TYPES or only_observes(str(kind.__module__))
+    ):
         found = ()
     elif kind is np.flatiter or kind is np.void:
         found = (item.base,)
@@ -122,11 +149,11 @@ def _generator_referents(generator: Any) -> list[Any]:
     return [item for item in gc.get_referents(generator) if type(item) is not FrameType]
 
 
-def _function_referents(function: FunctionType) -> Iterator[Any]:
+def _function_referents(function: FunctionType, is_closed: Callable[[str], bool]) -> Iterator[Any]:
     yield from (function.__closure__ or ())
     yield from (function.__defaults__ or ())
     yield from (function.__kwdefaults__ or {}).values()
-    if _is_closed(module_of(function)):
+    if is_closed(module_of(function)):
         return
     yield from vars(function).values()
     (read, imported), scope = global_names(function.__code__), function.__globals__
@@ -148,12 +175,18 @@ def global_names(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
     )
 
 
+@functools.lru_cache(maxsize=4096)
+def stored_globals(code: CodeType) -> frozenset[str]:
+    steps = (step for part in (code, *nested_code(code)) for step in dis.get_instructions(part))
+    return frozenset(s.argval for s in steps if s.opname in ("STORE_GLOBAL", "DELETE_GLOBAL"))
+
+
 def has_loops(function: FunctionType) -> bool:
     """True also for a library's functions, which are never worth following for their own sake."""
-    return is_library(module_of(function)) or _jumps_back(function.__code__)
+    return is_library(module_of(function)) or jumps_back(function.__code__)
 
 
 @functools.lru_cache(maxsize=4096)
-def _jumps_back(code: CodeType) -> bool:
+def jumps_back(code: CodeType) -> bool:
     parts = (code, *nested_code(code))
     return any("BACKWARD" in step.opname for part in parts for step in dis.get_instructions(part))

@@ -1,0 +1,126 @@
+"""Specialises part of a function that is already running on the tape.
+
+The part comes with a function that closes over its variables. To the specialiser they are
+therefore outside cells, which it reads under guards and writes when the piece is committed.
+"""
+
+from __future__ import annotations
+
+import operator
+from dataclasses import dataclass
+from typing import Any
+
+from srcad import libraries
+from srcad.compiler.specialize import (
+    assignments,
+    calls,
+    containers,
+    control,
+    expressions,
+    iteration,
+    plain,
+    primitives,
+    regions,
+    statements,
+)
+from srcad.compiler.specialize.abstract import DEAD, Abstract, Extent, Frame, Owner
+from srcad.compiler.specialize.machine import Machine
+from srcad.compiler.specialize.outside import Access, Place
+from srcad.compiler.specialize.scopes import Scope
+from srcad.sources.finding import Source
+
+
+@dataclass(frozen=True, eq=False)
+class Outline:
+    """`live` are the variables that may be read after it. `first` numbers its first statement."""
+
+    extent: Extent
+    source: Source
+    nodes: tuple[Any, ...]
+    live: frozenset[str]
+    first: int = 0
+
+    @property
+    def name(self) -> str:
+        return str(getattr(self.source.tree, "name", "<lambda>"))
+
+
+def run(machine: Machine, outline: Outline | None) -> Abstract:
+    """Without an outline, the piece is a call of the function."""
+    inputs, store = machine.inputs, machine.store
+    machine.progress = progress = Owner(), "passes"
+    store[progress] = 0
+    args, kwargs = inputs.arguments()
+    if outline is None:
+        return calls.call(machine, inputs.load(inputs.function), args, kwargs)
+    frame = Frame(Scope(frozenset()), outline.source, inputs.function, extent=outline.extent)
+    frame.trusted = libraries.module_of(inputs.function.value).startswith("srcad.")
+    store[frame.skipping] = store[frame.returned] = False
+    store[frame.result] = DEAD
+    machine.active_frames.append((outline, frame))
+    with machine.in_frame(frame):
+        statements.locate(machine, outline.nodes[0])
+        if outline.extent is Extent.EXPRESSION:
+            return expressions.evaluate(machine, outline.nodes[0])
+        if outline.extent is Extent.PASSES:
+            return _passes(machine, outline.nodes[0], *args)
+        for position, node in enumerate(outline.nodes, outline.first):
+            store[progress] = position
+            statements.execute(machine, [node])
+    return None
+
+
+def is_dead(machine: Machine, outline: Outline, place: Place) -> bool:
+    """Whether this is a variable of the outlined function that nothing reads afterwards."""
+    own = machine.inputs.function.value.__closure__ or ()
+    is_own = place.access is Access.CELL and any(cell is place.owner.value for cell in own)
+    return is_own and place.name not in outline.live
+
+
+def _passes(machine: Machine, node: Any, items: Abstract, start: Abstract, stop: Abstract) -> None:
+    frame, store, origin = machine.frame, machine.store, machine.origin
+    is_iterator = isinstance(items, tuple) and items[0] == "next"
+    advance = plain.items(machine, node.iter, items[1]) if is_iterator else None
+
+    def consume(position: Abstract) -> None:
+        assert machine.progress is not None
+        store[machine.progress], machine.origin = position, origin
+        if not hasattr(node, "target"):
+            regions.require(machine, expressions.condition(machine, node.test), "the loop ends")
+        elif advance is None:
+            assignments.assign(machine, node.target, _item(machine, node, items, position))
+        else:
+            has_item, item = advance()
+            regions.require(machine, has_item, "the loop ends")
+            assignments.assign(machine, node.target, item)
+        control.resume(machine, node.body)
+        store[frame.skipping] = False
+
+    iteration.for_each(machine, node, iteration.Counted((start, stop, 1), lambda k: k), consume)
+
+
+def _item(machine: Machine, node: Any, items: Abstract, position: Abstract) -> Abstract:
+    """`items` describes an iterable as `srcad.tape.pieces.iterables` does."""
+
+    def plus(a: Abstract, b: Abstract, sign: Any = operator.add) -> Abstract:
+        return primitives.apply(machine, sign, a, b)
+
+    match items:
+        case None:
+            return position
+        case ("range", start, step):
+            return plus(start, plus(position, step, operator.mul))
+        case ("zip", *parts):
+            return tuple(_item(machine, node, part, position) for part in parts)
+        case ("enumerate", part, start):
+            return plus(position, start), _item(machine, node, part, position)
+        case ("reversed", part, last):
+            return _item(machine, node, part, plus(last, position, operator.sub))
+    sequence = items[1]
+    return plain.either(
+        machine,
+        lambda: containers.get_item(machine, sequence, position),
+        plain.where(machine, node.iter, "element"),
+        operator.getitem,
+        (sequence, position),
+    )

@@ -1,0 +1,142 @@
+"""What has to hold, beyond its guard, for a piece to do just what the tape would."""
+
+from __future__ import annotations
+
+import logging
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from types import FunctionType, ModuleType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from srcad import libraries
+from srcad.compiler.ir.nodes import calls_in
+from srcad.compiler.sites import Conduct, Site
+from srcad.compiler.specialize.outside import Access
+from srcad.dispatch.pieces import Entered
+from srcad.tape.pieces.executions import crossings_of
+from srcad.tape.values import structures
+from srcad.tape.values.buffers import root_of
+from srcad.tape.values.classes import MISSING
+from srcad.tape.values.reach import LEAVES, global_names, reachable_by_library, stored_globals
+
+if TYPE_CHECKING:
+    from srcad.tape.sweep import Sweep
+
+
+class Refused(Exception):
+    """The piece may not run. It might, if `sites` were not plain calls."""
+
+    def __init__(self, reason: str, sites: Sequence[Site] = ()) -> None:
+        super().__init__(reason)
+        self.sites = sites
+
+
+def admit(sweep: Sweep, entered: Entered, inputs: Sequence[Any]) -> list[tuple[Sweep, Site]]:
+    """Raises `Refused`, or returns the sites whose objects each sweep has to mark afterwards."""
+    piece, kernel = entered.piece, entered.piece.kernel
+    if kernel.sites and sweep.account.pending:
+        raise Refused("an earlier piece has stopped, and its calls are being answered")
+    if not sweep.watched_code.isdisjoint(piece.inlined):
+        raise Refused("calc_gradient follows its variables")
+    reached = {site: _reached(site, entered.given) for site in kernel.sites}
+    if clashing := [site for site in reached if _interferes(site, reached[site], entered)]:
+        raise Refused("a library's function may use the same state as the code around it", clashing)
+    marked = []
+    for each in sweep.sweeps:
+        _require_nothing_marked(each, entered)
+        for position in piece.written:
+            _require_one_name(each, inputs[position])
+        active = tuple(k for k, value in enumerate(inputs) if each.ref(value) is not None)
+        if not set(active).isdisjoint(piece.unseen_by_rules):
+            raise Refused("a function with a rule of the user's reads an active value")
+        if each.has_integers and active and _rounds_floats(entered):
+            raise Refused("it may divide an integer that is differentiated as a float")
+        reaching = frozenset(s for s in reached if any(map(each.origins_of, reached[s])))
+        found = crossings_of(kernel, active, reaching)
+        if found.unsafe:
+            raise Refused("a derivative may pass through a library's code", found.unsafe)
+        if found.without_rule is not None:
+            raise Refused(f"{found.without_rule.entry.name} cannot be compiled in this form")
+        marked += [(each, site) for site in found.hiding]
+    return marked
+
+
+def _rounds_floats(entered: Entered) -> bool:
+    return any(
+        call.entry.function is np.floor_divide for call in calls_in(entered.piece.kernel.block)
+    )
+
+
+def _require_nothing_marked(sweep: Sweep, entered: Entered) -> None:
+    """The guard reads objects directly, and so misses what the tape has noted of them."""
+    if sweep.tainted or sweep.digests:
+        for value in entered.seen:
+            is_marked = type(value) is int and value in sweep.digests
+            if is_marked or (isinstance(value, str | bytes) and id(value) in sweep.tainted):
+                raise Refused("it reads a value that has lost its derivative")
+    if sweep.tainted or sweep.withheld or sweep.last_seen:
+        for position, name in entered.piece.relied_on:
+            owner = entered.given[position]
+            seen = sweep.last_seen.get(id(owner), (None, {}))[1]
+            is_stale = (
+                name in seen and structures.stored(owner).get(name, MISSING) is not seen[name]
+            )
+            if is_stale or id(owner) in sweep.tainted or (type(owner), name) in sweep.withheld:
+                raise Refused(f"it reads `{name}`, which may have lost its derivative")
+
+
+def _require_one_name(sweep: Sweep, array: Any) -> None:
+    """All of the array is written back, which must not reach another identity of its memory."""
+    root, owner = root_of(array, sweep.key), root_of(array)
+    sharing = sweep.sharings.get(id(owner))
+    roots = [member.root() for member in sharing.members] if sharing else []
+    others = [each for each in roots if each is not None and each is not root]
+    is_view_of_active = root is not owner and id(owner) in sweep.buffers
+    if is_view_of_active or any(np.may_share_memory(array, other) for other in others):
+        raise Refused("it writes to an array that has several derivatives")
+
+
+def _reached(site: Site, given: Sequence[Any]) -> list[Any]:
+    roots = [given[position] for position in site.given]
+    if site.conduct is Conduct.REPORTS:
+        roots += [logging.root, sys.stdout, sys.stderr, warnings.showwarning]
+    return list(reachable_by_library(roots))
+
+
+def _interferes(site: Site, reached: list[Any], entered: Entered) -> bool:
+    """Whether the call could see what the piece has yet to commit, or change what it has read."""
+    piece, given = entered.piece, entered.given
+    objects = [item for item in reached if type(item) not in LEAVES]
+    shared = {id(given[change.owner]) for change in piece.changes}
+    arrays = [entered.inputs[position] for position in piece.written]
+    if not site.only_reads:
+        owners = (given[position] for position, _ in piece.relied_on)
+        shared |= {id(each) for each in owners if not isinstance(each, type | ModuleType)}
+        if site.conduct is Conduct.MAY_FOLLOW and not all(map(_keeps_arrays, _given(site, given))):
+            arrays = [value for value in entered.inputs if type(value) is np.ndarray]
+    written = {change.name for change in piece.changes if change.access is Access.GLOBAL}
+    for item in objects:
+        if id(item) in shared:
+            return True
+        if isinstance(item, np.ndarray) and any(np.may_share_memory(item, a) for a in arrays):
+            return True
+        is_users = type(item) is FunctionType and not libraries.is_installed(
+            libraries.module_of(item)
+        )
+        if is_users and (stored_globals(item.__code__) or written & global_names(item.__code__)[0]):
+            return True
+    return False
+
+
+def _given(site: Site, given: Sequence[Any]) -> Iterator[Any]:
+    return (given[position] for position in site.given)
+
+
+def _keeps_arrays(value: Any) -> bool:
+    """SciPy's trees, splines and distributions never write to the arrays that they hold."""
+    return libraries.home_of(value).startswith(
+        ("scipy.spatial", "scipy.interpolate", "scipy.stats")
+    )
