@@ -12,13 +12,8 @@ from srcad.compiler.backends.native.signatures import Signature
 from srcad.compiler.backends.native.support import engine
 from srcad.compiler.ir import nodes as ir
 
-# LLVM's time grows much faster than a function's size.
-_MOST_OPERATIONS = 3_000
-
 
 def _module(function: ir.Function, signature: Signature, watched: Watched) -> tuple[Any, Lowered]:
-    if sum(1 for _ in ir.walk(function.body)) > _MOST_OPERATIONS:
-        raise Unsupported(f"it has more than {_MOST_OPERATIONS:,} operations")
     lowered = lower_function(function, signature, watched)
     optimize(lowered.program)
     return build_module(function, signature, lowered), lowered

@@ -1,5 +1,8 @@
 """What runs in NumPy's and SciPy's own C code, or is searched for, with no trip to Python."""
 
+import bisect
+import math
+
 import numpy as np
 import pytest
 from scipy import special
@@ -35,6 +38,7 @@ def order_statistics(x):
     total = 0.0
     for k in range(len(x)):
         total += np.median(x[k]) * np.sort(x[k])[1] + np.clip(x[k], -1, 1)[np.argsort(x[k])[2]]
+        total += np.percentile(x[k], 35) * np.quantile(x[k], k / 40)
     return total + np.median(x) + np.sum(np.sort(x, axis=0)[2] * np.median(x, axis=0))
 
 
@@ -48,6 +52,25 @@ def spectra(x):
 
 def binned(weights):
     return np.sum(np.histogram(np.sin(np.arange(300.0)), 20, weights=weights)[0] ** 2)
+
+
+def shuffled_in_place(x):
+    y = x.copy()
+    for _ in range(40):
+        y[:] = np.sin(y.reshape(4, 2, 3).transpose(1, 0, 2).reshape(24) + 1)
+    return y @ x
+
+
+def until_convergence(x):
+    y, total = np.ones_like(x), 0.0
+    for k in range(100):
+        new = np.cos(y * x) / 2
+        if np.allclose(new, y, atol=1e-4) and math.isclose(new[0], y[0], rel_tol=1e-3):
+            break
+        total += (-1) ** k * np.linalg.norm(new - y, 1) / 3 ** (k % 9) + np.linalg.norm(y, np.inf)
+        total += math.gamma(1 + y[0]) * (k << 2) * x[bisect.bisect(EVEN, y[1]) >> 3]
+        y = new + 1e-5 * nn.one_hot(2, len(x))
+    return total + y[0]
 
 
 def rearranged(x):
@@ -64,6 +87,8 @@ def rearranged(x):
         (order_statistics, RNG.normal(size=(41, 6))),
         (spectra, RNG.normal(size=(40, 3, 3))),
         (binned, RNG.normal(size=300)),
+        (shuffled_in_place, RNG.normal(size=24)),
+        (until_convergence, RNG.normal(size=5)),
         (rearranged, RNG.normal(size=(4, 5))),
     ],
 )
@@ -112,6 +137,16 @@ def test_ties_and_nan_sort_as_in_numpy():
         found = computed(function, x)
     for own, expected in zip(found, function(x), strict=True):
         np.testing.assert_array_equal(own, expected)
+
+
+def test_closeness_at_the_edges():
+    def function(a, b):
+        return np.isclose(a[:, None], b), np.array([math.isclose(x, y) for x in a for y in b])
+
+    numbers = np.array([0, 1e-9, 1, 1 + 1e-10, 1 + 1e-6, 2, np.inf, -np.inf, np.nan])
+    with only_machine_code():
+        found = computed(function, numbers, numbers)
+    np.testing.assert_equal(found, function(numbers, numbers))
 
 
 def test_an_inner_loop_raises_when_scipy_is_asked_to():

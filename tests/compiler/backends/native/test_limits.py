@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -8,6 +9,9 @@ import numpy as np
 import pytest
 
 import srcad
+from srcad.compiler.backends.native.codegen import program
+from srcad.inspection.sources import Subject, text_at
+from tests.compiler.backends.native.checking import check
 
 
 def test_a_long_loop_answers_an_interrupt():
@@ -38,13 +42,32 @@ def test_running_out_of_memory():
         srcad.grad(f, backend="native")(1.0, 10**15)
 
 
-def test_a_very_large_function_runs_as_python(tmp_path):
-    path, namespace = tmp_path / "long.py", {}
-    path.write_text("def f(x):\n    y = x\n" + "    y = y * x + x\n" * 800 + "    return y\n")
+def written_out(path, lines):
+    namespace = {"np": np}
+    path.write_text("def f(x):\n    y = x\n" + "".join(f"    {line}\n" for line in lines))
     exec(compile(path.read_text(), path, "exec"), namespace)
-    derivative = srcad.grad(namespace["f"], backend="native")
-    assert derivative(0.5) == pytest.approx(4)
-    assert "more than 3,000 operations" in srcad.explain(derivative, 0.5)
+    return namespace["f"]
+
+
+def test_thousands_of_operations(tmp_path):
+    check(written_out(tmp_path / "long.py", ["y = y * x + x"] * 800 + ["return y"]), 0.5)
+
+
+LAYER = [
+    "y = np.tanh(y - y.mean(0)) + x",
+    "for k in range(1, 40): y[k] += 0.1 * y[k - 1] * (y[k, 0] > 0)",
+]
+
+
+@pytest.mark.parametrize("huge", [250, 4])
+def test_a_large_function_is_cut_up(tmp_path, monkeypatch, huge):
+    monkeypatch.setattr(program, "_HUGE", huge)
+    monkeypatch.setenv("SRCAD_CACHE", "0")
+    growing = ["while np.sum(y**2) > 1:", "    y = np.sort(y / 2, 0) - y.mean(1)[:, None] / 9"]
+    function = written_out(tmp_path / "deep.py", [*LAYER * 7, *growing, "return np.sum(y * x)"])
+    x = np.random.default_rng(0).normal(size=(40, 5))
+    text = text_at("llvm", Subject.of("", check(function, x), (x,), {}))
+    assert 0 < 2 * len(re.findall("define .*@part", text)) < len(re.findall("call .*@part", text))
 
 
 FORKING = """

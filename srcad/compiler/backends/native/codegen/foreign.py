@@ -13,13 +13,6 @@ from srcad.compiler.backends.native.support.frame import STATE
 _WORK_PER_ENTRY = 30
 
 
-def _words(out: Places, values: list[Operand]) -> Operand:
-    array = Operand(out.slot(f"[{len(values)} x i64]"), ADDRESS)
-    for position, value in enumerate(values):
-        out.write(out.moved(array, literal(position), INDEX).text, value)
-    return array
-
-
 def _call_inner_loop(out: Places, symbol: str, invoke: Invoke) -> None:
     atoms = [arg for arg in invoke.args if not isinstance(arg, Stride)]
     lengths = [atom for atom in atoms if dtype_of(atom) != ADDRESS]
@@ -31,7 +24,7 @@ def _call_inner_loop(out: Places, symbol: str, invoke: Invoke) -> None:
     if lengths != [1]:
         out.subroutine("rt.poll", out.product(lengths[:2], _WORK_PER_ENTRY))
     groups = [*map(out.atom, atoms[: -len(lengths)])], [*map(out.atom, lengths)], steps
-    arrays = [_words(out, group) for group in groups]
+    arrays = map(out.words, groups)
     out.declarations[symbol] = f'@"{symbol}" = external global [2 x ptr]'
     pair = Operand(f'@"{symbol}"', ADDRESS)
     function, data = (out.read(out.moved(pair, literal(k), INDEX).text, ADDRESS) for k in (0, 1))

@@ -10,17 +10,19 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from srcad.compiler.backends.native.codegen.kernels import Nest, Span
-from srcad.compiler.backends.native.codegen.places import BYTE
+from srcad.compiler.backends.native.codegen.outlining import (
+    leave_if_abandoned,
+    share_surroundings,
+    variables_read,
+)
 from srcad.compiler.backends.native.codegen.plans import Traffic, plan_of
 from srcad.compiler.backends.native.codegen.text import Operand, literal
 from srcad.compiler.backends.native.codegen.vectors import Vectors
 from srcad.compiler.backends.native.loops.costs import work_terms
-from srcad.compiler.backends.native.loops.dependence import accesses_in
 from srcad.compiler.backends.native.loops.independence import shared_totals
 from srcad.compiler.backends.native.loops.indices import (
     ADDRESS,
     DOUBLE,
-    FLAG,
     INDEX,
     Index,
     Var,
@@ -29,10 +31,8 @@ from srcad.compiler.backends.native.loops.indices import (
     largest_size,
     length_variable,
     lowest,
-    variables_in,
 )
 from srcad.compiler.backends.native.loops.nodes import (
-    Allocate,
     Buffer,
     For,
     Kernel,
@@ -40,9 +40,6 @@ from srcad.compiler.backends.native.loops.nodes import (
     Role,
     Statement,
     Store,
-    locals_of,
-    used_by,
-    walk,
 )
 from srcad.compiler.backends.native.loops.reducers import neutral
 
@@ -73,7 +70,7 @@ def split_of(
     """How to share out the passes along one axis; None if that is unsound, or cannot pay."""
     if highest(length) < max(_FEWEST_PASSES, 2 * unit):
         return None
-    outer = out.values.keys() & set(_variables_read(loop)) - locals_of([loop])
+    outer = set(variables_read(loop))
     work = work_terms([loop], outer)
     most = sum(factor * largest_size(lengths) for lengths, factor in work.items() if factor)
     is_light = all(len(key) < 2 and factor < _DEAR_PASS for key, factor in work.items() if key)
@@ -86,10 +83,6 @@ def split_of(
     return (
         Split(loop, length, unit, work, totals) if most >= 2 * _WORK_PER_TOTAL * entries else None
     )
-
-
-def _variables_read(loop: For | Kernel) -> list[Var]:
-    return list(dict.fromkeys(v for statement in walk([loop]) for v in used_by(statement)))
 
 
 def run_in_chunks(
@@ -124,8 +117,7 @@ def run_in_chunks(
             out.subroutine("rt.parallel", f"ptr @{name}", passes, chunk, shared, per_pass)
             for each in copies:
                 each.add_up(_rounded_up(out, passes, chunk))
-        abandoned = out.define(FLAG, 1, f"icmp ne i8 {out.read('%abandoned', BYTE).text}, 0")
-        out.leave_unless(out.apply("invert", abandoned), "abandon")
+        leave_if_abandoned(out)
     with out.when(is_long):
         for each in copies:
             out.subroutine("rt.free", each.address())
@@ -148,10 +140,7 @@ def _define_chunk(
     run((worker.apply("add", first, start), worker.apply("add", first, stop)))
     for ending in endings:
         ending()
-    name = f"chunks.{len(worker.unit.functions)}"
-    parameters = [str(start), str(stop), "ptr %shared"]
-    worker.unit.functions.append(worker.finish(name, parameters, "noinline"))
-    return name
+    return worker.define_function("chunks", [str(start), str(stop), "ptr %shared"])
 
 
 def _estimate(out: Vectors, split: Split) -> Operand:
@@ -251,30 +240,17 @@ class _Copies:
 def _transfer(
     out: Vectors, worker: Vectors, loop: For | Kernel, extras: list[Operand]
 ) -> tuple[Operand, list[Operand]]:
-    """Gives the worker what the loop reads from outside. Returns the block, and its `extras`."""
-    made = locals_of([loop])
-    born = {statement.buffer for statement in walk(loop.body) if isinstance(statement, Allocate)}
-    variables = [v for v in _variables_read(loop) if v not in made and v in out.values]
-    buffers = list(dict.fromkeys(access.buffer for access in accesses_in(loop.body)))
-    # A part whose offset the loop works out is found from the memory that it lies in.
-    for position, buffer in enumerate(buffers):
-        while buffer.base is not None:
-            buffers[position] = buffer = buffer.base
-    fixed = [
-        buffer
-        for buffer in dict.fromkeys(buffers)
-        if buffer not in born and made.isdisjoint(variables_in(buffer.placement()))
-    ]
-    operands = [Operand("%abandoned", ADDRESS), *map(out.atom, variables), *map(out.base, fixed)]
-    operands += extras
-    block = Operand(out.slot(f"[{len(operands)} x i64]"), ADDRESS)
-    received = []
-    for position, operand in enumerate(operands):
-        out.write(out.moved(block, literal(position), INDEX).text, operand)
-        place = worker.moved(Operand("%shared", ADDRESS), literal(position), INDEX)
-        is_constant = not operand.text.startswith("%")
-        received.append(operand if is_constant else worker.read(place.text, operand.dtype))
-    worker.emit(f"%abandoned = getelementptr i8, {received[0]}, i64 0")
-    worker.values.update(zip(variables, received[1:], strict=False))
-    worker.memories.update(zip(fixed, received[1 + len(variables) :], strict=False))
-    return block, received[-len(extras) :]
+    """Gives the worker what it needs through a block. Returns that, and the worker's `extras`."""
+    sent: list[Operand] = []
+
+    def send(operand: Operand) -> Operand:
+        if not operand.text.startswith("%"):
+            return operand
+        place = worker.moved(Operand("%shared", ADDRESS), literal(len(sent)), INDEX)
+        sent.append(operand)
+        return worker.read(place.text, operand.dtype)
+
+    worker.emit(f"%abandoned = getelementptr i8, {send(Operand('%abandoned', ADDRESS))}, i64 0")
+    share_surroundings(out, worker, loop, send)
+    received = [*map(send, extras)]
+    return out.words(sent), received

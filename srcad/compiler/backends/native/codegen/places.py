@@ -40,17 +40,16 @@ class Unit:
     storage: Storage
     exact: set[Var | Buffer]
     declarations: dict[str, str] = field(default_factory=dict)
-    functions: list[str] = field(default_factory=list)
-    # The number of the metadata that says what each class of buffers cannot overlap.
-    tags: dict[Buffer, int] = field(default_factory=dict)
+    # The name of each function but the main one, by its text without that name.
+    functions: dict[str, str] = field(default_factory=dict)
+    most_tags: int = 0
 
-    def tag(self, buffer: Buffer) -> str:
-        number = self.tags.setdefault(self.storage.leader(buffer), 2 * len(self.tags) + 2)
-        return "" if buffer.role is Role.FOREIGN else f", !tbaa !{number}"
+    def definitions(self) -> list[str]:
+        return [text.replace("@(", f"@{name}(", 1) for text, name in self.functions.items()]
 
     def metadata(self) -> list[str]:
         lines = ['!1 = !{!"buffers"}']
-        for number in self.tags.values():
+        for number in range(2, 2 * self.most_tags + 2, 2):
             lines.append(f"!{number} = !{{!{number + 1}, !{number + 1}, i64 0}}")
             lines.append(f'!{number + 1} = !{{!"buffer {number // 2}", !1, i64 0}}')
         return lines
@@ -69,6 +68,30 @@ class Places(Arithmetic):
         self.lanes = 1
         # What is known not to change in the innermost scalar loop.
         self.steady: set[Var] = set()
+        # The number of the metadata that says what each class of buffers cannot overlap.
+        self._tags: dict[Buffer, int] = {}
+
+    def _tag(self, buffer: Buffer) -> str:
+        """Tags are this function's own, which is why no function may be inlined in another."""
+        if buffer.role is Role.FOREIGN:
+            return ""
+        number = self._tags.setdefault(self.unit.storage.leader(buffer), 2 * len(self._tags) + 2)
+        self.unit.most_tags = max(self.unit.most_tags, len(self._tags))
+        return f", !tbaa !{number}"
+
+    def define_function(self, stem: str, parameters: Sequence[str]) -> str:
+        """Finishes a function that the main one calls, and returns its name."""
+        functions = self.unit.functions
+        return functions.setdefault(
+            self.finish("", parameters, "noinline"), f"{stem}.{len(functions)}"
+        )
+
+    def words(self, values: Sequence[Operand]) -> Operand:
+        """The address of an array that holds these, eight bytes apart."""
+        array = Operand(self.slot(f"[{len(values)} x i64]"), ADDRESS)
+        for position, value in enumerate(values):
+            self.write(self.moved(array, literal(position), INDEX).text, value)
+        return array
 
     def atom(self, atom: Atom, first_lane: bool = False) -> Operand:
         if isinstance(atom, Const):
@@ -138,7 +161,7 @@ class Places(Arithmetic):
 
     def load(self, buffer: Buffer, address: Operand, lanes: int = 1) -> Operand:
         dtype = stored_dtype(buffer.dtype)
-        options = f"align {dtype.itemsize}{self.unit.tag(buffer)}"
+        options = f"align {dtype.itemsize}{self._tag(buffer)}"
         loaded = self.define(dtype, lanes, f"load {type_name(dtype, lanes)}, {address}, {options}")
         return self.unpacked(loaded, buffer.dtype)
 
@@ -153,7 +176,7 @@ class Places(Arithmetic):
     ) -> None:
         if combine is not None:
             value = self.combined(buffer, combine, self.load(buffer, address, value.lanes), value)
-        options = f"align {buffer.dtype.itemsize}{self.unit.tag(buffer)}"
+        options = f"align {buffer.dtype.itemsize}{self._tag(buffer)}"
         self.emit(f"store {self.packed(value)}, {address}, {options}")
 
     def combined(self, buffer: Buffer, operation: str, old: Operand, new: Operand) -> Operand:

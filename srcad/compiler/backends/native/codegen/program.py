@@ -11,6 +11,7 @@ from functools import partial
 
 from srcad.compiler.backends.native.codegen.foreign import FOREIGN_CALLS
 from srcad.compiler.backends.native.codegen.kernels import Nest
+from srcad.compiler.backends.native.codegen.outlining import call_outlined
 from srcad.compiler.backends.native.codegen.parallel import Split, run_in_chunks, split_of
 from srcad.compiler.backends.native.codegen.places import Unit, stored_dtype
 from srcad.compiler.backends.native.codegen.plans import Traffic, plan_of
@@ -59,15 +60,18 @@ _NEGLIGIBLE = 2**11
 _MOST_INLINED = 48
 # What runs no more often than this can afford to ask at run time whether threads would pay.
 _SELDOM = 256
+# With more kernels and loops than this, each is a function of its own.
+_MOST_KERNELS = 40
+# With more than this, a loop's body is cut up too, and what lies between them is not optimised.
+_HUGE = 250
 
 
 def program_text(program: Program) -> str:
     unit = Unit(Storage(program), exact_results(program.body))
-    lets = (each for each in walk(program.body) if isinstance(each, Let))
-    body = _Body(unit, program, sum(map(is_elementary_function, lets)) <= _MOST_INLINED).text()
+    body = _Body(unit, program, _inlines_functions(program.body)).text()
     bits = 8 * host().vector_bytes
     attributes = f'attributes #0 = {{ "min-legal-vector-width"="{bits}" }}'
-    parts = [body, *unit.functions, *unit.declarations.values(), attributes]
+    parts = [body, *unit.definitions(), *unit.declarations.values(), attributes]
     return "\n".join([*parts, METADATA, *unit.metadata(), ""])
 
 
@@ -79,7 +83,7 @@ class _Body(Vectors):
             unit.storage,
             inlines_functions,
         )
-        self.is_worker = self.is_committed = False
+        self.is_worker = self.is_committed = self.outlines = False
         self.exits: list[str] = []
         # How often the current statement may run, and whether its work is yet to be counted.
         self.frequency = 1.0
@@ -92,11 +96,16 @@ class _Body(Vectors):
         parameters = [str(self.values[variable]) for variable in program.parameters]
         for tape, size in self.storage.fixed_tapes.items():
             self._allocate(tape, literal(size))
+        kernels = _kernels_outside_loops(program.body)
+        self.outlines = kernels > _MOST_KERNELS
+        self.inlines_services = not self.outlines
         self._block(program.body)
         for position, buffer in enumerate(program.outputs):
             if buffer.role is Role.TEMPORARY:
                 self.write(self._result(position).text, self.load(buffer, self.base(buffer)))
-        return self.finish("body", [*parameters, "ptr %run", "ptr %results", "ptr %abandoned"])
+        parameters += ["ptr %run", "ptr %results", "ptr %abandoned"]
+        # What is left of so large a function is calls, with nothing to gain between them.
+        return self.finish("body", parameters, "noinline optnone" * (kernels > _HUGE))
 
     def _result(self, position: int) -> Operand:
         return self.moved(Operand("%results", ADDRESS), literal(position), ADDRESS)
@@ -137,6 +146,8 @@ class _Body(Vectors):
                 self._invoke(statement)
             case Branch():
                 self._branch(statement)
+            case For() | Kernel() if self.outlines and not _is_huge(statement):
+                self._outline(statement)
             case For():
                 self._for(statement)
             case Kernel():
@@ -193,6 +204,12 @@ class _Body(Vectors):
             return None
         return split_of(self, loop, axis, length, unit, self.frequency > _SELDOM)
 
+    def _outline(self, loop: For | Kernel) -> None:
+        worker = _Body(self.unit, self.program, _inlines_functions([loop]))
+        worker.polls, worker.frequency = self.polls, self.frequency
+        worker.is_committed = self.is_committed
+        call_outlined(self, worker, loop, partial(worker._statement, loop))
+
     def _worker(self) -> _Body:
         worker = _Body(self.unit, self.program, self.inlines_functions)
         worker.is_worker, worker.polls, worker.frequency = True, False, self.frequency
@@ -247,6 +264,25 @@ class _Body(Vectors):
                 else:
                     self._poll(self.product(kernel.extents, work))
             nest.run()
+
+
+def _inlines_functions(body: list[Statement]) -> bool:
+    lets = (each for each in walk(body) if isinstance(each, Let))
+    return sum(map(is_elementary_function, lets)) <= _MOST_INLINED
+
+
+def _is_huge(loop: For | Kernel) -> bool:
+    return sum(isinstance(statement, Kernel) for statement in walk([loop])) > _HUGE
+
+
+def _kernels_outside_loops(body: list[Statement]) -> int:
+    """A loop counts as one, unless it is huge."""
+    return sum(
+        1
+        if isinstance(statement, For | Kernel) and not _is_huge(statement)
+        else sum(map(_kernels_outside_loops, bodies_of(statement)))
+        for statement in body
+    )
 
 
 def _straight_work(body: list[Statement]) -> int:

@@ -71,6 +71,8 @@ class Writer:
         self.prologue: list[str] = []
         self.lines: list[str] = []
         self._count = 0
+        self.may_abandon = False
+        self.inlines_services = True
 
     def name(self, stem: str = "%t") -> str:
         self._count += 1
@@ -105,7 +107,8 @@ class Writer:
 
     def subroutine(self, name: str, *args: Operand | str) -> None:
         listed = ", ".join([*map(str, args), "ptr %state"])
-        self.leave_unless(self.define(FLAG, 1, f"call i1 @{name}({listed})"), "failed")
+        call = f"call i1 @{name}({listed}){'' if self.inlines_services else ' noinline'}"
+        self.leave_unless(self.define(FLAG, 1, call), "failed")
 
     def start(self, label: str) -> None:
         self.lines.append(f"{label}:")
@@ -115,6 +118,7 @@ class Writer:
 
     def leave_unless(self, condition: Operand, label: str, rarely: bool = True) -> None:
         onward = self.name("on")
+        self.may_abandon |= label == "abandon"
         weights = f", {_UNLIKELY}" if rarely else ""
         self.emit(f"br {condition}, label %{onward}, label %{label}{weights}")
         self.start(onward)

@@ -28,7 +28,8 @@ from srcad.rules import shapes
 
 _FAMILIES = (
     *("elementwise", "indexing", "reductions", "shaping", "gathering", "linalg", "special"),
-    *("complex_functions", "fourier", "decompositions", "ordering", "draws"),
+    *("complex_functions", "fourier", "decompositions", "ordering", "draws", "integers"),
+    "closeness",
 )
 for _family in _FAMILIES:
     importlib.import_module(f"{__package__}.{_family}")
@@ -161,7 +162,13 @@ def _expected_lengths(build: Context, call: ir.Call, ndim: int) -> list[Index | 
             return lengths.pop() if len(lengths) == 1 else None
         return length if type(length) is int or isinstance(length, Linear) else None
 
-    lengths = None
+    lengths: Any = None
+    # A length of 1 is stretched only if it is known, and those that a reduction keeps are.
+    if call.kwargs.get("keepdims") is True and "axis" in call.kwargs:
+        axis = call.kwargs["axis"]
+        first = ir.operand_kind(call.args[0]) if call.args else None
+        if isinstance(first, Array) and first.ndim == ndim and (axis is None or type(axis) is int):
+            lengths = [1 if axis is None or k == axis % ndim else None for k in range(ndim)]
     if call.entry.shape is not None and not call.unpack:
         args, kwargs = ir.map_values((call.args, call.kwargs), described)
         try:

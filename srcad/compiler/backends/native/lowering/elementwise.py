@@ -17,7 +17,6 @@ from srcad.compiler.backends.native.loops.indices import (
     TRUE,
     Atom,
     DType,
-    Index,
     at_most,
     constant,
     dtype_of,
@@ -342,24 +341,6 @@ def absorbing_product(site: Site, g: Atom, slope: Atom) -> Atom:
     if known(slope) is not None and np.isfinite(known(slope)):
         return product
     return site.build.select(site.build.is_zero(g), _number(site, 0), product)
-
-
-def _shift_count(site: Site, count: Atom) -> Index:
-    """NumPy's integers are left to its own loop."""
-    if site.dtype != INDEX or not is_on_builtins(site.call):
-        raise NotLowered("it has machine code only for builtin integers")
-    return site.build.between(as_index(count), 0, 62)
-
-
-@arithmetic(np.left_shift, kinds="i")
-def _left_shift(site: Site, x: Atom, count: Atom) -> Atom:
-    factor = site.build.apply("left_shift", 1, _shift_count(site, count))
-    return site.build.exact("multiply", as_index(x), as_index(factor))
-
-
-@arithmetic(np.right_shift, kinds="i")
-def _right_shift(site: Site, x: Atom, count: Atom) -> Atom:
-    return site.build.apply("right_shift", x, _shift_count(site, count))
 
 
 def _rounded(operation: str, site: Site, x: Any) -> Numbers:

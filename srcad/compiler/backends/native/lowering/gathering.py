@@ -138,3 +138,18 @@ def _convolve(site: Site, a: Any, v: Any, mode: Any = "full") -> Strided:
 
         build.each((span,), add)
     return result
+
+
+@lowers("srcad.nn.one_hot")
+def _one_hot(site: Site, indices: Any, depth: Any, dtype: Any = None) -> Strided:
+    build, labels = site.build, _integers(site.build, indices)
+    (width,) = build.lengths(depth)
+
+    def label(point: Point) -> Index:
+        return build.between(build.integer(build.load(labels, point)), 0, width - 1)
+
+    build.check(build.apply("greater", width, 0))
+    shape = *labels.shape, width
+    return build.tabulate(
+        shape, site.dtype, lambda at: build.apply("equal", at[-1], label(at[:-1]))
+    )

@@ -30,6 +30,7 @@ from srcad.compiler.backends.native.lowering.context import (
 )
 from srcad.compiler.backends.native.lowering.masks import (
     count_true,
+    flattened,
     is_scanned,
     masked_entries,
     true_positions,
@@ -132,6 +133,8 @@ def _axes_taken(item: Any) -> int:
 
 
 def select(build: Context, view: Strided, index: Any) -> Strided | Selection:
+    if _is_mask(index):
+        view, index = flattened(build, view, index)
     axis = 0
     arrays: dict[int, Strided] = {}
     advanced: list[int] = []

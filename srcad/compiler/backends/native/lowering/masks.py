@@ -15,6 +15,7 @@ from srcad.compiler.backends.native.lowering.builder import Point
 from srcad.compiler.backends.native.lowering.context import Context
 from srcad.compiler.backends.native.lowering.reductions import fold
 from srcad.compiler.backends.native.lowering.scalars import as_index
+from srcad.compiler.backends.native.lowering.shaping import reshaped
 from srcad.compiler.backends.native.lowering.views import Strided
 from srcad.compiler.backends.native.support import masks
 
@@ -77,11 +78,12 @@ def true_positions(build: Context, mask: Strided) -> list[Strided]:
 def masked_entries(build: Context, view: Strided, mask: Strided) -> Strided:
     """`view[mask]`, which nothing writes to. Its sum is made too, and dropped if unused."""
     build.same_shape(mask.shape, view.shape)
-    positions = true_positions(build, mask)
+    line, line_mask = flattened(build, view, mask)
+    positions = true_positions(build, line_mask)
 
     def entry(point: Point) -> Atom:
         return build.load(
-            view, tuple(build.load(each, point, length_variable()) for each in positions)
+            line, tuple(build.load(each, point, length_variable()) for each in positions)
         )
 
     if not is_scanned(mask) or view.dtype.kind not in "fc" or build.watched:
@@ -96,3 +98,14 @@ def masked_entries(build: Context, view: Strided, mask: Strided) -> Strided:
     total = fold(build, "add", view.shape, range(view.ndim), view.dtype, term)
     build.known_sums[result] = total.permuted([0])
     return result
+
+
+def flattened(build: Context, view: Strided, mask: Strided) -> tuple[Strided, Strided]:
+    """The same selection by a mask of one axis, where that needs no copy and saves work."""
+    is_large = mask.ndim > 1 and largest_size(mask.shape) > _SHORT_ROW
+    if not (
+        is_large and mask.ndim <= view.ndim and build.is_packed(view) and build.is_packed(mask)
+    ):
+        return view, mask
+    size = build.product(build.same_shape(mask.shape, view.shape[: mask.ndim]))
+    return reshaped(build, view, (size, *view.shape[mask.ndim :])), reshaped(build, mask, (size,))

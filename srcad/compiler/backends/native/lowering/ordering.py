@@ -1,5 +1,6 @@
 """Sorting and searching, and what is read off sorted arrays."""
 
+import bisect
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -14,6 +15,7 @@ from srcad.compiler.backends.native.loops.indices import (
     Index,
     Var,
     constant,
+    dtype_of,
     highest,
     length_variable,
 )
@@ -96,8 +98,14 @@ def _argsort(
     return _moved_back(build, order, along)
 
 
-@lowers(np.median)
-def _median(site: Site, a: Any, axis: Any = None, *, keepdims: Any = False) -> Strided:
+def _order_statistic(
+    site: Site,
+    a: Any,
+    axis: Any,
+    keepdims: Any,
+    pick: Callable[[Index, Callable[[Index], Atom]], Atom],
+) -> Strided:
+    """`pick(length, entry)` reads it off one sorted row."""
     build, dtype = site.build, site.dtype
     if isinstance(axis, tuple | list) or dtype.kind != "f":
         raise NotLowered("it has machine code only for real numbers along one axis")
@@ -106,20 +114,73 @@ def _median(site: Site, a: Any, axis: Any = None, *, keepdims: Any = False) -> S
     build.check(build.apply("greater", length, 0))
     rows = build.copy(_moved_last(view, along), dtype)
     _sort_rows(build, "sort", rows)
-    middle = build.quotient(length - 1, 2), build.quotient(length, 2)
 
-    def median(point: Point) -> Atom:
-        low, high, last = (build.load(rows, (*point, k)) for k in (*middle, length - 1))
-        mean = build.apply("divide", build.apply("add", low, high), constant(2, dtype))
-        mean = build.select(build.apply("equal", *middle), low, mean)
-        return build.select(build.apply("isnan", last), last, mean)
+    def statistic(point: Point) -> Atom:
+        last = build.load(rows, (*point, length - 1))
+        value = pick(length, lambda position: build.load(rows, (*point, position)))
+        return build.select(build.apply("isnan", last), last, value)
 
-    result = build.tabulate(rows.shape[:-1], dtype, median)
+    result = build.tabulate(rows.shape[:-1], dtype, statistic)
     if not setting(keepdims):
         return result
     if axis is None:
         return result.permuted([None] * build.array(a).ndim)
     return result.permuted([*range(along), None, *range(along, result.ndim)])
+
+
+@lowers(np.median)
+def _median(site: Site, a: Any, axis: Any = None, *, keepdims: Any = False) -> Strided:
+    build = site.build
+
+    def middle(length: Index, entry: Callable[[Index], Atom]) -> Atom:
+        low, high = build.quotient(length - 1, 2), build.quotient(length, 2)
+        mean = build.apply(
+            "divide", build.apply("add", entry(low), entry(high)), constant(2, site.dtype)
+        )
+        return build.select(build.apply("equal", low, high), entry(low), mean)
+
+    return _order_statistic(site, a, axis, keepdims, middle)
+
+
+def _quantile(
+    whole: int,
+    site: Site,
+    a: Any,
+    q: Any,
+    axis: Any = None,
+    *,
+    method: Any = "linear",
+    keepdims: Any = False,
+    weights: Any = None,
+) -> Strided:
+    build, apply, given = site.build, site.build.apply, site.build.number(q)
+    if (
+        method != "linear"
+        or weights is not None
+        or site.dtype != DOUBLE
+        or dtype_of(given) == np.float32
+    ):
+        raise NotLowered("it has machine code only for linear interpolation in double precision")
+    share = apply("divide", build.cast(given, DOUBLE), constant(whole, DOUBLE))
+    build.check(apply("less_equal", constant(0, DOUBLE), share))
+    build.check(apply("less_equal", share, constant(1, DOUBLE)))
+
+    def between(length: Index, entry: Callable[[Index], Atom]) -> Atom:
+        place = apply("multiply", build.cast(length - 1, DOUBLE), share)
+        floor = apply("floor", place)
+        position = build.between(as_index(build.cast(floor, INDEX)), 0, length - 1)
+        low, high = entry(position), entry(build.smaller(position + 1, length - 1))
+        weight, gap = apply("subtract", place, floor), apply("subtract", high, low)
+        # NumPy measures from the nearer end.
+        is_late = apply("greater_equal", weight, constant(0.5, DOUBLE))
+        weight = build.select(is_late, apply("subtract", weight, constant(1, DOUBLE)), weight)
+        return apply("add", build.select(is_late, high, low), apply("multiply", gap, weight))
+
+    return _order_statistic(site, a, axis, keepdims, between)
+
+
+lowers(np.quantile)(partial(_quantile, 1))
+lowers(np.percentile)(partial(_quantile, 100))
 
 
 class _Table:
@@ -250,3 +311,14 @@ def _interp(site: Site, x: Any, xp: Any, fp: Any, left: Any = None, right: Any =
     # NumPy reports no floating-point errors here.
     build.watched = frozenset()
     return table.map(site, build.numbers(x), interpolate)
+
+
+def _bisected(side: str, site: Site, a: Any, x: Any) -> Strided:
+    view, key = site.build.array(a), site.build.number(x)
+    if view.dtype != dtype_of(key):
+        raise NotLowered("its key and its entries differ in type")
+    return _searchsorted(site, view, key, side)
+
+
+lowers(bisect.bisect_left)(partial(_bisected, "left"))
+lowers(bisect.bisect_right)(partial(_bisected, "right"))

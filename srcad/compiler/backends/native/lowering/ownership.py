@@ -6,8 +6,11 @@ unobservable if nothing writes to the array afterwards, or if nothing else can s
 
 import operator
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple, TypeGuard
+
+import numpy as np
 
 from srcad import runtime
 from srcad.compiler.ir import nodes as ir
@@ -43,7 +46,7 @@ class Ownership:
     """A *source* is a value that is not a view of another; a *family* may share memory."""
 
     def __init__(self, function: ir.Function) -> None:
-        self._clock = 0
+        self._body, self._clock = function.body, 0
         self._parents: dict[ir.Value, ir.Value] = {}
         self._sources: dict[ir.Value, ir.Value] = {}
         self._births: dict[ir.Value, Place] = {}
@@ -66,6 +69,40 @@ class Ownership:
             for target, place in self._writes
             if not self._initializes(self._source(target), place)
         }
+
+    @cached_property
+    def read_at_once(self) -> set[ir.Call]:
+        """The reshapes that are done with before any write could tell a view from a copy."""
+        return {
+            call
+            for block in ir.all_blocks(self._body)
+            for position, call in enumerate(block.body)
+            if isinstance(call, ir.Call)
+            and call.entry.function in (np.reshape, np.ravel)
+            and any(map(self.is_written, call.results))
+            and self._is_read_at_once(call.results[0], block.body[position + 1 :], block.yields)
+        }
+
+    def _is_read_at_once(
+        self, value: ir.Value, rest: list[ir.Statement], yields: Sequence[ir.Operand]
+    ) -> bool:
+        views, is_stale = {value}, False
+        for statement in rest:
+            calls = list(ir.calls_in(ir.Block([statement])))
+            targets = [
+                c.args[0]
+                for c in calls
+                if c.entry.effect is Effect.WRITES and _is_memory(c.args[0])
+            ]
+            if not views.isdisjoint(ir.free_values(statement)):
+                if is_stale or not isinstance(statement, ir.Call) or not views.isdisjoint(targets):
+                    return False
+                if statement.function is runtime.push:
+                    return False
+                if not views.isdisjoint(_shared_inputs(statement, ir.inputs_of(statement))):
+                    views.update(filter(_is_memory, statement.results))
+            is_stale |= any(self.are_related(target, value) for target in targets)
+        return views.isdisjoint(ir.values_in(yields))
 
     def is_written(self, value: ir.Value) -> bool:
         return self.family(value) in self._written

@@ -181,8 +181,16 @@ def _squared_size(build: Context, number: Atom, dtype: DType) -> Atom:
 def _norm(site: Site, x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Strided:
     build, reduction = site.build, _Reduction(site, x, axis, keepdims)
     euclidean = setting(ord), len(reduction.axes)
+    if euclidean in ((1, 1), (np.inf, 1)):
+
+        def size(point: Point) -> Atom:
+            number = reduction.entry(point)
+            is_complex = dtype_of(number).kind == "c"
+            return build.apply("absolute", number if is_complex else build.cast(number, site.dtype))
+
+        return reduction.result(reduction.fold("add" if ord == 1 else "maximum", site.dtype, size))
     if euclidean not in ((2, 1), ("fro", 2), (None, 1), (None, 2)):
-        raise NotLowered("only the Euclidean norm has machine code")
+        raise NotLowered("this norm has no machine code")
 
     def square(point: Point) -> Atom:
         return _squared_size(build, reduction.entry(point), site.dtype)

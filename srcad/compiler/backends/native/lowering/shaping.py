@@ -161,6 +161,13 @@ def _copy(site: Site, a: Any, order: Any = None) -> Numbers:
     return site.map(lambda number: number, a)
 
 
+@lowers(np.ascontiguousarray)
+def _ascontiguousarray(site: Site, a: Any, dtype: Any = None) -> Numbers:
+    if site.is_written or not shape_of(site.build.numbers(a)):
+        raise NotLowered("it may or may not give a view")
+    return _copy(site, a)
+
+
 @lowers(runtime.conform)
 def _conform(site: Site, g: Any, shape: Any, dtype: Any, what: Any) -> Numbers:
     numbers = site.build.numbers(g)
@@ -283,6 +290,7 @@ def _reshape(site: Site, a: Any, shape: Any) -> Strided:
     # Whether NumPy makes a view depends on strides that need not be ours.
     if (
         site.is_written
+        and site.call not in build.ownership.read_at_once
         and isinstance(kind, Array)
         and not (kind.contiguous and build.is_packed(view))
     ):

@@ -185,3 +185,10 @@ def _softplus(site: Site, x: Atom) -> Atom:
 @arithmetic("srcad.nn.rsqrt", kinds="f")
 def _rsqrt(site: Site, x: Atom) -> Atom:
     return (1 / _Real(site.build, x).apply("sqrt")).atom
+
+
+@arithmetic(math.gamma, kinds="f")
+def _math_gamma(site: Site, x: Atom) -> Atom:
+    result = site.build.apply("tgamma", x)
+    site.build.check(site.build.is_finite(result), guards=False)
+    return result

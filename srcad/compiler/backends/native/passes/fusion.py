@@ -129,18 +129,22 @@ def _partners(items: list[_Item], second: _Item) -> Iterator[tuple[int, dict[Var
     """Earlier kernels that could share a loop with this one, and how their axes would pair up."""
     kernel = second.statement
     assert isinstance(kernel, Kernel)
+    touched, lengths = second.reads | second.writes, set(kernel.extents)
     for position in range(len(items) - 1, max(len(items) - _WINDOW, 0) - 1, -1):
         first, other = items[position], items[position].statement
         if first.is_barrier:
             return
-        if not isinstance(other, Kernel) or len(other.body) + len(kernel.body) > _LONGEST_BODY:
+        if type(other) is not Kernel or (
+            touched.isdisjoint(first.reads) and touched.isdisjoint(first.writes)
+        ):
             continue
-        if (first.reads | first.writes).isdisjoint(second.reads | second.writes):
+        if len(other.body) + len(kernel.body) > _LONGEST_BODY or set(other.extents) != lengths:
             continue
         for axes in _pairings(other, kernel):
             moved = {_renamed(access, axes) for access in second.accesses}
-            box = Box(other.axes, locals_of([other, kernel]))
-            if _share(first.accesses, moved, other) and box.independent(first.accesses, moved):
+            if not _share(first.accesses, moved, other):
+                continue
+            if Box(other.axes, locals_of([other, kernel])).independent(first.accesses, moved):
                 yield position, axes
                 break
 

@@ -5,6 +5,7 @@ from llvmlite import ir
 from srcad.compiler.backends.native.support.emit import (
     I1,
     I8,
+    I32,
     I64,
     PTR,
     Builder,
@@ -27,6 +28,15 @@ def true_positions(builder: Builder, mask: Term, length: Term, out: Term) -> Val
     with count(builder, 0, whole, _WORD) as start:
         flags = mask.offset(start).load(ir.VectorType(I8, _WORD), 1).ne(0)
         bits = Variable(builder, flags.cast("bitcast", I64))
+        with builder.if_then(bits.get().eq(-1)):
+            positions = ir.VectorType(I64, _WORD)
+            first = builder.insert_element(positions(None), start, I32(0))
+            spread = builder.shuffle_vector(first, first, ir.VectorType(I32, _WORD)(None))
+            out.offset(found.get(), I64).store(
+                Term(builder, spread) + positions([*range(_WORD)]), 8
+            )
+            found.set(found.get() + _WORD)
+            bits.set(0)
         with repeat(builder) as proceed_if:
             proceed_if(bits.get().ne(0))
             out.offset(found.get(), I64).store(start + builder.cttz(bits.get().value, I1(1)))

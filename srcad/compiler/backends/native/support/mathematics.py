@@ -31,7 +31,7 @@ _MOSTLY_INLINE: dict[str, Callable[..., tuple[Term, Term]]] = {
 _BINARY = {"pow", "atan2", "hypot", "fmod"}
 _LIBRARY_ONLY = {
     *("tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh"),
-    *("exp2", "log2", "log10", "cbrt", "erf", "erfc"),
+    *("exp2", "log2", "log10", "cbrt", "erf", "erfc", "tgamma"),
 }
 MATH_FUNCTIONS = frozenset({*_INLINE, *_MOSTLY_INLINE, *_BINARY, *_LIBRARY_ONLY})
 # On one number, the C library's tables give these a shorter latency than a polynomial has.

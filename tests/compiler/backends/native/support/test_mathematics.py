@@ -117,7 +117,8 @@ def test_power(dtype):
 
 @pytest.mark.parametrize("name", sorted(MATH_FUNCTIONS - {*UNARY, "pow", "digamma"}))
 def test_the_rest_agree_with_the_math_module(name):
-    reference, arity = getattr(math, name), 2 if name in ("atan2", "hypot", "fmod") else 1
+    reference = getattr(math, "gamma" if name == "tgamma" else name)
+    arity = 2 if name in ("atan2", "hypot", "fmod") else 1
     arguments = np.random.default_rng(2).uniform(0.1, 0.9, (arity, 6)) + (name == "acosh")
     expected = [reference(*numbers) for numbers in arguments.T]
     np.testing.assert_allclose(build(name, np.float64, 2, arity)(*arguments), expected, rtol=1e-13)
