@@ -32,11 +32,7 @@ methods `reduce`, `accumulate`, `reduceat`, `outer` and `at`, which the counts a
 
 ## Special cases
 
-- **Root finders** of `scipy.optimize` follow the implicit function theorem, in `args` and in
-  whatever the function closes over. The function is called a few more times at the root, so its
-  side effects repeat. A result that is not a simple root is refused.
-- **`scipy.integrate.quad`** has the derivative of a 21-point Gauss rule on SciPy's final intervals,
-  for which the integrand is called again. A singularity is refused, as is a jump not in `points=`.
+- **ODE solvers, root finders, minimisers and quadrature** have [a page of their own](solvers.md).
 - **`overwrite_a=True`** and its kin leave values in the operand that have no derivative: reverse
   mode refuses them, and forward mode gives NaN. The result keeps its derivative.
 - **Vectors of repeated eigenvalues** and singular values are treated the same way. So are

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from srcad.inspection.explaining import explain
     from srcad.inspection.exporting.module import export
     from srcad.inspection.sources import source
+    from srcad.solvers.decorator import implicit
 
 __version__ = "0.1.0"
 __all__ = [
@@ -39,6 +40,7 @@ __all__ = [
     "grad",
     "hessian",
     "hvp",
+    "implicit",
     "jacobian",
     "jvp",
     "map_gradient",
@@ -70,6 +72,7 @@ _HOMES = {
     "inspection.explaining": ("explain",),
     "inspection.exporting.module": ("export",),
     "inspection.sources": ("source",),
+    "solvers.decorator": ("implicit",),
 }
 
 

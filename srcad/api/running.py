@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,21 +9,11 @@ import numpy as np
 
 from srcad.api.options import ArgumentError, Slot
 from srcad.errors import SrcadError
-from srcad.rules import nesting
 from srcad.tape.arguments import Leaf, holds_integers
-from srcad.tape.levels import PLAIN, Level, at_level
+from srcad.tape.levels import Level
 from srcad.tape.recording import Recording
 from srcad.tape.refusals import place, quote
 from srcad.tape.values import structures
-
-
-def _enclosing(level: Level) -> nesting.Nesting:
-    from srcad.api.general_products import general_jvp
-
-    return nesting.Nesting(len(level.sweeps), functools.partial(general_jvp, PLAIN))
-
-
-at_level[nesting.enclosing] = _enclosing
 
 
 def prepare(

@@ -1,14 +1,6 @@
-"""What the rules of solvers need to know of the derivatives that are being taken around them."""
-
-from collections.abc import Callable
-from typing import Any, NamedTuple
+"""Lets a definition differ between compiled code and the tape."""
 
 
-class Nesting(NamedTuple):
-    depth: int  # how many derivatives are being taken of the running code
-    jvp: Callable[..., Any] | None  # `srcad.jvp`, of which none of those is taken
-
-
-def enclosing() -> Nesting:
-    """In a plain call there are none. A sweep answers this call itself."""
-    return Nesting(0, None)
+def is_on_tape() -> bool:
+    """False in compiled code. A sweep answers this call itself."""
+    return False

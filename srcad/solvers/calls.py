@@ -13,13 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from srcad import context
-from srcad.errors import SrcadWarning
 from srcad.solvers.problems import Unsolved, refusal_after
 from srcad.solvers.snapshots import Snapshot
 from srcad.tape.levels import Level, Operator
 from srcad.tape.operations.opaque import call_opaque, taint
-from srcad.tape.refusals import REGISTER_OR_STOP, Refusal, place, trail
+from srcad.tape.refusals import REGISTER_OR_STOP, Refusal, trail
 from srcad.tape.steps.basic import Unknown
 from srcad.tape.values import structures
 from srcad.tape.values.reach import LEAVES, origins_within
@@ -115,12 +113,6 @@ class Call:
                 "draws random numbers",
                 "Make what it remembers part of the state, or draw before the solve.",
             )
-
-
-def warn(refusal: Refusal, message: str) -> None:
-    """Warns at the line that called the solver."""
-    filename, line = place(*refusal.trail[0]).rsplit(":", 1) if refusal.trail else ("srcad", "0")
-    context.warn(SrcadWarning, f"{refusal.what}: {message}", filename, int(line))
 
 
 def refused(level: Level, value: Any, refusal: Refusal, roots: Any) -> Any:

@@ -16,12 +16,11 @@ from scipy import integrate, sparse
 
 from srcad.api.jacobians import jacobian
 from srcad.solvers import derivatives
-from srcad.solvers.calls import warn
 from srcad.solvers.closures import Closed
 from srcad.solvers.derivatives import Field
 from srcad.solvers.problems import Problem, Unsolved
 from srcad.solvers.snapshots import Sealed
-from srcad.tape.refusals import Refusal
+from srcad.tape.refusals import Refusal, warn
 from srcad.tape.values.buffers import Array
 
 # LSODA finds out whether a system is stiff, and has the least overhead. It keeps a dense Jacobian,
@@ -220,9 +219,9 @@ class Flow(Problem):
             found = solve(replace(system, max_step=step), True)
         if not np.all(np.abs(states_of(found) - self.states) <= allowed):
             warn(
-                system.refusal,
-                "a more careful solve gives other values, and the derivative is that of those. "
-                "Tighten rtol and atol, or set max_step.",
+                f"{system.refusal.what}: a more careful solve gives other values, and the "
+                "derivative is that of those. Tighten rtol and atol, or set max_step.",
+                system.refusal.trail,
             )
         return found
 

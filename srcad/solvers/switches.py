@@ -141,8 +141,7 @@ class Watcher(Sweep):
         self.reads_time = False
 
     def note_cut(self, name: str, values: Sequence[Any]) -> None:
-        if isinstance(self.outer, Sweep) and self.outer.cuts is not None:
-            self.outer.note_cut(name, values)
+        super().note_cut(name, values)
         if (kind := self.kinds.get(name)) is None:
             return
         origins = 0

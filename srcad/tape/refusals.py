@@ -13,7 +13,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from types import CodeType, FrameType
 
-from srcad.errors import SrcadError
+from srcad import context
+from srcad.errors import SrcadError, SrcadWarning
 from srcad.libraries import is_library
 from srcad.tape.rewriting import is_general
 
@@ -67,6 +68,12 @@ def _position(code: CodeType, offset: int) -> tuple[int, int | None, int | None,
 
 def place(code: CodeType, offset: int) -> str:
     return f"{code.co_filename}:{_position(code, offset)[0]}"
+
+
+def warn(message: str, where: Trail) -> None:
+    """Gives a `SrcadWarning` at the user's line."""
+    code, offset = where[0] if where else (warn.__code__, 0)
+    context.warn(SrcadWarning, message, code.co_filename, _position(code, offset)[0])
 
 
 def quote(code: CodeType, offset: int) -> list[str]:

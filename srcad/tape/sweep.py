@@ -67,7 +67,8 @@ class Sweep(Activity):
         # Whether every step notes its place in the user's code, and not only those that may fail.
         self.keeps_places = False
         # Where active values went into something with no gradient, if anyone wants to know.
-        self.cuts: list[Refusal] | None = None
+        is_watched = any(each.cuts is not None for each in outer.sweeps)
+        self.cuts: list[Refusal] | None = [] if is_watched else None
         self.overrides = _overrides()
         self.is_simple: bool = not _replaces_builtins(table.version) and all(
             s.is_simple for s in outer.sweeps
@@ -179,6 +180,8 @@ class Sweep(Activity):
         return not self.is_simple or _overrides() is not None
 
     def note_cut(self, name: str, values: Sequence[Any]) -> None:
+        if isinstance(self.outer, Sweep) and self.outer.cuts is not None:
+            self.outer.note_cut(name, values)
         if self.cuts is not None and (origins := origins_within(self, values)):
             self.cuts.append(Refusal(name, "", "", trail(), origins))
 
@@ -198,6 +201,9 @@ class Sweep(Activity):
             self.account.taped[self._line] += len(self.tape) - self._counted
             self._counted = len(self.tape)
         self._line = line
+
+    def compared(self, value: Any) -> Any:
+        return proxies.Compared(self, value)
 
     def at(self, container: Any) -> Any:
         return proxies.Items(self, container)

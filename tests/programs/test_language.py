@@ -171,9 +171,9 @@ def test_a_derivative_through_a_masked_array_is_refused():
         srcad.grad(lambda x: np.ma.array(x, mask=[0, 1, 0, 0]).sum())(X)
 
 
-def test_a_minimiser_is_refused_and_a_root_finder_is_not():
+def test_a_search_is_refused_and_a_root_finder_is_not():
     def nearest(a):
-        return scipy.optimize.minimize(lambda x: (x[0] - a) ** 2, [0.0], method="Nelder-Mead").x[0]
+        return scipy.optimize.fmin(lambda x: (x[0] - a) ** 2, [0.0], disp=False)[0]
 
     with pytest.raises(srcad.SrcadError, match="steps of a search"):
         srcad.grad(nearest)(2.0)

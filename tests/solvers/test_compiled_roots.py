@@ -8,7 +8,6 @@ from scipy import optimize
 
 import srcad
 from srcad.rules.solvers import scalar_roots
-from srcad.solvers.decorator import implicit
 from tests.solvers.checks import check
 
 EPS = np.finfo(float).eps
@@ -22,7 +21,7 @@ def kepler_slope(e, eccentricity, anomaly):
     return 1 - eccentricity * math.cos(e)
 
 
-@implicit(kepler)
+@srcad.implicit(kepler)
 def by_iteration(eccentricity, anomaly):
     e = anomaly
     for _ in range(60):

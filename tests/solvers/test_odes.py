@@ -138,6 +138,8 @@ TAPS = {
     "astype": lambda t, stop: np.array([1.0, 0.0, 0.0])[np.asarray(t / stop).astype(int)],
     "floor division": lambda t, stop: 1.0 - min(t // stop, 1),
     "searchsorted": lambda t, stop: [1.0, 0.0][np.searchsorted([stop], t)],
+    "chain": lambda t, stop: 1.0 if -1 < t < stop else 0.0,
+    "gradient": lambda t, stop: srcad.grad(lambda x: x if x < stop else 0 * x)(t),
     "twice": lambda t, stop: 0.5 * (t < stop) + np.where(2 * t >= 2 * stop, 0, 0.5),
 }
 

@@ -5,7 +5,6 @@ import pytest
 from scipy import optimize
 
 import srcad
-from srcad.solvers.decorator import implicit
 from tests.solvers.checks import check, check_refused
 
 ROOTS = {
@@ -207,7 +206,7 @@ def test_bounded_linear_least_squares():
         check(f, lambda p: ((p[1] + 3) ** 2 + 2 * (p[1] - 3) ** 2) / 4, [0.5, 1])
 
 
-@implicit(lambda x, a: x**3 + x - a)
+@srcad.implicit(lambda x, a: x**3 + x - a)
 def by_bisection(a, steps=40):
     low, high = np.full(np.shape(a), -9.0), np.full(np.shape(a), 10.0)
     for _ in range(steps):
@@ -240,7 +239,7 @@ class Market:
     def __init__(self, demand):
         self.demand = demand
 
-    @implicit(lambda x, self, cost: (x["price"] * x["sold"] - self.demand, x["price"] - cost))
+    @srcad.implicit(lambda x, self, cost: (x["price"] * x["sold"] - self.demand, x["price"] - cost))
     def clear(self, cost):
         return {"price": round(cost, 12), "sold": round(self.demand / cost, 12)}
 
@@ -251,12 +250,12 @@ def test_implicit_on_a_method_with_a_structure_for_its_result():
 
 @pytest.mark.parametrize("size", [1.0, 1e-15])
 def test_implicit_refuses_what_is_no_root(size):
-    wrong = implicit(lambda x, a: x - a)(lambda a: 1.5 * a)
+    wrong = srcad.implicit(lambda x, a: x - a)(lambda a: 1.5 * a)
     check_refused(lambda p: wrong(p[0]), [size], "simple root")
 
 
 def test_implicit_checks_its_arguments():
-    short = implicit(lambda x, a: x[0] - a)(lambda a: np.array([a, a]))
+    short = srcad.implicit(lambda x, a: x[0] - a)(lambda a: np.array([a, a]))
     check_refused(lambda p: short(p[0])[0], [1.0], "1 equations for 2 unknowns")
     with pytest.raises(TypeError, match="implicit"):
-        implicit(3)
+        srcad.implicit(3)

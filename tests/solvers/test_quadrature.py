@@ -42,7 +42,7 @@ def test_an_infinite_range_a_singular_end_and_a_tiny_value():
 
 def test_jumps_and_kinks_that_move():
     def window(p):
-        return quad(lambda t: p[0] * t if t > p[0] and t < p[1] else 0.0, 0, 1)[0]
+        return quad(lambda t: p[0] * t if p[0] < t < p[1] else 0.0, 0, 1)[0]
 
     def option(p):
         return quad(lambda t: max(t - p[0], 0) * np.exp(-t), 0, np.inf)[0]

@@ -1,7 +1,6 @@
 """The root finders and minimisers of `scipy.optimize`.
 
-In compiled code no derivative is being taken yet, so `nesting.enclosing().depth` is 0 there. Only
-the commonest scalar root finders compile. Every other call runs on the tape.
+Only the commonest scalar root finders compile. Every other call runs on the tape.
 """
 
 import sys
@@ -46,7 +45,7 @@ def _declare_bracketing(solver: Any, search: Any) -> None:
         full_output: Any = False,
         disp: Any = True,
     ) -> Any:
-        if nesting.enclosing().depth or full_output or not (xtol > 0 and rtol >= _LEAST_RTOL):
+        if nesting.is_on_tape() or full_output or not (xtol > 0 and rtol >= _LEAST_RTOL):
             return in_general(f, a, b, args, xtol, rtol, maxiter, full_output, disp)
         more = args if isinstance(args, tuple) else (args,)
 
@@ -86,7 +85,7 @@ def newton(
     disp: Any = True,
 ) -> Any:
     is_plain = fprime2 is None and x1 is None and not full_output and isinstance(x0, float | int)
-    if not nesting.enclosing().depth and is_plain and tol > 0:
+    if not nesting.is_on_tape() and is_plain and tol > 0:
         start, limits = np.float64(x0), (tol, rtol, maxiter)
 
         def residual(x: Any) -> Any:

@@ -15,11 +15,12 @@ import numpy as np
 
 from srcad import markers
 from srcad.libraries import module_of
-from srcad.rules import table
+from srcad.rules import nesting, table
 from srcad.rules.declare import name_of
 from srcad.rules.entry import Entry, Form
 from srcad.rules.python import containers
 from srcad.rules.python.containers import Use, Uses
+from srcad.rules.solvers import adaptive
 from srcad.tape.levels import Operator, at_level
 from srcad.tape.operations import (
     attributes,
@@ -37,6 +38,7 @@ from srcad.tape.operations.primitives import call_entry
 from srcad.tape.operations.proxies import IN_PLACE
 from srcad.tape.operations.substitutes import SUBSTITUTES
 from srcad.tape.pieces import callees, lists
+from srcad.tape.refusals import trail, warn
 from srcad.tape.values.classes import python_method, special_method
 from srcad.tape.values.libraries import is_followed, is_search, only_observes
 from srcad.tape.values.reach import may_reach, origins_within
@@ -65,6 +67,7 @@ _DICT_LOOKUPS = (dict.get, dict.pop, dict.setdefault, OrderedDict.pop, OrderedDi
 
 # Callables that the sweep carries out itself.
 _CARRIED_OUT: dict[Any, Linked] = {
+    nesting.is_on_tape: lambda sweep: True,
     markers.stop_gradient: blocking.stop_gradient,
     markers.map_gradient: blocking.map_gradient,
     markers.call_checkpointed: checkpoints.call,
@@ -187,6 +190,8 @@ def _with_source(sweep: Sweep, function: FunctionType) -> Linked:
     if is_search(module, function.__name__):
         cause = "the steps of a search have no derivative that tells how its answer moves"
         return opaque(sweep, function, cause)
+    if message := adaptive.warning_for(module, function.__name__):
+        return functools.partial(_through_steps, sweep, function, message)
     if generated := objects.generated_function(sweep, function):
         return generated
 
@@ -208,6 +213,13 @@ def _with_source(sweep: Sweep, function: FunctionType) -> Linked:
         return call_unseen(sweep, function, args, kwargs)
 
     return linked
+
+
+def _through_steps(sweep: Sweep, function: Any, message: str, /, *args: Any, **kwargs: Any) -> Any:
+    if not origins_within(sweep, (args, kwargs)):
+        return call_unseen(sweep, function, args, kwargs)
+    warn(message, trail())
+    return sweep.run_source(function, args, kwargs)
 
 
 def _handed_over(sweep: Sweep, function: Any) -> Linked:

@@ -116,3 +116,18 @@ class Context:
 
     def __exit__(self, *details: Any) -> Any:
         return self.sweep.call(special_method(self.manager, "__exit__"), *details)
+
+
+class Compared:
+    """An operand of a chain such as `a < b < c`, whose links Python joins by itself."""
+
+    def __init__(self, sweep: Sweep, value: Any) -> None:
+        self.sweep, self.value = sweep, value
+
+
+def _comparison(name: str) -> Any:
+    return lambda a, b: getattr(a.sweep, name)(a.value, b.value)
+
+
+for _name in ("lt", "le", "gt", "ge", "eq", "ne"):
+    setattr(Compared, f"__{_name}__", _comparison(_name))

@@ -162,9 +162,13 @@ class Rewriter:
         return self.through(_OPERATORS[type(node.op)], node, self.visit(node.operand))
 
     def visit_Compare(self, node: Any) -> Any:
-        method = _OPERATORS.get(type(node.ops[0]))
-        if method is None or len(node.ops) > 1:
+        if not all(type(op) in _OPERATORS for op in node.ops):
             return self.children(node)
+        if len(node.ops) > 1:
+            operands = (node.left, *node.comparators)
+            left, *rest = (self.through("compared", each, self.visit(each)) for each in operands)
+            return copied(node, left=left, comparators=rest)
+        method = _OPERATORS[type(node.ops[0])]
         return self.through(method, node, self.visit(node.left), self.visit(node.comparators[0]))
 
     def visit_Call(self, node: Any) -> Any:
