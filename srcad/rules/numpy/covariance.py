@@ -73,6 +73,8 @@ def _weighted_moments(rows: Any, ddof: Any, fweights: Any, aweights: Any) -> Any
     reliability = 1.0 if aweights is None else _checked_weights(aweights, rows.shape[1])
     weights = frequency * reliability
     total = np.sum(weights)
+    if total == 0:
+        raise ZeroDivisionError("Weights sum to zero, can't be normalized")
     centred = rows - (rows @ weights / total)[:, None]
     freedom = total - ddof * np.sum(weights * reliability) / total
     return centred @ conjugated(centred * weights).T / np.maximum(freedom, 0.0)
@@ -88,4 +90,5 @@ def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -
     if np.iscomplexobj(ratios):
         return ratios
     # Clipping only undoes rounding, so it must not flatten the curvature at a perfect correlation.
+    ratios = np.where(np.isinf(ratios), np.sign(ratios), ratios)
     return ratios + stop_gradient(np.clip(ratios, -1, 1) - ratios)

@@ -1,4 +1,6 @@
-"""The methods of the common univariate distributions, frozen or not.
+"""The methods of the commonest univariate distributions, from formulas of their own.
+
+These give shorter and faster code than `stats_generic`, which serves all other methods.
 
 As in SciPy, results are float64, NaN for a parameter out of range, and constant outside the
 support.
@@ -10,52 +12,69 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from srcad.rules.declare import composite, declare
-from srcad.rules.entry import Form
+from srcad.rules.declare import composite
 from srcad.rules.scipy.stats_continuous import CONTINUOUS
 from srcad.rules.scipy.stats_discrete import DISCRETE
+from srcad.rules.scipy.stats_parts import (
+    chosen,
+    constant_where,
+    floats,
+    placed,
+    scalar_if_single,
+    standardized,
+)
 
 Method = Callable[..., Any]
-
-
-def _floats(x: Any) -> Any:
-    return np.asarray(x, np.float64)
-
-
-def _scalar_if_single(x: Any) -> Any:
-    return x[()] if np.ndim(x) == 0 and isinstance(x, np.ndarray) else x
 
 
 def _parameters(form: Any, args: Any, kwargs: Any) -> Any:
     """The shapes, `loc`, and a `scale` that is NaN wherever a parameter is out of range."""
     given, loc, scale = form.arguments(*args, **kwargs)
-    shapes, scale = [_floats(shape) for shape in given], _floats(scale)
+    shapes, scale = [floats(shape) for shape in given], floats(scale)
     allowed = scale > 0
     for shape in shapes:
         allowed = allowed & (shape > 0)
-    shapes = [np.where(shape > 0, shape, np.nan) for shape in shapes]
-    return shapes, _floats(loc), np.where(allowed, scale, np.nan)
+    shapes = [chosen(shape > 0, shape, np.nan) for shape in shapes]
+    return shapes, floats(loc), chosen(allowed, scale, np.nan)
+
+
+def _support(form: Any) -> Any:
+    """Read from the class, the bounds are constants; an instance's numbers are run-time values."""
+    return type(form).low, type(form).high
 
 
 def _logpdf(form: Any, x: Any, args: Any, kwargs: Any) -> Any:
     shapes, loc, scale = _parameters(form, args, kwargs)
-    z = (_floats(x) - loc) / scale
-    if form.low == -np.inf:
+    low, high = _support(form)
+    z = (floats(x) - loc) / scale
+    if low == -np.inf:
         return form.logpdf(z, *shapes) - np.log(scale)
-    outside = (z <= form.low if form.open_below else z < form.low) | (z > form.high)
-    inside = form.logpdf(np.where(outside, 0.5, z), *shapes) - np.log(scale)
-    return np.where(outside, -np.inf, inside)
+    outside = (z <= low if form.open_below else z < low) | (z > high)
+    if not type(form).has_powers:
+        inside = form.logpdf(chosen(outside, 0.5, z), *shapes) - np.log(scale)
+        return chosen(outside, -np.inf, inside)
+    # On an edge where the density is 0 or infinite, the formula would give NaN for a slope.
+    at_low, at_high = form.powers(*shapes)
+    power = chosen(z == low, at_low, chosen(z == high, at_high, 0.0))
+    flat = outside | (power != 0)
+    inside = form.logpdf(chosen(flat, 0.5, z), *shapes) - np.log(scale)
+    return chosen(flat, chosen(power < 0, np.inf, -np.inf), inside)
 
 
 def _pdf(form: Any, x: Any, args: Any, kwargs: Any) -> Any:
-    return np.exp(_logpdf(form, x, args, kwargs))
+    x = floats(x)
+    # The density is 0 infinitely far away, but for a power SciPy's formula gives NaN there.
+    far = x == -np.inf if type(form).has_powers and _support(form)[1] == np.inf else np.isinf(x)
+    log = _logpdf(form, chosen(far, 0.0, x), args, kwargs)
+    return np.exp(chosen(far & ~np.isnan(log), -np.inf, constant_where(np.isinf(log), log)))
 
 
 def _tail(form: Any, formula: Method, limits: Any, x: Any, args: Any, kwargs: Any) -> Any:
     """A function of the probability to one side of `x`, with these limits past the support."""
     shapes, loc, scale = _parameters(form, args, kwargs)
-    z = (_floats(x) - loc) / scale
-    below, above = z <= form.low, z >= form.high
+    low, high = _support(form)
+    z = standardized(floats(x), loc, scale)
+    below, above = z <= low, z >= high
     inside = formula(np.where(below | above, 0.5, z), *shapes)
     return np.where(below, limits[0], np.where(above, limits[1], inside))
 
@@ -92,18 +111,19 @@ def _logsf(form: Any, x: Any, args: Any, kwargs: Any) -> Any:
 
 def _ppf(form: Any, q: Any, args: Any, kwargs: Any) -> Any:
     shapes, loc, scale = _parameters(form, args, kwargs)
-    q = _floats(q)
+    low, high = _support(form)
+    q = floats(q)
     z = form.ppf(np.where((q > 0) & (q < 1), q, np.nan), *shapes)
-    return np.where(q == 0, form.low, np.where(q == 1, form.high, z)) * scale + loc
+    return placed(np.where(q == 0, low, np.where(q == 1, high, z)), loc, scale)
 
 
 def _counts(form: Any, k: Any, args: Any, kwargs: Any) -> Any:
     """The count from `loc`, and the shapes; all NaN wherever a shape is out of range."""
     given, loc = form.arguments(*args, **kwargs)
-    shapes = [_floats(shape) for shape in given]
+    shapes = [floats(shape) for shape in given]
     allowed = form.allows(*shapes)
-    count = np.where(allowed, _floats(k) - _floats(loc), np.nan)
-    return count, [np.where(allowed, shape, np.nan) for shape in shapes]
+    count = chosen(allowed, floats(k) - floats(loc), np.nan)
+    return count, [chosen(allowed, shape, np.nan) for shape in shapes]
 
 
 def _mass(form: Any, formula: Method, impossible: float, k: Any, args: Any, kwargs: Any) -> Any:
@@ -131,8 +151,8 @@ def _definition(method: Method, form: Any, point: str) -> Method:
     def definition(*args: Any, **kwargs: Any) -> Any:
         if not args:
             others = {name: kwargs[name] for name in kwargs if name != point}
-            return _scalar_if_single(method(form, kwargs[point], (), others))
-        return _scalar_if_single(method(form, args[0], args[1:], kwargs))
+            return scalar_if_single(method(form, kwargs[point], (), others))
+        return scalar_if_single(method(form, args[0], args[1:], kwargs))
 
     return definition
 
@@ -161,8 +181,6 @@ def _declare(name: str, form: Any, methods: dict[str, Any], point: str) -> None:
     for short, method in methods.items():
         definition = _definition(method, form, "q" if short == "ppf" else point)
         composite(getattr(distribution, short), name=f"scipy.stats.{name}.{short}")(definition)
-    # Freezing only keeps the parameters.
-    declare(distribution, distribution.freeze, form=Form.STRUCTURAL, name=f"scipy.stats.{name}")
 
 
 for _name, _form in CONTINUOUS.items():

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from srcad.rules.scipy.special_incomplete import student_log_density
+from srcad.rules.scipy.stats_parts import chosen
 
 LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 
@@ -23,6 +23,8 @@ class Continuous:
     low, high = -math.inf, math.inf
     # The density's formula does not hold at `low` itself.
     open_below = False
+    # Near each end the density goes as a power of the distance to it, which `powers` gives.
+    has_powers = False
 
     arguments: Any = _no_shapes
 
@@ -56,7 +58,13 @@ class T(Symmetric):
         return (df,), loc, scale
 
     def logpdf(self, z: Any, df: Any) -> Any:
-        return student_log_density(df, z)
+        normal = df == np.inf
+        df = chosen(normal, 1.0, df)
+        scale = special.betaln(df / 2, 0.5) + np.log(df) / 2
+        student = -scale - (df + 1) / 2 * np.log1p(z * z / df)
+        if np.ndim(normal) == 0 and not normal:
+            return student
+        return chosen(normal, -0.5 * z * z - LOG_ROOT_TWO_PI, student)
 
     def cdf(self, z: Any, df: Any) -> Any:
         return special.stdtr(df, z)
@@ -67,7 +75,10 @@ class T(Symmetric):
 
 class Cauchy(Symmetric):
     def logpdf(self, z: Any) -> Any:
-        return -math.log(math.pi) - np.log1p(z * z)
+        huge = np.abs(z) > 1e150  # its square would overflow
+        small = chosen(huge, 0.0, z)
+        far = 2 * np.log(np.abs(chosen(huge, z, 1.0)))
+        return -math.log(math.pi) - np.log1p(small * small) - far
 
     def cdf(self, z: Any) -> Any:
         return np.arctan2(1, -z) / np.pi
@@ -75,7 +86,8 @@ class Cauchy(Symmetric):
 
 class Laplace(Symmetric):
     def logpdf(self, z: Any) -> Any:
-        return -math.log(2) - np.abs(z)
+        # SciPy takes the logarithm of the density, which underflows here.
+        return chosen(np.abs(z) > 744.03, -np.inf, -math.log(2) - np.abs(z))
 
     def cdf(self, z: Any) -> Any:
         tail = np.exp(np.where(z > 0, -z, z)) / 2
@@ -161,6 +173,19 @@ class Halfnorm(Continuous):
         return 2 * special.ndtr(-z)
 
 
+class Halfcauchy(Continuous):
+    low = 0.0
+
+    def logpdf(self, z: Any) -> Any:
+        return math.log(2 / math.pi) - np.log1p(z * z)
+
+    def cdf(self, z: Any) -> Any:
+        return 2 / math.pi * np.arctan(z)
+
+    def sf(self, z: Any) -> Any:
+        return 2 / math.pi * np.arctan2(1, z)
+
+
 class Lognorm(Continuous):
     low, open_below = 0.0, True
 
@@ -186,9 +211,14 @@ class Lognorm(Continuous):
         return np.exp(s * special.ndtri(q))
 
 
-class Gamma(Continuous):
-    low = 0.0
+class Powered(Continuous):
+    low, has_powers = 0.0, True
 
+    def powers(self, shape: Any) -> Any:
+        return shape - 1, 0.0
+
+
+class Gamma(Powered):
     def arguments(self, a: Any, loc: Any = 0, scale: Any = 1) -> Any:
         return (a,), loc, scale
 
@@ -203,7 +233,7 @@ class Gamma(Continuous):
 
 
 class Invgamma(Gamma):
-    open_below = True
+    open_below, has_powers = True, False
 
     def logpdf(self, z: Any, a: Any) -> Any:
         return -(a + 1) * np.log(z) - 1 / z - special.gammaln(a)
@@ -215,18 +245,14 @@ class Invgamma(Gamma):
         return special.gammainc(a, 1 / z)
 
 
-class Chi2(Continuous):
-    low = 0.0
-
+class Chi2(Powered):
     def arguments(self, df: Any, loc: Any = 0, scale: Any = 1) -> Any:
         return (np.divide(df, 2),), loc, np.multiply(scale, 2)
 
     logpdf, cdf, sf = Gamma.logpdf, Gamma.cdf, Gamma.sf
 
 
-class WeibullMin(Continuous):
-    low = 0.0
-
+class WeibullMin(Powered):
     def arguments(self, c: Any, loc: Any = 0, scale: Any = 1) -> Any:
         return (c,), loc, scale
 
@@ -244,7 +270,10 @@ class WeibullMin(Continuous):
 
 
 class Beta(Continuous):
-    low, high = 0.0, 1.0
+    low, high, has_powers = 0.0, 1.0, True
+
+    def powers(self, a: Any, b: Any) -> Any:
+        return a - 1, b - 1
 
     def arguments(self, a: Any, b: Any, loc: Any = 0, scale: Any = 1) -> Any:
         return (a, b), loc, scale
@@ -269,6 +298,7 @@ CONTINUOUS = {
     "uniform": Uniform(),
     "expon": Expon(),
     "halfnorm": Halfnorm(),
+    "halfcauchy": Halfcauchy(),
     "lognorm": Lognorm(),
     "gamma": Gamma(),
     "invgamma": Invgamma(),

@@ -1,5 +1,6 @@
 import numpy as np
 from scipy import stats
+from scipy.stats._multivariate import _PSD
 
 from srcad.rules import table
 from tests.rules.sampling import at, between, each, normal, positive, positive_definite, sample
@@ -11,7 +12,7 @@ PLACE = {"loc": between(0.0, 0.1), "scale": between(1.1, 1.4)}
 CHANCE = between(0.2, 0.8)
 
 SHAPE_COUNTS = dict.fromkeys(("norm", "cauchy", "laplace", "logistic", "gumbel_r"), 0)
-SHAPE_COUNTS |= {"uniform": 0, "expon": 0, "halfnorm": 0, "beta": 2}
+SHAPE_COUNTS |= {"uniform": 0, "expon": 0, "halfnorm": 0, "halfcauchy": 0, "beta": 2}
 SHAPE_COUNTS |= dict.fromkeys(("t", "lognorm", "gamma", "invgamma", "chi2", "weibull_min"), 1)
 
 
@@ -46,6 +47,16 @@ def frozen_vectors(x, mean, cov):
     return vectors.logpdf(x), vectors.pdf(x)
 
 
+def frozen_shares(x, alpha):
+    shares = stats.dirichlet(alpha)
+    return shares.logpdf(x), shares.pdf(x)
+
+
+def heavy_tailed_vectors(x, mean, shape):
+    return stats.multivariate_t.logpdf(x, mean, shape, 4)
+
+
+FrozenShares = type(stats.dirichlet([1, 1]))
 MULTIVARIATE = [stats.multivariate_normal.logpdf, stats.multivariate_normal.pdf]
 FrozenCounts, FrozenVectors = type(stats.poisson(1)), type(stats.multivariate_normal())
 
@@ -73,7 +84,12 @@ SAMPLES = [
         sample(MULTIVARIATE[0], normal(3), cov=positive()),
         *[
             sample(method, normal(3, 2), normal(2), positive_definite(2, 2)).through(frozen_vectors)
-            for method in (FrozenVectors.logpdf, FrozenVectors.pdf)
+            for method in (FrozenVectors.logpdf, FrozenVectors.pdf, FrozenVectors.__init__)
+        ],
+        sample(_PSD.__init__, normal(3, 2), normal(2), at(np.eye(2))).through(heavy_tailed_vectors),
+        *[
+            sample(method, between(0.2, 0.4, 2), positive(3)).through(frozen_shares)
+            for method in (FrozenShares.logpdf, FrozenShares.pdf, FrozenShares.__init__)
         ],
         *each([stats.dirichlet.logpdf, stats.dirichlet.pdf], between(0.2, 0.4, 2, 4), positive(3)),
     ]
