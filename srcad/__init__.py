@@ -10,6 +10,7 @@ from srcad.markers import checkpoint, checkpointed, map_gradient, stop_gradient
 
 if TYPE_CHECKING:
     from srcad import nn, registry
+    from srcad.api.batching import vmap
     from srcad.api.checking import check_grad
     from srcad.api.customizing import (
         override_gradients,
@@ -54,11 +55,13 @@ __all__ = [
     "stop_gradient",
     "value_and_grad",
     "vjp",
+    "vmap",
 ]
 
 # Importing srcad brings only what a cached gradient needs. The rest comes when it is first used.
 _SUBMODULES = ("nn", "registry")
 _HOMES = {
+    "api.batching": ("vmap",),
     "api.checking": ("check_grad",),
     "api.customizing": (
         "override_gradients",

@@ -43,6 +43,10 @@ def jacobian_blocks(level: Level, recording: Recording, mode: str) -> list[list[
     ]
 
 
+def directions_per_pass(recording: Recording) -> int:
+    return max(1, _PASS_BYTES // (recording.sweep.bytes_made + 8 * len(recording.sweep.tape) + 1))
+
+
 def _dimension(value: Any) -> int:
     """How many real numbers it holds that could have a derivative."""
     return (
@@ -55,8 +59,7 @@ def _along_basis(
 ) -> list[list[Any]]:
     """For each seeded leaf and each reached leaf, the shadows of all the former's directions."""
     ends = list(itertools.accumulate(map(_dimension, seeded), initial=0))
-    step = max(1, _PASS_BYTES // (recording.sweep.bytes_made + 8 * len(recording.sweep.tape) + 1))
-    passes = []
+    step, passes = directions_per_pass(recording), []
     for start in range(0, ends[-1], step):
         count = min(step, ends[-1] - start)
         seeds = [

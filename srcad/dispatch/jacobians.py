@@ -1,61 +1,103 @@
-"""A Jacobian at compile time: one sweep that carries every direction."""
+"""A Jacobian at compile time: one sweep that carries many directions."""
 
 from __future__ import annotations
 
 import math
 import operator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from srcad.compiler.autodiff.builder import Builder
-from srcad.compiler.autodiff.directions import carry_directions, stand_ins
-from srcad.compiler.autodiff.transforms import with_gradients, with_tangents
+from srcad.compiler.batching.directions import shares
+from srcad.compiler.batching.sweeping import sweep
 from srcad.compiler.ir.nodes import Block, Operand, Value, calls_in
 from srcad.compiler.specialize import arrays, regions
+from srcad.compiler.specialize.abstract import Abstract
+from srcad.dispatch import jobs, trees
+from srcad.dispatch.flattening import abstract_of
+from srcad.dispatch.trees import Node, Tree
 from srcad.errors import NotStatic
+from srcad.kinds import is_inexact
 
-# Past this many entries in the directions and the result, the general form takes them in batches.
-_MOST_ENTRIES = 30_000_000
+if TYPE_CHECKING:
+    from srcad.dispatch.operators import Arguments, Keywords, Operators
+
 _MOST_BLIND_DIRECTIONS = 64
 
 
-def jacobian_blocks(
-    builder: Builder, block: Block, inputs: list[Value], outputs: list[Operand], mode: str
-) -> list[list[Operand]]:
-    """Differentiates the block, and returns the Jacobian of each output by each input."""
+def carry_out(
+    operators: Operators, job: jobs.Jacobian, callee: Abstract, args: Arguments, kwargs: Keywords
+) -> Abstract:
+    builder, mode = operators.builder, job.mode
+    if job.of_gradient:
+        callee = operators.derivative(jobs.Gradient(job.wrt, job.is_tuple, job.has_aux), callee)
+    trace = operators.trace(callee, args, kwargs, job.wrt)
+    result, aux = _with_aux(trace.result) if job.has_aux else (trace.result, None)
+    block, inputs, outputs = trace.block, trace.inputs, list(trees.leaves(result))
     if any(arrays.numeric_kind(each).dtype.kind != "f" for each in (*inputs, *outputs)):
         raise NotStatic("a Jacobian has values that are not real floats")
-    if mode == "auto":
-        mode = _cheaper_mode(builder, block, inputs, outputs)
-    is_forward = mode == "forward"
-    opening = Block() if is_forward else block
-    with builder.deriving(opening):
-        builder.at(None)
-        seeded: list[Operand] = [*inputs] if is_forward else outputs
-        seeds, bounds = stand_ins(builder, seeded)
-        _require_room(builder, bounds[-1], [] if is_forward else [*inputs])
-    block.yields = [*outputs, seeds, bounds]
-    if is_forward:
-        builder.shapes.analyse(opening)
-        found = with_tangents(builder, block, inputs, seeds, len(outputs))
-        block.body[:0] = opening.body
-    else:
-        found = with_gradients(builder, block, inputs, seeds)
-    *outputs, _, shares = block.yields
-    assert isinstance(shares, list)
-    bounds = shares
-    block.yields = [found]
-    carrier = carry_directions(builder, block)
+    block.yields = [*outputs, *trees.leaves(aux)]
+    if mode == "auto" and any(c.entry.user and not c.entry.forward for c in calls_in(block)):
+        mode = "reverse"
+
+    def row(parts: list[Operand]) -> Tree:
+        remaining = iter(parts)
+        each = [
+            trees.map_leaves(tree, lambda leaf: next(remaining) if _varies(leaf) else None)
+            for tree in trace.arguments
+        ]
+        return Node(tuple, None, tuple(each)) if job.is_tuple else each[0]
+
+    with operators.transforming():
+        if job.is_sparse:
+            from srcad.dispatch.sparse import sparse_parts
+
+            is_simple = not any(isinstance(tree, Node) for tree in (result, *trace.arguments))
+            if job.is_tuple or not (is_simple and inputs and operators.is_outermost):
+                raise NotStatic("a sparse Jacobian has several blocks, or is differentiated")
+            found: Tree = Node(tuple, None, sparse_parts(builder, block, inputs[0], mode))
+        else:
+            if mode == "auto":
+                is_tall = job.of_gradient or _is_tall(builder, block, inputs, outputs)
+                mode = "forward" if is_tall else "reverse"
+            blocks = _dense_blocks(builder, block, inputs, len(outputs), mode == "forward")
+            found = trees.with_leaves(result, [*map(row, blocks)])
+    parts = [found, trees.with_leaves(aux, block.yields[len(outputs) :])]
+    known = set(operators.derivatives)
+    found, aux = operators.emit(trace, parts)
+    operators.derivatives -= {leaf for leaf in trees.leaves(aux) if _varies(leaf)} - known
+    return abstract_of(operators.machine, Node(tuple, None, (found, aux)) if job.has_aux else found)
+
+
+def _with_aux(result: Tree) -> tuple[Tree, ...]:
+    if not (isinstance(result, Node) and result.cls is tuple and len(result.children) == 2):
+        raise NotStatic("the result is not a pair")
+    return result.children
+
+
+def _varies(leaf: Abstract) -> bool:
+    return type(leaf) is Value and is_inexact(leaf.kind)
+
+
+def _dense_blocks(
+    builder: Builder, block: Block, inputs: list[Value], count: int, is_forward: bool
+) -> list[list[Operand]]:
+    """Differentiates the block, and returns the Jacobian of each output by each input."""
+    with builder.machine.inside(block):
+        seeded = [*inputs] if is_forward else block.yields[:count]
+        has_entries = builder.apply(operator.gt, shares(builder, seeded)[-1], 0)
+        regions.require(builder.machine, has_entries, "the Jacobian is empty")
+    found = sweep(builder, block, inputs, count, is_forward)
+    outputs = block.yields[:count]
 
     def part(i: int, j: int) -> Operand:
         y, x = outputs[i], inputs[j]
-        k, swept = (j, found[i]) if is_forward else (i, found[j])
+        k, entries = (j, found[i]) if is_forward else (i, found[j])
         shape, dtype = (*builder.shape(y), *builder.shape(x)), arrays.numeric_kind(x).dtype
-        if swept is None:
+        if entries is None:
             entries = builder.apply(np.zeros, shape, dtype)
         else:
-            entries = carrier.spread(swept)
             if len(bounds) > 2:
                 entries = builder.read(entries, slice(bounds[k], bounds[k + 1]))
             if is_forward:
@@ -67,32 +109,12 @@ def jacobian_blocks(
 
     with builder.deriving(block):
         builder.at(None)
-        return [[part(i, j) for j in range(len(inputs))] for i in range(len(outputs))]
+        bounds = shares(builder, [*inputs] if is_forward else outputs)
+        return [[part(i, j) for j in range(len(inputs))] for i in range(count)]
 
 
-def _require_room(builder: Builder, count: Operand, others: list[Operand]) -> None:
-    machine, width = builder.machine, count
-    for other in others:
-        width = builder.apply(operator.add, width, arrays.size(machine, other))
-    entries = builder.apply(operator.mul, count, width)
-    fits = builder.apply(operator.le, entries, _MOST_ENTRIES)
-    machine.derived = False
-    regions.require(
-        machine,
-        builder.apply(operator.and_, fits, builder.apply(operator.gt, count, 0)),
-        "the Jacobian is empty or very large",
-    )
-    machine.derived = True
-
-
-def _cheaper_mode(
-    builder: Builder, block: Block, inputs: list[Value], outputs: list[Operand]
-) -> str:
-    """Judged by the call being compiled; for other lengths it is only slower."""
-    if any(
-        call.entry.gradient and not call.entry.jvp and call.entry.user for call in calls_in(block)
-    ):
-        return "reverse"
+def _is_tall(builder: Builder, block: Block, inputs: list[Value], outputs: list[Operand]) -> bool:
+    """Judged by the call being compiled; for other lengths the choice is only slower."""
     builder.shapes.analyse(block)
 
     def size(values: list[Operand]) -> float:
@@ -102,4 +124,4 @@ def _cheaper_mode(
         is_known = all(None not in shape for shape in lengths)
         return sum(map(math.prod, lengths)) if is_known else _MOST_BLIND_DIRECTIONS
 
-    return "forward" if size([*inputs]) <= size(outputs) else "reverse"
+    return size([*inputs]) <= size(outputs)

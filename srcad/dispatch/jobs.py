@@ -28,6 +28,21 @@ class Jacobian:
     is_tuple: bool = False
     mode: str = "auto"
     of_gradient: bool = False
+    has_aux: bool = False
+    is_sparse: bool = False
+
+
+@dataclass(frozen=True)
+class Map:
+    """`vmap`. The first `shared` arguments come before those that `in_axes` speaks of."""
+
+    in_axes: int | tuple[int | None, ...] | None = 0
+    shared: int = 0
+
+    def axes_for(self, count: int) -> tuple[int | None, ...]:
+        axes = self.in_axes
+        given = axes if isinstance(axes, tuple) else (axes,) * (count - self.shared)
+        return (None,) * self.shared + given
 
 
 @dataclass(frozen=True)
@@ -75,4 +90,4 @@ class Derived:
         return all(each.mode is Mode.FUSED for each in self.transforms)
 
 
-Job = Gradient | Jacobian | Tangent | HessianProduct | Derived
+Job = Gradient | Jacobian | Map | Tangent | HessianProduct | Derived

@@ -15,7 +15,7 @@ from srcad.dispatch.operators import Operators
 from srcad.errors import NotStatic, SrcadError
 from srcad.libraries import module_of
 
-_MAKERS = frozenset({"grad", "value_and_grad", "jacobian", "hessian", "hvp"})
+_MAKERS = frozenset({"grad", "value_and_grad", "jacobian", "hessian", "hvp", "vmap"})
 
 
 def recognize(operators: Operators, callee: Any) -> Callable[..., Abstract] | None:

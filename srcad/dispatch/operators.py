@@ -33,7 +33,6 @@ from srcad.compiler.specialize import Machine, Terminated, arrays, calls, lists
 from srcad.compiler.specialize.abstract import Abstract, Builtin, Closure, External, clock
 from srcad.dispatch import jobs, kernels, trees
 from srcad.dispatch.flattening import abstract_of, tree_of
-from srcad.dispatch.jacobians import jacobian_blocks
 from srcad.dispatch.jobs import Selector
 from srcad.dispatch.trees import Node, Tree
 from srcad.errors import NotStatic
@@ -96,7 +95,13 @@ class Operators:
             gradient = self.derivative(jobs.Gradient(), callee)
             return self.jvp(gradient, (args[0], *args[2:]), kwargs, {0: args[1]})[1]
         if isinstance(job, jobs.Jacobian):
-            return self.jacobian(job, callee, args, kwargs)
+            from srcad.dispatch import jacobians
+
+            return jacobians.carry_out(self, job, callee, args, kwargs)
+        if isinstance(job, jobs.Map):
+            from srcad.dispatch import batching
+
+            return batching.carry_out(self, job, callee, args, kwargs)
         raise NotStatic("hvp is not given a point and a vector")
 
     def gradient(
@@ -145,29 +150,6 @@ class Operators:
         (tangent,) = self.finish(trace, [result], kept)
         result = trees.with_leaves(trace.result, trace.block.yields)
         return abstract_of(self.machine, _tuple(result, tangent))
-
-    def jacobian(
-        self, options: jobs.Jacobian, callee: Abstract, args: Arguments, kwargs: Keywords
-    ) -> Any:
-        mode = options.mode
-        if options.of_gradient:
-            callee = self.derivative(jobs.Gradient(options.wrt, options.is_tuple), callee)
-            mode = "forward"
-        trace = self.trace(callee, args, kwargs, options.wrt)
-        outputs = list(trees.leaves(trace.result))
-        with self.transforming():
-            blocks = jacobian_blocks(self.builder, trace.block, trace.inputs, outputs, mode)
-
-        def row(parts: list[Operand]) -> Tree:
-            remaining = iter(parts)
-            each = [
-                trees.map_leaves(tree, lambda leaf: next(remaining) if _varies(leaf) else None)
-                for tree in trace.arguments
-            ]
-            return _tuple(*each) if options.is_tuple else each[0]
-
-        (result,) = self.emit(trace, [trees.with_leaves(trace.result, [*map(row, blocks)])])
-        return abstract_of(self.machine, result)
 
     def checked(self, given: Abstract, like: Value) -> Operand:
         """A tangent or cotangent from the caller, which must have the shape of `like`."""

@@ -80,6 +80,13 @@ class Shapes:
             return length
         return self._sources[array][axis] if array in self._sources else (array, axis)
 
+    def is_fixed(self, operand: Operand) -> bool:
+        """Whether its shape follows from the unit's inputs."""
+        return all(map(follows_from_inputs, self.of(operand)))
+
+    def declare_alike(self, new: Value, old: Value) -> None:
+        self._shapes[new] = self.of(old)
+
     def same(self, a: Shape, b: Shape) -> bool:
         return len(a) == len(b) and all(map(self.lengths.same, a, b))
 

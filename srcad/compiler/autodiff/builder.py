@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import operator
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -100,6 +101,16 @@ class Builder:
 
     def shape(self, value: Operand) -> tuple[Operand, ...]:
         return arrays.shape(self.machine, value)
+
+    def size(self, shape: tuple[Operand, ...]) -> Operand:
+        return functools.reduce(functools.partial(self.apply, operator.mul), shape or (1,))
+
+    def require(self, condition: Operand) -> None:
+        """Where `condition` is false, hopeful code gives way to the code as it was written."""
+        self.emit(rt.require, condition)
+        call = self.machine.block.body[-1]
+        assert isinstance(call, Call)
+        call.is_watched = True
 
     def zeros(self, like: Operand) -> Operand:
         kind = arrays.numeric_kind(like)

@@ -130,6 +130,8 @@ class Loop:
     mirror: Loop | None = None
     # The backward sweep saves only what each pass starts from, and runs the pass again.
     recomputes: bool = False
+    # It is a `vmap`, whose passes are to run together wherever they can.
+    is_map: bool = False
 
     @property
     def step(self) -> int:
@@ -272,6 +274,11 @@ def is_basic_index(index: Operand) -> bool:
         item is None or item is ... or type(item) is slice or is_integer(operand_kind(item))
         for item in index_items(index)
     )
+
+
+def selects_rows(index: Operand) -> bool:
+    """Whether `a[index][more]` is `a[*index, *more]`."""
+    return all(is_integer(operand_kind(item)) for item in index_items(index))
 
 
 def substitute(block: Block, replacements: Mapping[Value, Operand]) -> None:

@@ -6,6 +6,7 @@ import dataclasses
 from functools import partial
 
 from srcad.compiler.analysis.aliasing import Memory
+from srcad.compiler.analysis.bounds import Bounds, value_of
 from srcad.compiler.analysis.decisions import decisive_values
 from srcad.compiler.analysis.transfers import first_shared_write
 from srcad.compiler.autodiff.builder import Builder
@@ -23,10 +24,8 @@ from srcad.compiler.ir.nodes import (
 )
 from srcad.compiler.ir.verifier import verified
 from srcad.compiler.loops import wavefronts
-from srcad.compiler.loops.body import LONG_ROW, Facts
-from srcad.compiler.loops.bounds import Bounds, value_of
 from srcad.compiler.loops.dependence import is_counted, is_parallel
-from srcad.compiler.loops.widening import FEWEST_PASSES, widen
+from srcad.compiler.loops.widening import FEWEST_PASSES, LONG_ROW, Facts, widen
 from srcad.compiler.optimize import passes
 from srcad.compiler.optimize.hoist import hoist_invariants
 from srcad.errors import NotStatic
@@ -120,7 +119,7 @@ class _Round:
         kinds = (result.kind for call in calls_in(loop.body) for result in call.results)
         on_arrays = any(isinstance(kind, Array) for kind in kinds)
         in_grid = around is not None and is_parallel(around, self.facts.memory, self.facts.bounds)
-        fewest = _FEWEST_PASSES_ON_ARRAYS if on_arrays or in_grid else FEWEST_PASSES
+        fewest = _FEWEST_PASSES_ON_ARRAYS if on_arrays or in_grid or loop.is_map else FEWEST_PASSES
         self._require_passes(loop, fewest * abs(loop.step))
         results = widen(self.builder, self.facts, loop)
         self.replacements.update(zip(loop.results, results, strict=True))

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from srcad import runtime as rt
 from srcad.compiler.analysis.aliasing import Family, Memory, holds_memory, is_write
+from srcad.compiler.analysis.bounds import Affine, Bounds
 from srcad.compiler.analysis.lengths import Symbol
 from srcad.compiler.ir.nodes import (
     Block,
@@ -21,10 +22,10 @@ from srcad.compiler.ir.nodes import (
     index_items,
     inputs_of,
     operand_kind,
+    selects_rows,
     values_in,
     walk,
 )
-from srcad.compiler.loops.bounds import Affine, Bounds
 from srcad.compiler.loops.sums import is_sum
 from srcad.kinds import Array, is_integer
 
@@ -102,11 +103,6 @@ def _from_outside(access: Access, memory: Memory, outer: set[Value]) -> Access:
         inner = access.items if selects_rows(index) else ()
         access.base, access.items = view.subject, (*_leading_items(index), *inner)
     return access
-
-
-def selects_rows(index: Operand) -> bool:
-    """Whether `a[index][more]` is `a[*index, *more]`."""
-    return all(is_integer(operand_kind(k)) for k in (index_items(index)))
 
 
 class Passes:

@@ -12,9 +12,9 @@ from __future__ import annotations
 import operator
 
 from srcad.compiler.analysis.aliasing import Memory
+from srcad.compiler.analysis.bounds import Bounds
 from srcad.compiler.autodiff.builder import Builder
 from srcad.compiler.ir.nodes import Block, Call, Loop, Value, clone, values_in
-from srcad.compiler.loops.bounds import Bounds
 from srcad.compiler.loops.dependence import Access, Passes, conflicts, is_counted
 from srcad.kinds import INT, Scalar
 from srcad.rules.entry import Effect

@@ -1,44 +1,42 @@
-"""Rewrites a loop whose passes are independent as operations on arrays.
+"""Rewrites a loop whose passes are independent as operations on arrays, with a lane for each.
 
     for i in range(1, n):                 d = x[1:n] - x[0 : n - 1]
         d = x[i] - x[i - 1]         ->    rows = np.flatnonzero(d > 0)
         if d > 0:                         s += np.sum(np.log(d[rows]))
             s += np.log(d)
 
-A branch runs on the lanes that take it. An inner loop gets a lane for each of its own passes, if
-these are independent too, and otherwise stays a loop.
+An inner loop gets a lane for each of its own passes, if these are independent too.
 """
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import operator
-from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
 from srcad import runtime as rt
+from srcad.compiler.analysis.aliasing import Family, Memory
+from srcad.compiler.analysis.bounds import Affine, Bounds, value_of
+from srcad.compiler.analysis.influence import Influence, Node
 from srcad.compiler.analysis.lengths import Length
 from srcad.compiler.autodiff.builder import Builder
+from srcad.compiler.batching.body import Plan
+from srcad.compiler.batching.control import Batching
+from srcad.compiler.batching.lanes import Lanes, Ramp
 from srcad.compiler.ir.nodes import (
-    UNDEFINED,
     Block,
     Call,
     If,
     Loop,
     Operand,
     Value,
-    as_value,
-    blocks_of,
-    inputs_of,
+    calls_in,
     operand_kind,
+    walk,
 )
-from srcad.compiler.loops.body import Body, Facts
-from srcad.compiler.loops.bounds import value_of
-from srcad.compiler.loops.dependence import is_parallel
-from srcad.compiler.loops.lanes import INDICES, Lanes, Ramp
-from srcad.compiler.loops.operations import require_all
+from srcad.compiler.loops.dependence import is_parallel, written_families
 from srcad.compiler.loops.sums import RunningSum
 from srcad.compiler.specialize import arrays
 from srcad.errors import NotStatic
@@ -46,8 +44,17 @@ from srcad.kinds import Array, Scalar, is_inexact
 
 # Fewer passes than this do not pay for NumPy's cost of a call.
 FEWEST_PASSES = 16
-_HARMLESS = {operator.add, operator.sub, operator.mul, operator.neg, operator.not_, abs}
-_HARMLESS |= {operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne}
+# With this many numbers in one pass, NumPy's cost of a call is already paid.
+LONG_ROW = 256
+_MOST_ENTRIES = 2**24
+
+
+@dataclass
+class Facts:
+    memory: Memory
+    bounds: Bounds
+    # The values on which a comparison depends, so that their last bits matter.
+    decisive: set[Value]
 
 
 def widen(builder: Builder, facts: Facts, loop: Loop, has_passes: bool = False) -> list[Operand]:
@@ -65,17 +72,49 @@ def widen(builder: Builder, facts: Facts, loop: Loop, has_passes: bool = False) 
     return list(results)
 
 
-class _Widening:
+class _Widening(Batching):
     def __init__(self, builder: Builder, facts: Facts, loop: Loop) -> None:
-        self.builder, self.facts, self.loop = builder, facts, loop
-        self.body, self.bounds = Body(builder, facts, loop), facts.bounds
-        self.table = self.body.table
-        # The loop's sums whose order is free. A term is summed over its lanes where it is added.
-        self.totals: dict[int, Operand] = {}
-        self.slots: dict[Value, int] = {}
+        self.facts, self.bounds, self.outermost = facts, facts.bounds, loop
+        self._start = facts.memory.site[loop].position
+        for family in written_families(loop, facts.memory):
+            may_be_shared = any(map(self._is_shared, family.region.families))
+            if family.receives and may_be_shared and not self._is_shared(family):
+                raise NotStatic("an array that is written passes through a branch or loop")
+        if any(is_inexact(total.kind) and _dtype(total) != np.float64 for total in loop.results):
+            raise NotStatic("a narrow sum would be rounded differently")
+        self._flattened: set[Loop] = set()
+        plan = Plan(facts.memory, facts.bounds, self._varying(), self._is_shared, True, loop.is_map)
+        if not loop.is_map:
+            plan.admit = self._require_short
+        super().__init__(builder, plan, Lanes(None, self.bounds.most(self.bounds.span(loop))))
+
+    def _is_shared(self, family: Family) -> bool:
+        return family.born.position <= self._start
+
+    def _varying(self) -> set[Node]:
+        """Also chooses the inner loops whose passes become lanes."""
+        loop = self.outermost
+        assert loop.index is not None
+        influence = Influence(loop.body, self.facts.memory, self._is_shared)
+        varying = influence.reached_from([loop.index, *loop.body.params])
+        for inner in walk(loop.body):
+            if isinstance(inner, Loop) and self._is_worth_flattening(inner, inner in varying):
+                assert inner.index is not None
+                self._flattened.add(inner)
+                varying |= influence.reached_from([inner, inner.index])
+        return varying
+
+    def _is_worth_flattening(self, loop: Loop, is_ragged: bool) -> bool:
+        if loop.bounds is None or loop.bounds[2] != 1 or loop.reverse or loop.condition is not None:
+            return False
+        passes = self.bounds.most(self.bounds.span(loop))
+        if not is_ragged and passes is not None and value_of(passes) < FEWEST_PASSES:
+            return False
+        has_stacks = any(call.function in (rt.push, rt.pop) for call in calls_in(loop.body))
+        return not has_stacks and is_parallel(loop, self.facts.memory, self.bounds)
 
     def run(self) -> list[Operand]:
-        loop, table = self.loop, self.table
+        loop, table = self.outermost, self.table
         assert loop.bounds is not None and loop.index is not None
         (start, stop, _), step = loop.bounds, loop.step
         if step < 0:
@@ -87,7 +126,7 @@ class _Widening:
             stop = table.helper(operator.mul, table.lanes.count, step)
             stop = table.helper(operator.add, start, stop)
         table.define_ramp(loop.index, Ramp(start, stop, abs(step)))
-        self.body.require_room(1)
+        self._require_room(1)
         for slot, result in enumerate(loop.results):
             if self._needs_order(result):
                 self._require_one_term(loop, slot)
@@ -98,24 +137,34 @@ class _Widening:
             self.totals[slot] = self._in_order(loop.inits[slot], terms)
         return [self._as_result(self.totals[k], result) for k, result in enumerate(loop.results)]
 
+    def call(self, call: Call) -> None:
+        if self.slots.keys().isdisjoint(call.results):
+            super().call(call)
+        else:
+            self._add_to_total(call)
+
+    def loop(self, loop: Loop) -> None:
+        if loop in self._flattened:
+            self._flatten(loop)
+        else:
+            super().loop(loop)
+
     def _needs_order(self, total: Value) -> bool:
         return total in self.facts.decisive and is_inexact(total.kind)
 
     def _terms(self, loop: Loop) -> dict[int, Value]:
         """Runs the body. Returns what each pass adds to the sums that are not running totals."""
-        table, slots = self.table, self._own_slots(loop.body.params)
+        table, slots = self.table, self.own_slots(loop.body.params)
         for slot in slots:
             param, init = loop.body.params[slot], loop.inits[slot]
             if not arrays.is_array(init):
-                table.uniform[param] = arrays.numeric_kind(param).dtype.type(0).item()
+                zero = _dtype(param).type(0)
+                table.uniform[param] = zero if _dtype(param).char in "efF" else zero.item()
             else:
                 table.define(param, table.helper(np.zeros_like, self.body.spread(init)))
-        self._block(loop.body)
+        self.block(loop.body)
         self.builder.at(loop.origin)
         return {slot: self.body.spread(loop.body.yields[slot]) for slot in slots}
-
-    def _own_slots(self, values: list[Value]) -> list[int]:
-        return [slot for slot, value in enumerate(values) if value not in self.slots]
 
     def _in_order(self, init: Operand, terms: Value) -> Operand:
         apply = self.builder.apply
@@ -123,21 +172,25 @@ class _Widening:
         return self.builder.read(apply(np.cumsum, joined, 0), -1)
 
     def _add_to_total(self, call: Call) -> None:
-        slot, (term,) = self.slots[call.results[0]], [x for x in call.args if x not in self.slots]
+        (term,) = [x for x in call.args if x not in self.slots]
+        slot = self.slots[call.results[0]]
         terms, total = self.body.spread(term, call.results[0]), self.totals[slot]
+        emitted = self.builder.machine.block.body
+        start = len(emitted)
         added = self.builder.apply(np.sum, terms, **{"axis": 0} if arrays.is_array(term) else {})
         is_first = type(total) is not Value and total == 0 and call.function is operator.add
         total = added if is_first else self.builder.apply(call.function, total, added)
+        for each in calls_in(Block(emitted[start:])):
+            each.is_watched = call.is_watched
         self.totals[slot] = self._as_result(total, call.results[0])
 
     def _as_result(self, total: Operand, result: Value) -> Operand:
         kind, builder = arrays.numeric_kind(result), self.builder
         total = builder.as_kind(total, result)
+        is_ordered = getattr(operand_kind(total), "contiguous", False)
         if isinstance(kind, Scalar) and kind.python and arrays.numeric_kind(total) != kind:
             total = builder.apply(float if is_inexact(kind) else int, total)
-        elif isinstance(kind, Array) and kind.contiguous > getattr(
-            operand_kind(total), "contiguous", False
-        ):
+        elif isinstance(kind, Array) and kind.contiguous > is_ordered:
             total = builder.copy(total)
         if type(total) is Value and total.name is None:
             total.name = result.name
@@ -145,188 +198,18 @@ class _Widening:
 
     def _require_one_term(self, loop: Loop, slot: int) -> None:
         """Only then can a sum be taken in the order that the loop had."""
-        is_forward = loop.step > 0 and not loop.reverse
-        if not is_forward or len(RunningSum.of(loop, slot).calls) > 1:
+        if loop.step < 0 or loop.reverse or len(RunningSum.of(loop, slot).calls) > 1:
             raise NotStatic("the order of a sum decides a comparison")
 
-    def _block(self, block: Block) -> None:
-        for statement in block.body:
-            self.builder.at(statement.origin)
-            self.builder.machine.step()
-            if statement.origin and statement.origin.errstate:
-                raise NotStatic("floating-point errors are silenced")
-            if isinstance(statement, Call):
-                self._call(statement)
-            elif isinstance(statement, If):
-                self._branch(statement)
-            else:
-                self._inner_loop(statement)
-
-    def _call(self, call: Call) -> None:
-        kinds = [value.kind for value in (*inputs_of(call), *call.results)]
-        if any(is_inexact(kind) and getattr(kind, "dtype", None) != np.float64 for kind in kinds):
-            raise NotStatic("the precision of a Python number depends on what it meets")
-        if self.slots.keys().isdisjoint(call.results):
-            self.body.call(call)
-        else:
-            self._add_to_total(call)
-
-    def _branch(self, branch: If) -> None:
-        table, builder = self.table, self.builder
-        if not table.varies(branch.condition):
-            self._uniform_branch(branch)
-            return
-        taken = builder.in_dtype(self.body.wide(as_value(branch.condition)), np.dtype(bool))
-        arms = blocks_of(branch)
-        if any(map(_ends_the_call, arms)):
-            is_first = _ends_the_call(branch.then)
-            require_all(table.carrier({}), operator.eq, taken, not is_first)
-            self._block(arms[is_first])
-            for result, *yielded in self._merged(branch):
-                table.define(result, self.body.spread(yielded[is_first], result))
-            return
-        shapes = self.bounds.shapes
-        for _, *yielded in self._merged(branch):
-            if UNDEFINED in yielded or not shapes.same(*map(shapes.of, yielded)):
-                raise NotStatic("a shape depends on a branch")
-        adds = not self.slots.keys().isdisjoint(branch.results)
-        if not adds and _is_harmless(branch):
-            self._select(branch, taken)
-        else:
-            self._split(branch, taken)
-
-    def _merged(self, branch: If) -> list[tuple[Value, Operand, Operand]]:
-        """Each result with what the arms yield for it, running totals aside."""
-        slots = self._own_slots(branch.results)
-        return [(branch.results[k], branch.then.yields[k], branch.orelse.yields[k]) for k in slots]
-
-    def _select(self, branch: If, taken: Value) -> None:
-        """Works out both arms in every lane."""
-        table = self.table
-        self._block(branch.then)
-        self._block(branch.orelse)
-        self.builder.at(branch.origin)
-        for result, *pair in self._merged(branch):
-            kind, carrier = arrays.numeric_kind(result), self.body.carrier(pair)
-            mask = self.builder.read(taken, (..., *[None] * kind.ndim)) if kind.ndim else taken
-            choices = (carrier.aligned(table.renewed(each), kind.ndim) for each in pair)
-            chosen: Value = table.helper(np.where, mask, *choices)
-            table.define(result, self.builder.in_dtype(chosen, kind.dtype))
-
-    def _split(self, branch: If, taken: Value) -> None:
-        """Runs each arm in the lanes that take it. An empty arm gives the values to start from."""
-        table, builder = self.table, self.builder
-        slots, wholes = self._own_slots(branch.results), list[Value]()
-        arms = [(branch.then, taken), (branch.orelse, table.helper(operator.invert, taken))]
-        for arm, mask in sorted(arms, key=lambda pair: bool(pair[0].body)):
-            pairs = [(arm.yields[slot], branch.results[slot]) for slot in slots]
-            if not arm.body:
-                wholes = [builder.copy(self.body.spread(*pair)) for pair in pairs]
-                continue
-            rows = table.helper(np.flatnonzero, mask, kind=INDICES)
-            with self._in_lanes(rows, table.lanes.most):
-                self._block(arm)
-                builder.at(branch.origin)
-                parts = [self.body.spread(*pair) for pair in pairs]
-            wholes = wholes or [*map(table.zeros, parts)]
-            for whole, part in zip(wholes, parts, strict=True):
-                builder.emit(operator.setitem, whole, mask, part)
-        for slot, whole in zip(slots, wholes, strict=True):
-            table.define(branch.results[slot], whole)
-
-    @contextlib.contextmanager
-    def _in_lanes(self, rows: Value, most: Length | None) -> Iterator[None]:
-        outer, rows.name = self.table.lanes, "rows"
-        self.table.lanes = Lanes(self.builder.shape(rows)[0], most, outer, rows)
-        try:
-            yield
-        finally:
-            self.table.lanes = outer
-
-    def _uniform_branch(self, branch: If) -> None:
-        table, machine = self.table, self.builder.machine
-        again = If(table.renewed(branch.condition), Block(), Block(), [], branch.origin)
-        arms, before = list(zip(blocks_of(branch), blocks_of(again), strict=True)), self.totals
-        wide = set()
-        for arm, block in arms:
-            self.totals = dict(before)
-            with machine.inside(block):
-                if _ends_the_call(arm):
-                    self.builder.emit(rt.require, False)
-                    block.yields = [UNDEFINED] * len(branch.results)
-                    continue
-                self._block(arm)
-            block.yields = [*map(self._total_or, arm.yields, branch.results)]
-            wide |= {slot for slot, operand in enumerate(block.yields) if table.varies(operand)}
-        for _, block in arms:
-            with machine.inside(block):
-                block.yields = [
-                    self.body.spread(operand, branch.results[slot])
-                    if slot in wide and operand is not UNDEFINED
-                    else table.renewed(operand)
-                    for slot, operand in enumerate(block.yields)
-                ]
-        self.totals = before
-        again.results = [self._receiver(v, slot in wide) for slot, v in enumerate(branch.results)]
-        machine.block.body.append(again)
-
-    def _total_or(self, operand: Operand, target: Value) -> Operand:
-        return self.totals[self.slots[target]] if target in self.slots else operand
-
-    def _carried(self, operand: Operand, target: Value) -> Operand:
-        if target in self.slots:
-            return self.totals[self.slots[target]]
-        return self.body.spread(operand, target)
-
-    def _receiver(self, value: Value, varies: bool = True) -> Value:
-        """A new result or parameter of a branch or loop."""
-        if value in self.slots:
-            new = self.totals[self.slots[value]] = dataclasses.replace(value)
-        elif varies:
-            kind = arrays.numeric_kind(value)
-            self.table.define(value, new := Value(Array(kind.dtype, kind.ndim + 1)))
-        else:
-            new = self.table.uniform[value] = dataclasses.replace(value)
-        return new
-
-    def _inner_loop(self, loop: Loop) -> None:
-        if loop.bounds is None or loop.index is None or loop.condition is not None:
-            raise NotStatic("the lanes of an inner loop end at different times")
-        passes = self.bounds.most(self.bounds.span(loop)) if loop.bounds[2] == 1 else None
-        is_short = passes is not None and value_of(passes) < FEWEST_PASSES
-        is_worth_it = loop.bounds[2] == 1 and (self.table.varies(loop.bounds) or not is_short)
-        if is_worth_it and not loop.reverse and is_parallel(loop, self.facts.memory, self.bounds):
-            self._flatten(loop, passes)
-        elif self.table.varies(loop.bounds) or loop.recomputes:
-            raise NotStatic("the lanes of an inner loop end at different times")
-        else:
-            self._keep(loop)
-
-    def _keep(self, loop: Loop) -> None:
-        assert loop.bounds is not None and loop.index is not None
-        table, params = self.table, loop.body.params
-        if UNDEFINED in (*loop.inits, *loop.body.yields):
-            raise NotStatic("a carried value is not defined")
-        inits = [*map(self._carried, loop.inits, params)]
-        body = Block(params=[*map(self._receiver, params)])
-        index = self._receiver(loop.index, varies=False)
-        with self.builder.machine.inside(body):
-            self._block(loop.body)
-            body.yields = [*map(self._carried, loop.body.yields, params)]
-        start, stop, step = table.renewed(loop.bounds)
-        again = dataclasses.replace(loop, bounds=(start, stop, step), index=index)
-        again.inits, again.body, again.results = inits, body, [*map(self._receiver, loop.results)]
-        self.builder.machine.block.body.append(again)
-
-    def _flatten(self, loop: Loop, passes: Length | None) -> None:
+    def _flatten(self, loop: Loop) -> None:
         assert loop.bounds is not None and loop.index is not None
         table, builder, outer = self.table, self.builder, self.table.lanes.most
         rows, index = table.ranges(*(self.body.spread(end, loop.index) for end in loop.bounds[:2]))
-        most = None
+        most, passes = None, self.bounds.most(self.bounds.span(loop))
         if outer is not None and passes is not None:
             most = self.bounds.compute(operator.mul, outer, passes)
-        with self._in_lanes(rows, most):
-            self.body.require_room(1)
+        with self.in_lanes(rows, most):
+            self._require_room(1)
             table.define(loop.index, index)
             terms = self._terms(loop)
         for slot, term in terms.items():
@@ -337,15 +220,23 @@ class _Widening:
             builder.emit(rt.scatter_add, total, rows, term)
             table.define(result, total)
 
+    def _require_room(self, row: Length) -> None:
+        most = self.table.lanes.most
+        entries = row if most is None else self.bounds.compute(operator.mul, most, row)
+        if not self.bounds.stays_below(entries, _MOST_ENTRIES):
+            raise NotStatic("the arrays would be too large")
 
-def _ends_the_call(arm: Block) -> bool:
-    return any(getattr(s, "function", None) in (rt.throw, rt.leave) for s in arm.body)
+    def _require_short(self, array: Value) -> None:
+        row: Length = 1
+        for length in self.bounds.shapes.of(array):
+            most = self.bounds.most(Affine.of(length))
+            if most is None:
+                raise NotStatic("an array's size is not known")
+            row = self.bounds.compute(operator.mul, row, most)
+        if not self.bounds.stays_below(row, LONG_ROW):
+            raise NotStatic("one pass has enough work")
+        self._require_room(row)
 
 
-def _is_harmless(statement: object) -> bool:
-    """Whether it can also run in the lanes that do not reach it."""
-    if isinstance(statement, If):
-        return all(_is_harmless(inner) for arm in blocks_of(statement) for inner in arm.body)
-    if not isinstance(statement, Call) or statement.function not in _HARMLESS:
-        return False
-    return not statement.entry.user and isinstance(statement.results[0].kind, Scalar)
+def _dtype(value: Value) -> np.dtype[np.generic]:
+    return arrays.numeric_kind(value).dtype

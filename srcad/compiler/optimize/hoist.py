@@ -27,12 +27,13 @@ def _visit(block: Block, memory: Memory) -> None:
         for inner in blocks_of(statement):
             _visit(inner, memory)
         if isinstance(statement, Loop) and not statement.recomputes:
-            body += _taken_from(statement, memory)
+            body += taken_from(statement, memory)
         body.append(statement)
     block.body = body
 
 
-def _taken_from(loop: Loop, memory: Memory) -> list[Statement]:
+def taken_from(loop: Loop, memory: Memory) -> list[Statement]:
+    """Removes the invariant calls from the loop's own body, and returns them."""
     written = {memory.region(call.subject) for call in calls_in(loop.body) if is_write(call)}
     varying = {loop.index, *loop.body.params}
     taken, kept = [], []

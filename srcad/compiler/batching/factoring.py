@@ -13,8 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from srcad.compiler.analysis.aliasing import Memory
-from srcad.compiler.autodiff.direction_rules import Carrier
+from srcad.compiler.batching.body import Body
 from srcad.compiler.ir.nodes import Call, Operand, Value, inputs_of
 from srcad.kinds import is_complex
 
@@ -37,8 +36,8 @@ _OPERATORS: dict[object, object] = {
 
 
 class Factoring:
-    def __init__(self, carrier: Carrier, memory: Memory) -> None:
-        self.carrier, self.builder, self.memory = carrier, carrier.builder, memory
+    def __init__(self, body: Body) -> None:
+        self.table, self.builder, self.memory = body.table, body.builder, body.memory
         self._terms: dict[Value, Terms] = {}
 
     def shortcut(self, call: Call) -> Value | None:
@@ -48,10 +47,13 @@ class Factoring:
             return None
         if any(is_complex(value.kind) for value in (*inputs, *call.results)):
             return None
-        function, args, (result,) = call.entry.function, call.args, call.results
+        function, args, (result,) = call.entry.function, self.table.renewed(call.args), call.results
+        for value in inputs:
+            if type(new := self.table.uniform.get(value)) is Value:
+                self.builder.shapes.declare_alike(new, value)
         if function is np.sum and call.kwargs.keys() <= {"axis"} and len(args) <= 2:
             return self._summed(args[0], call.kwargs.get("axis", args[-1]), 1)
-        if function is np.matmul and _ndim(args[1]) == 1 and not self.carrier.has(args[1]):
+        if function is np.matmul and _ndim(args[1]) == 1 and not self.table.varies(args[1]):
             return self._summed(args[0], 1, args[1])
         is_table = _ndim(result) == 2 and not call.kwargs and not self.memory.is_written(result)
         if is_table and (terms := self._combined(function, args)):
@@ -59,7 +61,7 @@ class Factoring:
         return None
 
     def _terms_of(self, operand: Operand) -> Terms | None:
-        if type(operand) is not Value or not self.carrier.has(operand):
+        if type(operand) is not Value or not self.table.varies(operand):
             return None
         shape = self.builder.shapes.of(operand)
         if len(shape) == 1 or (len(shape) == 2 and 1 in shape):
@@ -72,9 +74,9 @@ class Factoring:
             return first
         if function is np.negative:
             return self._scaled(first, operator.mul, -1)
-        if function is np.multiply and not self.carrier.has(args[0]):
+        if function is np.multiply and not self.table.varies(args[0]):
             return self._scaled(second, operator.mul, args[0])
-        if function in (np.multiply, np.divide) and not self.carrier.has(args[1]):
+        if function in (np.multiply, np.divide) and not self.table.varies(args[1]):
             return self._scaled(first, _OPERATORS[function], args[1])
         if function not in (np.add, np.subtract) or first is None or second is None:
             return None
@@ -106,7 +108,7 @@ class Factoring:
                 return None
         products = []
         for vector, coefficient in terms.items():
-            rows = self.carrier.wide[vector.value]
+            rows = self.table.in_current_lanes(vector.value)
             if _ndim(rows) > 2:
                 rows = builder.read(rows, (slice(None), 0) if axis else (..., 0))
             rows = builder.compute(operator.mul, rows, weights)

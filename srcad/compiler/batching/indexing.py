@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 
 from srcad import runtime as rt
-from srcad.compiler.autodiff.direction_rules import Carrier
+from srcad.compiler.analysis.bounds import Affine, Bounds
+from srcad.compiler.batching.lanes import Ramp, Table
+from srcad.compiler.batching.rules import Operands
 from srcad.compiler.ir.nodes import (
     Operand,
     Value,
@@ -18,10 +20,8 @@ from srcad.compiler.ir.nodes import (
     index_items,
     is_basic_index,
     operand_kind,
+    selects_rows,
 )
-from srcad.compiler.loops.bounds import Affine, Bounds
-from srcad.compiler.loops.dependence import selects_rows
-from srcad.compiler.loops.lanes import Ramp, Table
 from srcad.compiler.specialize import arrays
 from srcad.errors import NotStatic
 from srcad.kinds import Array, is_boolean, is_integer
@@ -43,11 +43,13 @@ class _Place:
         index = self.index
         while len(index) > 1 and type(index[-1]) is slice and index[-1] == _ALL:
             index = index[:-1]
-        return index[0] if len(index) == 1 else index
+        if len(index) > 1:
+            return index
+        return ... if type(index[0]) is slice and index[0] == _ALL else index[0]
 
 
 class Indexing:
-    def __init__(self, table: Table, bounds: Bounds, widen: Callable[[Operand], Carrier]) -> None:
+    def __init__(self, table: Table, bounds: Bounds, widen: Callable[[Operand], Operands]) -> None:
         self.table, self.builder, self.bounds, self._widen = table, table.builder, bounds, widen
 
     def read(self, array: Value, index: Operand) -> Value:
@@ -63,19 +65,19 @@ class Indexing:
         ndim = arrays.indexed_kind(array.kind, index).ndim
         if arrays.numeric_kind(value).ndim > ndim:
             raise NotStatic("the value has more axes than its place")
-        carrier, value = self._widen(value), table.renewed(value)
+        operands, value = self._widen(value), table.renewed(value)
         if not table.varies((array, index)):
-            total = builder.apply(np.sum, carrier.spread(value), axis=0)
+            total = builder.apply(np.sum, operands.spread(value), axis=0)
             builder.emit(how, *table.renewed((array, index)), total)
             return
         place = self._place(array, index)
         if is_basic_index(place.index):
             with builder.deriving(builder.machine.block):
                 table.note_lanes(builder.read(place.array, place.subscript), place.axis)
-        if place.axis and arrays.is_array(value) and not carrier.has(value):
-            carrier.wide[as_value(value)] = carrier.spread(value)
-        written = carrier.aligned(value, ndim)
-        if carrier.has(value):
+        if place.axis and arrays.is_array(value) and not operands.vary(value):
+            operands.wide[as_value(value)] = operands.spread(value)
+        written = operands.aligned(value, ndim)
+        if operands.vary(value):
             written = self._turned(as_value(written), place, 0, place.axis)
         if how is not operator.setitem and not is_basic_index(place.index):
             written = builder.apply(operator.neg, written) if how is rt.subtract_from else written
@@ -106,6 +108,9 @@ class Indexing:
             raise NotStatic("a slice differs from pass to pass")
         if items[-1:] == (...,):
             items = items[:-1]
+        if array in table.wide and table.wide[array][1] is table.lanes and not table.varies(items):
+            index = _ALL, *table.renewed(items)
+            return _Place(table.wide[array][0], index, 0 if _keeps_order(index) else _moved(index))
         if ... in items or any(map(_is_mask, items)):
             raise NotStatic("the axes of a subscript are not plain to see")
         if not table.varies(array):
@@ -113,10 +118,7 @@ class Indexing:
                 as_value(table.renewed(array)), None, items
             )
         wide, lanes = table.wide[array]
-        rows = table.rows_in(lanes)
-        if rows is None and not table.varies(items) and _keeps_order((_ALL, *items)):
-            return _Place(wide, (_ALL, *table.renewed(items)))
-        rows = rows or table.places(table.lanes.count)
+        rows = table.rows_in(lanes) or table.places(table.lanes.count)
         return self._gathered(wide, rows, items)
 
     def _sliced(self, array: Value, items: tuple[Operand, ...]) -> _Place | None:
@@ -178,9 +180,9 @@ class Indexing:
         return index, 0
 
     def _gathered(self, array: Value, rows: Value | None, items: tuple[Operand, ...]) -> _Place:
-        carrier = self._widen(items)
+        operands = self._widen(items)
         ndim = max((getattr(operand_kind(item), "ndim", 0) for item in items), default=0)
-        index = tuple(carrier.aligned(item, ndim) for item in self.table.renewed(items))
+        index = tuple(operands.aligned(item, ndim) for item in self.table.renewed(items))
         if rows is not None:
             index = self.builder.read(rows, (_ALL, *[None] * ndim)) if ndim else rows, *index
         if not _keeps_order(index):
@@ -195,6 +197,11 @@ def _is_mask(item: Operand) -> bool:
 def _advanced(items: tuple[Operand, ...]) -> list[int]:
     kinds = map(operand_kind, items)
     return [k for k, kind in enumerate(kinds) if isinstance(kind, Array) or is_integer(kind)]
+
+
+def _moved(items: tuple[Operand, ...]) -> int:
+    """How many axes the index arrays make."""
+    return max(1 if _is_mask(item) else getattr(operand_kind(item), "ndim", 0) for item in items)
 
 
 def _keeps_order(items: tuple[Operand, ...]) -> bool:

@@ -1,4 +1,4 @@
-"""The values of a loop's body, with one *lane* for each pass along a new first axis."""
+"""What stands for each value of the original block: one value, or an array of all the lanes."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ import numpy as np
 
 from srcad.compiler.analysis.lengths import Length
 from srcad.compiler.autodiff.builder import Builder
-from srcad.compiler.autodiff.direction_rules import Carrier
 from srcad.compiler.ir.nodes import Block, Call, Operand, Value, map_values, values_in
-from srcad.kinds import Array
+from srcad.compiler.specialize import arrays
+from srcad.kinds import Array, Kind, Stack
 from srcad.rules import shapes
 from srcad.rules.entry import Entry, Form
 
@@ -21,15 +21,23 @@ INDICES = Array(np.dtype(np.int64), 1, True)
 _PLACES = Entry(np.arange, "numpy.arange", Form.ZERO, shape=shapes.given, total=True)
 
 
+def widened(kind: Kind) -> Kind:
+    if isinstance(kind, Stack):
+        return Stack(widened(kind.item))
+    numeric = arrays.numeric_kind(Value(kind))
+    return Array(numeric.dtype, numeric.ndim + 1)
+
+
 @dataclass(eq=False)
 class Lanes:
-    """The passes that run some block. In a branch or an inner loop, each has one of `outer`."""
+    """The lanes that run some block. In a branch or an inner loop, each has one of `outer`."""
 
     count: Operand
     # A bound on `count` that follows from the inputs, if the data do not decide it.
     most: Length | None
     outer: Lanes | None = None
     rows: Value | None = None
+    may_be_empty: bool = False
 
 
 @dataclass(frozen=True)
@@ -42,14 +50,13 @@ class Ramp:
 
 
 class Table:
-    """What stands for each value of the original body."""
-
     def __init__(self, builder: Builder, lanes: Lanes) -> None:
         self.builder, self.lanes = builder, lanes
         self.uniform: dict[Value, Operand] = {}
         self.wide: dict[Value, tuple[Value, Lanes]] = {}
         self.ramps: dict[Value, Ramp] = {}
-        # Views of arrays that the loop writes. A gather copies, so each use takes its own.
+        # Views, by each lane's own index, of arrays that are written.
+        # A gather copies, so each use takes its own.
         self.views: dict[Value, Call] = {}
         self._analysed: dict[Block, int] = {}
 
@@ -68,7 +75,7 @@ class Table:
 
     def define(self, value: Value, wide: Value) -> None:
         if wide.name is None and wide.role is None:
-            wide.name = value.name
+            wide.name, wide.role, wide.of = value.name, value.role, value.of
         self.wide[value] = wide, self.lanes
 
     def define_ramp(self, value: Value, ramp: Ramp) -> None:
@@ -132,20 +139,13 @@ class Table:
         places = self.places(self.builder.shape(rows)[0])
         return rows, make(add, places, self.gather(shifts, rows))
 
-    def zeros(self, like: Value) -> Value:
-        """For the current lanes, of which `like` has only some."""
-        assert isinstance(like.kind, Array)
-        shape = self.lanes.count, *self.builder.shape(like)[1:]
-        kind = Array(like.kind.dtype, like.kind.ndim, True)
-        found: Value = self.helper(np.zeros, shape, kind.dtype, kind=kind)
+    def allocate(self, function: Any, shape: tuple[Operand, ...], like: Value) -> Value:
+        """By `np.zeros` or `np.empty`, an array with a row of this shape for each current lane."""
+        kind = Array(arrays.numeric_kind(like).dtype, len(shape) + 1, True)
+        found: Value = self.helper(function, (self.lanes.count, *shape), kind.dtype, kind=kind)
         return found
 
-    def carrier(self, wide: dict[Value, Value]) -> Carrier:
-        carrier = Carrier(self.builder)
-        carrier.wide, carrier.count = wide, self.lanes.count
-        return carrier
-
-    def helper(self, function: Any, *args: Operand, kind: Array | None = None, **named: Any) -> Any:
+    def helper(self, function: Any, *args: Operand, kind: Kind | None = None, **named: Any) -> Any:
         """Emits a call that cannot fail, and so is dropped if nothing reads its result."""
         builder = self.builder
         with builder.deriving(builder.machine.block):
