@@ -151,10 +151,9 @@ class _Check:
             for path in structures.paths(arg)
         ]
         leaves = list(structures.leaves(moved))
-        for k, (leaf, gradient) in enumerate(
-            zip(leaves, structures.leaves(gradients), strict=True)
-        ):
-            if not structures.holds_floats(leaf):
+        found = structures.matching_leaves(moved, gradients, "the gradient", AssertionError)
+        for k, (leaf, gradient) in enumerate(zip(leaves, found, strict=True)):
+            if not structures.holds_floats(leaf) or gradient is None:
                 continue
             for flat in np.sort(generator.permutation(np.size(leaf))[:_MOST_ENTRIES]):
                 index = tuple(map(int, np.unravel_index(flat, np.shape(leaf))))

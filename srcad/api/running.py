@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from srcad.api.options import ArgumentError, Slot
 from srcad.errors import SrcadError
+from srcad.structures import contains_floats, warn_of_other_route
 from srcad.tape.arguments import Leaf, holds_integers
 from srcad.tape.levels import Level
 from srcad.tape.recording import Recording
@@ -24,15 +25,15 @@ def prepare(
     values = {slot: holder[slot.key] for slot, holder in zip(slots, holders, strict=True)}
     recording = Recording(level, any(map(holds_integers, values.values())))
     for slot, value in values.items():
-        if structures.children(value) is None and not (
+        if structures.parts_of(value) is None and not (
             structures.holds_floats(value)
             or holds_integers(value)
             or isinstance(value, np.ndarray | float)
         ):
             raise ArgumentError(
                 f"cannot differentiate with respect to `{slot.name}`, which is a "
-                f"{type(value).__name__}. Pass numbers and arrays, or dicts, lists, tuples or "
-                "dataclasses of them, or choose another argument with wrt."
+                f"{type(value).__name__}. Pass numbers and NumPy arrays, or containers and "
+                "objects that hold them, or choose another argument with wrt."
             )
         holder: Any = args if isinstance(slot.key, int) else kwargs
         holder[slot.key] = recording.arguments.adopt(slot.name, value, integers=True)
@@ -65,7 +66,7 @@ def arranged(
     by_leaf = dict(zip(recording.inputs, found, strict=True))
 
     def each(leaf: Leaf) -> Any:
-        return finish(leaf, by_leaf[leaf]) if leaf in by_leaf else None
+        return finish(leaf, by_leaf[leaf]) if leaf in by_leaf and not leaf.is_hidden else None
 
     return [
         structures.with_leaves(like, map(each, leaves))
@@ -79,6 +80,10 @@ def gradients(
     """One for each argument, as the caller's own."""
     if unconnected == "error":
         _require_connected(recording, found)
+    for path, leaf in _unconnected_leaves(recording, found):
+        if leaf.is_read_elsewhere:
+            warn_of_other_route(path)
+            break
 
     def finish(leaf: Leaf, g: Any) -> Any:
         if g is None:
@@ -94,12 +99,19 @@ def gradients(
 
 
 def _require_connected(recording: Recording, found: Sequence[Any]) -> None:
-    by_leaf = dict(zip(recording.inputs, found, strict=True))
+    for path, leaf in _unconnected_leaves(recording, found):
+        assert leaf.holder is not None
+        raise SrcadError(_unconnected(recording, path, leaf.holder.origins))
+
+
+def _unconnected_leaves(recording: Recording, found: Sequence[Any]) -> Iterator[tuple[str, Leaf]]:
+    pairs = zip(recording.inputs, found, strict=True)
+    missed = {leaf for leaf, g in pairs if g is None and not leaf.is_derived}
     arguments = recording.arguments
     for name, (like, leaves) in zip(arguments.names, arguments.layouts, strict=False):
-        for path, leaf in zip(structures.paths(like), leaves, strict=True):
-            if leaf.holder is not None and not leaf.is_derived and by_leaf[leaf] is None:
-                raise SrcadError(_unconnected(recording, name + path, leaf.holder.origins))
+        for path, leaf in zip(structures.paths(like), leaves, strict=True) if missed else ():
+            if leaf in missed:
+                yield name + path, leaf
 
 
 def _unconnected(recording: Recording, name: str, origins: int) -> str:
@@ -123,6 +135,11 @@ def shadows_for(level: Level, like: Any, given: Any, what: str) -> list[Any]:
     for leaf, path, part in zip(
         structures.leaves(like), structures.paths(like), parts, strict=True
     ):
+        if part is not None and not structures.is_plain(leaf) and contains_floats(leaf):
+            raise ArgumentError(
+                f"{what}{path} is for a {type(leaf).__name__}, whose numbers srcad cannot follow. "
+                "Give None to hold it constant, or use a NumPy array in its place."
+            )
         if part is None or not (structures.holds_floats(leaf) or holds_integers(leaf)):
             found.append(None)
             continue

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from srcad.errors import NotStatic
+from srcad.structures import instance_of
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ def matching_leaves(tree: Tree, other: Tree) -> Iterator[Any]:
 
 
 def plain(tree: Tree) -> Any:
-    """As an operand: a namedtuple becomes a tuple, and a dataclass a dict."""
+    """As an operand: a namedtuple becomes a tuple, and an object a dict."""
     if not isinstance(tree, Node):
         return tree
     items = [plain(child) for child in tree.children]
@@ -76,12 +77,8 @@ def restored(tree: Tree, value: Any) -> Any:
     items = [restored(*pair) for pair in zip(tree.children, parts, strict=True)]
     if tree.keys is None:
         return items if tree.cls is list else tuple.__new__(tree.cls, items)
-    if tree.cls is dict:
-        return dict(zip(tree.keys, items, strict=True))
-    instance = object.__new__(tree.cls)
-    for name, item in zip(tree.keys, items, strict=True):
-        object.__setattr__(instance, name, item)
-    return instance
+    entries = dict(zip(tree.keys, items, strict=True))
+    return tree.cls(entries) if issubclass(tree.cls, dict) else instance_of(tree.cls, entries)
 
 
 def paths(tree: Tree, prefix: tuple[Any, ...] = ()) -> Iterator[tuple[Any, ...]]:

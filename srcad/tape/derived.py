@@ -18,6 +18,7 @@ from typing import Any
 
 import numpy as np
 
+from srcad.structures import contains_floats, store
 from srcad.tape.dry_runs import DryRun, Visible, dry_running
 from srcad.tape.refusals import Refusal
 from srcad.tape.sweep import Sweep
@@ -199,14 +200,26 @@ def _methods(cls: type) -> Iterator[FunctionType]:
             yield inspect.unwrap(function)
 
 
-def forget(layout: Any) -> None:
-    """Takes the argument's own numbers out of the structure that its gradient will have."""
-    items = structures.children(layout)
-    for item in (items or {}).values():
-        forget(item)
-    if items is not None and dataclasses.is_dataclass(layout):
-        for name, value in structures.stored(layout).items():
-            if isinstance(find(type(layout).__mro__, name), functools.cached_property):
-                object.__delattr__(layout, name)
-            elif name not in items and _reaches_floats(value):
-                object.__setattr__(layout, name, None)
+def layout_of(value: Any) -> Any:
+    """The structure that the gradient of `value` will have, with none of its numbers.
+
+    A 0.0 stands for each leaf with floats, since an object that holds none is no structure.
+    """
+    layout = structures.map_leaves(lambda leaf: 0.0 if contains_floats(leaf) else None, value)
+    _forget(structures.parse(layout))
+    return layout
+
+
+def _forget(tree: Any) -> None:
+    """Clears the attributes that are no parts, such as a closure or those of a list's subclass."""
+    if type(tree) is structures.Branch:
+        for part in tree.parts.values():
+            _forget(part)
+        for name, value in structures.stored(tree.node).items():
+            if name not in tree.parts and not _is_layout(value) and _reaches_floats(value):
+                store(tree.node, name, None)
+
+
+def _is_layout(value: Any) -> bool:
+    """A dataclass field that is a descriptor keeps its entry under another name."""
+    return type(value) is float and value == 0

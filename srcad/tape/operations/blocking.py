@@ -5,17 +5,20 @@ from __future__ import annotations
 import contextlib
 import copy
 import dataclasses
+import gc
 import operator
 from collections.abc import Iterator, Sequence
-from types import FunctionType, MethodType
+from types import FunctionType, MethodType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from srcad import markers
 from srcad.rules.entry import Entry
+from srcad.structures import is_structure
 from srcad.tape.levels import new_scalar
-from srcad.tape.refusals import trail
+from srcad.tape.operations.opaque import record_unknown_write, taint
+from srcad.tape.refusals import Refusal, trail
 from srcad.tape.steps.basic import Write
 from srcad.tape.steps.user_steps import Mapped
 from srcad.tape.values import buffers, structures
@@ -52,6 +55,8 @@ def stopped(sweeps: Sequence[Sweep], value: Any, within: tuple[int, ...] = ()) -
             }
         items = {key: stopped(sweeps, item, within) for key, item in items.items()}
         return structures.rebuilt(value, items)
+    if is_structure(value):
+        return structures.map_leaves(lambda leaf: stopped(sweeps, leaf, (*within, 0)), value)
     if not isinstance(value, FunctionType | MethodType):
         with contextlib.suppress(Exception):
             return copy.deepcopy(value)
@@ -62,12 +67,32 @@ def stopped(sweeps: Sequence[Sweep], value: Any, within: tuple[int, ...] = ()) -
     return value
 
 
+def refuse_reads(sweep: Sweep, leaf: Any, path: str, origins: int) -> None:
+    """For a leaf of an argument that can get no gradient: what is read from it is unknown."""
+    cause = f"it is a {type(leaf).__name__}, whose numbers srcad cannot follow"
+    way_out = (
+        "Hold it as a NumPy array. If it is constant, pass it in another argument, or read it "
+        "through srcad.stop_gradient."
+    )
+    refusal = Refusal(f"`{path}`", cause, way_out, (), origins)
+    taint(sweep, leaf, refusal)
+    # It may hand out the memory of arrays that it wraps.
+    pending, seen = [leaf], set()
+    for item in pending:
+        if id(item) in seen or isinstance(item, type | ModuleType | FunctionType):
+            continue
+        seen.add(id(item))
+        if structures.holds_floats(item) and type(item) is np.ndarray:
+            record_unknown_write(sweep, item, [sweep.own_target(item, origins)], refusal)
+        pending += gc.get_referents(item)
+
+
 def map_gradient(sweep: Sweep, x: Any, fn: Any) -> Any:
     x = sweep.outer.call(markers.map_gradient, x, fn)
     parts = list(structures.leaves(x))
     sources = [sweep.ref(part) for part in parts]
     if origins := origins_within(sweep, [p for p in parts if not structures.is_plain(p)]):
-        cause = "it is given an object, which has no cotangent"
+        cause = "it is given a function or a library's object, which has no cotangent"
         sweep.refuse("map_gradient", cause, origins, "Apply it to the numbers themselves.")
     if not any(sources):
         return x
@@ -75,7 +100,7 @@ def map_gradient(sweep: Sweep, x: Any, fn: Any) -> Any:
     for k, source in enumerate(sources):
         if source is not None:
             parts[k], results[k] = sweep.adopt(parts[k], source.holder.origins, private=False)
-    like = restored(sweep.saved.save(x, contents=False))
+    like = structures.map_leaves(lambda part: restored(sweep.saved.save(part, False)), x)
     sweep.tape.append(Mapped(fn, like, results, sources, trail()))
     return structures.with_leaves(x, parts)
 

@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import dis
 import functools
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
+from srcad.structures import cached_properties
 from srcad.tape.refusals import Refusal, trail
 from srcad.tape.steps.basic import Unknown
 from srcad.tape.values import structures
@@ -20,6 +21,8 @@ from srcad.tape.values.reach import origins_within
 
 if TYPE_CHECKING:
     from srcad.tape.sweep import Sweep
+
+Listener = Callable[[Any, str, Any], None]
 
 _IMPLICIT = (
     *("__lt__", "__le__", "__gt__", "__ge__", "__eq__", "__ne__", "__hash__", "__contains__"),
@@ -45,14 +48,32 @@ def _names_at_risk(cls: Any) -> frozenset[str]:
     return frozenset(found)
 
 
-def watch(sweep: Sweep, owner: Any) -> None:
-    """From now on, a change to this object that the sweep did not make is noticed."""
+def watch(sweep: Sweep, owner: Any, distrust_cached: bool = False) -> None:
+    """From now on, a change to this object that the sweep did not make is noticed.
+
+    With `distrust_cached`, so is what its cached properties hold already.
+    """
     cls: Any = type(owner)
     if (type(cls) is type or isinstance(cls, Hashable)) and (names := _names_at_risk(cls)):
         stored = structures.stored(owner)
+        for name in cached_properties(type(owner)) if distrust_cached else ():
+            stored.pop(name, None)
         for each in sweep.sweeps:
             seen = {name: stored.get(name, MISSING) for name in names}
             each.last_seen.setdefault(id(owner), (owner, seen))
+
+
+def listen(sweep: Sweep, owner: Any, original: Any, listener: Listener) -> None:
+    """Calls `listener(original, name, value)` for each attribute of `owner` that is set.
+
+    `owner` is an object in an argument, or a copy of it that the function is given.
+    """
+    sweep.memos.setdefault(listen, {})[id(owner)] = original, listener
+
+
+def original(sweep: Sweep, owner: Any) -> Any:
+    """The caller's object, if `owner` is a copy of one."""
+    return sweep.memos.get(listen, {}).get(id(owner), (owner,))[0]
 
 
 def note(sweep: Sweep, owner: Any, name: str) -> None:
@@ -62,6 +83,10 @@ def note(sweep: Sweep, owner: Any, name: str) -> None:
     for each in sweep.sweeps:
         if (known := each.last_seen.get(id(owner))) and name in known[1]:
             known[1][name] = structures.stored(owner).get(name, MISSING)
+        watched = each.memos[listen].get(id(owner)) if listen in each.memos else None
+        if watched and name in (stored := structures.stored(owner)):
+            source, listener = watched
+            listener(source, name, stored[name])
 
 
 def check(sweep: Sweep, owner: Any, name: str) -> None:
