@@ -10,6 +10,7 @@ import numpy as np
 
 from srcad.errors import RuleError, SrcadError
 from srcad.rules import user
+from srcad.structures import contains_floats
 from srcad.tape.levels import Level
 from srcad.tape.refusals import Refusal, Trail
 from srcad.tape.steps.basic import Holder, Step
@@ -98,17 +99,23 @@ class UserRule(Transposed):
 
 
 def _one_per_argument(returned: Any, args: list[Any], name: str, rule: Any) -> Any:
-    """Arguments that were left to their defaults may have gradients too."""
+    """Trailing settings may be left out, and arguments left to their defaults may be included."""
+    least = max((k + 1 for k, arg in enumerate(args) if contains_floats(arg)), default=1)
     is_sequence = type(returned) is tuple or (type(returned) is list and len(args) > 1)
+    if is_sequence and least == 1 < len(args) and isinstance(args[0], list | tuple):
+        # The bare gradient of a sequence has floats where those of the settings would be.
+        is_sequence = len(returned) == len(args) or not contains_floats(returned[1:])
     if len(args) == 1 and isinstance(args[0], tuple):
         is_wrapped = is_sequence and len(returned) == 1 and isinstance(returned[0], tuple | None)
         return returned if is_wrapped else (returned,)
     gradients = returned if is_sequence else (returned,)
     most = max(len(args), getattr(getattr(rule, "__code__", None), "co_argcount", 0) - 2)
-    if not len(args) <= len(gradients) <= most:
+    if not least <= len(gradients) <= most:
+        count = least if len(gradients) < least else len(args)
         raise RuleError(
-            f"{name} must return {len(args)} gradient{'s' * (len(args) != 1)}, one for each "
-            f"positional argument, but returned {len(gradients)}"
+            f"{name} must return {count} gradient{'s' * (count != 1)}, one for each positional "
+            f"argument{' up to the last with floats' * (count < len(args))}, but returned "
+            f"{len(gradients)}"
         )
     return gradients
 
@@ -130,6 +137,24 @@ def conformed(level: Level, shadow: Any, like: Ref, what: str) -> Any:
         if like.shape
         else level.call(like.dtype.type, shadow)
     )
+
+
+@dataclass(slots=True, eq=False)
+class Joined(Step):
+    """One value that was reached in several ways, each of which has a part of its derivative."""
+
+    result: Holder
+    sources: list[Ref]
+
+    def backward(self, shadows: Shadows) -> None:
+        if (g := shadows.take(self.result)) is not None:
+            for source in self.sources:
+                shadows.add(source, g)
+
+    def forward(self, shadows: Shadows) -> None:
+        for source in self.sources:
+            if (tangent := shadows.get(source)) is not None:
+                shadows.add(self.result, tangent)
 
 
 @dataclass(slots=True, eq=False)
