@@ -35,6 +35,7 @@ class Decorator(Protocol):
 class ValueAndGradient(Derivative[...]):
     operator, suffix, summary = "value_and_grad", "value_and_grad", "The value and the gradient of"
     with_value = True
+    sums = False  # whether a result of any shape is summed
 
     def __init__(self, *args: Any, check_finite: bool = False, **options: Any) -> None:
         super().__init__(*args, **options)
@@ -50,7 +51,7 @@ class ValueAndGradient(Derivative[...]):
         if self.check_finite:
             return None
         return jobs.Gradient(
-            self.wrt, self.is_tuple, self.has_aux, self.with_value, self.unconnected
+            self.wrt, self.is_tuple, self.has_aux, self.with_value, self.unconnected, self.sums
         )
 
     def evaluate(self, level: Level, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -72,7 +73,7 @@ class ValueAndGradient(Derivative[...]):
         elif self.unconnected == "none":
             recording.sweep.doubts = recording.sweep.doubts or is_zero
         returned = recording.run(self.function, given, named, self._scalar_result)
-        found = recording.pull(level, [1.0])
+        found = recording.pull(level, [np.ones(np.shape(recording.result))[()]])
         each = running.per_slot(slots, running.gradients(level, recording, found, self.unconnected))
         return returned, tuple(each) if self.is_tuple else each[0]
 
@@ -87,11 +88,15 @@ class ValueAndGradient(Derivative[...]):
             )
         value = returned[0] if self.has_aux else returned
         is_number = isinstance(value, float | int | complex | np.number | np.bool_ | np.ndarray)
-        if not is_number or np.ndim(value) > 0 or np.iscomplexobj(value):
+        if not is_number or np.iscomplexobj(value) or not (self.sums or np.size(value) == 1):
             pair = ", or has_aux=True" if isinstance(value, tuple) and not self.has_aux else ""
+            each = " For a function of each entry, use srcad.elementwise_grad." * (
+                is_number and not np.iscomplexobj(value)
+            )
+            wanted = "number or array as its" if self.sums else "scalar"
             raise SrcadError(
-                f"{where}{self.operator} needs a real scalar result, but {name} returned "
-                f"{_described(value)}. Use srcad.jacobian or srcad.vjp{pair}."
+                f"{where}{self.operator} needs a real {wanted} result, but {name} returned "
+                f"{_described(value)}. Use srcad.jacobian or srcad.vjp{pair}.{each}"
             )
         return value
 
@@ -109,6 +114,11 @@ class Gradient(ValueAndGradient):
     def evaluate(self, level: Level, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         returned, gradient = super().evaluate(level, args, kwargs)
         return (gradient, returned[1]) if self.has_aux else gradient
+
+
+class ElementwiseGradient(Gradient):
+    operator, summary = "elementwise_grad", "The gradient of the sum of"
+    sums = True
 
 
 def _made(kind: Any, f: Any, wrt: Wrt, argnums: Wrt | None, **options: Any) -> Any:
@@ -131,7 +141,7 @@ def grad(
     argnums: Wrt | None = None,
     check_finite: bool = False,
 ) -> Any:
-    """A function with the signature of `f` that returns the gradient of its real scalar result.
+    """A function with the signature of `f` that returns the gradient of its real result of size 1.
 
     `wrt` (or `argnums`) is a position, a parameter name, or a tuple of them. With `has_aux`, `f`
     returns `(value, aux)` and the new function `(gradient, aux)`. For an argument that no path
@@ -161,3 +171,24 @@ def value_and_grad(
 ) -> Any:
     """As `grad`, but returns `(value, gradient)`, or with `has_aux` `((value, aux), gradient)`."""
     return _made(ValueAndGradient, **locals())
+
+
+@overload
+def elementwise_grad(
+    f: Callable[P, Any], wrt: Wrt = 0, **options: Unpack[Options]
+) -> Derivative[P]: ...
+@overload
+def elementwise_grad(*, wrt: Wrt = 0, **options: Unpack[Options]) -> Decorator: ...
+def elementwise_grad(
+    f: Any = ...,
+    wrt: Wrt = 0,
+    *,
+    has_aux: bool = False,
+    unconnected: str = "zero",
+    backend: str = "python",
+    overrides: Mapping[Any, Any] | None = None,
+    argnums: Wrt | None = None,
+    check_finite: bool = False,
+) -> Any:
+    """As `grad`, of the sum of the result: the slope at each entry, if `f` treats them apart."""
+    return _made(ElementwiseGradient, **locals())
