@@ -4,12 +4,12 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from srcad.api.derivative import Derivative as _Derivative
-from srcad.api.gradients import grad, value_and_grad
+from srcad.api.gradients import elementwise_grad, grad, value_and_grad
 from srcad.errors import PerformanceWarning, RuleError, SrcadError, SrcadWarning
 from srcad.markers import checkpoint, checkpointed, map_gradient, stop_gradient
 
 if TYPE_CHECKING:
-    from srcad import nn, registry
+    from srcad import interop, nn, registry, tree
     from srcad.api.batching import vmap
     from srcad.api.checking import check_grad
     from srcad.api.customizing import (
@@ -36,12 +36,14 @@ __all__ = [
     "check_grad",
     "checkpoint",
     "checkpointed",
+    "elementwise_grad",
     "explain",
     "export",
     "grad",
     "hessian",
     "hvp",
     "implicit",
+    "interop",
     "jacobian",
     "jvp",
     "map_gradient",
@@ -53,13 +55,15 @@ __all__ = [
     "registry",
     "source",
     "stop_gradient",
+    "tree",
     "value_and_grad",
     "vjp",
     "vmap",
 ]
 
 # Importing srcad brings only what a cached gradient needs. The rest comes when it is first used.
-_SUBMODULES = ("nn", "registry")
+_SUBMODULES = ("interop", "nn", "registry", "tree")
+_ADVICE = "srcad.api.other_names"
 _HOMES = {
     "api.batching": ("vmap",),
     "api.checking": ("check_grad",),
@@ -97,7 +101,9 @@ if not TYPE_CHECKING:
             if name in names:
                 found = globals()[name] = getattr(importlib.import_module(f"srcad.{home}"), name)
                 return found
-        raise AttributeError(f"module 'srcad' has no attribute {name!r}")
+        advice = "" if name.startswith("_") else importlib.import_module(_ADVICE).ADVICE.get(name)
+        missing = f"module 'srcad' has no attribute {name!r}"
+        raise AttributeError(f"{missing}. {advice}" if advice else missing)
 
     def __dir__() -> list[str]:
         return [*__all__, "__version__"]

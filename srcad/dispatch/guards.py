@@ -12,10 +12,11 @@ from srcad.compiler.analysis.lengths import spell
 from srcad.compiler.ir.nodes import Value
 from srcad.compiler.specialize.inputs import Check, Inputs, Read
 from srcad.dispatch import trees
+from srcad.dispatch.flattening import spelled
 from srcad.dispatch.outcomes import Declined
 from srcad.dispatch.programs import Guard, sharing
 from srcad.dispatch.units import Unit
-from srcad.kinds import Array
+from srcad.kinds import Array, is_inexact
 
 
 def write_guard(unit: Unit, reports_nan: bool) -> Guard:
@@ -125,6 +126,7 @@ class _Writer:
         given = ", ".join(map(self.name, unit.function.params))
         call = f"strictly(run, {given})" if unit.vectorized else f"run({given})"
         written = [self.name(value) for value in unit.written]
+        lines += self.check_routes()
         lines += ["function()"] * unit.rewinds
         finished = "result"
         if not trees.is_plain(unit.result):
@@ -146,6 +148,24 @@ class _Writer:
         ]
         lines += ["except Exception as error:", "    outcome = stopped(error, RAISED)"]
         return [*lines, *(f"{name}[...] = {name}_before" for name in written), "return outcome"]
+
+    def check_routes(self) -> list[str]:
+        """An array that gets no gradient may be one that the code reads under another name."""
+        unit, inputs = self.unit, self.unit.inputs
+        assert unit.function is not None
+        arrays = {v: r for v, r in inputs.read_of.items() if type(v.kind) is Array}
+        unused = [arrays[value] for value in unit.unconnected if value in arrays]
+        others = [
+            arrays[value]
+            for value in unit.function.params
+            if value in arrays and value not in unit.differentiated and is_inexact(value.kind)
+            if arrays[value].parent not in (inputs.args, inputs.kwargs)
+        ]
+        if not unused or not others:
+            return []
+        first, second = (", ".join(self.names[read] for read in each) for each in (unused, others))
+        paths = self.constant(tuple(map(spelled, unused)))
+        return [f"check_routes({paths}, ({first},), ({second},))"]
 
     def has_nan(self, path: tuple[Any, ...], value: Value) -> str:
         leaf = "result" + "".join(f"[{self.constant(key)}]" for key in path)

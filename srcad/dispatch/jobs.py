@@ -18,6 +18,7 @@ class Gradient:
     has_aux: bool = False
     with_value: bool = False
     unconnected: str = "zero"
+    sums: bool = False  # the result may have any size, and is summed
 
 
 @dataclass(frozen=True)

@@ -8,18 +8,26 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
+from srcad import markers
 from srcad.compiler.specialize import Machine, containers
 from srcad.compiler.specialize.abstract import Abstract, External, is_constant
 from srcad.dispatch import jobs
+from srcad.dispatch.flattening import TREE_FUNCTIONS, stopped
 from srcad.dispatch.operators import Operators
 from srcad.errors import NotStatic, SrcadError
 from srcad.libraries import module_of
 
-_MAKERS = frozenset({"grad", "value_and_grad", "jacobian", "hessian", "hvp", "vmap"})
+_MAKERS = frozenset(
+    {"grad", "value_and_grad", "elementwise_grad", "jacobian", "hessian", "hvp", "vmap"}
+)
 
 
 def recognize(operators: Operators, callee: Any) -> Callable[..., Abstract] | None:
     """The operators are built on this package, so they are known by name."""
+    if type(callee) is FunctionType and module_of(callee) == "srcad.tree":
+        return TREE_FUNCTIONS.get(callee.__name__)
+    if callee is markers.stop_gradient:
+        return stopped
     if type(callee) is not FunctionType or not module_of(callee).startswith("srcad.api."):
         return None
     if callee.__qualname__ == "Derivative.__call__":

@@ -72,6 +72,7 @@ class Operators:
         # For `explain`: where paths are cut, and the arguments that none reaches.
         self.cuts: list[Call] = []
         self.unconnected: list[Value] = []
+        self.differentiated: set[Value] = set()
         # Work that has left its loop may fail where the function would not.
         self.has_moved_work = False
         self.vectorized: list[Loop] = []
@@ -112,24 +113,38 @@ class Operators:
         trace = self.trace(callee, args, kwargs, options.wrt, options.unconnected == "zero")
         value, aux = _with_aux(trace.result) if options.has_aux else (trace.result, None)
         kind = operand_kind(value)
-        if not isinstance(kind, Scalar | Array) or kind.ndim or kind.dtype.kind != "f":
-            raise NotStatic("the result is not a real scalar")
+        if not isinstance(kind, Scalar | Array) or kind.dtype.kind != "f":
+            raise NotStatic("the result is not a real number")
+        if kind.ndim:  # its sum is differentiated, and it is itself handed on beside `aux`
+            aux = _tuple(value if options.with_value else None, aux)
+            value = self._total(trace.block, value, options.sums)
         trace.block.yields = [value, *trees.leaves(aux)]
         seed = 1.0 if kind.dtype == np.float64 else kind.dtype.type(1)
         with self.transforming():
             found = with_gradients(builder, trace.block, trace.inputs, [seed], options.with_value)
         _check_connections(options.unconnected, trace, found)
+        self.differentiated.update(trace.inputs)
         self.unconnected += [x for x, g in zip(trace.inputs, found, strict=True) if g is None]
         gradients = self.finish(trace, trace.arguments, found, options.unconnected == "none")
         if options.with_value:
             value = trace.block.yields.pop(0)
         aux = trees.with_leaves(aux, trace.block.yields)
+        if kind.ndim:
+            value, aux = aux.children
         gradient = _tuple(*gradients) if options.is_tuple else gradients[0]
         if options.with_value:
             result = _tuple(_tuple(value, aux) if options.has_aux else value, gradient)
         else:
             result = _tuple(gradient, aux) if options.has_aux else gradient
         return abstract_of(self.machine, result)
+
+    def _total(self, block: Block, result: Value, any_size: bool) -> Operand:
+        builder, kind = self.builder, arrays.numeric_kind(result)
+        with builder.deriving(block):
+            if not any_size:
+                checked, ones = Array(kind.dtype, kind.ndim), (1,) * kind.ndim
+                result = builder.emit(conform, result, ones, kind.dtype, "the result", kind=checked)
+            return builder.apply(np.sum, result)
 
     def jvp(
         self, callee: Abstract, args: Arguments, kwargs: Keywords, directions: dict[int, Abstract]
@@ -138,7 +153,7 @@ class Operators:
         trace = self.trace(callee, args, kwargs, tuple(directions))
         tangents = []
         for tree, direction in zip(trace.arguments, directions.values(), strict=True):
-            given = trees.matching_leaves(tree, tree_of(self.machine, direction))
+            given = trees.matching_leaves(tree, tree_of(self.machine, direction, settings=True))
             pairs = zip(trees.leaves(tree), given, strict=True)
             tangents += [self.checked(t, leaf) for leaf, t in pairs if _varies(leaf)]
         outputs = list(trees.leaves(trace.result))
@@ -195,7 +210,7 @@ class Operators:
             raise NotStatic("a parameter is named twice")
         for key in keys:
             given: Any = named if isinstance(key, str) else positional
-            tree = tree_of(machine, given[key])
+            tree = tree_of(machine, given[key], settings=True)
             _require_floats(tree)
             if not self.is_outermost:
                 tree = trees.map_leaves(tree, self._own_identity)
@@ -316,12 +331,12 @@ def positional_names(function: Any) -> tuple[str, ...]:
     return tuple(each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD)
 
 
-def _require_floats(tree: Tree, is_field: bool = False) -> None:
-    """An integer is a setting in a dict or dataclass; elsewhere its use decides what it is."""
+def _require_floats(tree: Tree, is_field: bool = False, is_item: bool = False) -> None:
+    """An integer is a setting in a dict, object or namedtuple; elsewhere its use decides."""
     if isinstance(tree, Node):
         for child in tree.children:
-            _require_floats(child, is_field or tree.keys is not None)
-    elif not _holds_floats(tree) and not is_field:
+            _require_floats(child, is_field or tree.cls not in (list, tuple), True)
+    elif not (_holds_floats(tree) or is_field or (is_item and operand_kind(tree) is None)):
         raise NotStatic("it is differentiated by something other than floats")
 
 

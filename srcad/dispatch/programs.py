@@ -18,6 +18,7 @@ from srcad.compiler.ir.nodes import Function
 from srcad.dispatch import outcomes, trees
 from srcad.dispatch.outcomes import GENERAL, MISS, RAISED, RESHAPED, RESIZED, UNSURE, Enter
 from srcad.runtime.control import Interrupted, Unspecialized
+from srcad.structures import check_routes
 
 
 @dataclass(frozen=True)
@@ -127,5 +128,6 @@ _HELPERS = {
     "overlap": np.may_share_memory,
     "is_plain_memory": is_plain_memory,
     "note_origin": note_origin,
+    "check_routes": check_routes,
     "restored": trees.restored,
 }

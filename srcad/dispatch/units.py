@@ -67,6 +67,7 @@ class Unit:
     gaps: list[str] = field(default_factory=list)
     cuts: list[Call] = field(default_factory=list)
     unconnected: list[Value] = field(default_factory=list)
+    differentiated: set[Value] = field(default_factory=set)
 
 
 def build_unit(
@@ -140,6 +141,7 @@ def _build(request: Request, operators: Operators) -> Unit:
             call.args += (0,) * (call.function is rt.leave and len(call.args) == 1)
     unit.ignores_handlers = machine.ignored_handlers
     unit.cuts, unit.unconnected = operators.cuts, operators.unconnected
+    unit.differentiated = operators.differentiated
     if unit.is_observable:
         if builder.optimistic or operators.has_moved_work:
             raise _NeedsCare

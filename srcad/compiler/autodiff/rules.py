@@ -200,8 +200,14 @@ def _matched(
     builder: Builder, call: Call, found: Abstract, is_active: IsActive
 ) -> Iterator[tuple[Value, Operand]]:
     if call.entry.user:
-        is_bare = len(call.args) == 1 and not isinstance(found, tuple)
-        parts = [found] if is_bare else _items(builder, found, len(call.args))
+        # The gradients of trailing settings may be left out.
+        floats = [k for k, arg in enumerate(call.args) if is_inexact(operand_kind(arg))]
+        is_bare = not (
+            isinstance(found, tuple) or (call.args[1:] and containers.is_sequence(found))
+        )
+        parts = [found] if is_bare else list(containers.items_of(builder.machine, found))
+        if not max(floats, default=0) < len(parts) <= len(call.args):
+            raise NotStatic("a rule returns the wrong number of items")
     else:
         parts = list(found) if isinstance(found, tuple) else [found]
     for operand, part in zip(call.args, parts, strict=False):

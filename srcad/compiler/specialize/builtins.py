@@ -42,7 +42,6 @@ from srcad.compiler.specialize.abstract import (
     describe,
     is_constant,
     is_leaf,
-    rebuild_tuple,
 )
 from srcad.compiler.specialize.machine import Handler, Machine, NeverStatic, plain_entry
 from srcad.errors import NotStatic
@@ -342,29 +341,3 @@ def call_string_method(
 @_handles(markers.map_gradient)
 def _map_gradient(machine: Machine, *args: Abstract, **kwargs: Abstract) -> Abstract:
     raise NotStatic("map_gradient calls its function in the backward sweep, exactly once")
-
-
-@_handles(markers.stop_gradient)
-def stop_gradient(machine: Machine, x: Abstract) -> Abstract:
-    if isinstance(x, Value):
-        if not is_inexact(x.kind):
-            return x
-        return machine.emit(markers.stop_gradient, (x,), x.kind, entry=STOP_GRADIENT)
-    if is_constant(x):
-        return x
-    if isinstance(x, tuple):
-        return rebuild_tuple(x, [stop_gradient(machine, item) for item in x])
-    if containers.is_dict(x):
-        entries = containers.entries_of(machine, x).items()
-        stopped = machine.new_ref(
-            dict, {key: stop_gradient(machine, item) for key, item in entries}
-        )
-    elif containers.class_of(x) is list:
-        stopped = machine.new_ref(list, stop_gradient(machine, containers.items_of(machine, x)))
-    else:
-        raise NotStatic(f"stop_gradient is applied to {describe(x)}")
-    # In a plain call the two are one object, so neither may change from here on.
-    stopped.frozen = True
-    if isinstance(x, Ref):
-        x.frozen = True
-    return stopped

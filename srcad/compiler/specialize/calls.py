@@ -31,6 +31,7 @@ from srcad.compiler.specialize.abstract import (
     External,
     Frame,
     Partial,
+    Ref,
     describe,
     is_constant,
     is_immutable,
@@ -39,6 +40,7 @@ from srcad.compiler.specialize.inputs import Check, Read
 from srcad.compiler.specialize.machine import Machine, NeverStatic
 from srcad.compiler.specialize.scopes import always_exits, only_yields_plainly, scope_of
 from srcad.errors import NotStatic
+from srcad.rules import user
 from srcad.sources.finding import NoSource, find_source
 
 MAX_CALL_DEPTH = 32
@@ -72,6 +74,8 @@ def call(machine: Machine, callee: Abstract, args: Arguments, kwargs: Keywords) 
         return _call_object(machine, callee.read.value, callee.read, args, kwargs)
     if is_immutable(callee):
         return _call_object(machine, callee, None, args, kwargs)
+    if isinstance(callee, Ref) and user.rule_for_instances(callee.cls, machine.overrides):
+        raise NotStatic(f"{describe(callee)} that it makes has a rule of the user's")
     return attributes.call_special(machine, callee, "__call__", *args, **kwargs)
 
 
@@ -124,6 +128,8 @@ def _call_external(machine: Machine, read: Read, args: Arguments, kwargs: Keywor
     if type(function) is functools.partial:
         keywords = expressions.keywords_of(machine, part("keywords"))
         return call(machine, part("func"), (*part("args"), *args), keywords | kwargs)
+    if machine.may_have_own_rule(type(function)):
+        read.checks.add(Check.IDENTITY)
     return attributes.call_special(machine, External(read), "__call__", *args, **kwargs)
 
 

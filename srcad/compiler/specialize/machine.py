@@ -26,7 +26,7 @@ from srcad.compiler.specialize.inputs import Inputs, Read
 from srcad.compiler.specialize.store import Store
 from srcad.errors import NotStatic
 from srcad.kinds import Array, Kind, Opaque, is_inexact
-from srcad.rules import table
+from srcad.rules import table, user
 from srcad.rules.declare import name_of
 from srcad.rules.entry import Effect, Entry, Form
 
@@ -108,7 +108,7 @@ class Machine:
             raise NeverStatic("it is too large to compile in one piece")
 
     def lookup(self, function: Any) -> Entry | None:
-        return table.lookup(function, self.overrides)
+        return user.lookup(function, self.overrides)
 
     def trust(self, function: Any) -> Abstract:
         """A rule, or another function that the registry's version already stands guard for."""
@@ -218,6 +218,11 @@ class Machine:
         """Whether some function with this code has a rule of the user's."""
         entries = [*table.registered(), *(self.overrides or {}).values()]
         return any(getattr(entry.function, "__code__", None) is code for entry in entries)
+
+    def may_have_own_rule(self, cls: type) -> bool:
+        """Whether some instance of this class has a rule of the user's."""
+        entries = [*table.registered(), *(self.overrides or {}).values()]
+        return any(type(entry.function) is cls for entry in entries)
 
     def pin(self, operand: Operand) -> Any:
         """The operand as a constant, by assuming the integers and lengths that it comes from."""

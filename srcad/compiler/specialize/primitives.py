@@ -32,9 +32,10 @@ from srcad.compiler.specialize.abstract import (
 from srcad.compiler.specialize.inference import example, infer
 from srcad.compiler.specialize.machine import Machine
 from srcad.errors import NotStatic
-from srcad.kinds import Array, Scalar, is_complex, is_inexact, kind_of
-from srcad.rules import outputs, table
+from srcad.kinds import FLOAT, Array, Numeric, Scalar, is_boolean, is_complex, is_inexact, kind_of
+from srcad.rules import outputs, table, user
 from srcad.rules.entry import Effect, Entry, Form, UnhandledArgument, View
+from srcad.structures import contains_floats, is_ordinary
 
 Arguments = tuple[Abstract, ...]
 Keywords = dict[str, Abstract]
@@ -196,6 +197,9 @@ def _emit(
     machine: Machine, entry: Entry, function: Any, args: Arguments, kwargs: Keywords
 ) -> Abstract:
     outcome = infer(entry, function, args, kwargs)
+    is_float_sum = entry.function is np.add and is_inexact(outcome.kind)  # type: ignore[arg-type]
+    if is_float_sum and not machine.derived and all(_is_bool(machine, arg) for arg in args):
+        raise NotStatic("bools with a rule of the user's are added")
     if outcome.is_first_argument:
         return args[0]
     result = machine.emit(function, args, outcome.kind, kwargs, entry)
@@ -217,6 +221,10 @@ def _call_with_users_rule(
     kinds, reads = _dry_run(machine, function, args, kwargs)
     machine.unseen_by_rules += [value for value in reads if is_inexact(value.kind)]
     builtin = table.builtin(function)
+    floats = [value.kind for value in values_in(args) if is_inexact(value.kind)]
+    results = kinds if isinstance(kinds, tuple) else (kinds,)
+    if entry.form is Form.EXPLICIT and floats and not any(map(is_inexact, results)):
+        function, kinds = _as_floats(function, kinds, floats)
     view = View.MAYBE if builtin is None or builtin.form is Form.COMPOSITE else builtin.view
     entry = dataclasses.replace(
         entry,
@@ -225,6 +233,23 @@ def _call_with_users_rule(
         total=bool(builtin and builtin.total),
     )
     return machine.emit(function, args, kinds, kwargs, entry)
+
+
+def _as_floats(function: Any, kind: Any, operands: list[Any]) -> tuple[Any, Numeric]:
+    """A bool or integer result can carry the derivative of a rule only as floats."""
+    if isinstance(kind, tuple) or (kind.ndim == 0 and kind.python is None):
+        raise NotStatic("a function with a rule of the user's returns several kinds of integer")
+    dtype = user.float_dtype(kind.dtype, [operand.dtype for operand in operands])
+    if isinstance(kind, Array):
+        return user.AsFloats(function, dtype, kind.dtype), Array(dtype, kind.ndim)
+    return user.AsFloats(function, dtype, kind.dtype), FLOAT if kind.python else Scalar(dtype)
+
+
+def _is_bool(machine: Machine, operand: Operand) -> bool:
+    call = machine.definitions.get(operand) if isinstance(operand, Value) else None
+    if call is not None and isinstance(call.function, user.AsFloats):
+        return bool(call.function.true_dtype.kind == "b")
+    return is_boolean(operand_kind(operand))
 
 
 def _dry_run(
@@ -239,6 +264,13 @@ def _dry_run(
             result = call_entry(machine, builtin, function, args, kwargs)
         elif isinstance(function, types.FunctionType):
             result = calls.inline(machine, machine.inputs.constant(function), args, kwargs)
+        elif is_ordinary(type(instance := user.instance_called(function))):
+            if contains_floats(instance):
+                raise NotStatic("an object with a rule of the user's holds floats")
+            inputs, read = machine.inputs, machine.inputs.constant(instance)
+            inputs.fact(read, "{1}({0})", contains_floats, False)
+            method = inputs.load(inputs.attribute(inputs.constant(type(instance)), "__call__"))
+            result = calls.call(machine, method, (External(read), *args), kwargs)
         else:
             raise NotStatic(f"the kind of result of {function!r} is not known")
     machine.store.roll_back(mark)

@@ -12,6 +12,7 @@ import numpy as np
 
 from srcad.errors import SrcadError
 from srcad.sources.places import Place, value_at
+from srcad.structures import is_structure
 from srcad.tape.operations.opaque import record_unknown_write, taint_if_hiding
 from srcad.tape.operations.operands import is_involved
 from srcad.tape.refusals import Refusal, trail
@@ -61,7 +62,7 @@ def looked_up(sweep: Sweep, value: Any, key: Any) -> Any:
         sweep.tape.append(Unknown((holder,), refusal))
         return leaf
 
-    if not isinstance(value, list | dict):
+    if not (isinstance(value, list | dict) or is_structure(value)):
         return structures.map_leaves(marked, value)
     _mark_contents(sweep, value, refusal)  # the program may write to it, so it cannot be a copy
     return value

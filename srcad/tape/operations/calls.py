@@ -37,6 +37,7 @@ from srcad.tape.operations.opaque import call_opaque, call_unseen
 from srcad.tape.operations.primitives import call_entry
 from srcad.tape.operations.proxies import IN_PLACE
 from srcad.tape.operations.substitutes import SUBSTITUTES
+from srcad.tape.operations.user_calls import entry_for
 from srcad.tape.pieces import callees, lists
 from srcad.tape.refusals import trail, warn
 from srcad.tape.values.classes import python_method, special_method
@@ -102,7 +103,7 @@ def resolve(sweep: Sweep, function: Any) -> Linked:
     kind = type(function)
     if issubclass(kind, Operator):
         return functools.partial(function.at_level, sweep)
-    entry = table.lookup(function, sweep.overrides)
+    entry = entry_for(sweep, function)
     if entry is not None and entry.user and function is not operator.getitem:
         return _with_entry(sweep, function, entry)
     key = table.key_of(function)
@@ -292,7 +293,7 @@ def _numeric_method(sweep: Sweep, method: Any) -> Linked:
         if name == special:
             return _when_plain(sweep, method, sweep.link(conversion), 1)
     twin = getattr(np.ndarray, name, None)
-    if twin is not None and (entry := table.lookup(twin, sweep.overrides)):
+    if twin is not None and (entry := entry_for(sweep, twin)):
         return _with_entry(sweep, method, entry)
     if name not in ("as_integer_ratio", "resize"):
         return opaque(sweep, method)

@@ -101,7 +101,8 @@ def refusal_for(
         if id(item) in sweep.tainted and not isinstance(item, str):
             earlier = earlier or sweep.tainted[id(item)][1]
     if earlier is not None:
-        return Refusal(earlier.what, earlier.cause, earlier.way_out, earlier.trail, origins)
+        where = earlier.trail or trail()
+        return Refusal(earlier.what, earlier.cause, earlier.way_out, where, origins)
     return Refusal(what, cause, way_out, trail(), origins or ~0)
 
 
