@@ -14,17 +14,18 @@ from srcad.api import running
 from srcad.api.derivative import Derivative
 from srcad.api.options import ArgumentError, OptionError, locate
 from srcad.errors import SrcadError
-from srcad.sources.finding import NoSource
+from srcad.sources.finding import NoSource, find_source
+from srcad.structures import contains_floats
+from srcad.tape import derived
 from srcad.tape.arguments import Leaf
 from srcad.tape.levels import Level
-from srcad.tape.partial_graphs import Observing, Variables
+from srcad.tape.partial_graphs import Found, Observing, Variables, copied, snapshot
 from srcad.tape.recording import Recording, gathered, is_zero
 from srcad.tape.steps.basic import Holder
+from srcad.tape.taps import RESULT, Tap, variables_of
 from srcad.tape.values import structures
-from srcad.tape.values.buffers import Ref
 
 Names = str | Iterable[str]
-RESULT = "return"
 
 
 class PartialGradient(Derivative[...]):
@@ -37,11 +38,13 @@ class PartialGradient(Derivative[...]):
         inputs: Names,
         target_gradients: Any,
         no_grad_set: Names | None,
+        with_values: bool = False,
         **options: Any,
     ) -> None:
         super().__init__(function, (), **options)
         self.targets, self.inputs = self._known(targets), self._known(inputs)
         self.no_grad_set = self._known(no_grad_set or ())
+        self.with_values = with_values
         seeds = target_gradients
         if seeds is None:
             seeds = [None] * len(self.targets)
@@ -58,10 +61,11 @@ class PartialGradient(Derivative[...]):
     @property
     def options(self) -> dict[str, Any]:
         names = {"targets": self.targets, "inputs": self.inputs, "no_grad_set": self.no_grad_set}
-        return names | {"target_gradients": self.target_gradients, "backend": self.backend}
+        seeds = {"target_gradients": self.target_gradients}
+        return names | seeds | {"with_values": self.with_values, "backend": self.backend}
 
     @property
-    def body(self) -> FunctionType:
+    def body(self) -> Any:
         """The function whose variables are meant."""
         found: Any = self.function
         if not isinstance(found, FunctionType) and inspect.isfunction(type(found).__call__):
@@ -72,72 +76,103 @@ class PartialGradient(Derivative[...]):
         return found
 
     def _known(self, names: Names) -> tuple[str, ...]:
+        """A callee's variables can be checked only once it has been called."""
         code = self.body.__code__
-        known = list(dict.fromkeys((*code.co_varnames, *code.co_cellvars, RESULT)))
         given = (names,) if isinstance(names, str) else tuple(names)
         for name in given:
-            if name not in known:
+            tap = Tap.parse(name) if isinstance(name, str) else None
+            if tap is None or not (tap.callee or name in variables_of(code)):
                 raise OptionError(
-                    f"{code.co_name} has no variable {name!r}; it has {', '.join(known)}"
+                    f"{code.co_name} has no variable {name!r}; it has "
+                    f"{', '.join(variables_of(code))}. One of a function that it calls is written "
+                    'as "block.h", "block.h[0]" or "Class.method.return".'
                 )
         return given
 
-    def evaluate(self, level: Level, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+    def evaluate(self, level: Level, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         given, named = list(args), dict(kwargs)
         parameters = self.parameters.parameters if self.parameters else {}
         names = list(dict.fromkeys((*self.inputs, *self.targets, *self.no_grad_set)))
         slots = locate(self.parameters, [n for n in names if n in parameters], given, named)
-        on_entry = {s.name: given[s.key] if isinstance(s.key, int) else named[s.key] for s in slots}
+        on_entry = {
+            s.name: snapshot(given[s.key] if isinstance(s.key, int) else named[s.key])
+            for s in slots
+        }
         slots = [s for s in slots if s.name in self.inputs or _has_floats(on_entry[s.name])]
+        values = copied(level, on_entry) if self.with_values else {}
         recording = running.prepare(level, slots, given, named)
         layouts = zip(slots, recording.arguments.layouts, strict=True)
         seen = _Seen(on_entry, {slot.name: leaves for slot, (_, leaves) in layouts})
-        local = [name for name in names if name not in parameters and name != RESULT]
-        variables = self._watch(recording, local)
+        taps = [tap for n in names if n not in (*parameters, RESULT) and (tap := Tap.parse(n))]
+        tracked = self._track(recording, taps, {slot.key for slot in slots}, given, named)
+        variables = recording.sweep.variables = Variables(
+            recording, self.body, taps, self.inputs, self.no_grad_set, tracked, self.with_values
+        )
+
+        recording.sweep.doubts = is_zero
 
         def select(returned: Any) -> Any:
-            last = {name: variables.last[name] for name in local if name in variables.last}
-            last[RESULT] = returned
-            seen.values |= last
-            seen.refs = {name: variables.refs(value) for name, value in last.items()}
-            return [last.get(name) for name in self.targets]
+            sweep = recording.sweep
+            seen.found = {tap.text: found for tap in taps if (found := variables.find(tap))}
+            refs = [sweep.ref(leaf) for leaf in structures.leaves(returned)]
+            holders = [ref.holder for ref in refs if ref]
+            seen.found[RESULT] = Found(returned, refs, len(sweep.tape), holders)
+            seen.values |= {name: found.value for name, found in seen.found.items()}
+            if not any(found.is_late for found in seen.found.values()):
+                recording.origins &= ~tracked
+            return [seen.found[name].value for name in self.targets if name in seen.found]
 
         recording.run(self.function, given, named, select)
         if missing := [name for name in self.targets if name not in seen.values]:
             raise SrcadError(
                 f"target {missing[0]!r} was not assigned in this call of {self.body.__name__}"
             )
-        for name in self.no_grad_set:
-            variables.blocked.update(seen.holders(name))
-        return self._pull(level, recording, variables, seen)
+        gradients = self._pull(level, recording, seen)
+        if not self.with_values:
+            return gradients
+        values |= {name: found.kept for name, found in seen.found.items()}
+        values[RESULT] = seen.values[RESULT]
+        return [values.get(name) for name in self.inputs], gradients
 
-    def _watch(self, recording: Recording, local: list[str]) -> Variables:
-        variables = Variables(recording, [n for n in local if n in self.inputs], self.no_grad_set)
-        recording.sweep.assigned, recording.sweep.doubts = variables.assigned, is_zero
-        recording.sweep.renamed = frozenset([*variables.origins, *self.no_grad_set])
+    def _track(
+        self, recording: Recording, taps: list[Tap], taken: set[Any], args: list[Any], kwargs: Any
+    ) -> int:
+        """Makes the other arguments active, if an input may get its name after it has been used.
+
+        What is computed from them is then recorded from the start. Returns their origins.
+        """
         try:
-            recording.sweep.watch(self.body, frozenset([*local, *self.no_grad_set]))
+            find_source(self.body)
         except NoSource as error:
             raise SrcadError(
                 f"cannot follow the variables of {self.body.__name__}: {error}"
             ) from None
-        return variables
+        inputs = [tap for tap in taps if tap.text in self.inputs]
+        if all(tap.is_always_new(self.body) for tap in inputs):
+            return 0
+        arguments, tracked = recording.arguments, 0
+        for slot in locate(self.parameters, [*range(len(args)), *kwargs], args, kwargs):
+            holder: Any = args if isinstance(slot.key, int) else kwargs
+            floats = filter(contains_floats, structures.leaves(holder[slot.key]))
+            if slot.key not in taken and all(map(structures.holds_floats, floats)):
+                holder[slot.key] = arguments.adopt(slot.name, holder[slot.key], integers=False)
+                tracked |= 1 << len(arguments.names)
+        return tracked
 
-    def _pull(
-        self, level: Level, recording: Recording, variables: Variables, seen: _Seen
-    ) -> list[Any]:
-        wanted = [ref for name in self.inputs for ref in seen.refs.get(name, ()) if ref]
-        shadows = Observing(level, recording.origins, wanted, variables.blocked)
+    def _pull(self, level: Level, recording: Recording, seen: _Seen) -> list[Any]:
+        blocked = {holder for name in self.no_grad_set for holder in seen.holders(name)}
+        shadows = Observing(level, recording.origins, blocked)
         seeds = [
             (name, _seeds(level, name, seen.values[name], seed))
             for name, seed in zip(self.targets, self.target_gradients, strict=True)
         ]
         with recording.passing():
-            for name, parts in seeds:
-                for ref, g in zip(seen.refs.get(name, ()), parts, strict=False):
-                    if ref is not None and g is not None:
-                        shadows.contribute(ref, g)
-            shadows.read(recording)
+            shadows.read(
+                recording,
+                [(seen.found[name], parts) for name, parts in seeds if name in seen.found],
+                [seen.found[name] for name in dict.fromkeys(self.inputs) if name in seen.found],
+                to_start=not seen.leaves.keys().isdisjoint(self.inputs),
+            )
             # A parameter means its value on entry, so its seed comes last.
             for name, parts in seeds:
                 for leaf, g in zip(seen.leaves.get(name, ()), parts, strict=False):
@@ -151,23 +186,26 @@ class PartialGradient(Derivative[...]):
 
 @dataclass
 class _Seen:
-    """The named variables in one call. A parameter has `leaves`, and any other has `refs`."""
+    """The named variables in one call. A parameter has `leaves`, and any other is `found`."""
 
     values: dict[str, Any]
     leaves: dict[str, list[Leaf]]
-    refs: dict[str, list[Ref | None]] = field(default_factory=dict)
+    found: dict[str, Found] = field(default_factory=dict)
 
     def holders(self, name: str) -> list[Holder]:
-        parts: list[Any] = [*self.refs.get(name, ()), *self.leaves.get(name, ())]
-        return [part.holder for part in parts if part and part.holder]
+        if name in self.found:
+            return self.found[name].holders
+        return [leaf.holder for leaf in self.leaves.get(name, ()) if leaf.holder]
 
     def gradient(self, shadows: Observing, name: str) -> Any:
         value = self.values.get(name)
         if name in self.leaves:
-            found = [gathered(shadows, leaf) for leaf in self.leaves[name]]
-            likes = [leaf.adopted for leaf in self.leaves[name]]
+            leaves = self.leaves[name]
+            found = [None if x.holder in shadows.blocked else gathered(shadows, x) for x in leaves]
+            likes = [leaf.adopted for leaf in leaves]
         else:
-            found = [ref and shadows.found[ref] for ref in self.refs.get(name, ())]
+            variable = self.found.get(name, Found())
+            found = [ref and shadows.found[variable, ref] for ref in variable.refs]
             likes = list(structures.leaves(value))
         if all(g is None for g in found):
             return None
@@ -175,7 +213,7 @@ class _Seen:
             running.owned(shadows.level, g, like) if structures.holds_floats(like) else None
             for g, like in zip(found, likes, strict=True)
         ]
-        return structures.with_leaves(value, parts)
+        return structures.with_leaves(derived.layout_of(value), parts)
 
 
 def _has_floats(value: Any) -> bool:
@@ -200,15 +238,18 @@ def calc_gradient(
     target_gradients: Any = None,
     no_grad_set: Names | None = None,
     *,
+    with_values: bool = False,
     backend: str = "python",
     overrides: Mapping[Any, Any] | None = None,
 ) -> Derivative[...]:
     """A function of the arguments of `f` that returns a list with one gradient for each input.
 
     `targets`, `inputs` and `no_grad_set` name parameters or local variables of `f`, or "return".
-    A parameter means its value on entry, and a local its last value. `target_gradients` seeds each
-    target, with ones by default. An input that no target depends on gets None.
+    "block.h" is `h` in the last call of a function or method `block`, "block.h[2]" in its third,
+    and "block.return" its result. A parameter means its value on entry, and a local its last value,
+    under whichever names that is used. `target_gradients` seeds each target, with ones by default.
+    An input that no target depends on gets None. `with_values` makes the result a pair of lists:
+    the inputs' values, then their gradients.
     """
-    return PartialGradient(
-        f, targets, inputs, target_gradients, no_grad_set, backend=backend, overrides=overrides
-    )
+    names = targets, inputs, target_gradients, no_grad_set
+    return PartialGradient(f, *names, with_values, backend=backend, overrides=overrides)

@@ -152,14 +152,13 @@ class _Writer:
     def check_routes(self) -> list[str]:
         """An array that gets no gradient may be one that the code reads under another name."""
         unit, inputs = self.unit, self.unit.inputs
-        assert unit.function is not None
         arrays = {v: r for v, r in inputs.read_of.items() if type(v.kind) is Array}
         unused = [arrays[value] for value in unit.unconnected if value in arrays]
         others = [
-            arrays[value]
-            for value in unit.function.params
-            if value in arrays and value not in unit.differentiated and is_inexact(value.kind)
-            if arrays[value].parent not in (inputs.args, inputs.kwargs)
+            read
+            for value, read in arrays.items()
+            if is_inexact(value.kind) and value not in unit.differentiated
+            if read.parent not in (inputs.args, inputs.kwargs)
         ]
         if not unused or not others:
             return []

@@ -34,6 +34,7 @@ from srcad.tape.values.reach import LEAVES, has_loops, origins_within, reachable
 from srcad.tape.values.saving import SavedArrays
 
 if TYPE_CHECKING:
+    from srcad.tape.partial_graphs import Variables
     from srcad.tape.recording import Recording
 
 # A call in general form takes several frames. The recursion limit is raised to make up for them,
@@ -50,8 +51,8 @@ def _replaces_builtins(version: int) -> bool:
 
 
 class Sweep(Activity):
-    # Shown each value that a watched function assigns to a watched name; returns what to assign.
-    assigned: Callable[[str, Any], Any]
+    # Set by `calc_gradient`, which watches some calls.
+    variables: Variables | None = None
     # The watched names that get an identity of their own at each assignment.
     renamed: frozenset[str] = frozenset()
     has_integers = False
@@ -87,7 +88,6 @@ class Sweep(Activity):
         self.whole_call: Any = None
         self.expects_gradient = False
         self.doubts: Callable[[Any], bool] | None = None
-        self.watched_code: set[CodeType] = set()
         self.entries: dict[Any, tuple[int, int | None, bool | None]] = {}
         self.watcher = Watcher(self, self.account.pending if self.compiles else deque())
         self.watcher.update()
@@ -117,6 +117,8 @@ class Sweep(Activity):
         if known is not None:
             return known[1]  # type: ignore[no-any-return]
         linked = calls.resolve(self, function)
+        if self.variables is not None:
+            linked = self.variables.linked(function, linked)
         if calls.is_lasting(function):
             self._links[id(function)] = function, linked
         return linked
@@ -150,20 +152,16 @@ class Sweep(Activity):
     ) -> FunctionType:
         return general_form(function, watched).bind(function, self._cell)
 
-    def watch(self, function: Any, names: frozenset[str]) -> None:
-        """The next call of `function` shows `assigned` what it assigns to these names."""
-        general = self.in_general_form(function, names)
-
-        def once(*args: Any, **kwargs: Any) -> Any:
-            del self._bound[function]
-            self.watched_code.discard(function.__code__)
-            return general(*args, **kwargs)
-
-        self.watched_code.add(function.__code__)
-        self.watched, self._bound[function] = function, once  # type: ignore[assignment]
+    @property
+    def assigned(self) -> Callable[[str, Any], Any]:
+        """Shown each value that is assigned to a watched name; it returns what to assign."""
+        assert self.variables is not None
+        return self.variables.assigned
 
     def always_follows(self, function: FunctionType) -> bool:
         """Whether following this function is quicker than asking each time if that is needed."""
+        if self.variables is not None and self.variables.follows(function):
+            return True
         if self.watcher.is_on and not is_installed(module_of(function)):
             return True
         code = function.__code__

@@ -124,6 +124,19 @@ def test_a_shared_layer_has_one_state():
         assert (layer.calls, layer.total) == (2, 6)
 
 
+def test_a_shared_layer_has_one_state_in_a_compiled_loop():
+    def f(model):
+        total = 0.0
+        for _ in range(50):
+            total += model.layers[0](1.0) + model.layers[1](1.0)
+        return total
+
+    layer, plain = Counter(), Counter()
+    value, g = srcad.value_and_grad(f)(Sequential(layer, layer))
+    assert value == f(Sequential(plain, plain)) and vars(layer) == vars(plain)
+    assert g.layers[0].w + g.layers[1].w == value / 2
+
+
 def test_references_back_to_the_parent():
     model = SimpleNamespace(gain=3.0, parts=[])
     model.parts += [SimpleNamespace(w=float(k), parent=model, peers=model.parts) for k in range(12)]
@@ -220,7 +233,7 @@ def test_reading_a_leaf_by_another_route_warns_once():
     model = Linear(2, 2, 0)
     for backend in BACKENDS:
         for form in ("__call__", "general"):
-            derivative = getattr(srcad.grad(lambda params: loss(model), backend=backend), form)
+            derivative = getattr(srcad.grad(lambda params: np.sum(model(X)), backend=backend), form)
             with warnings.catch_warnings(record=True, action="always") as caught:
                 for _ in range(2):
                     derivative([model.w, model.b])

@@ -12,10 +12,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from srcad import libraries
-from srcad.compiler.ir.nodes import calls_in
+from srcad.compiler.ir.nodes import calls_in, operand_kind
 from srcad.compiler.sites import Conduct, Site
 from srcad.compiler.specialize.outside import Access
-from srcad.dispatch.pieces import Entered
+from srcad.dispatch.pieces import Entered, Piece
+from srcad.kinds import Scalar, is_inexact
+from srcad.tape.operations import unseen_stores
 from srcad.tape.pieces.executions import crossings_of
 from srcad.tape.values import structures
 from srcad.tape.values.buffers import root_of
@@ -39,14 +41,18 @@ def admit(sweep: Sweep, entered: Entered, inputs: Sequence[Any]) -> list[tuple[S
     piece, kernel = entered.piece, entered.piece.kernel
     if kernel.sites and sweep.account.pending:
         raise Refused("an earlier piece has stopped, and its calls are being answered")
-    if not sweep.watched_code.isdisjoint(piece.inlined):
-        raise Refused("calc_gradient follows its variables")
+    for variables in filter(None, (each.variables for each in sweep.sweeps)):
+        if variables.are_in(piece.inlined, entered.seen):
+            raise Refused("calc_gradient follows its variables")
+        if variables.may_come_late and _has_several_results(piece):
+            raise Refused("calc_gradient may need one of its results, with its uses inside it")
     reached = {site: _reached(site, entered.given) for site in kernel.sites}
     if clashing := [site for site in reached if _interferes(site, reached[site], entered)]:
         raise Refused("a library's function may use the same state as the code around it", clashing)
     marked = []
     for each in sweep.sweeps:
         _require_nothing_marked(each, entered)
+        _require_one_copy(each, entered)
         for position in piece.written:
             _require_one_name(each, inputs[position])
         active = tuple(k for k, value in enumerate(inputs) if each.ref(value) is not None)
@@ -62,6 +68,27 @@ def admit(sweep: Sweep, entered: Entered, inputs: Sequence[Any]) -> list[tuple[S
             raise Refused(f"{found.without_rule.entry.name} cannot be compiled in this form")
         marked += [(each, site) for site in found.hiding]
     return marked
+
+
+def _has_several_results(piece: Piece) -> bool:
+    """Whether one of its results that hold floats could have been computed from another."""
+    kinds = dict(enumerate(map(operand_kind, piece.kernel.block.yields)))
+    floats = [k for k, kind in kinds.items() if is_inexact(kind)]
+    arrays = {*dict(piece.arrays), *range(len(kinds) - len(piece.written), len(kinds))}
+    is_list = any(type(kinds[k]) is not Scalar and k not in arrays for k in floats)
+    return is_list or len(floats) > 1
+
+
+def _require_one_copy(sweep: Sweep, entered: Entered) -> None:
+    """An object that an argument holds twice has two copies, which a piece would take for two."""
+    piece, given = entered.piece, entered.given
+    changed = [(each.owner, each.name) for each in piece.changes if each.access is Access.ATTRIBUTE]
+    owners = {(id(unseen_stores.original(sweep, given[k])), name): k for k, name in changed}
+    for position, name in (*changed, *piece.relied_on) if changed else ():
+        owner = given[position]
+        writer = owners.get((id(unseen_stores.original(sweep, owner)), name), position)
+        if given[writer] is not owner:
+            raise Refused(f"it sets `{name}` of an object that it reaches in two ways")
 
 
 def _rounds_floats(entered: Entered) -> bool:

@@ -48,7 +48,7 @@ def as_piece(
     if callee.calls_left and not is_whole_call:
         callee.calls_left -= 1
         return None
-    if code.co_flags & inspect.CO_GENERATOR or code in sweep.watched_code or sweep.watcher.is_on:
+    if code.co_flags & inspect.CO_GENERATOR or sweep.watcher.is_on:
         return None
     if callee.candidate is None:
         name = code.co_name if code.co_name.isidentifier() else "function"
