@@ -11,6 +11,7 @@ import digits
 import numpy as np
 
 import srcad
+from srcad import nn, tree
 
 
 def features(weights, images):
@@ -18,31 +19,21 @@ def features(weights, images):
 
 
 def parity(weights, images, labels):
-    return digits.cross_entropy(features(weights, images) @ weights["parity"], labels % 2)
+    return nn.cross_entropy(features(weights, images) @ weights["parity"], labels % 2)
 
 
 def size(weights, images, labels):
-    return digits.cross_entropy(features(weights, images) @ weights["size"], labels // 5)
+    return nn.cross_entropy(features(weights, images) @ weights["size"], labels // 5)
 
 
 def probe(weights, images, labels):
     """Measures how well the features tell the digit, without shaping them."""
     frozen = srcad.stop_gradient(features(weights, images))
-    return digits.cross_entropy(frozen @ weights["probe"], labels)
+    return nn.cross_entropy(frozen @ weights["probe"], labels)
 
 
 TASKS = (parity, size, probe)
 SHAPES = {"trunk": (64, 16), "parity": (16, 2), "size": (16, 2), "probe": (16, 10)}
-
-
-def flatten(weights):
-    return np.concatenate([array.ravel() for array in weights.values()])
-
-
-def unflatten(vector):
-    ends = np.cumsum([rows * columns for rows, columns in SHAPES.values()])
-    pieces = zip(SHAPES.items(), np.split(vector, ends[:-1]), strict=True)
-    return {name: piece.reshape(shape) for (name, shape), piece in pieces}
 
 
 def project(gradients):
@@ -62,18 +53,19 @@ def main(argv=None):
     images, held_out, labels, answers = digits.load()
     rng = np.random.default_rng(0)
     start = {name: rng.normal(size=shape) / 8 for name, shape in SHAPES.items()}
-    vector, conflicts = flatten(start), 0
+    vector, unravel = tree.ravel(start)
+    conflicts = 0
     task_gradients = [srcad.grad(task) for task in TASKS]
     for _ in range(options.steps):
         batch = rng.choice(len(images), 64)
-        arguments = unflatten(vector), images[batch], labels[batch]
-        gradients = np.array([flatten(gradient(*arguments)) for gradient in task_gradients])
+        arguments = unravel(vector), images[batch], labels[batch]
+        gradients = np.array([tree.ravel(gradient(*arguments))[0] for gradient in task_gradients])
         conflicts += np.any(gradients @ gradients.T < 0)
         vector -= 0.2 * project(gradients).sum(axis=0)
 
     print(f"Steps with a conflict: {conflicts} of {options.steps}")
     for task in TASKS:
-        before, after = (task(weights, held_out, answers) for weights in (start, unflatten(vector)))
+        before, after = (task(weights, held_out, answers) for weights in (start, unravel(vector)))
         print(f"Held-out loss, {task.__name__}: {before:.3f} -> {after:.3f}")
 
 

@@ -7,7 +7,7 @@ from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 
 import srcad
-from srcad import nn
+from srcad import nn, tree
 
 
 def load():
@@ -30,22 +30,19 @@ def scores(weights, images):
     return hidden @ weights["w2"] + weights["b2"]
 
 
-def cross_entropy(logits, labels):
-    return -np.mean(nn.log_softmax(logits)[np.arange(len(labels)), labels])
-
-
 def train(model, weights, images, labels, epochs, rate=0.3, backend="python"):
-    """Stochastic gradient descent on `model(weights, images)`. It updates `weights` in place."""
+    """Stochastic gradient descent on `model(weights, images)`. Returns the trained weights."""
 
     @srcad.grad(backend=backend)
     def gradients(weights, images, labels):
-        return cross_entropy(model(weights, images), labels)
+        return nn.cross_entropy(model(weights, images), labels)
 
     rng = np.random.default_rng(0)
     for _ in range(epochs):
         for batch in np.array_split(rng.permutation(len(images)), len(images) // 32):
-            for name, gradient in gradients(weights, images[batch], labels[batch]).items():
-                weights[name] -= rate * gradient
+            found = gradients(weights, images[batch], labels[batch])
+            weights = tree.map(lambda w, g: w - rate * g, weights, found)
+    return weights
 
 
 def accuracy(logits, labels):
@@ -60,7 +57,7 @@ def main(argv=None):
 
     images, held_out, labels, answers = load()
     weights = initial_weights(np.random.default_rng(0))
-    train(scores, weights, images, labels, options.epochs, backend=options.backend)
+    weights = train(scores, weights, images, labels, options.epochs, backend=options.backend)
     print(f"Held-out accuracy: {accuracy(scores(weights, held_out), answers):.1%}")
 
 

@@ -41,7 +41,7 @@ def shared_max_pool(g, out, x, size):
         return windows.repeat(size, axis=2).repeat(size, axis=3)
 
     totals = nn.avg_pool2d(x, size) * size**2
-    return x * spread(g / np.maximum(totals, 1e-12)), None
+    return x * spread(g / np.maximum(totals, 1e-12))
 
 
 @srcad.grad(wrt="images")
@@ -81,7 +81,7 @@ def main(argv=None):
 
     images, held_out, labels, answers = digits.load()
     weights = initial_weights(np.random.default_rng(0))
-    digits.train(scores, weights, images, labels, options.epochs, rate=0.1)
+    weights = digits.train(scores, weights, images, labels, options.epochs, rate=0.1)
     print(f"Held-out accuracy: {digits.accuracy(scores(weights, held_out), answers):.1%}")
 
     shown, first_of_each = np.unique(answers, return_index=True)

@@ -11,6 +11,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import srcad
+from srcad import tree
 
 STEPS = 20
 UNKNOWNS = 10
@@ -61,13 +62,14 @@ def train(rng, updates):
     """Adam on the optimiser's weights, with new problems for each update."""
     shapes = {"read": UNITS, "recur": (UNITS, UNITS), "write": (UNITS, 1)}
     optimiser = {name: 0.1 * rng.normal(size=shape) for name, shape in shapes.items()}
-    mean, square = dict.fromkeys(shapes, 0.0), dict.fromkeys(shapes, 0.0)
+    mean = square = tree.map(np.zeros_like, optimiser)
     for update in range(updates):
         rate = 0.02 * (1 - update / updates)
-        for name, g in meta_gradient(optimiser, *problems(rng, 32)).items():
-            mean[name] = 0.9 * mean[name] + 0.1 * g
-            square[name] = 0.9 * square[name] + 0.1 * g**2
-            optimiser[name] -= rate * mean[name] / (np.sqrt(square[name]) + 1e-8)
+        g = meta_gradient(optimiser, *problems(rng, 32))
+        mean = tree.map(lambda m, g: 0.9 * m + 0.1 * g, mean, g)
+        square = tree.map(lambda s, g: 0.9 * s + 0.1 * g**2, square, g)
+        change = tree.map(lambda m, s, rate=rate: rate * m / (np.sqrt(s) + 1e-8), mean, square)
+        optimiser = tree.map(np.subtract, optimiser, change)
     return optimiser
 
 

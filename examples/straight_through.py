@@ -34,7 +34,8 @@ def main(argv=None):
         "straight through": straight_through_sign,
     }.items():
         weights = digits.initial_weights(np.random.default_rng(0), hidden=24)
-        digits.train(partial(scores, binarise=binarise), weights, images, labels, options.epochs)
+        model = partial(scores, binarise=binarise)
+        weights = digits.train(model, weights, images, labels, options.epochs)
         accuracy = digits.accuracy(scores(weights, held_out, np.sign), answers)
         print(f"Held-out accuracy, {title}: {accuracy:.1%}")
 

@@ -44,6 +44,17 @@ def test_guided_backpropagation(run, tmp_path):
     assert has_picture(tmp_path)
 
 
+def test_grad_cam(run, tmp_path):
+    shown = run("grad_cam", "--epochs", "2")
+    assert shown["Held-out accuracy"][0] > 75
+    heat, area = (
+        shown["Share of the heat on the digit"],
+        shown["Share of the canvas under the digit"],
+    )
+    assert heat[0] > 3 * area[0]
+    assert has_picture(tmp_path)
+
+
 def test_straight_through(run):
     shown = run("straight_through", "--epochs", "10")
     assert shown["Held-out accuracy, straight through"] > shown["Held-out accuracy, true gradient"]
@@ -82,3 +93,9 @@ def test_dask_shards(run):
     shown = run("dask_shards")
     assert shown["Workers"] == [2]
     assert shown["Largest difference from the single-process fit"][0] < 1e-8
+
+
+@pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.py")), ids=lambda path: path.stem)
+def test_every_example_is_run(run, path):
+    """One that has no test of its own above is run as it is, and must print figures."""
+    assert f"test_{path.stem}" in globals() or run(path.stem)
