@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from srcad import context
 from srcad.api import running
+from srcad.api.gradients import without_aux
 from srcad.api.options import ArgumentError, checked_backend, checked_function, locate
 from srcad.rules import user
 from srcad.tape.arguments import holds_integers
@@ -46,9 +48,10 @@ def general_vjp(
     f: Any,
     /,
     *args: Any,
+    has_aux: bool = False,
     backend: str = "python",
     overrides: Mapping[Any, Any] | None = None,
-) -> tuple[Any, Pullback]:
+) -> tuple[Any, ...]:
     checked_backend(backend)
     recording = Recording(level)
     names = _names(checked_function(f, "vjp"), args)
@@ -56,8 +59,9 @@ def general_vjp(
         recording.arguments.adopt(*pair, integers=False) for pair in zip(names, args, strict=True)
     ]
     with user.overriding(user.as_overrides(overrides)):
-        result = recording.run(f, adopted, {})
-    return result, Pullback(recording)
+        select = functools.partial(without_aux, f) if has_aux else None
+        returned = recording.run(f, adopted, {}, select)
+    return recording.result, Pullback(recording), *(returned[1:] if has_aux else ())
 
 
 def general_jvp(
@@ -67,9 +71,10 @@ def general_jvp(
     primals: Sequence[Any],
     tangents: Sequence[Any],
     *,
+    has_aux: bool = False,
     backend: str = "python",
     overrides: Mapping[Any, Any] | None = None,
-) -> tuple[Any, Any]:
+) -> tuple[Any, ...]:
     checked_backend(backend)
     if not (isinstance(primals, tuple | list) and isinstance(tangents, tuple | list)):
         raise ArgumentError(
@@ -78,12 +83,21 @@ def general_jvp(
     if len(primals) != len(tangents):
         raise ArgumentError(f"jvp got {len(primals)} primals, but {len(tangents)} tangents")
     with user.overriding(user.as_overrides(overrides)):
-        recording, seeds = record_along(level, checked_function(f, "jvp"), primals, tangents, {})
-    return recording.result, result_tangent(level, recording, recording.push(level, seeds))
+        select = functools.partial(without_aux, f) if has_aux else None
+        recording, seeds = record_along(
+            level, checked_function(f, "jvp"), primals, tangents, {}, select
+        )
+    tangent = result_tangent(level, recording, recording.push(level, seeds))
+    return recording.result, tangent, *(recording.returned[1:] if has_aux else ())
 
 
 def record_along(
-    level: Level, f: Any, primals: Sequence[Any], tangents: Sequence[Any], kwargs: dict[str, Any]
+    level: Level,
+    f: Any,
+    primals: Sequence[Any],
+    tangents: Sequence[Any],
+    kwargs: dict[str, Any],
+    select: Callable[[Any], Any] | None = None,
 ) -> tuple[Recording, list[Any]]:
     """Records a call in which the primals that have tangents are active, and lists those."""
     names, args = _names(f, primals), list(primals)
@@ -107,7 +121,7 @@ def record_along(
             for t, leaf in zip(parts, leaves, strict=True)
             if leaf.holder
         ]
-    recording.run(f, args, kwargs)
+    recording.run(f, args, kwargs, select)
     return recording, seeds
 
 

@@ -78,15 +78,7 @@ class ValueAndGradient(Derivative[...]):
         return returned, tuple(each) if self.is_tuple else each[0]
 
     def _scalar_result(self, returned: Any) -> Any:
-        name = getattr(self.function, "__name__", "the function")
-        code = getattr(self.function, "__code__", None)
-        where = f"{code.co_filename}:{code.co_firstlineno}: " if code else ""
-        if self.has_aux and not (isinstance(returned, tuple | list) and len(returned) == 2):
-            raise SrcadError(
-                f"{where}with has_aux=True, {name} must return a pair (value, aux), but it "
-                f"returned {_described(returned)}"
-            )
-        value = returned[0] if self.has_aux else returned
+        value = without_aux(self.function, returned) if self.has_aux else returned
         is_number = isinstance(value, float | int | complex | np.number | np.bool_ | np.ndarray)
         if not is_number or np.iscomplexobj(value) or not (self.sums or np.size(value) == 1):
             pair = ", or has_aux=True" if isinstance(value, tuple) and not self.has_aux else ""
@@ -94,11 +86,29 @@ class ValueAndGradient(Derivative[...]):
                 is_number and not np.iscomplexobj(value)
             )
             wanted = "number or array as its" if self.sums else "scalar"
+            where, name = _place_and_name(self.function)
             raise SrcadError(
                 f"{where}{self.operator} needs a real {wanted} result, but {name} returned "
                 f"{_described(value)}. Use srcad.jacobian or srcad.vjp{pair}.{each}"
             )
         return value
+
+
+def without_aux(function: Any, returned: Any) -> Any:
+    """The value in what a function returns under `has_aux`."""
+    if not (isinstance(returned, tuple | list) and len(returned) == 2):
+        where, name = _place_and_name(function)
+        raise SrcadError(
+            f"{where}with has_aux=True, {name} must return a pair (value, aux), but it "
+            f"returned {_described(returned)}"
+        )
+    return returned[0]
+
+
+def _place_and_name(function: Any) -> tuple[str, str]:
+    code = getattr(function, "__code__", None)
+    where = f"{code.co_filename}:{code.co_firstlineno}: " if code else ""
+    return where, getattr(function, "__name__", "the function")
 
 
 def _described(value: Any) -> str:

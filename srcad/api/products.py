@@ -20,17 +20,19 @@ def vjp(
     f: Callable[..., Any],
     /,
     *args: Any,
+    has_aux: bool = False,
     backend: str = "python",
     overrides: Mapping[Any, Any] | None = None,
-) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
+) -> tuple[Any, ...]:
     """Calls `f(*args)` and returns `(result, pullback)`.
 
     `pullback(cotangent)` returns one gradient for each argument, None for one that holds no
     floats. It can be called many times, and later changes to the arguments do not affect it.
+    With `has_aux`, `f` returns `(result, aux)`, and this `(result, pullback, aux)`.
     """
     with context.called_by(context.caller_of(f, checked_backend(backend)), f):
         return levels.at_level[vjp](  # type: ignore[no-any-return]
-            PLAIN, f, *args, backend=backend, overrides=overrides
+            PLAIN, f, *args, has_aux=has_aux, backend=backend, overrides=overrides
         )
 
 
@@ -39,22 +41,26 @@ def jvp(
     primals: Sequence[Any],
     tangents: Sequence[Any],
     *,
+    has_aux: bool = False,
     backend: str = "python",
     overrides: Mapping[Any, Any] | None = None,
-) -> tuple[Any, Any]:
+) -> tuple[Any, ...]:
     """Calls `f(*primals)` and returns `(result, tangent)`, its derivative along `tangents`.
 
     Each tangent has the structure and shapes of its primal. None holds a primal constant.
+    With `has_aux`, `f` returns `(result, aux)`, and this `(result, tangent, aux)`.
     """
     if _are_paired(primals, tangents):
         rules = user.as_overrides(overrides) if overrides is not None else {}
-        dispatcher = dispatcher_for(f, jobs.Tangent(), checked_backend(backend), rules, "jvp")
+        dispatcher = dispatcher_for(
+            f, jobs.Tangent(bool(has_aux)), checked_backend(backend), rules, "jvp"
+        )
         result = dispatcher.call(f, (*primals, *tangents), {})
         if type(result) is not Outcome:
             return result  # type: ignore[no-any-return]
     with context.called_by(context.caller_of(f, checked_backend(backend)), f, latest.declined):
         return levels.at_level[jvp](  # type: ignore[no-any-return]
-            PLAIN, f, primals, tangents, backend=backend, overrides=overrides
+            PLAIN, f, primals, tangents, has_aux=has_aux, backend=backend, overrides=overrides
         )
 
 

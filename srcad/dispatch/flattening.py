@@ -12,6 +12,7 @@ from srcad import structures
 from srcad.compiler.ir.nodes import Value, operand_kind
 from srcad.compiler.specialize import Machine, attributes, builtins, containers
 from srcad.compiler.specialize.abstract import (
+    UNBOUND,
     Abstract,
     External,
     Ref,
@@ -22,6 +23,7 @@ from srcad.compiler.specialize.abstract import (
 )
 from srcad.compiler.specialize.inputs import Read
 from srcad.compiler.specialize.machine import Handler
+from srcad.compiler.specialize.outside import Access
 from srcad.dispatch.trees import Node, Tree, leaves, map_leaves, matching_leaves
 from srcad.errors import NotStatic
 from srcad.kinds import is_inexact, is_integer
@@ -65,6 +67,7 @@ def contains_floats(machine: Machine, value: Abstract, depth: int = 0) -> bool:
         if structures.contains_floats(read.value):
             return True
         if structures.may_gain_floats(type(read.value)):
+            _require_same_layout(machine)
             machine.inputs.fact(read, "{1}({0})", structures.contains_floats, False)
         return False
     if isinstance(value, Ref):
@@ -92,7 +95,7 @@ def _entries(machine: Machine, value: Abstract, cls: type) -> dict[Any, Abstract
         if not isinstance(name, str) or not name.isidentifier() or keyword.iskeyword(name):
             raise NotStatic(f"{describe(value)} has an attribute named {name!r}")
     entries = {name: attributes.get_attribute(machine, value, name) for name in names}
-    if isinstance(value, External) and cls.__dictoffset__:
+    if isinstance(value, External) and cls.__dictoffset__ and machine.outside is None:
         _join_with_dict(machine, value, entries)
     return _fields_first(machine, cls, entries) if structures.is_dataclass(cls) else entries
 
@@ -100,12 +103,24 @@ def _entries(machine: Machine, value: Abstract, cls: type) -> dict[Any, Abstract
 def _stored_names(machine: Machine, value: Ref | External) -> tuple[str, ...]:
     if isinstance(value, Ref):
         return tuple(machine.contents(value))
+    _require_same_layout(machine)
     inputs, read = machine.inputs, value.read
     cls = type(read.value)
     names = inputs.keys(inputs.attribute(read, "__dict__")) if cls.__dictoffset__ else ()
     slots = structures.slots(cls)
     is_set = {n: inputs.fact(read, "hasattr({0}, {1})", n, hasattr(read.value, n)) for n in slots}
     return (*names, *(name for name in slots if is_set[name]))
+
+
+def _require_same_layout(machine: Machine) -> None:
+    """The real objects do not yet show what a piece has added to them."""
+    if machine.outside is None:
+        return
+    places = (p for p in machine.outside.places.values() if p.access is Access.ATTRIBUTE)
+    stored = (p for p in places if machine.store[p.location] is not UNBOUND)
+    is_new = any(not structures.contains_floats(getattr(p.owner.value, p.name, 0)) for p in stored)
+    if is_new or any(twin.access for twin in machine.outside.twins.values()):
+        raise NotStatic("a structure is taken apart after the code may have added to it")
 
 
 def _join_with_dict(machine: Machine, value: External, entries: dict[str, Abstract]) -> None:

@@ -50,6 +50,8 @@ class Map:
 class Tangent:
     """`jvp`, called with the primals and then their tangents."""
 
+    has_aux: bool = False
+
 
 @dataclass(frozen=True)
 class HessianProduct:

@@ -87,4 +87,7 @@ def _jvp(
     primals, tangents = (containers.items_of(machine, each) for each in pair)
     if len(primals) != len(tangents):
         raise NotStatic("jvp needs a tangent for each primal")
-    return operators.carry_out(jobs.Tangent(), given["f"], (*primals, *tangents), {})
+    has_aux = given.get("has_aux", False)
+    if type(has_aux) is not bool:
+        raise NotStatic("has_aux is not a constant")
+    return operators.carry_out(jobs.Tangent(has_aux), given["f"], (*primals, *tangents), {})

@@ -91,7 +91,7 @@ class Operators:
         if isinstance(job, jobs.Tangent):
             primals, tangents = args[: len(args) // 2], args[len(args) // 2 :]
             given = {k: tangent for k, tangent in enumerate(tangents) if tangent is not None}
-            return self.jvp(callee, primals, kwargs, given)
+            return self.jvp(callee, primals, kwargs, given, job.has_aux)
         if isinstance(job, jobs.HessianProduct) and len(args) >= 2:
             gradient = self.derivative(jobs.Gradient(), callee)
             return self.jvp(gradient, (args[0], *args[2:]), kwargs, {0: args[1]})[1]
@@ -147,7 +147,12 @@ class Operators:
             return builder.apply(np.sum, result)
 
     def jvp(
-        self, callee: Abstract, args: Arguments, kwargs: Keywords, directions: dict[int, Abstract]
+        self,
+        callee: Abstract,
+        args: Arguments,
+        kwargs: Keywords,
+        directions: dict[int, Abstract],
+        has_aux: bool = False,
     ) -> Any:
         """The result and its tangent. `directions` has a tangent for some of the positions."""
         trace = self.trace(callee, args, kwargs, tuple(directions))
@@ -156,15 +161,17 @@ class Operators:
             given = trees.matching_leaves(tree, tree_of(self.machine, direction, settings=True))
             pairs = zip(trees.leaves(tree), given, strict=True)
             tangents += [self.checked(t, leaf) for leaf, t in pairs if _varies(leaf)]
-        outputs = list(trees.leaves(trace.result))
-        trace.block.yields = list(outputs)
+        value = _with_aux(trace.result)[0] if has_aux else trace.result
+        outputs = list(trees.leaves(value))
+        trace.block.yields = list(trees.leaves(trace.result))
         with self.transforming():
             found = with_tangents(self.builder, trace.block, trace.inputs, tangents, len(outputs))
-        result = trees.with_leaves(trace.result, trace.block.yields)
+        result = trees.with_leaves(value, trace.block.yields)
         kept = [t for t, output in zip(found, outputs, strict=True) if _holds_floats(output)]
         (tangent,) = self.finish(trace, [result], kept)
         result = trees.with_leaves(trace.result, trace.block.yields)
-        return abstract_of(self.machine, _tuple(result, tangent))
+        value, *aux = _with_aux(result) if has_aux else (result,)
+        return abstract_of(self.machine, _tuple(value, tangent, *aux))
 
     def checked(self, given: Abstract, like: Value) -> Operand:
         """A tangent or cotangent from the caller, which must have the shape of `like`."""

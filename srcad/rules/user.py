@@ -117,6 +117,13 @@ def rule_for_instances(cls: type, in_force: Overrides | None) -> Entry | None:
     return next((entry for entry in found if entry and is_for_instances(entry)), None)
 
 
+def has_own_rule(instance: Any) -> bool:
+    """Whether a rule is in force for this very object, or for one of its bound methods."""
+    entries = (*table.registered(), *(overrides.get() or {}).values())
+    functions = (entry.function for entry in entries)
+    return any((f.__self__ if type(f) is MethodType else f) is instance for f in functions)
+
+
 def is_for_instances(entry: Entry) -> bool:
     is_class = isinstance(entry.function, type) and entry.form is Form.EXPLICIT
     return entry.user and is_class and _has_callable_instances(entry.function)

@@ -17,6 +17,7 @@ import numpy as np
 
 from srcad.errors import SrcadError
 from srcad.libraries import is_library
+from srcad.rules import user
 from srcad.structures import contains_floats, store
 from srcad.tape import derived
 from srcad.tape.operations import blocking, unseen_stores
@@ -129,6 +130,8 @@ class Arguments:
         """Keeps an object and its copies alike, so that the function may use any of them."""
         each.state = _state(each.copy)
         unseen_stores.watch(self.sweep, each.copy, distrust_cached=not is_dataclass(each.copy))
+        if user.has_own_rule(each.original):  # compiled code would not know the copy for it
+            self.sweep.compiles = False
         self._copies_of.setdefault(id(each.original), []).append(each)
         for owner in (each.copy, each.original):
             unseen_stores.listen(self.sweep, owner, each.original, self._on_store)

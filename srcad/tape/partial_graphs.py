@@ -25,7 +25,7 @@ from srcad.tape.levels import Level
 from srcad.tape.recording import Recording, observer
 from srcad.tape.steps.basic import Holder, Rename, Write
 from srcad.tape.steps.shadows import Shadows
-from srcad.tape.taps import RESULT, Tap, qualified_name, variables_of
+from srcad.tape.taps import RESULT, Tap, name_of_code, qualified_name, variables_of
 from srcad.tape.values import structures
 from srcad.tape.values.buffers import Buffer, BufferView, Cell, Ref
 
@@ -77,7 +77,7 @@ class Variables:
         self.keeps_values = keeps_values
         self.callees = {tap.callee.rpartition(".")[2] for tap in taps if tap.callee}
         self.calls: dict[Tap, list[_Call]] = {tap: [] for tap in taps}
-        self.seen: dict[str, Any] = {}  # each function that was called, for error messages
+        self.seen: set[CodeType] = set()  # of the user's functions that ran, for error messages
         self._open: list[_Call] = []
         self._has_started = False
         self._alone = 0  # how many references a value has that only its variable holds
@@ -99,6 +99,7 @@ class Variables:
         """Whether a piece with this code, and which reads these objects, hides a watched call."""
         if self.own.__code__ in inlined and not self._has_started and self.taps:
             return True
+        self.seen.update(inlined)
         names = [code.co_name for code in inlined]
         names += [item.__name__ for item in read if isinstance(item, _NAMED)] * bool(self.callees)
         return not self.callees.isdisjoint(names)
@@ -110,7 +111,7 @@ class Variables:
             return linked
         name = qualified_name(function)
         if is_function and not is_library(module_of(function)):
-            self.seen[name] = function
+            self.seen.add(function.__code__)
         if function is not self.own and name.rpartition(".")[2] not in self.callees:
             return linked
         return functools.partial(self._call, function, linked)
@@ -249,11 +250,12 @@ class Variables:
         )
 
     def _unknown(self, tap: Tap) -> str:
-        for function in self.seen.values():
-            if tap.is_in(function, None):
-                known = ", ".join(variables_of(function.__code__))
+        codes = {name_of_code(code): code for code in self.seen - {self.own.__code__}}
+        for name, code in codes.items():
+            if f".{name}".endswith(f".{tap.callee}"):
+                known = ", ".join(variables_of(code))
                 return f"{tap.callee} has no variable {tap.variable!r}; it has {known}"
-        called = ", ".join(name for name, f in self.seen.items() if f is not self.own) or "none"
+        called = ", ".join(sorted(codes)) or "none"
         return f"{tap.text!r} names no function that was called; those were: {called}"
 
 

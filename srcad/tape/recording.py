@@ -63,7 +63,8 @@ class Recording:
         elif integers:
             self.sweep.doubts = is_zero
         self.arguments = Arguments(self.sweep)
-        self.result: Any = None
+        self.returned: Any = None
+        self.result: Any = None  # the part of that which is differentiated
         self.outputs: list[Any] = []  # the leaves of the result
         self.refs: list[Ref | None] = []
         self.origins = ~ALIASED
@@ -95,6 +96,7 @@ class Recording:
                 raise TooDeep.after(error) from None
             finally:
                 self.arguments.finish((function, args, kwargs))
+            self.returned = returned
             self.result = returned if select is None else select(returned)
             self.outputs = list(structures.leaves(self.result))
             self.refs = [self._ref(output) for output in self.outputs]

@@ -62,7 +62,9 @@ class Tap:
         bindings = [
             node
             for node in nodes
-            if isinstance(node, gast.Name) and node.id == self.variable and not isinstance(node.ctx, gast.Load)
+            if isinstance(node, gast.Name)
+            and node.id == self.variable
+            and not isinstance(node.ctx, gast.Load)
         ]
         return bool(bindings) and all(id(node) in new for node in bindings)
 
@@ -70,8 +72,12 @@ class Tap:
 def qualified_name(function: Any) -> str:
     """A decorator's wrapper borrows a `__name__`, so a Python function goes by its code."""
     if type(function) is FunctionType:
-        return function.__code__.co_qualname.replace("<locals>.", "")
+        return name_of_code(function.__code__)
     return str(function.__name__)
+
+
+def name_of_code(code: CodeType) -> str:
+    return code.co_qualname.replace("<locals>.", "")
 
 
 def variables_of(code: CodeType) -> list[str]:

@@ -95,6 +95,25 @@ def test_a_result_of_size_one(backend):
     assert is_compiled(derivative, V[:, None])
 
 
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_products_with_aux(backend):
+    def f(x):
+        return x**3, {"sum": np.sum(x), "name": "cubes"}
+
+    def slope(x):
+        return np.sum(srcad.jvp(f, (x,), (V,), has_aux=True)[1])
+
+    value, tangent, aux = srcad.jvp(f, (V,), (V,), has_aux=True, backend=backend)
+    same, pullback, also = srcad.vjp(f, V, has_aux=True, backend=backend)
+    assert_close([value, same, tangent / 3, pullback(V)[0] / 3], [V**3] * 4)
+    assert aux == also == {"sum": pytest.approx(V.sum()), "name": "cubes"}
+    derivative = srcad.grad(slope, backend=backend)
+    assert_close([derivative(V), derivative.general(V)], [6 * V**2] * 2)
+    assert is_compiled(derivative, V)
+    with pytest.raises(srcad.SrcadError, match="must return a pair"):
+        srcad.jvp(np.sin, (V,), (V,), has_aux=True, backend=backend)
+
+
 def test_names_from_other_libraries():
     for name, advice in (("jit", "native"), ("jacfwd", "forward"), ("custom_vjp", "register_gr")):
         with pytest.raises(AttributeError, match=advice):

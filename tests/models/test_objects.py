@@ -231,9 +231,10 @@ def test_numbers_that_cannot_be_followed_are_refused_if_read():
 
 def test_reading_a_leaf_by_another_route_warns_once():
     model = Linear(2, 2, 0)
+    kept = []
     for backend in BACKENDS:
-        for form in ("__call__", "general"):
-            derivative = getattr(srcad.grad(lambda params: np.sum(model(X)), backend=backend), form)
+        for f in (lambda params: np.sum(model(X)), lambda params: kept.append(1) or loss(model)):
+            derivative = srcad.grad(f, backend=backend)
             with warnings.catch_warnings(record=True, action="always") as caught:
                 for _ in range(2):
                     derivative([model.w, model.b])

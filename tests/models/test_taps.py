@@ -165,7 +165,7 @@ def test_methods():
     [
         ("forward.h", "ambiguous; write 'Layer.forward.h' or 'Model.forward.h'"),
         ("Layer.forward.z", "has no variable 'z'; it has self, x, h, return"),
-        ("backward.h", "those were: Model.forward, Layer.forward"),
+        ("backward.h", "those were: Layer.forward, Model.forward"),
         ("Layer.forward.h[2]", "called 2 times"),
         ("relu.x.", "has no variable"),
     ],

@@ -118,7 +118,8 @@ def _conduct(function: Abstract, args: tuple[Any, ...], kwargs: dict[str, Any]) 
         return None
     if real is print or libraries.only_reports(module):
         return Conduct.REPORTS
-    is_text = real in (str, repr, format) or isinstance(getattr(real, "__self__", None), str)
+    is_text = any(real is each for each in (str, repr, format))
+    is_text = is_text or isinstance(getattr(real, "__self__", None), str)
     return Conduct.HIDES if is_text or libraries.hides_numbers(module) else Conduct.MAY_FOLLOW
 
 
