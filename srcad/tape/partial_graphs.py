@@ -106,11 +106,10 @@ class Variables:
 
     def linked(self, function: Any, linked: Callable[..., Any]) -> Callable[..., Any]:
         """What to call in place of `function`, given what would be called otherwise."""
-        is_function = type(function) is FunctionType
         if not isinstance(function, _NAMED):
             return linked
         name = qualified_name(function)
-        if is_function and not is_library(module_of(function)):
+        if type(function) is FunctionType and not is_library(module_of(function)):
             self.seen.add(function.__code__)
         if function is not self.own and name.rpartition(".")[2] not in self.callees:
             return linked
