@@ -168,7 +168,7 @@ def _by_matrix(unions: Unions, function: Any, matrices: Any, right: Any = None) 
         return found if names.ndim > 1 else found[..., 0]
     axes = _ON_MATRICES[function]
     found = np.broadcast_to(joined, matrices.shape)
-    return found[..., *[0] * (2 - axes)].copy()
+    return (found, found[..., 0], found[..., 0, 0])[2 - axes].copy()
 
 
 def _matrix_times(unions: Unions, matrix: Any, names: Any) -> Any:
