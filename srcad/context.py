@@ -10,7 +10,8 @@ from collections import Counter, deque
 from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from types import CodeType
+from typing import Any, NamedTuple
 
 from srcad.errors import PerformanceWarning, SrcadWarning
 
@@ -20,30 +21,45 @@ NO_LINE: Line = ("", 0)
 SLOW_OPERATIONS = 10_000
 
 
+class Lines(NamedTuple):
+    """A function, a loop or some statements, and the user's word for it."""
+
+    filename: str
+    first: int
+    last: int
+    label: str
+
+    @staticmethod
+    @functools.lru_cache(maxsize=1024)
+    def of(code: CodeType, filename: str) -> Lines:
+        """Equal code may come from different files, so the cache is told which."""
+        last = max((end or 0 for _, end, _, _ in code.co_positions()), default=0)
+        return Lines(filename, code.co_firstlineno, last, f"`{code.co_name}`")
+
+
 @dataclass(eq=False)
 class Account:
     """What one call has done outside the code that compiles whole."""
 
-    # Where the function is defined.
-    line: Line = NO_LINE
+    function: Lines
     taped: Counter[Line] = field(default_factory=Counter)
-    # Why the function, loop or statements that start at a line did not run as compiled code.
-    reasons: dict[Line, str] = field(default_factory=dict)
+    # Why these lines did not run as one piece of compiled code.
+    reasons: dict[Lines, str] = field(default_factory=dict)
     # The variants of the kernels that ran.
     compiled: dict[Any, None] = field(default_factory=dict)
     # The plain calls that a piece made before it stopped, which the tape has yet to come to.
     pending: deque[Any] = field(default_factory=deque)
 
-    def note_reason(self, line: Line, declined: Any) -> None:
-        self.reasons[line] = declined.reason
+    def note_reason(self, lines: Lines, declined: Any) -> None:
+        self.reasons[lines] = declined.reason
         if declined.is_fault:
             way_out = "This code runs on the tape instead, with the same result."
-            warn(PerformanceWarning, f"{declined.reason}. {way_out}", *line)
+            warn(PerformanceWarning, f"{declined.reason}. {way_out}", *lines[:2])
 
-    def reason_for(self, line: Line) -> str | None:
-        """That of the nearest code above the line, which is most often the code around it."""
-        above = [each for each in self.reasons if each[0] == line[0] and each[1] <= line[1]]
-        return self.reasons[max(above)] if above else self.reasons.get(self.line)
+    def around(self, line: Line) -> Lines:
+        """The innermost code around the line that did not compile, or else the whole function."""
+        found = [c for c in self.reasons if c.filename == line[0] and c.first <= line[1] <= c.last]
+        return min(found, key=lambda lines: lines.last - lines.first, default=self.function)
 
 
 @dataclass(eq=False)
@@ -67,7 +83,15 @@ def caller() -> Caller:
 
 def account() -> Account:
     current = _current.get()
-    return current[1] if current else Account()
+    return current[1] if current else Account(_lines_of(None))
+
+
+def _lines_of(function: Any) -> Lines:
+    while hasattr(function, "operator") and hasattr(function, "function"):
+        function = function.function  # a derivative is made of the lines of its function
+    if isinstance(code := getattr(function, "__code__", None), CodeType):
+        return Lines.of(code, code.co_filename)
+    return Lines(*NO_LINE, 0, "the function")
 
 
 def caller_of(function: Any, backend: str) -> Caller:
@@ -87,13 +111,11 @@ def called_by(outermost: Caller, function: Any = None, declined: Any = None) -> 
     if _current.get() is not None:
         yield
         return
-    code = getattr(function, "__code__", None)
-    opened = Account((code.co_filename, code.co_firstlineno) if code else NO_LINE)
-    outermost.last = opened
+    outermost.last = opened = Account(_lines_of(function))
     token = _current.set((outermost, opened))
     try:
         if declined is not None:
-            opened.note_reason(opened.line, declined)
+            opened.note_reason(opened.function, declined)
         yield
     finally:
         _current.reset(token)
@@ -115,8 +137,8 @@ def warn_if_slow(operations: int) -> None:
     if any(category is PerformanceWarning for category, *_ in caller().warned):
         return
     line, count = done.taped.most_common(1)[0]
-    line = done.line if line == NO_LINE else line
-    reason = done.reason_for(line)
+    line = done.function[:2] if line == NO_LINE else line
+    reason = done.reasons.get(done.around(line))
     message = (
         f"this call puts {operations:,} operations on the tape, {count:,} of them from "
         f"{os.path.basename(line[0])}:{line[1]}. That is far slower than compiled code. "

@@ -61,7 +61,11 @@ def is_installed(module: str) -> bool:
     """Whether this module is part of Python or of an installed package, and so not the user's."""
     package = module.partition(".")[0]
     file = getattr(sys.modules.get(package), "__file__", None) or ""
-    return is_library(module) or not _PACKAGE_FOLDERS.isdisjoint(file.split(os.sep))
+    return is_library(module) or is_installed_file(file)
+
+
+def is_installed_file(filename: str) -> bool:
+    return not _PACKAGE_FOLDERS.isdisjoint(filename.split(os.sep))
 
 
 def _is_within(module: str, packages: tuple[str, ...]) -> bool:

@@ -97,10 +97,11 @@ class Built(Recipe):
     children: tuple[Recipe, ...]
 
     def make(self, parts: Parts) -> Any:
+        if self.cls is tuple:
+            return tuple([child.make(parts) for child in self.children])
         if self not in parts.made:
-            parts.made[self] = assembled(
-                self.cls, self.keys, [c.make(parts) for c in self.children]
-            )
+            items = [child.make(parts) for child in self.children]
+            parts.made[self] = assembled(self.cls, self.keys, items)
         return parts.made[self]
 
 

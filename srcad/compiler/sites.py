@@ -55,6 +55,8 @@ class Site:
     is_method: bool
     # It changes none of the objects that it is given.
     only_reads: bool
+    # It is given arrays, lists or dicts that stand for the compiled code's own.
+    takes_copies: bool
 
 
 DECLARED: dict[Any, Layout] = {

@@ -133,6 +133,7 @@ class Dispatcher:
                 variant.calls_left -= result is not MISS and variant.calls_left > 0
                 if type(result) is not Outcome:
                     self.counts.hits += 1
+                    self.counts.last = variant.careful
                     return result
             result = variant.enter(function, args, kwargs)
             if type(result) is not Outcome:
@@ -211,4 +212,5 @@ class Dispatcher:
         if type(result) is Outcome:
             return GENERAL
         variant.calls_left, variant.turn = variant.turn, 4 * variant.turn + 4
+        self.counts.last = variant.careful
         return result

@@ -11,6 +11,7 @@ from srcad.compiler.analysis.aliasing import Memory
 from srcad.compiler.backends.python.text import printable
 from srcad.compiler.ir.nodes import Block, Call, Origin, Statement, Value, calls_in, inputs_of, walk
 from srcad.dispatch.units import Unit
+from srcad.inspection import last_call
 from srcad.inspection.general import Listing
 from srcad.inspection.subject import Subject, as_native
 from srcad.kinds import Array
@@ -33,19 +34,28 @@ def explain(df: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
     """
     subject = Subject.of("explain", df, args, kwargs)
     name = subject.derivative.__name__
+    if not subject.has_examples and (sections := last_call.sections(subject.derivative)):
+        return Report("\n\n".join(sections))
     unit = subject.unit(explains=True) if subject.has_examples else None
     with deep_recursion():
         if unit is None or unit.function is None:
             reason = unit.reason if unit else "no example arguments were given"
             return Report("\n\n".join(_general(subject, reason)))
         sections = [
-            f"{name} is compiled in one piece for these arguments.",
+            _heading(name, unit),
             _section("Saved for the backward sweep", _saved(unit.function.body)),
             _section("Zero gradient", _zeros(unit)),
             *_array_operations(unit),
             _machine_code(subject, unit),
         ]
     return Report("\n\n".join(sections))
+
+
+def _heading(name: str, unit: Unit) -> str:
+    if not unit.gaps:
+        return f"{name} is compiled in one piece for these arguments."
+    title = f"{name} is compiled for these arguments, but a call that comes to one of these"
+    return _section(f"{title} starts again and runs in pieces", unit.gaps)
 
 
 def _section(title: str, rows: Iterable[str]) -> str:
@@ -147,14 +157,16 @@ def _general(subject: Subject, reason: str) -> list[str]:
         for use, entry in uses
         if (why := _cut_by(use.callee, entry))
     ]
+    name = subject.derivative.__name__
     return [
-        printable(f"{subject.derivative.__name__} runs in its general form: {reason}."),
+        printable(f"{name} runs in its general form, on the tape: {reason}."),
         _section(
             "Saved for the backward sweep",
             ["the operands that each operation's rule reads, on a tape that the call records"],
         ),
         _section("Zero gradient", zeros),
-        "Nothing runs as machine code: only code that compiles in one piece can.",
+        "Its loops and callees are compiled as the tape comes to them. After a call, explain(df) "
+        "with no arguments says where each line ran.",
     ]
 
 

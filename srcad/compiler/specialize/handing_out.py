@@ -52,7 +52,7 @@ class Arguments:
         self.machine, self.freezes = machine, freezes
         self.outputs: list[Value] = []
         self.used: list[int] = []
-        self.has_handles = False
+        self.has_handles = self.has_copies = False
         self._made: dict[Value | Ref, Recipe] = {}
         self._depth = 0
 
@@ -74,6 +74,7 @@ class Arguments:
             if self._depth > _MAX_DEPTH:
                 raise NotStatic("an object that contains itself is kept")
             self._depth += 1
+            self.has_copies |= isinstance(value, Ref) or isinstance(value.kind, Array)
             self._made[value] = self.value(value) if isinstance(value, Value) else self.ref(value)
             self._depth -= 1
         return self._made[value]
@@ -86,6 +87,7 @@ class Arguments:
         if isinstance(value, Handle):
             self.has_handles = True
             return Held(self.output(value.number))
+        self.has_copies |= isinstance(value, list | dict) and bool(value)
         if isinstance(value, tuple | list):
             return Built(type(value), None, tuple(map(self.recipe, value)))
         if isinstance(value, dict):

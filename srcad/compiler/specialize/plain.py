@@ -10,10 +10,13 @@ the code holds its position there, a *handle*.
 from __future__ import annotations
 
 import functools
+import numbers
 import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
+
+import numpy as np
 
 from srcad import libraries
 from srcad.compiler import sites
@@ -34,10 +37,12 @@ from srcad.kinds import BOOL, INT, Opaque
 from srcad.rules import outputs, table
 from srcad.rules.entry import Effect, Entry, Form
 
-SITE_CALL = Entry(operator.call, "a plain call", Form.ZERO, effect=Effect.OBSERVABLE)
+SITE_CALL = Entry(operator.call, "a library's function", Form.ZERO, effect=Effect.OBSERVABLE)
 SITE_KIND = Opaque(sites.SiteCall)
 # The operations that change nothing. If a piece fails, the tape may do them a second time.
 READS = frozenset({"attribute", "item", "element", "operator", "text"})
+# Compiled code takes instances of these apart, and holds those of any other class by a handle.
+_TAKEN = (numbers.Number, np.generic, np.ndarray, tuple)
 
 
 @dataclass
@@ -129,6 +134,8 @@ def _layout(at: Where, function: Abstract, args: tuple[Abstract, ...]) -> Layout
     if is_constant(function) and table.key_of(function) in sites.DECLARED:
         return sites.DECLARED[function]
     layout = sites.expected(at)
+    if layout is Other.UNUSED and isinstance(function, type) and not issubclass(function, _TAKEN):
+        return Other.OBJECT
     items = _real(args[0]) if at.operation in ("item", "element") else None
     if layout is Other.UNUSED and type(items) in (list, tuple) and items:
         return Other.OBJECT if type(args[1]) is slice else sites.layout_of(items[0])
@@ -163,7 +170,8 @@ def call(
     is_method = isinstance(function, Member) or hasattr(_real(function), "__self__")
     param = Value(SITE_KIND, _label(function))
     machine.plain.sites[param] = Site(
-        at, recipe, layout, conduct, given, namespace, name, out.has_handles, is_method, only_reads
+        *(at, recipe, layout, conduct, given, namespace, name),
+        *(out.has_handles, is_method, only_reads, out.has_copies),
     )
     progress = machine.store[machine.progress] if machine.progress else 0
     kinds = tuple(INT if isinstance(leaf, Other) else leaf for leaf in sites.leaves(layout))

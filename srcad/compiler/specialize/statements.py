@@ -67,8 +67,10 @@ def _place(machine: Machine, failure: NotStatic, node: Any) -> None:
     if failure.place is None:
         failure.place, failure.package = place, None if is_users else module.partition(".")[0]
     elif is_users and failure.package:
-        failure.place, failure.reason = place, f"in {failure.package}, {failure.reason}"
-        failure.package = None
+        # How a large library works inside is of no use to the reader.
+        package, failure.package, failure.place = failure.package, None, place
+        inside = f"it calls code in {package} that cannot be compiled"
+        failure.reason = inside if libraries.is_sealed(package) else f"{inside}: {failure.reason}"
 
 
 def _execute_one(machine: Machine, node: Any) -> None:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from srcad import markers
-from srcad.libraries import module_of
+from srcad.libraries import module_of, only_reports
 from srcad.rules import nesting, table
 from srcad.rules.declare import name_of
 from srcad.rules.entry import Entry, Form
@@ -208,7 +208,7 @@ def _with_source(sweep: Sweep, function: FunctionType) -> Linked:
             if id(arg) in cells or (type(arg) is np.ndarray and sweep.touches(arg)):
                 return follow(args, kwargs)
         if sweep.always_follows(function) or may_reach(
-            sweep, (*args, *kwargs.values(), function), _REACH_BUDGET
+            sweep, (*args, *kwargs.values(), function), _REACH_BUDGET, only_reports(module)
         ):
             return follow(args, kwargs)
         return call_unseen(sweep, function, args, kwargs)

@@ -6,9 +6,11 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+import gast
 import numpy as np
 
 from srcad.compiler.specialize.outlines import Outline
+from srcad.context import Lines
 from srcad.dispatch.outcomes import Declined
 from srcad.dispatch.pieces import Entered, Piece, Variants
 from srcad.dispatch.pools import rules_in_force
@@ -59,6 +61,14 @@ class Candidate:
             self._variants[key] = Variants(self.outline, self.name, user.overrides.get())
         return self._variants[key]
 
+    def lines(self, function: Any) -> Lines:
+        if self.outline is None:
+            return Lines.of(function.__code__, self.filename)
+        *others, last = self.outline.nodes
+        is_loop = not others and isinstance(last, gast.For | gast.While | gast.expr)
+        label = "the loop" if is_loop else "the code"
+        return Lines(self.filename, self.line, last.end_lineno, label)
+
     def forget(self) -> None:
         for variants in self._variants.values():
             variants.forget()
@@ -68,7 +78,7 @@ class Candidate:
     ) -> Done | Declined:
         """All or nothing. If it stops, the tape answers the calls that it has made."""
         if self.failures >= _MOST_FAILURES and self.declined is not None:
-            sweep.account.note_reason((self.filename, self.line), self.declined)
+            sweep.account.note_reason(self.lines(function), self.declined)
             return self.declined
         journal = Journal()
         outcome = self.run(sweep, function, args, kwargs or {}, journal, is_last)
@@ -106,7 +116,7 @@ class Candidate:
                     continue
                 found = Declined(str(refused))
             assert isinstance(found, Declined)
-            sweep.account.note_reason((self.filename, self.line), found)
+            sweep.account.note_reason(self.lines(function), found)
             return found
 
     def _run(self, sweep: Sweep, entered: Entered, journal: Journal, is_last: bool) -> Done:

@@ -98,9 +98,10 @@ class Execution:
             found = self._dispatch(transforms, rewind, (*args, *calls))
         if not isinstance(found, Declined):
             return found
-        origins = (call.origin for call in calls_in(self.kernel.block) if call.origin)
-        line = next(((origin.filename, origin.line) for origin in origins), context.NO_LINE)
-        context.account().note_reason(line, found)
+        account = context.account()
+        at = next((call.origin for call in calls_in(self.kernel.block) if call.origin), None)
+        lines = at and context.Lines(at.filename, at.line, at.line, "the derivative of the code")
+        account.note_reason(lines or account.function, found)
         return self.expanded(PLAIN, transforms, args)
 
     @contextlib.contextmanager

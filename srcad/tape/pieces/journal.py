@@ -17,6 +17,7 @@ import numpy as np
 
 from srcad.compiler.recipes import Parts
 from srcad.compiler.sites import Conduct, Layout, Other, Site, SiteCall, layout_of, leaves
+from srcad.kinds import Scalar
 from srcad.runtime.control import Interrupted
 from srcad.tape.rewriting.form import caller_at
 
@@ -85,7 +86,7 @@ class Journal:
 class LiveCall(SiteCall):
     """`results` keeps what it has returned, for the derivative to start again from."""
 
-    __slots__ = ("call", "generators", "given", "journal", "results", "site")
+    __slots__ = ("call", "flatten", "generators", "given", "journal", "results", "site")
 
     def __init__(
         self, site: Site, journal: Journal, given: Sequence[Any], generators: Sequence[Any]
@@ -95,41 +96,48 @@ class LiveCall(SiteCall):
         # Logging and warnings name the frame that calls them.
         code = caller_at(site.where.filename, site.where.span[:1], site.function_name)
         self.call: Callable[..., Any] = FunctionType(code, given[site.namespace])
+        self.flatten = _flattener(site.layout)
 
     def __call__(self, progress: int, *operands: Any) -> tuple[Any, ...]:
         journal, site = self.journal, self.site
         if journal.position == len(journal.made):
             journal.made.append(self._make(progress, operands))
         made = journal.made[journal.position]
-        if made.site.where != site.where:
+        if made.site is not site and made.site.where != site.where:
             raise Interrupted("its calls came in another order the second time", progress)
         journal.position += 1
-        restore(*made.states)
+        if made.states[0]:
+            restore(*made.states)
         if made.error is not None:
             raise Interrupted(f"it raises {type(made.error).__name__}", progress)
         if made.changed is not None:
             raise Interrupted("a library's function changes what it is given", progress)
         numbers: list[Any] = []
-        if not self._flatten(made.result, site.layout, numbers):
+        if made.result is _NO_ITEM:
+            numbers += map(_placeholder, leaves(site.layout))
+        elif not self.flatten(made.result, numbers, journal.handles):
             raise Interrupted("a library's function returns another kind of thing", progress)
-        if numbers or self.generators:
-            self.results.append((tuple(numbers), made.states))
-        return tuple(numbers)
+        result = tuple(numbers)
+        if result or self.generators:
+            self.results.append((result, made.states))
+        return result
 
     def _make(self, progress: int, operands: tuple[Any, ...]) -> Made:
         site, handles = self.site, self.journal.handles
-        copies = [each.copy() if type(each) is np.ndarray else each for each in operands]
+        copies = operands
+        if site.takes_copies:
+            copies = tuple([each.copy() if type(each) is np.ndarray else each for each in operands])
         function, args, kwargs = site.call.make(Parts(copies, self.given, handles))
         made = Made(site, progress, function, signature(args))
         try:
             if site.where.operation == "next":
-                made.result = next(args[0], _END)
-                made.result = (False, None) if made.result is _END else (True, made.result)
+                item = next(args[0], _NO_ITEM)
+                made.result = item if item is _NO_ITEM else (True, item)
             else:
                 made.result = self.call(function, args, kwargs)
         except (Exception, SystemExit) as error:
             made.error = error
-        if site.conduct is not Conduct.REPORTS and not site.only_reads and (args or kwargs):
+        if site.takes_copies and site.conduct is not Conduct.REPORTS and not site.only_reads:
             before = site.call.make(Parts(operands, self.given, handles))[1:]
             made.changed = None if _is_same((args, kwargs), before) else (args, kwargs)
         if site.conduct is Conduct.HIDES:
@@ -138,25 +146,33 @@ class LiveCall(SiteCall):
             made.states = self.generators, [*map(state_of, self.generators)]
         return made
 
-    def _flatten(self, result: Any, layout: Layout, numbers: list[Any]) -> bool:
-        if isinstance(layout, tuple):
-            if self.site.where.operation == "next" and result[0] is False and not numbers:
-                numbers += map(_placeholder, leaves(layout))
-                return True
-            fits = type(result) is tuple and len(result) == len(layout)
-            return fits and all(
-                self._flatten(*pair, numbers) for pair in zip(result, layout, strict=True)
-            )
-        if layout is Other.UNUSED:
-            return True
-        if layout_of(result) != layout:
+
+@functools.lru_cache(maxsize=1024)
+def _flattener(layout: Layout) -> Callable[[Any, list[Any], list[Any]], bool]:
+    """`flatten(result, numbers, handles)` adds to those lists, and says whether the result fits."""
+    parts = [*map(_flattener, layout)] if isinstance(layout, tuple) else []
+    cls = type(_placeholder(layout)) if isinstance(layout, Scalar) else None
+
+    def of_tuple(result: Any, numbers: list[Any], handles: list[Any]) -> bool:
+        if type(result) is not tuple or len(result) != len(parts):
             return False
+        return all([part(item, numbers, handles) for part, item in zip(parts, result, strict=True)])
+
+    def of_number(result: Any, numbers: list[Any], handles: list[Any]) -> bool:
+        numbers.append(result)
+        return type(result) is cls
+
+    def of_other(result: Any, numbers: list[Any], handles: list[Any]) -> bool:
+        if layout is Other.UNUSED or layout_of(result) != layout:
+            return layout is Other.UNUSED
         if layout is Other.OBJECT:
-            numbers.append(len(self.journal.handles))
-            self.journal.handles.append(result)
+            numbers.append(len(handles))
+            handles.append(result)
         elif layout is not None:
-            numbers.append(np.array(result, order="C") if type(result) is np.ndarray else result)
+            numbers.append(np.array(result, order="C"))
         return True
+
+    return of_tuple if isinstance(layout, tuple) else of_number if cls else of_other
 
 
 class RepeatedCall(SiteCall):
@@ -174,7 +190,8 @@ class RepeatedCall(SiteCall):
         return numbers
 
 
-_END = object()
+# What a `next` site gives at the end, in place of `(True, item)`.
+_NO_ITEM = (False, None)
 
 
 @functools.cache

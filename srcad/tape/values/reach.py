@@ -69,13 +69,15 @@ def reachable(
                 pending.append((referents or _referents)(item))
 
 
-def may_reach(sweep: Activity, roots: Iterable[Any], budget: float = float("inf")) -> bool:
+def may_reach(
+    sweep: Activity, roots: Iterable[Any], budget: float = float("inf"), by_library: bool = False
+) -> bool:
     """False only if nothing active, and no memory with a derivative, is within reach of `roots`.
 
     It gives up, with True, after looking at `budget` objects.
     """
     cells, tainted = sweep.cells, sweep.tainted
-    for count, item in enumerate(reachable(roots)):
+    for count, item in enumerate(reachable_by_library(roots) if by_library else reachable(roots)):
         if id(item) in cells or id(item) in tainted or count > budget or item is sweep.watched:
             return True
         kind = type(item)
