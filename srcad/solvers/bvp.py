@@ -21,10 +21,10 @@ from srcad.solvers.dense import DenseOutput, Interpolant
 from srcad.solvers.derivatives import Field
 from srcad.solvers.flows import failure
 from srcad.solvers.problems import Problem, Unsolved, is_active, solved, with_value
-from srcad.solvers.snapshots import Sealed
 from srcad.solvers.switches import Scanner
 from srcad.tape.levels import Level
 from srcad.tape.refusals import Refusal
+from srcad.tape.snapshots import Sealed
 from srcad.tape.values.buffers import Array
 
 # The solver's work grows with the square of the number of equations, so directions go in groups.

@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 
 from srcad.solvers.problems import Unsolved, refusal_after
-from srcad.solvers.snapshots import Snapshot
 from srcad.tape.levels import Level, Operator
 from srcad.tape.operations.opaque import call_opaque, taint
 from srcad.tape.refusals import REGISTER_OR_STOP, Refusal, trail
+from srcad.tape.snapshots import Snapshot
 from srcad.tape.steps.basic import Unknown
 from srcad.tape.values import structures
 from srcad.tape.values.reach import LEAVES, origins_within

@@ -18,9 +18,9 @@ from srcad import context
 from srcad.rules import user
 from srcad.solvers.calls import Call
 from srcad.solvers.problems import Unsolved, is_active
-from srcad.solvers.snapshots import Holder, Sealed, Snapshot
 from srcad.tape import levels
 from srcad.tape.levels import Level
+from srcad.tape.snapshots import Holder, Sealed, Snapshot
 from srcad.tape.values import structures
 from srcad.tape.values.reach import origins_within
 

@@ -10,11 +10,11 @@ import numpy as np
 
 from srcad.solvers.calls import refused
 from srcad.solvers.problems import refusal_after
-from srcad.solvers.snapshots import Sealed
 from srcad.tape import levels
 from srcad.tape.levels import Level
 from srcad.tape.operations.opaque import record_unknown_write
 from srcad.tape.refusals import Refusal
+from srcad.tape.snapshots import Sealed
 from srcad.tape.values.reach import origins_within, reachable
 
 

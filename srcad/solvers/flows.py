@@ -19,8 +19,8 @@ from srcad.solvers import derivatives
 from srcad.solvers.closures import Closed
 from srcad.solvers.derivatives import Field
 from srcad.solvers.problems import Problem, Unsolved
-from srcad.solvers.snapshots import Sealed
 from srcad.tape.refusals import Refusal, warn
+from srcad.tape.snapshots import Sealed
 from srcad.tape.values.buffers import Array
 
 # LSODA finds out whether a system is stiff, and has the least overhead. It keeps a dense Jacobian,

@@ -10,9 +10,9 @@ import numpy as np
 from srcad.solvers import derivatives, shifts
 from srcad.solvers.flows import Flow, System, failure
 from srcad.solvers.problems import Unsolved, constant, is_active, solved
-from srcad.solvers.snapshots import Sealed
 from srcad.solvers.switches import SPLIT, Point, Scanner, Switch
 from srcad.tape.levels import Level
+from srcad.tape.snapshots import Sealed
 from srcad.tape.values.buffers import Array
 
 _MOST_SWITCHES_AT_ONCE = 20

@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 
 from srcad.errors import SrcadError
-from srcad.solvers.snapshots import Sealed
 from srcad.tape.levels import Level
 from srcad.tape.refusals import Refusal
+from srcad.tape.snapshots import Sealed
 from srcad.tape.steps.basic import Holder, Rename, Step
 from srcad.tape.steps.shadows import Refused, Shadows
 from srcad.tape.values.buffers import Array, Ref
