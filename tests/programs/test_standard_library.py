@@ -137,8 +137,7 @@ def test_pandas_data_that_numpy_reads_as_arrays():
     table = pd.DataFrame({"a": [1.0, 2.0, 3.0, 4.0], "b": [0.5, 0.1, 0.2, 0.9]})
     check(lambda x: np.interp(x[2], table.a, table.b) * np.interp(1.5, xp=table.a, fp=x))
     check(lambda x: np.linalg.lstsq(table, x, rcond=None)[0][0])
-    with pytest.raises(srcad.SrcadError, match="pandas"):
-        srcad.grad(lambda x: (x * table.a).sum())(X)
+    check(lambda x: (x * table.a).sum())
 
 
 def test_stop_gradient_stops_derived_attributes():

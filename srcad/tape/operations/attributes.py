@@ -10,6 +10,7 @@ import numpy as np
 
 from srcad.kinds import is_heap_type
 from srcad.rules.numpy.writers import FlatEntries
+from srcad.tape.libraries import UNSTORED, is_frame
 from srcad.tape.operations import unseen_stores
 from srcad.tape.operations.indexing import write
 from srcad.tape.operations.opaque import call_opaque, refusal_for, taint
@@ -38,6 +39,12 @@ def get_attribute(sweep: Sweep, owner: Any, name: str) -> Any:
     for value, refusal in sweep.withheld.get((kind, name), ()) if sweep.withheld else ():
         if structures.stored(owner).get(name) is value:
             sweep.refuse(refusal.what, refusal.cause, refusal.origins, refusal.way_out)
+    if name == "data" and UNSTORED in getattr(owner, "__dict__", ()):
+        from srcad.tape.libraries.sparse_calls import exposed_data
+
+        return exposed_data(sweep, owner)
+    if is_frame(owner) and name not in vars(owner) and find(kind.__mro__, name) is MISSING:
+        return call_opaque(sweep, kind.__getattr__, (owner, name), {})  # a column
     if kind is super:
         return _inherited(sweep, owner, name)
     try:

@@ -141,8 +141,8 @@ def write(sweep: Sweep, operation: Any, array: Array, key: Any, value: Any) -> N
     if array.dtype.kind not in "fc":
         return _write_other(sweep, operation, array, key, value)
     if not structures.is_plain(value):
-        if is_table(value) and not is_involved(sweep, (value,)):
-            value = np.asarray(value)
+        if is_table(value):
+            value = sweep.call(np.asarray, value)
         try:
             value = as_operand(sweep, value)
         except UnhandledArgument as error:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import operator
+import weakref
 from collections.abc import Callable, Iterable, Sequence
 from types import (
     BuiltinFunctionType,
@@ -19,6 +20,7 @@ import numpy as np
 
 from srcad.kinds import is_heap_type
 from srcad.rules.declare import name_of
+from srcad.tape.libraries import Unsupported, adapter_for, shows_its_numbers
 from srcad.tape.refusals import REGISTER_OR_STOP, Refusal, trail
 from srcad.tape.steps.basic import Unknown, Write
 from srcad.tape.values import structures
@@ -37,6 +39,8 @@ _TRANSPARENT = (
     *(type, ModuleType, FunctionType, BuiltinFunctionType, MethodType, BaseException, np.dtype),
     *(int, np.integer, np.bool_, np.random.Generator, np.random.RandomState),
 )
+# pandas makes these as it goes, also for tables that it only reads.
+_BOOKKEEPING = ("pandas._libs.index", "pandas._libs.internals", "pandas._libs.hashtable")
 _SMALLEST_DIGEST = 1 << 20
 _IMMUTABLE_TYPE = 1 << 8
 
@@ -59,6 +63,11 @@ def call_opaque(
 ) -> Any:
     """`uses` lists what the call can get at, where that is less than its arguments."""
     given = (*args, *kwargs.values())
+    if uses is None and (adapter := adapter_for(function, given)):
+        try:
+            return adapter(sweep, function, args, kwargs)
+        except Unsupported as error:
+            cause, way_out = error.cause or cause, error.way_out or way_out
     before = {id(item): item for item in reachable(uses() if uses else (function, *given))}
     active = [item for item in before.values() if sweep.origins_of(item)]
     arrays = [
@@ -86,7 +95,8 @@ def call_opaque(
             if array.tobytes() != old or (is_output and not sweep.origins_of(array)):
                 marker.overwritten(array)
         marker.mark_new((result, *(uses() if uses else (function, *given))))
-        if len(given) > 1:  # a method may keep numbers in its object
+        # A method may keep numbers in its object.
+        if len(given) > 1 and not shows_its_numbers(given[0]):
             taint_if_hiding(sweep, given[0], refusal)
     return result
 
@@ -165,6 +175,8 @@ def taint_if_hiding(sweep: Sweep, item: Any, refusal: Refusal) -> None:
 
 def _hides_numbers(kind: type) -> bool:
     """Whether instances may hold numbers that are not Python objects."""
+    if issubclass(kind, weakref.ref) or str(kind.__module__) in _BOOKKEEPING:
+        return False
     is_python = all(
         is_heap_type(base) and not base.__flags__ & _IMMUTABLE_TYPE and "__dict__" in dir(base)
         for base in kind.__mro__[:-1]
@@ -175,5 +187,6 @@ def _hides_numbers(kind: type) -> bool:
 def taint(sweep: Sweep, item: Any, refusal: Refusal) -> None:
     """Marks an object: every number that comes out of it is unknown."""
     # Python shares its shortest strings, and one digit is piecewise constant anyway.
-    if not (isinstance(item, str | bytes) and len(item) < 2):
+    is_name = type(item) is str and item.isidentifier()  # such as a label; it holds no number
+    if not (is_name or (isinstance(item, str | bytes) and len(item) < 2)):
         sweep.tainted.setdefault(id(item), (item, refusal))

@@ -13,6 +13,7 @@ import numpy as np
 from srcad import runtime
 from srcad.rules import table, user
 from srcad.rules.entry import Entry, Form, UnhandledArgument
+from srcad.tape.libraries import is_frame
 from srcad.tape.operations.indexing import record_write, write
 from srcad.tape.operations.opaque import call_opaque
 from srcad.tape.operations.operands import OTHER_TYPE, as_operand, is_involved
@@ -20,6 +21,7 @@ from srcad.tape.operations.primitives import apply_rule, call_entry
 from srcad.tape.steps.rule_steps import Arithmetic, ArithmeticPlans
 from srcad.tape.values.buffers import Cell
 from srcad.tape.values.classes import find, python_method, special_method
+from srcad.tape.values.reach import LEAVES
 from srcad.tape.values.structures import NUMBERS, is_plain
 
 if TYPE_CHECKING:
@@ -31,6 +33,7 @@ _DOUBLE = np.dtype(float)
 _DOUBLES = frozenset({float, np.float64})
 _SIMPLE = _DOUBLES | {int}
 _CONTAINERS = frozenset({list, tuple, dict, set, frozenset, type(None)})
+_ENTRYWISE = frozenset({"add", "sub", "mul", "truediv", "pow"})
 _MIRRORS = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 _overrides = user.overrides.get
 
@@ -91,6 +94,10 @@ def _overloaded(sweep: Sweep, function: Any, name: str, a: Any, b: Any) -> Any:
     left, right = type(a), type(b)
     if left in _CONTAINERS and (right in _CONTAINERS or right is int):
         return function(a, b)
+    if name in _MIRRORS and (issubclass(left, np.dtype) or (left in LEAVES and right in LEAVES)):
+        return function(a, b)
+    if name in _ENTRYWISE and all(is_plain(x) or is_frame(x) for x in (a, b)):
+        return call_opaque(sweep, function, (a, b), {})  # straight to the adapter for pandas
     if left in (str, bytes):
         if name in _MIRRORS or not is_involved(sweep, (a, b)):
             return function(a, b)

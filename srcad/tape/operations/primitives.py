@@ -9,6 +9,7 @@ import numpy as np
 
 from srcad.rules import outputs
 from srcad.rules.entry import Complex, Effect, Entry, Form, UnhandledArgument
+from srcad.tape.libraries import Unsupported, adapter_for
 from srcad.tape.operations.opaque import call_opaque, call_unseen
 from srcad.tape.operations.operands import (
     OTHER_TYPE,
@@ -16,7 +17,6 @@ from srcad.tape.operations.operands import (
     Kwargs,
     as_operand,
     is_involved,
-    is_table,
     refs_of,
 )
 from srcad.tape.operations.user_calls import call_user_entry
@@ -42,13 +42,12 @@ def call_entry(sweep: Sweep, function: Any, entry: Entry, args: Args, kwargs: Kw
     if entry.form is Form.ZERO:
         return _call_zero(sweep, function, entry, args, kwargs)
     given = (*args, *kwargs.values()) if kwargs else args
+    others = [arg for arg in given if type(arg) is not np.ndarray and type(arg) not in LEAVES]
+    if others and (adapter := adapter_for(None, others)):
+        with contextlib.suppress(Unsupported):
+            return adapter(sweep, function, args, kwargs)
     if not is_involved(sweep, given):
         return _call_constant(sweep, function, entry, args, kwargs)
-    tables = [arg for arg in given if type(arg) not in LEAVES and is_table(arg)]
-    if tables and entry.effect is Effect.NONE and not is_involved(sweep, tables):
-        others = [arg for arg in given if not is_table(arg)]
-        if _is_data(others) and not outputs.needs_out(function, args, kwargs):
-            args, kwargs = _with_tables_as_arrays(function, args, kwargs)
     if handled := _handled_by_operand(sweep, function, args, kwargs):
         return handled[0]
     if entry.form is Form.COMPOSITE:
@@ -58,17 +57,6 @@ def call_entry(sweep: Sweep, function: Any, entry: Entry, args: Args, kwargs: Kw
     except UnhandledArgument as error:
         cause = str(error)
     return call_opaque(sweep, function, args, kwargs, cause, entry.name)
-
-
-def _with_tables_as_arrays(function: Any, args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs]:
-    """Matrices and pandas objects become arrays, if the function turns out to read them as such."""
-    plain = [np.asarray(arg) if is_table(arg) else arg for arg in args]
-    named = {name: np.asarray(arg) if is_table(arg) else arg for name, arg in kwargs.items()}
-    with np.errstate(all="ignore"), contextlib.suppress(Exception):  # the real call raises it
-        outs = (structures.leaves(function(*a, **k)) for a, k in ((args, kwargs), (plain, named)))
-        if all(structures.is_plain(a) and np.array_equal(a, b) for a, b in zip(*outs, strict=True)):
-            return plain, named
-    return args, kwargs
 
 
 def _is_data(value: Any) -> bool:

@@ -17,12 +17,16 @@ _OBSERVERS = (
     "matplotlib.pyplot",
 )
 
+_SPARSE_SOLVERS = "_isolve _dsolve _eigen _expm_multiply _funm_multiply_krylov _matfuncs _norm"
+
 # Their Python source hands numbers to other threads, or takes them apart, so it is not followed.
 _NOT_FOLLOWED = (
     *("threading", "concurrent", "multiprocessing", "asyncio", "subprocess", "joblib", "dask"),
     *("fractions", "decimal", "pickle", "json", "ctypes"),
     *("numpy.ma", "numpy.matrixlib", "pandas", "scipy.sparse._", "matplotlib"),
     *("torch", "jax", "tensorflow", "numba", "sympy", "mpmath"),
+    # These stop when the value has converged, and then the derivative of their steps may not have.
+    *(f"scipy.sparse.linalg.{name}" for name in _SPARSE_SOLVERS.split()),
 )
 
 _SEARCHES = (
