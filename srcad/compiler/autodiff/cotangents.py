@@ -12,7 +12,8 @@ from typing import TypeGuard
 
 from srcad import runtime as rt
 from srcad.compiler.analysis.aliasing import Memory
-from srcad.compiler.autodiff.builder import Builder, derivative_kind, label, label_if_named
+from srcad.compiler.autodiff.builder import Builder, derivative_kind, label
+from srcad.compiler.autodiff.naming import named_after
 from srcad.compiler.ir.nodes import Operand, Value, as_value
 from srcad.kinds import Array, Stack
 
@@ -57,7 +58,7 @@ class Cotangents:
                 self.builder.emit(rt.add_to, self.buffer(value), ..., g)
         else:
             total = self.builder.add(self.current[value], g, value) if value in self.current else g
-            self.current[value] = label_if_named(total, "d", value)
+            self.current[value] = named_after(total, "d", value)
 
     def _goes_to_buffer(self, value: Value) -> bool:
         family = self.memory.family(value)

@@ -12,7 +12,8 @@ from srcad import runtime as rt
 from srcad.compiler.analysis.activity import has_derivative
 from srcad.compiler.analysis.aliasing import Memory, is_write
 from srcad.compiler.autodiff import rules
-from srcad.compiler.autodiff.builder import Builder, derivative_kind, label_if_named
+from srcad.compiler.autodiff.builder import Builder, derivative_kind
+from srcad.compiler.autodiff.naming import named_after
 from srcad.compiler.ir.nodes import (
     UNDEFINED,
     Block,
@@ -55,7 +56,7 @@ class ForwardMode:
 
     def _set(self, value: Value, tangent: Operand | None) -> None:
         if tangent is not None:
-            self._tangents[value] = label_if_named(tangent, "t", value)
+            self._tangents[value] = named_after(tangent, "t", value)
 
     def forward(self, block: Block) -> None:
         """Emits the block's statements, and those of the tangents, into the current block."""

@@ -92,10 +92,17 @@ class ReverseMode:
                 self._read(call, found[0])
             else:
                 seen = self.overwrites.as_seen(call)
-                for pair in list(
+                self._add_all(
                     rules.gradients(self.builder, call, seen, found, cotangents.is_active)
-                ):
-                    cotangents.add(*pair)
+                )
+
+    def _add_all(self, gradients: Iterator[tuple[Value, Operand]]) -> None:
+        """The two halves of `x * x` are summed first, so that they can become one product."""
+        totals: dict[Value, Operand] = {}
+        for value, g in gradients:
+            totals[value] = self.builder.add(totals[value], g, value) if value in totals else g
+        for pair in totals.items():
+            self.cotangents.add(*pair)
 
     def _read(self, call: Call, g: Operand) -> None:
         array, index = call.args[0], self.overwrites.operand(call.args[1], call)

@@ -63,7 +63,7 @@ class _Printer:
 
 
 def _stem(value: Value) -> str:
-    if value.name is None and value.of is not None:
+    if value.name is None and value.role and value.of is not None:
         return f"{value.role}_{_stem(value.of)}"
     return value.name or ""
 

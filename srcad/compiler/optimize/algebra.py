@@ -12,7 +12,7 @@ from srcad import runtime as rt
 from srcad.compiler.analysis.effects import raises_on_builtins
 from srcad.compiler.ir.nodes import Call, Operand, Value, operand_kind
 from srcad.compiler.optimize.rewriting import Rewrite, Rewriter, turn_into
-from srcad.kinds import INT, Scalar, is_inexact
+from srcad.kinds import INT, Array, Scalar, is_inexact
 
 
 def is_number(operand: Operand, *wanted: Any) -> TypeGuard[complex]:
@@ -82,6 +82,8 @@ def _scale_the_smaller(rewriter: Rewriter, call: Call) -> Operand | None:
 
 def _add(rewriter: Rewriter, call: Call) -> Operand | None:
     a, b = call.args
+    if a is b and is_inexact(operand_kind(a)):
+        return rewriter.make(operator.mul, 2.0 if is_scalar(a) else 2, a)
     for this, other in ((b, a), (a, b)):
         if is_number(this, 0):
             return other
@@ -90,6 +92,40 @@ def _add(rewriter: Rewriter, call: Call) -> Operand | None:
         if inner := rewriter.made_by(this, np.negative, only_here=False):
             return rewriter.make(operator.sub, other, inner.args[0])
     return None
+
+
+def _offsets(rewriter: Rewriter, call: Call) -> Operand | None:
+    """`i - 1 + 1` is `i`. Python's integers are exact, so this holds for the user's too."""
+    outer = _as_offset(call)
+    inner = outer and _as_offset(rewriter.maker(outer[0]))
+    if not outer or not inner:
+        return None
+    offset = outer[1] + inner[1]
+    sign = operator.add if offset > 0 else operator.sub
+    return rewriter.make(sign, inner[0], abs(offset)) if offset else inner[0]
+
+
+def _as_offset(call: Call | None) -> tuple[Value, int] | None:
+    """The integer to which a call adds a constant, and that constant."""
+    if call is None or call.function not in (operator.add, operator.sub):
+        return None
+    is_sum = call.function is operator.add
+    for value, number in (call.args, call.args[::-1])[: 1 + is_sum]:
+        if type(value) is Value and value.kind == INT and type(number) is int:
+            return value, number if is_sum else -number
+    return None
+
+
+def transposed_twice(rewriter: Rewriter, call: Call) -> Operand | None:
+    inner = rewriter.maker(call.args[0])
+    return inner.args[0] if call.derived and is_transpose(call) and is_transpose(inner) else None
+
+
+def is_transpose(call: Call | None) -> TypeGuard[Call]:
+    """Whether it is `a.T`, however that is spelled."""
+    if call is None or call.entry.function is not np.transpose or call.entry.user:
+        return False
+    return len(call.args) == 1 and not call.kwargs and isinstance(operand_kind(call.args[0]), Array)
 
 
 def _subtract(rewriter: Rewriter, call: Call) -> Operand | None:
@@ -158,8 +194,9 @@ REWRITES: dict[Any, list[Rewrite]] = {
     **{comparison: [_compare_known] for comparison in _COMPARISONS},
     rt.chain: [_chain],
     np.multiply: [_derived(_multiply), _derived(_scale_the_smaller)],
-    np.add: [_derived(_add)],
-    np.subtract: [_derived(_subtract)],
+    np.add: [_offsets, _derived(_add)],
+    np.subtract: [_offsets, _derived(_subtract)],
+    np.transpose: [transposed_twice],
     np.negative: [_derived(_negative)],
     np.divide: [_derived(_unless_one), _unused_division],
     np.power: [_derived(_unless_one)],

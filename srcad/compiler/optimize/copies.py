@@ -10,6 +10,7 @@ from srcad.compiler.analysis.aliasing import Family, Memory
 from srcad.compiler.analysis.transfers import downstream, is_move
 from srcad.compiler.ir.nodes import Block, Call, If, Loop, Value, all_blocks, calls_in, substitute
 from srcad.compiler.ir.verifier import verified
+from srcad.compiler.optimize.naming import inherit_name
 from srcad.kinds import Array
 from srcad.rules.entry import Form, View
 
@@ -35,8 +36,7 @@ def drop_copies(block: Block) -> None:
             memory.merge(copy, source)
             replacements[copy] = source
             dropped.add(call)
-            if source.name is None and source.role is None:
-                source.role, source.of = copy.role, copy.of
+            inherit_name(source, copy)
     for call in snapshots:
         if call in dropped:
             source = replacements[call.results[0]]

@@ -28,10 +28,13 @@ from srcad.compiler.ir.nodes import (
     walk,
 )
 from srcad.compiler.ir.verifier import verified
+from srcad.compiler.optimize.algebra import is_transpose, transposed_twice
 from srcad.compiler.optimize.copies import borrowed_families, is_spent
 from srcad.compiler.optimize.dead_code import drop_dead_code
+from srcad.compiler.optimize.early_lengths import read_lengths_early
 from srcad.compiler.optimize.hoist import hoist_invariants
 from srcad.compiler.optimize.rewriting import Rewrite, Rewriter, turn_into
+from srcad.compiler.optimize.sink import sink_to_uses
 from srcad.kinds import FLOAT, Array, Scalar, is_complex, is_integer
 
 _ACCUMULATORS = {np.add: rt.add_to, np.subtract: rt.subtract_from}
@@ -52,6 +55,8 @@ def tune(block: Block, shapes: Shapes, may_raise: bool) -> None:
     drop_dead_code(block, shapes)
     if may_raise:
         hoist_invariants(block)
+    read_lengths_early(block)
+    sink_to_uses(block)
     _accumulate_in_place(block, shapes)
     if may_raise:
         _use_math(block)
@@ -116,8 +121,42 @@ def _plain_reduction(rewriter: Rewriter, call: Call) -> None:
         call.function = _METHODS[call.entry.function]
 
 
+def _transposed_product(rewriter: Rewriter, call: Call) -> Operand | None:
+    """`(a.T @ g).T` becomes `g.T @ a`, which also lies in C order."""
+    product = rewriter.maker(call.args[0]) if call.derived and is_transpose(call) else None
+    # The analysis of memory does not know the new views, so it would miss writes to them.
+    if product is None or any(map(rewriter.memory.is_written, product.args)):
+        return None
+    return _swapped(rewriter, call.args[0])
+
+
+def _update_of_transpose(rewriter: Rewriter, call: Call) -> None:
+    """`d.T += a.T @ g` becomes `d += g.T @ a`."""
+    array, index, value = call.args
+    view = rewriter.maker(array)
+    is_whole = call.derived and index is ... and is_transpose(view)
+    if view and is_whole and _is_matrix(array) and (product := _swapped(rewriter, value)):
+        call.args = view.args[0], index, product
+
+
+def _swapped(rewriter: Rewriter, operand: Operand) -> Operand | None:
+    """The transpose of a product of matrices that nothing else reads."""
+    product = rewriter.made_by(operand, np.matmul, rt.chain_matmul)
+    if product is None or product.kwargs or not all(map(_is_matrix, product.args[:2])):
+        return None
+    a, b = (rewriter.make(np.ndarray.T, each) for each in product.args[:2])
+    other_side = [int(not side) for side in product.args[2:]]
+    return rewriter.make(product.function, b, a, *other_side)
+
+
+def _is_matrix(operand: Operand) -> bool:
+    return getattr(operand_kind(operand), "ndim", 0) == 2
+
+
 _REWRITES: dict[Any, list[Rewrite]] = {function: [_plain_reduction] for function in _METHODS}
 _REWRITES[np.sum] = [_dot_for_sum, _plain_reduction]
+_REWRITES[np.transpose] = [transposed_twice, _transposed_product]
+_REWRITES[rt.add_to] = _REWRITES[rt.subtract_from] = [_update_of_transpose]
 
 
 @verified

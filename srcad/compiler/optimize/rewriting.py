@@ -28,6 +28,7 @@ from srcad.compiler.ir.nodes import (
     walk,
 )
 from srcad.compiler.ir.verifier import verified
+from srcad.compiler.optimize.naming import inherit_name
 from srcad.compiler.specialize.inference import infer
 from srcad.errors import NotStatic
 from srcad.kinds import INT, Array, Kind, Scalar, is_inexact
@@ -80,12 +81,15 @@ class Rewriter:
     def _add(self, call: Call) -> Operand:
         mark = len(self._body)
         for rewrite in () if call.entry.user else self._rewrites.get(call.entry.function, ()):
+            args = call.args
             try:
                 simpler = rewrite(self, call)
             except NotStatic:
                 simpler = None
             if simpler is not None and self._can_stand_for(simpler, call.results[0]):
                 return self._put_in_place(simpler, call, mark)
+            # A call that was changed in place may read what the rewrite has made.
+            mark = mark if call.args is args else len(self._body)
             del self._body[mark:]
         self._body.append(call)
         self._visible.update(dict.fromkeys(call.results, (call, self._site)))
@@ -123,8 +127,7 @@ class Rewriter:
             return result
         if type(operand) is Value:
             self.uses[operand] += self.uses[result] - 1
-            if operand.name is None and operand.role is None:
-                operand.role, operand.of = result.role, result.of
+            inherit_name(operand, result)
         self._replacements[result] = operand
         return operand
 
@@ -167,6 +170,11 @@ class Rewriter:
 
     def length(self, array: Value, axis: int) -> Operand:
         return self.make(rt.dim, array, axis, kind=INT)
+
+    def maker(self, operand: Operand) -> Call | None:
+        """The call behind an operand, if it is in scope. Its arrays may have changed since."""
+        found = self._visible.get(operand) if type(operand) is Value else None
+        return found[0] if found and not found[0].entry.user else None
 
     def made_by(self, operand: Operand, *functions: Any, only_here: bool = True) -> Call | None:
         """The derived call behind an operand, if its own operands still hold what they did."""

@@ -31,7 +31,7 @@ class Expressions:
         for value in reversed(inputs):
             step = sequence.foldable(value)
             growth = step.width - self.width(value) + 2 if step else 0
-            if step and growth <= room and _belongs(step, user):
+            if step and growth <= room and _belongs(step, user, sequence):
                 room -= growth
                 self.fold(step, user)
             else:
@@ -73,13 +73,14 @@ class Expressions:
         return operands + len(getattr(call.function, "__name__", "")) + len("np.")
 
 
-def _belongs(step: Compute, user: Step) -> bool:
+def _belongs(step: Compute, user: Step, sequence: Sequence) -> bool:
     """Whether a temporary would still run under its own error state, and be read in its place."""
     if None not in (step.errstate, user.errstate) and step.errstate != user.errstate:
         return False
     if user.origin is None:
         return not is_users(step.targets[0])
     if step.origin == user.origin:
-        return True
+        # A helper that is called twice has the same lines both times.
+        return not is_users(step.targets[0]) or sequence.is_in_last_group(step)
     # An exception must point at the right line, and `d_y` is worth seeing under its own comment.
     return not step.hazards & RAISES and not is_users(step.targets[0])

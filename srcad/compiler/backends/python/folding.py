@@ -8,6 +8,7 @@ import numpy as np
 
 from srcad import runtime as rt
 from srcad.compiler.backends.python.steps import Compute, Step
+from srcad.compiler.backends.python.syntax import same
 from srcad.compiler.ir.nodes import Call, Value
 from srcad.kinds import Scalar, Stack
 from srcad.rules.entry import Effect
@@ -31,7 +32,7 @@ _DIVISIONS = (operator.truediv, operator.floordiv, operator.mod, operator.pow)
 
 def hazards_of(call: Call, inputs: list[Value]) -> int:
     function: Any = key_of(call.function)
-    if function in _SHAPE_QUERIES:
+    if function in _SHAPE_QUERIES or function is same:
         return 0
     if function is rt.push or function is rt.pop:
         return STACK
@@ -47,7 +48,7 @@ def hazards_of(call: Call, inputs: list[Value]) -> int:
 
 
 def ignores_errstate(call: Call) -> bool:
-    return key_of(call.function) in (*_SHAPE_QUERIES, rt.push, rt.pop, operator.getitem)
+    return key_of(call.function) in (*_SHAPE_QUERIES, rt.push, rt.pop, operator.getitem, same)
 
 
 class Sequence:
@@ -85,6 +86,11 @@ class Sequence:
                 if steps and steps[-1].position > step.position:
                     return None
         return step
+
+    def is_in_last_group(self, step: Step) -> bool:
+        """Whether nothing from another of the user's lines has come after the step."""
+        later = (self._steps[k] for k in range(len(self._steps) - 1, step.position, -1))
+        return all(each.folded or each.origin in (None, step.origin) for each in later)
 
     def remaining(self) -> list[Step]:
         return [step for step in self._steps if not step.folded]

@@ -96,8 +96,8 @@ class _Scan:
         self.read(step.carried)
         self.steps(step.body)
         self.read(step.carried)
-        if step.index is not None:
-            self.define([step.index])
+        if step.targets:
+            self.define(step.targets)
         if step.is_while:
             self.read(step.reads)
         carried = set(step.carried)

@@ -21,7 +21,7 @@ from srcad.compiler.backends.python.steps import (
     Step,
 )
 from srcad.compiler.backends.python.symbols import Symbols
-from srcad.compiler.backends.python.syntax import is_statement, negate
+from srcad.compiler.backends.python.syntax import is_statement, negate, same
 from srcad.compiler.backends.python.text import INDENT, LINE_LENGTH
 from srcad.compiler.backends.python.uses import Uses
 from srcad.compiler.backends.python.variables import label_of
@@ -42,7 +42,7 @@ from srcad.kinds import BOOL, Array, Scalar
 from srcad.rules.entry import Effect, View
 
 _LEAST_ROOM = 60
-_SAVERS = (rt.push, rt.new_stack, rt.snapshot)
+_SAVERS = (rt.push, rt.new_stack, rt.snapshot, same)
 
 
 def lower(function: Function, symbols: Symbols, stems: Stems) -> Body:
@@ -54,6 +54,7 @@ class _Lowering:
         self.body = Body(function)
         self.symbols = symbols
         self.uses = Uses(function)
+        self.body.twins = self.uses.twins
         self.expressions = Expressions(self.body, symbols, stems)
         self.spell = self.expressions.spell
         self.depth = 0
@@ -191,7 +192,7 @@ class _Lowering:
 
     def loop(self, loop: Loop, sequence: Sequence) -> None:
         inner = self.block(loop.body)
-        step = Repeat(ast.Constant(True), loop.bounds is None, loop.index, [], [])
+        step = Repeat(ast.Constant(True), loop.bounds is None, values_in(loop.index), [], [])
         step.origin, step.derived = loop.origin, loop.derived
         _summarize(step, inner.remaining())
         kept = list(range(len(loop.inits)))
@@ -211,13 +212,18 @@ class _Lowering:
         again = self.moves(step.carried, [loop.body.yields[k] for k in kept])
         step.body = [*before, *inner.remaining(), again, *after]
         self.body.carriers.update(zip(loop.results, loop.body.params, strict=True))
-        if loop.bounds is not None:
-            self.expressions.take(step, values_in(loop.bounds), sequence, self.room - 40)
-            step.header = self.span(loop.bounds, loop.reverse)
-        if loop.index is not None and not self.uses.counts[loop.index]:
-            step.index = None
+        if items := self.uses.iterations.get(loop):
+            step.targets, step.reads = items.results, [self.body.variable(items.subject)]
+            step.header = self.body.name(items.subject)
+            if loop.reverse or items.function is rt.pop:
+                step.header = ast.Call(self.symbols.builtin("reversed"), [step.header], [])
+        else:
+            if loop.bounds is not None:
+                self.expressions.take(step, values_in(loop.bounds), sequence, self.room - 40)
+                step.header = self.span(loop.bounds, loop.reverse)
+            step.targets = [index for index in step.targets if self.uses.counts[index]]
         sequence.append(entry)
-        if step.is_while and step.index is not None:
+        if step.is_while and step.targets:
             self.count_passes(step)
         sequence.append(step)
 

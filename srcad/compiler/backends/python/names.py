@@ -10,10 +10,21 @@ import numpy as np
 from srcad import runtime as rt
 from srcad.compiler.backends.python.liveness import Lifetime
 from srcad.compiler.backends.python.steps import Body
-from srcad.compiler.backends.python.syntax import COMPARISONS, attribute_name
+from srcad.compiler.backends.python.syntax import BINARY, COMPARISONS, attribute_name
 from srcad.compiler.backends.python.text import identifier, unused_name
 from srcad.compiler.backends.python.variables import Variable
-from srcad.compiler.ir.nodes import Call, Function, If, Loop, Value, blocks_of, values_in
+from srcad.compiler.ir.nodes import (
+    Call,
+    Function,
+    If,
+    Loop,
+    Operand,
+    Value,
+    as_value,
+    blocks_of,
+    index_items,
+    values_in,
+)
 from srcad.kinds import Array, Stack, is_integer
 from srcad.rules.table import key_of
 
@@ -40,6 +51,10 @@ _NOUNS = {
 }
 # Results that are best named after their first operand, as `x_copy`.
 _SUFFIXES = {"snapshot": "copy", "copy": "copy", "T": "T", "transpose": "T", "shape": "shape"}
+# The word between the operands' names.
+_JOINTS = {operator.add: "plus", operator.sub: "minus", operator.truediv: "over"}
+_JOINTS |= {operator.mul: "", operator.matmul: ""}
+_LONGEST_FORMULA = 20
 _INDICES = "ijk"
 _LONGEST_STEM = 24
 # How many of a name's numbered variants are tried again before a new one is made.
@@ -53,6 +68,7 @@ class Stems:
         self._stems: dict[Value, str] = {}
         self._calls: dict[Value, Call] = {}
         self._hints: dict[Value, str] = {}
+        self._pushed: dict[Value, Value] = {}
         self.users: set[str] = set()
         for function in functions:
             self._survey(function)
@@ -66,6 +82,8 @@ class Stems:
                 defined += statement.results
                 if isinstance(statement, Call):
                     self._calls.update(dict.fromkeys(statement.results, statement))
+                    if statement.function is rt.push and _is_saved(*statement.args):
+                        self._pushed[statement.subject] = as_value(statement.args[1])
                 elif isinstance(statement, Loop):
                     self._hint_loop(statement, depth)
                     defined += values_in(statement.index)
@@ -92,8 +110,13 @@ class Stems:
             return value.name
         if value.role is not None:
             return value.role if value.of is None else f"{value.role}_{self.of(value.of)}"
-        if value in self._calls:
-            stem = self._describe(value, self._calls[value])
+        call = self._calls.get(value)
+        if value.of is not None and (call is None or call.derived):
+            is_item = call is not None and call.function is operator.getitem
+            item = call and is_item and self._formula(operator.getitem, "", call.args)
+            return item or self.of(value.of)
+        if call is not None:
+            stem = self._describe(value, call)
             return f"{stem}_value" if hasattr(builtins, stem) else stem
         if isinstance(value.kind, Stack):
             return "saved"
@@ -104,10 +127,12 @@ class Stems:
         name = attribute_name(function) or str(getattr(function, "__name__", "result"))
         if function in COMPARISONS or _is_boolean(value):
             return "mask" if isinstance(value.kind, Array) else "condition"
+        if function is rt.pop and call.subject in self._pushed:
+            return self.of(self._pushed[call.subject])
+        if stem := self._formula(function, name, call.args):
+            return stem
         if function is operator.getitem:
             return self._after(call.args[0], "slice" if isinstance(value.kind, Array) else "item")
-        if function is rt.pop and call.subject.of is not None:
-            return self.of(call.subject.of)
         if function is rt.dim:
             return self._after(call.args[0], _axis_name(*call.args))
         if name in _SUFFIXES and call.args:
@@ -119,6 +144,55 @@ class Stems:
         if function is operator.sub and self._is_unnamed_sum(call.args[0]):
             return "total"
         return _NOUNS.get(name, name.strip("_"))
+
+    def _formula(self, function: Any, name: str, args: tuple[Operand, ...]) -> str:
+        """A short operation in the user's words, as `F_P`, `exp_up` or `i_minus_1`; else empty."""
+        if function is operator.getitem:
+            stem = self._subscript(*args)
+        elif function in _JOINTS and len(args) == 2:
+            stem = self._binary(function, *args)
+        elif function is operator.neg:
+            stem = _joined("minus", self._word(args[0], is_derived=True))
+        elif name in _SUFFIXES or function is rt.dim or function in BINARY or not args:
+            stem = ""
+        else:
+            operand = self._calls.get(args[0]) if type(args[0]) is Value else None
+            word = self._word(args[0]) if type(args[0]) is Value else ""
+            if not word and operand is not None and operand.function is operator.neg:
+                word = self._formula(operator.neg, "", operand.args)
+            stem = _joined(name if name.isalnum() else "", word)
+        return stem if len(stem) <= _LONGEST_FORMULA else ""
+
+    def _subscript(self, array: Operand, index: Operand) -> str:
+        """`p0` for `p[0]`, and `table_ij` for `table[i, j]`."""
+        word, items = self._word(array, is_derived=True), [*map(self._word, index_items(index))]
+        if not word or not all(items):
+            return ""
+        if type(index) is int and not word[-1].isdigit():
+            return f"{word}{index}"
+        return _joined(word, ("" if all(len(item) == 1 for item in items) else "_").join(items))
+
+    def _binary(self, function: Any, a: Operand, b: Operand) -> str:
+        if function is operator.mul:
+            if a is b:
+                return _joined(self._word(a), "squared")
+            if type(a) is float and a == 0.5:
+                return _joined("half", self._word(b))
+            if type(a) is int:
+                return _joined(self._word(b), "times", self._word(a))
+        left = self._word(a) if type(a) is Value else ""
+        return _joined(left, *_JOINTS[function].split(), self._word(b))
+
+    def _word(self, operand: Operand, is_derived: bool = False) -> str:
+        """The user's name for a value or its transpose, or a small whole number; else empty."""
+        if type(operand) is not Value:
+            return str(operand) if type(operand) is int and 0 <= operand < 100 else ""
+        if operand.name or (is_derived and operand.role):
+            return self.of(operand)
+        call = self._calls.get(operand)
+        if call and attribute_name(call.function) == "T" and call.subject.name:
+            return f"{self.of(call.subject)}T"
+        return ""
 
     def _is_unnamed_sum(self, operand: Any) -> bool:
         """Such terms are written out in front, as in `a + b - c`."""
@@ -133,6 +207,15 @@ class Stems:
             if len(stem) <= _LONGEST_STEM:
                 return stem
         return {"T": "transposed", "slice": "part"}.get(suffix, suffix)
+
+
+def _joined(*words: str) -> str:
+    return "_".join(words) if all(words) else ""
+
+
+def _is_saved(stack: Operand, item: Operand) -> bool:
+    """Whether what is popped is this very value again."""
+    return type(item) is Value and as_value(stack).role == "saved"
 
 
 def _is_boolean(value: Value) -> bool:
@@ -162,7 +245,9 @@ def name_variables(
     namer = _Namer(stems, reserved)
     fixed = dict(zip(body.function.params, parameters, strict=True))
     for variable in sorted(variables, key=_priority):
-        name = fixed[variable.leader] if variable.is_parameter else namer.choose(variable)
+        twin = body.twins.get(variable.leader)
+        saved_as = namer.chosen.get(body.variable(twin)) if type(twin) is Value else None
+        name = fixed[variable.leader] if variable.is_parameter else namer.choose(variable, saved_as)
         namer.occupied[name].add(variable.lifetime)
         for value in variable.values:
             body.name(value).id = namer.chosen[value] = name
@@ -185,7 +270,9 @@ class _Namer:
         self.chosen: dict[Value, str] = {}
         self.counts: dict[str, int] = {}
 
-    def choose(self, variable: Variable) -> str:
+    def choose(self, variable: Variable, saved_as: str | None) -> str:
+        if saved_as and self._is_free(saved_as, variable):
+            return saved_as
         leader = variable.leader
         stem = "value" if leader.name == "_" else self.stems.of(leader)
         if leader.name is None and leader.of is not None and leader.of.name is None:

@@ -178,6 +178,10 @@ class _Printer(astunparse.Unparser):  # type: ignore[misc]
     def _Return(self, node: ast.Return) -> None:
         self.fill_value("return ", node.value or ast.Constant(None))
 
+    def _For(self, node: ast.For) -> None:
+        self.fill(f"for {_bare(node.target)} in {_expression(node.iter)}")
+        self.suite(node.body)
+
     def _If(self, node: ast.If) -> None:
         self.fill(f"if {_expression(node.test)}")
         self.suite(node.body)

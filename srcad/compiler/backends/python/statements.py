@@ -124,8 +124,9 @@ class _Builder:
             body = break_directly(body)
         if step.is_while:
             return ast.While(step.header, body or [ast.Pass()], [])
-        index = self.ignored if step.index is None else self.body.name(step.index)
-        return ast.For(index, step.header, body or [ast.Pass()], [])
+        names: list[ast.expr] = [*map(self.body.name, step.targets)] or [self.ignored]
+        target = names[0] if len(names) == 1 else ast.Tuple(names)
+        return ast.For(target, step.header, body or [ast.Pass()], [])
 
     def simple(self, step: Step) -> list[ast.stmt]:
         if isinstance(step, Moves):

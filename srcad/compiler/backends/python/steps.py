@@ -65,11 +65,11 @@ class Branch(Step):
 
 @dataclass(eq=False, slots=True)
 class Repeat(Step):
-    """`for index in header`, or `while header`. `Moves` before it and in it set `carried`."""
+    """`for targets in header`, or `while header`. `Moves` before it and in it set `carried`."""
 
     header: ast.expr
     is_while: bool
-    index: Value | None
+    targets: list[Value]
     carried: list[Value]
     body: list[Step]
 
@@ -98,6 +98,8 @@ class Body:
     moves: list[Moves] = field(default_factory=list)
     # A loop's result is the variable that carried it.
     carriers: dict[Value, Value] = field(default_factory=dict)
+    # For a value that comes off a tape, the one that went on it.
+    twins: dict[Value, Operand] = field(default_factory=dict)
     # Values that are passed on without being looked at, so must be bound even if undefined.
     passed_on: list[Value] = field(default_factory=list)
 

@@ -56,6 +56,11 @@ _ATTRIBUTES = (types.GetSetDescriptorType, types.MemberDescriptorType)
 _STATEMENTS = (operator.setitem, rt.add_to, rt.subtract_from, rt.throw)
 
 
+def same(value: Any) -> Any:
+    """Printed as its argument alone, so that a call of it is a plain assignment."""
+    return value
+
+
 def attribute_name(function: Any) -> str | None:
     """The `T` of `np.ndarray.T`, or of its `__get__`."""
     if type(function) is types.MethodWrapperType and function.__name__ == "__get__":
@@ -138,6 +143,8 @@ class Speller:
             return ast.UnaryOp(UNARY[function], self.operand(args[0]))
         if function is operator.getitem:
             return self._subscript(*args)
+        if function is same:
+            return self.operand(args[0])
         if function is rt.new_stack:
             return ast.List([])
         if function is rt.dim:
@@ -199,8 +206,9 @@ def _accurate(call: Call) -> Any:
 
 
 def _without_defaults(function: Any, args: tuple[Operand, ...]) -> tuple[Operand, ...]:
-    if function in _FLOAT_BY_DEFAULT and len(args) == 2 and _is_double(args[1]):
-        return args[:1]
+    if function in _FLOAT_BY_DEFAULT and args:
+        shape = args[0][0] if type(args[0]) is tuple and len(args[0]) == 1 else args[0]
+        return (shape,) if len(args) == 2 and _is_double(args[1]) else (shape, *args[1:])
     if function is np.eye and len(args) == 4 and _is_double(args[3]):
         rows, columns, offset, _ = args
         if type(offset) is not int or offset:

@@ -169,9 +169,9 @@ def test_a_read_stays_before_a_write():
     b.call(rt.subtract_from, a, ..., 1.0)
     b.call(rt.scatter_add, a, [0, 0], 1.0)
     expected = """
-        a_item = a[0]
+        a0 = a[0]
         a[0] = a[1]
-        a[1:] += a_item
+        a[1:] += a0
         a -= 1.0
         np.add.at(a, [0, 0], 1.0)
         return a.copy()
@@ -281,8 +281,8 @@ def test_errstate_covers_its_own_statements_only():
     expected = """
         with np.errstate(divide="ignore"):
             y = np.log(x)
-            ratio = y / x
-        return -ratio
+            y_over_x = y / x
+        return -y_over_x
     """
     with np.errstate(all="raise"):
         check(b.finish(b.call(operator.neg, ratio, to=VECTOR)), expected, np.zeros(1))
