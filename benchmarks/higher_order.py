@@ -1,4 +1,4 @@
-"""Measures Jacobians, Hessian products and checkpoints against their targets, on one core."""
+"""Measures Jacobians, Hessian products, batches and checkpoints, on one core."""
 
 import functools
 import sys
@@ -13,6 +13,8 @@ import srcad
 
 TIMES = np.linspace(0, 10, 2000)
 PARAMETERS = np.linspace(0.1, 1, 20)
+EXAMPLES, FEATURES, CLASSES = 2000, 64, 10
+STENCIL = 250, 400
 STEPS, SIDE = 10_000, 128
 
 
@@ -80,6 +82,72 @@ def product_targets(rounds):
             yield f"hvp / gradient: {name}, {backend}", "≤ 4", number(ratio), ratio <= 4
 
 
+def example_loss(w, x, label, xp=np):
+    scores = w @ x
+    return xp.log(xp.sum(xp.exp(scores))) - scores @ label
+
+
+def batch():
+    rng = np.random.default_rng(0)
+    w, x = rng.normal(size=(CLASSES, FEATURES)) / 8, rng.normal(size=(EXAMPLES, FEATURES))
+    return w, x, np.eye(CLASSES)[rng.integers(CLASSES, size=EXAMPLES)]
+
+
+def per_example_by(tool):
+    if tool == "jax":
+        import jax
+
+        gradient = jax.grad(functools.partial(example_loss, xp=jax.numpy))
+        return tools.jitted(jax.vmap(gradient, (None, 0, 0)), batch())
+    gradient = srcad.grad(example_loss, backend=tool)
+    return functools.partial(srcad.vmap(gradient, (None, 0, 0)), *batch())
+
+
+def batch_targets(rounds):
+    w, x, labels = batch()
+    errors = srcad.nn.softmax(x @ w.T) - labels
+    expected = [errors[:, :, None] * x[:, None]]
+    contestants = {
+        tool: Contestant([], per_example_by, (tool,), expected) for tool in ("jax", *tools.BACKENDS)
+    }
+    found = _checked(contest.hold(contestants, rounds))
+    for backend in tools.BACKENDS:
+        ratio = found[backend].time / found["jax"].time
+        yield f"per-example gradients: {backend} / JAX", "≤ 2", number(ratio), ratio <= 2
+
+
+def stencil(inner):
+    u = np.pad(inner, 1)
+    return 4 * inner - u[2:, 1:-1] - u[:-2, 1:-1] - u[1:-1, 2:] - u[1:-1, :-2] - np.exp(inner) / 9
+
+
+def stencil_point():
+    return np.random.default_rng(0).random(STENCIL)
+
+
+def stencil_by(operator, backend):
+    """Each gives the Jacobian times the point, so that both can be checked."""
+    x = stencil_point()
+    if operator == "jvp":
+        return lambda: srcad.jvp(stencil, (x,), (x,), backend=backend)[1].ravel()
+    jacobian = srcad.jacobian(stencil, sparse=True, backend=backend)
+    return lambda: jacobian(x) @ x.ravel()
+
+
+def sparse_targets(rounds):
+    x = stencil_point()
+    expected = [(stencil(x) + np.exp(x) * (1 - x) / 9).ravel()]
+    for backend in tools.BACKENDS:
+        contestants = {
+            operator: Contestant([], stencil_by, (operator, backend), expected, atol=1e-12)
+            for operator in ("jvp", "sparse")
+        }
+        found = _checked(contest.hold(contestants, rounds))
+        ratio = found["sparse"].time / found["jvp"].time
+        what = f"sparse Jacobian of {x.size:,} unknowns / jvp, {backend}"
+        yield what, "≤ 20", number(ratio), ratio <= 20
+
+
 def diffuse(start, steps):
     u = start.copy()
     for _ in steps:
@@ -124,7 +192,7 @@ def _checked(outcomes):
 
 def main():
     options = report.parser(__doc__).parse_args()
-    parts = jacobian_targets, product_targets, checkpoint_targets
+    parts = jacobian_targets, product_targets, batch_targets, sparse_targets, checkpoint_targets
     rows = [row for part in parts for row in part(options.rounds)]
     report.publish({"higher order": report.targets(rows)}, options.write)
 

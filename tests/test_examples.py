@@ -89,6 +89,15 @@ def test_heat_equation(run, tmp_path):
     assert has_picture(tmp_path)
 
 
+def test_bratu(run, tmp_path):
+    shown = run("bratu", "--size", "49")
+    assert shown["Stored entries"] == [5 * 49**2 - 4 * 49]
+    assert shown["Newton steps"][0] <= 6
+    # The known height of the lower solution at a source strength of 6.
+    assert shown["Highest temperature"][0] == pytest.approx(0.7971, abs=2e-4)
+    assert has_picture(tmp_path)
+
+
 def test_dask_shards(run):
     shown = run("dask_shards")
     assert shown["Workers"] == [2]

@@ -110,9 +110,16 @@ class Mapped(Derivative[P]):
         from srcad.tape.values import structures
 
         paths = list(structures.paths(results[0]))
+        rows = []
         for k, result in enumerate(results):
-            if list(structures.paths(result)) != paths:
-                raise self._uneven(f"has other entries for example {k} than for the first")
+            entries = dict(zip(structures.paths(result), structures.leaves(result), strict=True))
+            if lacking := [path for path in paths if path not in entries]:
+                raise self._uneven(f"has no entry {lacking[0]} for example {k}")
+            rows.append([entries.pop(path) for path in paths])
+            # A layer that sets `self.x = x` has one more leaf from its second call on.
+            for path, extra in entries.items():
+                if not isinstance(self.function, Derivative) or np.any(extra):
+                    raise self._uneven(f"has an entry {path} for example {k}, but not the first")
 
         def stacked(path: str, parts: tuple[Any, ...]) -> Any:
             where = f"at {path} " if path else ""
@@ -127,7 +134,7 @@ class Mapped(Derivative[P]):
                     raise self._uneven(f"{where}has shape {shapes} for the first")
             return level.call(np.array, list(parts))
 
-        columns = zip(*map(structures.leaves, results), strict=True)
+        columns = zip(*rows, strict=True)
         return structures.with_leaves(results[0], map(stacked, paths, columns))
 
     def _uneven(self, problem: str) -> SrcadError:

@@ -16,9 +16,9 @@ from srcad.api.derivative import Derivative
 from srcad.api.gradients import Gradient, Wrt
 from srcad.api.options import ArgumentError, either, locate, one_of
 from srcad.dispatch import jobs
-from srcad.dispatch.outcomes import GENERAL
+from srcad.dispatch.outcomes import GENERAL, latest
 from srcad.errors import PerformanceWarning, SrcadError
-from srcad.tape.levels import Level
+from srcad.tape.levels import PLAIN, Level
 
 if TYPE_CHECKING:
     from srcad.tape.recording import Recording
@@ -121,7 +121,9 @@ class SparseJacobian(Jacobian[P]):
         assert self.compiled is not None
         result = self.compiled.dispatcher().call(self.function, args, kwargs)
         if result is GENERAL:
-            return self.general(*args, **kwargs)
+            self.compiled.counts.last = None
+            with context.called_by(self.caller, self.function, latest.declined):
+                return self.at_level(PLAIN, *args, **kwargs)
         data, indices, indptr, width = result[0] if self.has_aux else result
         # SuperLU takes only 32-bit indices.
         dtype = np.int32 if max(len(data), width) < 2**31 else np.int64

@@ -77,6 +77,12 @@ def small_systems(x):
     return out
 
 
+def along_rows(x):
+    rows = x.reshape(12, 3)
+    table = np.interp(rows, np.arange(-4.5, 5), np.arange(10.0) ** 2)
+    return srcad.nn.softmax(rows) * table + np.cumprod(rows, 1) + np.sort(rows)
+
+
 def sorts(x):
     return x[np.argsort(x)] * x
 
@@ -95,6 +101,7 @@ def iterates(x):
 
 
 STATIC = [stencil, upwind, chooses, graph, in_steps, products, filtered, bordered, small_systems]
+STATIC += [along_rows]
 
 
 def differences(f, x, step=1e-6):

@@ -195,6 +195,19 @@ def test_structures_axes_and_keywords(how):
     assert (found["name"], nothing) == ("p", None)
 
 
+def test_a_layer_that_keeps_its_input():
+    class Layer:
+        def __init__(self):
+            self.weights = W
+
+        def __call__(self, x):
+            self.x = x
+            return np.sum(self.weights @ self.x)
+
+    found = srcad.vmap(srcad.grad(lambda layer, x: layer(x)), (None, 0))(Layer(), X)
+    np.testing.assert_allclose(found.weights, np.ones((4, 1)) * X[:, None])
+
+
 def test_single_precision_is_kept():
     def f(w, x):
         return np.sum(np.tanh(w @ x) * 0.1) * float(x[0])
@@ -274,6 +287,7 @@ def test_a_method_and_a_pickle():
         (layers, "x", (W, X), "must be an axis"),
         (lambda x: x[x > 0], 0, (X,), r"test_vmap.py:\d+: .* has shape \(\d,\) for example"),
         (lambda x: x[:1] * 2 if x[0] > 0 else x, 0, (X,), r"has shape \(4,\) for example 1"),
+        (lambda x: {bool(x[0] > 0): x}, 0, (X,), r"has no entry \[True\] for example 1"),
         (lambda x: x if x[0] > 0 else None, 0, (X,), "is a NoneType for example"),
     ],
 )

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from srcad import nn
 from srcad import runtime as rt
 from srcad.compiler.analysis.activity import has_derivative
 from srcad.compiler.batching.probing import probed
@@ -31,6 +32,8 @@ _CONVERSIONS: set[Any] = {np.array, np.copy, np.ascontiguousarray, np.real, np.i
 _CONVERSIONS |= {float, np.float32, np.float64, rt.snapshot, rt.cast, rt.conform, stop_gradient}
 # These treat each matrix of a stack by itself, and give this many axes for it.
 _ON_MATRICES = {np.linalg.inv: 2, np.linalg.cholesky: 2, np.linalg.eigvalsh: 1, np.linalg.det: 0}
+# These mix the entries along one axis, and keep the shape.
+_ALONG_AN_AXIS = {np.sort, np.cumprod, nn.softmax, nn.log_softmax}
 # An operation of which nothing is known may join all of this many entries to each of its own.
 _SMALL = 256
 
@@ -127,6 +130,12 @@ def _by_rule(unions: Unions, call: Call, args: tuple[Any, ...], kwargs: dict[str
         named = entry.arguments(args, kwargs)
         joined = unions.along(first, named.get("axis"))
         return joined if named.get("keepdims") else np.squeeze(joined, named.get("axis"))
+    if function in _ALONG_AN_AXIS and entry.signature and _is_known((rest, *kwargs.values())):
+        axis = entry.arguments(args, kwargs).get("axis")
+        if type(axis) is int and first.shape[axis] <= _SMALL:
+            return np.broadcast_to(unions.along(first, axis), first.shape).copy()
+    if function is np.interp and not np.any([np.any(_names(each)) for each in rest]) and not kwargs:
+        return np.array(first)
     is_linear = entry.form in (Form.LINEAR, Form.MULTILINEAR) and entry.view is View.NEVER
     if is_linear and type(call.results[0].kind) is Array:
         return _linear(unions, call, args, kwargs)
