@@ -41,7 +41,9 @@ class _Place:
     @property
     def subscript(self) -> Operand:
         index = self.index
-        while len(index) > 1 and type(index[-1]) is slice and index[-1] == _ALL:
+        # After `...`, the last subscript belongs to the last axis, so none can be left out.
+        is_open = not any(item is ... for item in index)
+        while is_open and len(index) > 1 and type(index[-1]) is slice and index[-1] == _ALL:
             index = index[:-1]
         if len(index) > 1:
             return index
