@@ -58,7 +58,7 @@ def cov(
         centred = rows - np.mean(rows, axis=1, keepdims=True)
         moments = centred @ conjugated(centred).T / max(rows.shape[1] - ddof, 0)
     else:
-        moments = np.asarray(_weighted_moments(rows, ddof, fweights, aweights), dtype)
+        moments = _weighted_moments(rows, ddof, fweights, aweights)
     if y is None and data[0].ndim < 2:
         return np.reshape(moments, ())
     if y is None and len(moments) == 1:

@@ -4,8 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from srcad.markers import stop_gradient
 from srcad.rules.axes import along, laid_along
 from srcad.rules.declare import composite, explicit
+from srcad.rules.python.library_values import with_value
 
 
 def _part(a: Any, axis: Any, start: Any, stop: Any) -> Any:
@@ -59,27 +61,56 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
     return np.sum(widths * (_part(y, axis, 1, None) + _part(y, axis, None, -1)) / 2.0, axis)
 
 
+def _weighted(f: Any, axis: Any, start: Any, stop: Any, a: Any, b: Any, c: Any) -> Any:
+    """Three neighbouring parts of `f`, of which the first is `[start:stop]`, with these weights."""
+    third = _part(f, axis, start + 2, stop + 2 or None)
+    return a * _part(f, axis, start, stop) + b * _part(f, axis, start + 1, stop + 1) + c * third
+
+
+def _even_slopes(f: Any, step: Any, axis: Any, edge_order: Any) -> Any:
+    inner = (_part(f, axis, 2, None) - _part(f, axis, None, -2)) / (2.0 * step)
+    if edge_order == 1:
+        return _first_chord(f, step, axis), inner, _last_chord(f, step, axis)
+    first = _weighted(f, axis, 0, 1, -1.5 / step, 2.0 / step, -0.5 / step)
+    return first, inner, _weighted(f, axis, -3, -2, 0.5 / step, -2.0 / step, 1.5 / step)
+
+
+def _uneven_slopes(f: Any, steps: Any, axis: Any, edge_order: Any) -> Any:
+    h, k = laid_along(steps[:-1], axis, f.ndim), laid_along(steps[1:], axis, f.ndim)
+    inner = _weighted(f, axis, 0, -2, -k / (h * (h + k)), (k - h) / (h * k), h / (k * (h + k)))
+    if edge_order == 1:
+        return _first_chord(f, steps[0], axis), inner, _last_chord(f, steps[-1], axis)
+    h, k = steps[0], steps[1]
+    a, b, c = -(2.0 * h + k) / (h * (h + k)), (h + k) / (h * k), -h / (k * (h + k))
+    first = _weighted(f, axis, 0, 1, a, b, c)
+    h, k = steps[-2], steps[-1]
+    a, b, c = k / (h * (h + k)), -(k + h) / (h * k), (2.0 * k + h) / (k * (h + k))
+    return first, inner, _weighted(f, axis, -3, -2, a, b, c)
+
+
+def _first_chord(f: Any, step: Any, axis: Any) -> Any:
+    return (_part(f, axis, 1, 2) - _part(f, axis, 0, 1)) / step
+
+
+def _last_chord(f: Any, step: Any, axis: Any) -> Any:
+    return (_part(f, axis, -1, None) - _part(f, axis, -2, -1)) / step
+
+
 def _slope_along(f: Any, spacing: Any, axis: Any, edge_order: Any) -> Any:
     """The slope of the parabola through each point and its neighbours."""
     if f.shape[axis] < edge_order + 1:
         raise ValueError("Shape of array too small to calculate a numerical gradient")
     if np.ndim(spacing) == 0:
-        chords = np.diff(f, axis=axis) / spacing
-        inner = (_part(f, axis, 2, None) - _part(f, axis, None, -2)) / (2.0 * spacing)
-    else:
-        if np.ndim(spacing) != 1 or len(spacing) != f.shape[axis]:
-            raise ValueError("distances must be scalars, or match the length of their dimension")
-        steps = laid_along(np.diff(np.asarray(spacing) * 1.0), axis, f.ndim)
-        left, right = steps[:-1], steps[1:]
-        chords = np.diff(f, axis=axis) / steps
-        before, after = _part(chords, axis, None, -1), _part(chords, axis, 1, None)
-        inner = (right * before + left * after) / (left + right)
-    first, last = _part(chords, axis, None, 1), _part(chords, axis, -1, None)
-    if edge_order == 2:
-        # A chord's slope is the mean of the parabola's slopes at its ends.
-        first = 2 * first - _part(inner, axis, None, 1)
-        last = 2 * last - _part(inner, axis, -1, None)
-    return np.concatenate([first, inner, last], axis=axis).astype(f.dtype)
+        return np.concatenate(_even_slopes(f, spacing, axis, edge_order), axis).astype(f.dtype)
+    if np.ndim(spacing) != 1 or len(spacing) != f.shape[axis]:
+        raise ValueError("distances must be scalars, or match the length of their dimension")
+    steps = np.diff(np.asarray(spacing) * 1.0)
+    slopes = np.concatenate(_uneven_slopes(f, steps, axis, edge_order), axis).astype(f.dtype)
+    if np.all(steps == steps[0]):
+        # NumPy then does not read the middle point, which may be NaN. Each step still has a slope.
+        even = _even_slopes(stop_gradient(f), stop_gradient(steps[0]), axis, edge_order)
+        return with_value(slopes, np.concatenate(even, axis).astype(f.dtype))
+    return slopes
 
 
 @composite(np.gradient)

@@ -10,6 +10,7 @@ from srcad.rules.declare import linear
 from srcad.rules.entry import Complex, UnhandledArgument
 from srcad.rules.shapes import Lengths
 from srcad.rules.variants import unusual_calls
+from srcad.runtime import chain
 
 _STATISTICS: dict[str, Any] = {
     "maximum": np.max,
@@ -79,6 +80,8 @@ def _border(a: Any, axis: int, side: int, width: Any, mode: str, options: Any) -
     shape = (*a.shape[:axis], width, *a.shape[axis + 1 :])
     if mode == "constant":
         return np.full(shape, _pairs(options["constant_values"], a.ndim)[axis][side], a.dtype)
+    if n == 0 and width > 0:
+        raise ValueError("can't extend an empty axis using modes other than 'constant' or 'empty'")
     if mode == "linear_ramp":
         end = _pairs(options.get("end_values", 0), a.ndim)[axis][side]
         edge = a[along(axis, a.ndim, -side)]
@@ -94,7 +97,12 @@ def _border(a: Any, axis: int, side: int, width: Any, mode: str, options: Any) -
         return a[along(axis, a.ndim, np.clip(places, 0, n - 1))]
     if mode == "wrap":
         return a[along(axis, a.ndim, places % n)]
-    return _mirrored(a, axis, places, mode == "symmetric", options.get("reflect_type") == "odd")
+    if options.get("reflect_type") != "odd":
+        return _mirrored(a, axis, places, mode == "symmetric", False)
+    # Reflecting about the nearer end keeps the other one, which may be huge or NaN, out of it.
+    onward = np.arange(width) + n
+    tail = _mirrored(a if side else np.flip(a, axis), axis, onward, mode == "symmetric", True)
+    return tail if side else np.flip(tail, axis)
 
 
 def _mirrored(a: Any, axis: int, places: Any, repeats_edge: bool, odd: bool) -> Any:
@@ -109,4 +117,4 @@ def _mirrored(a: Any, axis: int, places: Any, repeats_edge: bool, odd: bool) -> 
     first, last = a[along(axis, a.ndim, slice(1))], a[along(axis, a.ndim, slice(-1, None))]
     turns = laid_along((places // period).astype(a.dtype), axis, a.ndim)
     backward = laid_along(backward, axis, a.ndim)
-    return np.where(backward, 2 * last - values, values) + 2 * turns * (last - first)
+    return np.where(backward, 2 * last - values, values) + chain(2 * turns, last - first)

@@ -33,6 +33,9 @@ def _as_dtype(array: Any, dtype: Any) -> Any:
 
 
 def _fold(ufunc: Any, array: Any, axis: Any, initial: Any, where: Any) -> Any:
+    is_reorderable = ufunc.identity is not None or ufunc in (np.fmax, np.fmin)
+    if not is_reorderable and len(reduced_axes(array, axis)) > 1:
+        raise ValueError("this reduction is not reorderable, so at most one axis may be specified")
     rows = lanes(array, axis)
     first = ufunc.identity if initial is None else initial
     if first is None and where is True and rows.shape[-1] > 0:
@@ -80,6 +83,8 @@ def _accumulate(ufunc: Any) -> Any:
     function = _SCANS.get(ufunc)
 
     def accumulate(array: Any, axis: Any = 0, dtype: Any = None) -> Any:
+        if axis is None and np.ndim(array) > 1:
+            raise ValueError("accumulate does not allow multiple axes")
         if function is not None:
             return function(array, axis, dtype)
         array = _as_dtype(array, dtype)

@@ -48,16 +48,30 @@ def logsumexp(
     a = np.asarray(a) if np.ndim(a) else np.reshape(a, (1,))
     if b is None:
         shift = _shift(a, axis)
-        total = np.sum(np.exp(a - shift), axis=axis, keepdims=keepdims)
+        terms = np.exp(a - shift)
     else:
         b = np.asarray(b) if isinstance(b, list | tuple) else b
         shift = _shift(np.where(b != 0, a, -np.inf), axis)
-        total = np.sum(chain(b, np.exp(a - shift)), axis=axis, keepdims=keepdims)
-    shift = np.reshape(shift, np.shape(total))
+        terms = chain(b, np.exp(a - shift))
+    total = np.sum(terms, axis=axis, keepdims=keepdims)
     with np.errstate(divide="ignore", invalid="ignore"):
-        if return_sign:
-            return np.log(np.abs(total)) + shift, np.sign(total)
-        return np.log(total) + shift
+        log, offset = (
+            np.log(np.abs(total) if return_sign else total),
+            np.reshape(shift, total.shape),
+        )
+        result = log + offset
+        is_tiny = np.abs(log) + np.abs(offset) < np.finfo(log.dtype).eps ** 0.25
+        if not np.iscomplexobj(total) and np.any(is_tiny):
+            exact = _log_near_one(stop_gradient(terms), a == shift, np.sign(total), axis) + offset
+            result = result + np.where(is_tiny, exact - stop_gradient(result), 0)[()]
+    return (result, np.sign(total)) if return_sign else result
+
+
+def _log_near_one(terms: Any, is_largest: Any, sign: Any, axis: Any) -> Any:
+    """The logarithm of a sum, with the small terms that adding them to 1 would round away."""
+    largest = np.reshape(np.sum(np.where(is_largest, terms, 0), axis=axis), sign.shape)
+    rest = np.reshape(np.sum(np.where(is_largest, 0, terms), axis=axis), sign.shape)
+    return np.log1p((sign * largest - 1) + sign * rest)
 
 
 @composite(special.softmax, operands=1)
