@@ -17,6 +17,7 @@ import numpy as np
 from srcad.compiler.analysis.activity import cuts_in
 from srcad.compiler.analysis.aliasing import Memory
 from srcad.compiler.autodiff.builder import Builder, label
+from srcad.compiler.autodiff.higher_order import prepare_for_higher_order
 from srcad.compiler.autodiff.transforms import with_gradients, with_tangents
 from srcad.compiler.ir.nodes import (
     Block,
@@ -76,6 +77,8 @@ class Operators:
         # Work that has left its loop may fail where the function would not.
         self.has_moved_work = False
         self.vectorized: list[Loop] = []
+        # How many derivatives are being taken of the code that is being specialised.
+        self._order = 0
 
     def derivative(self, job: jobs.Job, callee: Abstract) -> Derived:
         def run(machine: Machine, /, *args: Abstract, **kwargs: Abstract) -> Abstract:
@@ -225,10 +228,13 @@ class Operators:
             arguments.append(tree)
         start, mark = next(clock), machine.store.mark()
         with machine.inside(Block()) as block, machine.without_effects(reads_changes=True):
+            self._order += 1
             try:
                 result = tree_of(machine, calls.call(machine, callee, tuple(positional), named))
             except Terminated:
                 raise NotStatic("the function always raises an error") from None
+            finally:
+                self._order -= 1
         lists.require_faithful(machine, block)
         if any(owner.birth < start for owner, _ in machine.store.roll_back(mark)):
             raise NotStatic("a differentiated function changes variables around it")
@@ -241,6 +247,10 @@ class Operators:
             self.cuts += cuts_in(block, trace.inputs)
         if may_vectorize:
             self._vectorize(trace)
+        if self._order or not self.is_outermost:
+            block.yields = list(trees.leaves(trace.result))
+            prepare_for_higher_order(self.builder, block, trace.inputs)
+            trace.result, block.yields = trees.with_leaves(trace.result, block.yields), []
         return trace
 
     def _vectorize(self, trace: Trace) -> None:

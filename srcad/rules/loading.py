@@ -20,7 +20,7 @@ _DEFERRED = {
     "signals interpolation padding writers index_tricks nan_reductions covariance histograms "
     "mapping sets ufunc_methods polynomials trimming",
     "numpy.linalg": "linalg_parts linalg_norms linalg_systems linalg_factors linalg_determinants "
-    "linalg_spectra linalg_composites",
+    "linalg_spectra linalg_ties linalg_composites",
     "numpy.fft": "fourier",
     "numpy.polynomial": "series series_trimming",
     "numpy.random": "draws",

@@ -188,8 +188,15 @@ class Recording:
         if shadows.refusals:
             self._check_known(found, shadows)
         if isinstance(self.sweep, IntegerSweep) and self.sweep.integer_uses:
-            self.pull(PLAIN, [ref and np.ones(ref.shape)[()] for ref in self.refs])
+            self._pull_ones()
+        elif self.sweep.has_met_kink:
+            with contextlib.suppress(SrcadError):
+                self._pull_ones()
         return found
+
+    def _pull_ones(self) -> None:
+        """Only going back shows which steps the result depends on."""
+        self.pull(PLAIN, [ref and np.ones(ref.shape)[()] for ref in self.refs])
 
     def _check_known(self, tangents: list[Any], shadows: Shadows) -> None:
         """An unknown tangent is NaN. If one reached the result, going back finds which."""

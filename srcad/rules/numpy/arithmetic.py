@@ -8,6 +8,7 @@ import numpy as np
 
 from srcad.rules import shapes
 from srcad.rules.declare import composite, elementwise, explicit, linear
+from srcad.rules.higher_order import at_zero, kinked, squared_size
 from srcad.rules.integers import widened
 
 
@@ -86,6 +87,10 @@ def fabs(out: Any, x: Any) -> Any:
 @elementwise(np.copysign, total=True)
 def copysign(out: Any, x: Any, y: Any) -> Any:
     return np.sign(x) * np.sign(out), None
+
+
+kinked(np.absolute, np.fabs, math.fabs, at=at_zero, square=squared_size)
+kinked(np.copysign, math.copysign, at=at_zero)
 
 
 @elementwise(np.remainder, operator.mod)

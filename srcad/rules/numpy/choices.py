@@ -7,6 +7,7 @@ import numpy as np
 from srcad.rules import shapes
 from srcad.rules.declare import composite, elementwise, explicit
 from srcad.rules.entry import Complex
+from srcad.rules.higher_order import at_tie, kinked
 
 
 def _share(wins: Any, ties: Any, out: Any) -> Any:
@@ -31,6 +32,9 @@ def ignoring_nan(out: Any, x: Any, y: Any) -> Any:
         _share((x == out) & (x != y), x == y, out),
         _share((y == out) & (x != y), x == y, out),
     )
+
+
+kinked(np.maximum, np.minimum, np.fmax, np.fmin, at=at_tie)
 
 
 @elementwise(np.heaviside, total=True, discards=True)
@@ -84,9 +88,9 @@ def clip_method(a: Any, min: Any = None, max: Any = None) -> Any:
 
 def _finite(x: Any, nan: Any, posinf: Any, neginf: Any) -> Any:
     limits = np.finfo(x.dtype)
-    x = np.where(x == np.inf, limits.max if posinf is None else posinf, x)
-    x = np.where(x == -np.inf, limits.min if neginf is None else neginf, x)
-    return np.where(np.isnan(x), nan, x)
+    found = np.where(np.isnan(x), nan, x)
+    found = np.where(x == np.inf, limits.max if posinf is None else posinf, found)
+    return np.where(x == -np.inf, limits.min if neginf is None else neginf, found)
 
 
 @composite(np.nan_to_num)

@@ -11,6 +11,7 @@ import numpy as np
 
 from srcad.rules.declare import elementwise
 from srcad.rules.entry import Complex
+from srcad.rules.higher_order import at_zero, kinked, sum_of_squares
 
 LN2 = math.log(2)
 LN10 = math.log(10)
@@ -33,6 +34,14 @@ def cbrt(out: Any, x: Any) -> Any:
 def hypot(out: Any, x: Any, y: Any) -> Any:
     length = out + (out == 0)
     return x / length, y / length
+
+
+def _radicand(out: Any, x: Any) -> Any:
+    return np.where(out == out, x, np.nan)  # the root of a negative number stays NaN
+
+
+kinked(np.sqrt, math.sqrt, at=at_zero, square=_radicand)
+kinked(np.hypot, at=at_zero, square=sum_of_squares)
 
 
 @elementwise(cmath.exp)

@@ -9,7 +9,10 @@ from srcad.rules import layouts
 from srcad.rules.declare import composite, zero_gradient
 from srcad.rules.entry import View
 from srcad.rules.numpy.linalg_parts import identity_like
+from srcad.rules.numpy.linalg_spectra import matching_order
 from srcad.rules.numpy.trimming import despite
+from srcad.rules.python.intrinsics import plainly
+from srcad.rules.python.library_values import with_value
 
 zero_gradient(np.linalg.matrix_rank)
 
@@ -129,4 +132,9 @@ def roots(p: Any) -> Any:
     degree = len(p) - 1
     shift = np.eye(degree - 1, degree, dtype=(p / p[0]).dtype)
     # Trailing zero coefficients stay in, as the roots at 0 depend on them.
-    return np.linalg.eigvals(np.concatenate([-p[None, 1:] / p[0], shift]))
+    found = np.linalg.eigvals(np.concatenate([-p[None, 1:] / p[0], shift]))
+    if p[-1] != 0:
+        return found
+    # NumPy leaves them out, which changes the order of all the roots.
+    wanted = plainly(np.roots, p)
+    return with_value(found[matching_order(found, wanted)], wanted)

@@ -8,6 +8,7 @@ from srcad.rules import shapes
 from srcad.rules.conjugation import conjugated, real_part
 from srcad.rules.declare import composite, explicit
 from srcad.rules.entry import Complex
+from srcad.rules.higher_order import kinked, squared_size
 from srcad.rules.numpy.linalg_spectra import singular_values_gradient
 from srcad.runtime import chain
 
@@ -88,6 +89,21 @@ def norm_gradient(
     return chain(_kept(g, axis, keepdims), _slope(out, x, ord, axis, keepdims))
 
 
+def _at_kink(out: Any, x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    if _is_euclidean(x, ord, axis) or isinstance(ord, str) or not 0 < ord < 2:
+        return out == 0
+    return x == 0
+
+
+def _squared(out: Any, x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    if _is_euclidean(x, ord, axis):
+        return np.sum(squared_size(out, x), axis=axis, keepdims=keepdims)
+    return None
+
+
+kinked(np.linalg.norm, at=_at_kink, square=_squared)
+
+
 @composite(np.linalg.matrix_norm, operands=1)
 def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Any:
     return np.linalg.norm(x, ord, (-2, -1), keepdims)
@@ -108,10 +124,18 @@ def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any
 _IS_COND_COMPLEX = bool(np.iscomplexobj(np.linalg.cond(np.eye(1) * 1j, 1)))
 
 
+def _infinite_if_singular(number: Any, x: Any) -> Any:
+    return np.where(np.isnan(number) & ~np.any(np.isnan(x), axis=(-2, -1)), np.inf, number)[()]
+
+
 @composite(np.linalg.cond, operands=1)
 def cond(x: Any, p: Any = None) -> Any:
+    if 0 in np.shape(x)[-2:]:
+        raise np.linalg.LinAlgError("cond is not defined on empty arrays")
     if p is None or p in (2, -2):
         s = np.linalg.svd(x, compute_uv=False)
-        return s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1]
+        return _infinite_if_singular(
+            s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1], x
+        )
     number = np.linalg.norm(x, p, (-2, -1)) * np.linalg.norm(np.linalg.inv(x), p, (-2, -1))
     return number + 0j if _IS_COND_COMPLEX and np.iscomplexobj(x) else number

@@ -58,6 +58,24 @@ def onto_triangle(g: Any, lower: bool) -> Any:
     return half_diagonal(g + adjoint(g), lower)
 
 
+def entry_sizes(values: Any, vectors: Any) -> Any:
+    """For each value, the size of the matrix's entries where its vector lies.
+
+    Rounding those entries splits a repeated value, even one that is far smaller than they are.
+    """
+    weights, sizes = np.abs(vectors) ** 2, np.abs(values)
+    of_rows = np.sum(weights * sizes[..., None, :], axis=-1, keepdims=True)
+    return np.maximum(np.sum(weights * of_rows, axis=-2), sizes)
+
+
+def nearly_equal(values: Any, vectors: Any) -> Any:
+    """The pairs of values so close that dividing by their gap leaves too few digits."""
+    eps = np.finfo(values.dtype).eps
+    limit = eps ** (2 / 3) * np.abs(values) + eps**0.75 * entry_sizes(values, vectors)
+    gaps = np.abs(values[..., None, :] - values[..., None])
+    return gaps <= np.maximum(limit[..., None, :], limit[..., None])
+
+
 def refuse_if(value: Any, undefined: Any, reason: str) -> Any:
     """A copy of `value`, unless the derivative that it is part of is `undefined` anywhere."""
     if np.any(undefined):

@@ -14,12 +14,16 @@ from srcad.rules import layouts
 from srcad.rules.conjugation import adjoint, conjugated, real_part
 from srcad.rules.declare import explicit
 from srcad.rules.entry import Complex, UnhandledArgument
+from srcad.rules.higher_order import revision
+from srcad.rules.numpy import linalg_ties
 from srcad.rules.numpy.linalg_parts import (
     complete_tangent,
     diagonal,
     diagonal_matrix,
+    entry_sizes,
     hermitian_from,
     leading_cotangent,
+    nearly_equal,
     onto_triangle,
     reciprocal_or_zero,
     refuse_if,
@@ -28,6 +32,10 @@ from srcad.rules.numpy.linalg_parts import (
 _REPEATED = (
     "cannot differentiate the vectors of a repeated eigenvalue or singular value: the matrix does "
     "not determine them. Use only the values, or a matrix function such as scipy.linalg.sqrtm."
+)
+_CLOSE = (
+    "cannot differentiate the vectors of nearly equal eigenvalues or singular values: rounding "
+    "errors swamp the result. Use only the values, or a matrix function such as scipy.linalg.sqrtm."
 )
 _DEFECTIVE = (
     "cannot differentiate a repeated eigenvalue that has too few eigenvectors, or a repeated root: "
@@ -49,23 +57,29 @@ _SPLIT = (
 )
 
 
-def _entry_sizes(values: Any, vectors: Any) -> Any:
-    """For each value, the size of the matrix's entries where its vector lies.
-
-    Rounding those entries splits a repeated value, even one that is far smaller than they are.
-    """
-    weights, sizes = np.abs(vectors) ** 2, np.abs(values)
-    of_rows = np.sum(weights * sizes[..., None, :], axis=-1, keepdims=True)
-    return np.maximum(np.sum(weights * of_rows, axis=-2), sizes)
-
-
 def _inverse_gaps(values: Any, vectors: Any) -> Any:
     """1 / (values[j] - values[i]), or 0 where they agree to rounding; and those pairs i != j."""
     gaps = values[..., None, :] - values[..., None]
-    rounding = 16 * np.finfo(values.dtype).eps * _entry_sizes(values, vectors)
+    rounding = 16 * np.finfo(values.dtype).eps * entry_sizes(values, vectors)
     close = np.abs(gaps) <= np.maximum(rounding[..., None, :], rounding[..., None])
     repeated = close & ~np.eye(values.shape[-1], dtype=bool)
     return reciprocal_or_zero(np.where(close, 0, gaps)), repeated
+
+
+def _close_pairs(values: Any, vectors: Any) -> Any:
+    return nearly_equal(values, vectors) & ~np.eye(values.shape[-1], dtype=bool)
+
+
+def _unless_swamped(overlaps: Any, values: Any, vectors: Any) -> Any:
+    """The overlaps of the vectors with their cotangents, unless a close pair's all but cancel.
+
+    Their difference is divided by the gap. It cancels if the function needs only the pair's span.
+    """
+    eps, mirrored = np.finfo(values.dtype).eps, adjoint(overlaps)
+    cancels = np.abs(overlaps - mirrored) < eps**0.5 * (np.abs(overlaps) + np.abs(mirrored))
+    gaps = np.abs(values[..., None, :] - values[..., None])
+    are_close = (gaps > 0) & (gaps < eps ** (2 / 3) * entry_sizes(values, vectors)[..., None])
+    return refuse_if(overlaps, cancels & are_close, _CLOSE)
 
 
 def _undetermined(d_vectors: Any, columns: Any) -> Any:
@@ -98,12 +112,12 @@ def _phase_cotangent(vectors: Any, overlaps: Any, anchors: Any) -> Any:
 
 def hermitian_tangent(d_a: Any, values: Any, vectors: Any, lower: bool) -> Any:
     turned = adjoint(vectors) @ hermitian_from(d_a, lower) @ vectors
-    inverse_gaps, repeated = _inverse_gaps(values, vectors)
-    d_vectors = vectors @ (turned * inverse_gaps)
+    d_vectors = vectors @ (turned * _inverse_gaps(values, vectors)[0])
     if np.iscomplexobj(vectors):
         anchors = _row(vectors, 0 if lower else vectors.shape[-2] - 1)
         d_vectors = d_vectors + vectors * _phase_change(vectors, d_vectors, anchors)
-    return real_part(diagonal(turned)), _undetermined(d_vectors, np.any(repeated, axis=-2))
+    free = np.any(_close_pairs(values, vectors), axis=-2)
+    return real_part(diagonal(turned)), _undetermined(d_vectors, free)
 
 
 def hermitian_gradient(g: Any, values: Any, vectors: Any, lower: bool) -> Any:
@@ -115,7 +129,8 @@ def hermitian_gradient(g: Any, values: Any, vectors: Any, lower: bool) -> Any:
     inverse_gaps, repeated = _inverse_gaps(values, vectors)
     g_vectors = refuse_if(g_vectors, _uses(g_vectors, repeated), _REPEATED)
     g_values = _checked_repeats(g_values, values, repeated)
-    turned = adjoint(vectors) @ g_vectors * inverse_gaps + diagonal_matrix(g_values)
+    overlaps = _unless_swamped(adjoint(vectors) @ g_vectors, values, vectors)
+    turned = overlaps * inverse_gaps + diagonal_matrix(g_values)
     return onto_triangle(vectors @ turned @ adjoint(vectors), lower)
 
 
@@ -177,20 +192,19 @@ def _values_cotangent(g: Any, values: Any, vectors: Any) -> Any:
 def eig_tangent(tangents: Any, out: Any, a: Any) -> Any:
     values, vectors = out
     turned = np.linalg.solve(vectors, tangents[0] @ vectors)
-    inverse_gaps, repeated = _inverse_gaps(values, vectors)
-    d_vectors = vectors @ (turned * inverse_gaps)
+    d_vectors = vectors @ (turned * _inverse_gaps(values, vectors)[0])
     d_vectors = d_vectors - vectors * real_part(_column_products(vectors, d_vectors))
     if np.iscomplexobj(vectors):
         d_vectors = d_vectors + vectors * _phase_change(vectors, d_vectors, _largest_real(vectors))
     d_values = _values_tangent(turned, values, vectors)
-    return d_values, _undetermined(d_vectors, np.any(repeated, axis=-2))
+    return d_values, _undetermined(d_vectors, np.any(_close_pairs(values, vectors), axis=-2))
 
 
 @explicit(np.linalg.eig, jvp=eig_tangent, complex=Complex.HANDLED, result=layouts.unknown)
 def eig_gradient(g: Any, out: Any, a: Any) -> Any:
     values, vectors = out
-    inverse_gaps, repeated = _inverse_gaps(values, vectors)
-    g_vectors = refuse_if(g[1], _uses(g[1], repeated), _REPEATED)
+    inverse_gaps = _inverse_gaps(values, vectors)[0]
+    g_vectors = refuse_if(g[1], _uses(g[1], _close_pairs(values, vectors)), _REPEATED)
     overlaps = _column_products(vectors, g_vectors)
     if np.iscomplexobj(vectors):
         g_vectors = g_vectors + _phase_cotangent(vectors, overlaps, _largest_real(vectors))
@@ -203,9 +217,12 @@ def eig_gradient(g: Any, out: Any, a: Any) -> Any:
 def _vectors_in_order(values: Any, a: Any) -> Any:
     """The eigenvectors for `values`, which LAPACK may order differently when it finds both."""
     found, vectors = np.linalg.eig(a)
-    rows = _ranks(values)
-    order = np.take_along_axis(np.argsort(_ranks(found), axis=-1), rows, axis=-1)
-    return np.take_along_axis(vectors, order[..., None, :], axis=-1)
+    return np.take_along_axis(vectors, matching_order(found, values)[..., None, :], axis=-1)
+
+
+def matching_order(found: Any, wanted: Any) -> Any:
+    """The positions in `found` of the values `wanted`, which are the same up to rounding."""
+    return np.take_along_axis(np.argsort(_ranks(found), axis=-1), _ranks(wanted), axis=-1)
 
 
 def _ranks(values: Any) -> Any:
@@ -253,7 +270,7 @@ def _tall_svd_tangent(d_a: Any, u: Any, s: Any, v: Any) -> Any:
     together = (turned + adjoint(turned)) * inverse_gaps / 2
     apart = (turned - adjoint(turned)) * reciprocal_or_zero(s[..., None] + s[..., None, :]) / 2
     d_u, d_v = u @ (together + apart), v @ (together - apart)
-    free = np.any(repeated, axis=-2)
+    free = np.any(_close_pairs(s, v), axis=-2)
     if u.shape[-2] > u.shape[-1]:
         outside = (d_a @ v - u @ turned) * reciprocal_or_zero(s)[..., None, :]
         d_u = _undetermined(d_u + outside, s == 0)
@@ -274,7 +291,7 @@ def _tall_svd_gradient(g_u: Any, g_s: Any, g_v: Any, u: Any, s: Any, v: Any) -> 
         overlaps = _column_products(u, g_u) + _column_products(v, g_v)
         g_v = g_v + _phase_cotangent(v, overlaps, _row(v, 0))
     left, right = adjoint(u) @ g_u, adjoint(v) @ g_v
-    together = (left + right) * inverse_gaps / 2
+    together = _unless_swamped(left + right, s, v) * inverse_gaps / 2
     apart = (left - right) * reciprocal_or_zero(s[..., None] + s[..., None, :]) / 2
     turned = together + adjoint(together) + apart - adjoint(apart)
     d_left = u @ (turned + diagonal_matrix(g_s))
@@ -337,3 +354,8 @@ def svd_gradient(
     if a.shape[-2] >= a.shape[-1]:
         return _tall_svd_gradient(g_u, g_s, g_v, u, s, v)
     return adjoint(_tall_svd_gradient(g_v, g_s, g_u, v, s, u))
+
+
+revision(np.linalg.eigvalsh)(linalg_ties.eigenvalues)
+revision(np.linalg.eigh)(linalg_ties.eigenvalues_and_vectors)
+revision(np.linalg.svd)(linalg_ties.svd)

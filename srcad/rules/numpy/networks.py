@@ -15,6 +15,7 @@ from srcad.nn.pooling import avg_pool2d_gradient, gather_windows, max_shares, sc
 from srcad.rules import layouts, shapes
 from srcad.rules.declare import composite, elementwise, explicit, linear, multilinear, zero_gradient
 from srcad.rules.entry import Complex
+from srcad.rules.higher_order import kinked
 from srcad.runtime import chain
 
 _NORMAL_PEAK = 1 / math.sqrt(2 * math.pi)
@@ -23,6 +24,13 @@ _NORMAL_PEAK = 1 / math.sqrt(2 * math.pi)
 @elementwise(nn.relu, complex=Complex.REFUSED, discards=True, total=True)
 def relu(out: Any, x: Any) -> Any:
     return out > 0
+
+
+def _at_bend(out: Any, x: Any) -> Any:
+    return x == 0
+
+
+kinked(nn.relu, at=_at_bend)
 
 
 @elementwise(nn.sigmoid, total=True)

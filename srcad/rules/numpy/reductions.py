@@ -8,6 +8,7 @@ from srcad.rules import shapes
 from srcad.rules.axes import aligned, from_lanes, lanes, masked, term_count
 from srcad.rules.declare import composite, explicit, linear
 from srcad.rules.entry import Complex
+from srcad.rules.higher_order import at_zero, kinked
 from srcad.rules.variants import unusual_calls
 from srcad.runtime import chain
 
@@ -230,3 +231,10 @@ def std(
 ) -> Any:
     by_variance = chain(g, _root_slope(out))
     return var(by_variance, out, a, axis, ddof=ddof, where=where, correction=correction)
+
+
+def _variance(out: Any, *args: Any, **options: Any) -> Any:
+    return np.var(*args, **options)
+
+
+kinked(np.std, at=at_zero, square=_variance)

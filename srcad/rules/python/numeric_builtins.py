@@ -10,6 +10,7 @@ from srcad import kinds
 from srcad.rules import shapes
 from srcad.rules.declare import composite, elementwise, linear
 from srcad.rules.entry import Complex, View
+from srcad.rules.higher_order import at_tie, kinked
 from srcad.runtime.scalars import largest, smallest
 
 _REAL = (int, float, np.integer, np.floating, np.bool_)
@@ -83,6 +84,9 @@ def smallest_shares(out: Any, *numbers: Any) -> Any:
         share = (b < a) + 0.5 * (b == a)
         return 1 - share, share
     return _even_shares(out, numbers)
+
+
+kinked(largest, smallest, at=at_tie)
 
 
 def _first_best(items: Any, key: Any, beats: Any) -> Any:

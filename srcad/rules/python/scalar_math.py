@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from srcad.rules.declare import composite, elementwise, linear
+from srcad.rules.higher_order import at_zero, kinked, sum_of_squares
 from srcad.runtime.scalars import exact_sum
 
 
@@ -109,6 +110,9 @@ def gamma(out: Any, x: Any) -> Any:
 def hypot(out: Any, *coordinates: Any) -> Any:
     length = out + (out == 0)
     return tuple([x / length for x in coordinates])
+
+
+kinked(math.hypot, at=at_zero, square=sum_of_squares)
 
 
 @composite(math.dist)

@@ -10,9 +10,11 @@ from srcad.rules import layouts
 from srcad.rules.conjugation import adjoint
 from srcad.rules.declare import composite, explicit, zero_gradient
 from srcad.rules.entry import Complex, UnhandledArgument
+from srcad.rules.higher_order import revision
 from srcad.rules.numpy import linalg_factors as factors
 from srcad.rules.numpy import linalg_spectra as spectra
 from srcad.rules.numpy import linalg_systems as systems
+from srcad.rules.numpy import linalg_ties as ties
 from srcad.rules.numpy.linalg_parts import hermitian_from
 from srcad.rules.scipy.linalg_options import (
     allow_overwriting,
@@ -122,6 +124,13 @@ def svd_gradient(
     lapack_driver: str = "gesdd",
 ) -> Any:
     return spectra.svd_gradient(g, out, a, full_matrices, compute_uv)
+
+
+@revision(linalg.svd)
+def svd(
+    out: Any, a: Any, full_matrices: bool = True, compute_uv: bool = True, **options: Any
+) -> Any:
+    return ties.svd(out, a, full_matrices, compute_uv)
 
 
 @composite(linalg.svdvals)

@@ -10,6 +10,7 @@ import numpy as np
 from srcad.rules import outputs
 from srcad.rules.entry import Complex, Effect, Entry, Form, UnhandledArgument
 from srcad.tape.libraries import Unsupported, adapter_for
+from srcad.tape.operations.higher_order import revised
 from srcad.tape.operations.opaque import call_opaque, call_unseen
 from srcad.tape.operations.operands import (
     OTHER_TYPE,
@@ -191,7 +192,7 @@ def apply_rule(sweep: Sweep, function: Any, entry: Entry, args: Args, kwargs: Kw
     step = Elementwise if entry.form is Form.ELEMENTWISE else Transposed
     where = trail() if plan.may_refuse or sweep.keeps_places else ()
     sweep.tape.append(step(plan, save(out, plan.reads_result), saved, named, refs, results, where))
-    return out
+    return revised(sweep, entry, out, args, kwargs) if sweep.is_nested else out
 
 
 def _viewed(sweep: Sweep, array: Any, operands: Args) -> Any:

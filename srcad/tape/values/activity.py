@@ -55,6 +55,9 @@ class Activity(Level):
         self.digests: dict[int, int] = {}
         # A function that is followed even if it can reach nothing active.
         self.watched: Any = self.key
+        # For `operations/higher_order.py`.
+        self.has_met_kink = self.is_revising = False
+        self.magnitudes: dict[int, tuple[Any, Any, Any]] = {}
         self.bytes_made = 0
         self.failures: list[Refusal] = []
 
@@ -65,6 +68,7 @@ class Activity(Level):
         for table in (self.cells, self.buffers, self.sharings, self.tainted, self.withheld):
             table.clear()
         self.last_seen.clear()
+        self.magnitudes.clear()
         self.aliases.clear()
 
     # Reading
