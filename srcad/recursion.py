@@ -7,6 +7,8 @@ import sys
 import threading
 from collections.abc import Iterator
 
+# Calls of the user's functions nest no deeper than this.
+MAX_CALL_DEPTH = 3_000
 # Python frames that the compiler may use beyond the recursion limit: some 1,500 levels of syntax.
 _EXTRA_FRAMES = 10_000
 # The compiler keeps most of what it makes, so frequent collections would find little.

@@ -56,6 +56,9 @@ class _Writer:
         return name
 
     def name(self, value: Value) -> str:
+        if column := self.unit.columns.get(value):
+            items = (self.name(x) if type(x) is Value else self.constant(x) for x in column.items)
+            return f"{self.constant(column.join)}([{', '.join(items)}])"
         read = self.unit.read_of(value)
         assert read is not None
         return self.names[read]

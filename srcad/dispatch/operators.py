@@ -18,6 +18,7 @@ from srcad.compiler.analysis.activity import cuts_in
 from srcad.compiler.analysis.aliasing import Memory
 from srcad.compiler.autodiff.builder import Builder, label
 from srcad.compiler.autodiff.higher_order import prepare_for_higher_order
+from srcad.compiler.autodiff.outlining import outline
 from srcad.compiler.autodiff.transforms import with_gradients, with_tangents
 from srcad.compiler.ir.nodes import (
     Block,
@@ -32,6 +33,8 @@ from srcad.compiler.ir.nodes import (
 )
 from srcad.compiler.specialize import Machine, Terminated, arrays, calls, lists
 from srcad.compiler.specialize.abstract import Abstract, Builtin, Closure, External, clock
+from srcad.compiler.specialize.columns import place_columns
+from srcad.compiler.specialize.repeats import Repeats, noting
 from srcad.dispatch import jobs, kernels, trees
 from srcad.dispatch.flattening import abstract_of, tree_of
 from srcad.dispatch.jobs import Selector
@@ -79,6 +82,8 @@ class Operators:
         self.vectorized: list[Loop] = []
         # How many derivatives are being taken of the code that is being specialised.
         self._order = 0
+        # Whether the next trace gets one plain transform, and can therefore have subroutines.
+        self.keeps_calls = False
 
     def derivative(self, job: jobs.Job, callee: Abstract) -> Derived:
         def run(machine: Machine, /, *args: Abstract, **kwargs: Abstract) -> Abstract:
@@ -227,7 +232,15 @@ class Operators:
                 given[key] = abstract_of(machine, tree, frozen=True)
             arguments.append(tree)
         start, mark = next(clock), machine.store.mark()
-        with machine.inside(Block()) as block, machine.without_effects(reads_changes=True):
+        settings, keeps_calls = self.builder.settings, self.keeps_calls and may_vectorize
+        shares = settings.shares_code and may_vectorize and machine.outside is None
+        repeats = Repeats(shares and keeps_calls, self.builder.shapes if shares else None)
+        self.keeps_calls = False
+        with (
+            machine.inside(Block()) as block,
+            machine.without_effects(reads_changes=True),
+            noting(machine, repeats),
+        ):
             self._order += 1
             try:
                 result = tree_of(machine, calls.call(machine, callee, tuple(positional), named))
@@ -235,6 +248,9 @@ class Operators:
                 raise NotStatic("the function always raises an error") from None
             finally:
                 self._order -= 1
+        block.yields = list(trees.leaves(result))
+        place_columns(machine, repeats, block)
+        block.yields = []
         lists.require_faithful(machine, block)
         if any(owner.birth < start for owner, _ in machine.store.roll_back(mark)):
             raise NotStatic("a differentiated function changes variables around it")
@@ -251,6 +267,9 @@ class Operators:
             block.yields = list(trees.leaves(trace.result))
             prepare_for_higher_order(self.builder, block, trace.inputs)
             trace.result, block.yields = trees.with_leaves(trace.result, block.yields), []
+        block.yields = list(trees.leaves(trace.result))
+        machine.has_shared_code |= outline(repeats.inlined, self.builder.shapes, block)
+        block.yields = []
         return trace
 
     def _vectorize(self, trace: Trace) -> None:

@@ -14,9 +14,18 @@ from srcad.structures import instance_of
 class Node:
     """A container of class `cls`. `keys` is None for a sequence."""
 
-    cls: type
+    cls: Any  # a class, or `Rows`
     keys: tuple[Any, ...] | None
     children: tuple[Tree, ...]
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A list or tuple of `count` items like `item`. Each child holds one leaf of every item."""
+
+    cls: type
+    count: int
+    item: Tree
 
 
 Tree = Any  # a Node, or a leaf
@@ -73,8 +82,21 @@ def restored(tree: Tree, value: Any) -> Any:
     """Undoes `plain` on a run-time value."""
     if is_plain(tree):
         return value
+    if isinstance(rows := tree.cls, Rows):
+        fields = [iter([column[k] for column in value.values()]) for k in range(rows.count)]
+        return rows.cls([_filled(rows.item, each) for each in fields])
     parts = value if tree.keys is None else value.values()
     items = [restored(*pair) for pair in zip(tree.children, parts, strict=True)]
+    return _instance(tree, items)
+
+
+def _filled(tree: Tree, leaves: Iterator[Any]) -> Any:
+    if not isinstance(tree, Node):
+        return next(leaves)
+    return _instance(tree, [_filled(child, leaves) for child in tree.children])
+
+
+def _instance(tree: Node, items: list[Any]) -> Any:
     if tree.keys is None:
         return items if tree.cls is list else tuple.__new__(tree.cls, items)
     entries = dict(zip(tree.keys, items, strict=True))

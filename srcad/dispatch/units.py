@@ -25,12 +25,14 @@ from srcad.compiler.ir.nodes import (
     values_in,
     walk,
 )
+from srcad.compiler.ir.subroutines import calls_within
 from srcad.compiler.optimize import passes
 from srcad.compiler.optimize.settings import Settings
 from srcad.compiler.specialize import Inputs, Machine
 from srcad.compiler.specialize.inputs import Read
 from srcad.compiler.specialize.looping import MAX_UNROLLED_PASSES
 from srcad.dispatch import caches, jobs, nesting, trees
+from srcad.dispatch.columns import Column, by_columns, take_columns, used_columns
 from srcad.dispatch.flattening import tree_of
 from srcad.dispatch.operators import Operators, positional_names
 from srcad.dispatch.requests import Request
@@ -68,6 +70,8 @@ class Unit:
     cuts: list[Call] = field(default_factory=list)
     unconnected: list[Value] = field(default_factory=list)
     differentiated: set[Value] = field(default_factory=set)
+    # The parameters that are made of several inputs.
+    columns: dict[Value, Column] = field(default_factory=dict)
 
 
 def build_unit(
@@ -95,6 +99,8 @@ def build_unit(
         reason, is_fault = fallback_reason(error), not isinstance(error, NotStatic | RecursionError)
     if operators.has_moved_work:
         return build_unit(request, function, args, kwargs, replace(settings, vectorizes=False))
+    if machine.has_shared_code and settings.shares_code:
+        return build_unit(request, function, args, kwargs, replace(settings, shares_code=False))
     if machine.has_long_lists and not settings.unrolls_lists:
         return build_unit(request, function, args, kwargs, replace(settings, unrolls_lists=True))
     return Unit(inputs, reason=reason, is_fault=is_fault)
@@ -127,14 +133,17 @@ def _build(request: Request, operators: Operators) -> Unit:
     recognize_operators(operators)
     _name_arguments(request.job, inputs)
     args, kwargs = inputs.arguments()
+    is_plain = isinstance(request.job, jobs.Gradient | jobs.Tangent)
+    operators.keeps_calls = is_plain and settings.interpreted
     result = operators.carry_out(request.job, inputs.load(inputs.function), args, kwargs)
 
-    tree, block = tree_of(machine, result), machine.block
+    tree = by_columns(builder, tree_of(machine, result), operators.derivatives)
+    block = machine.block
     block.yields = list(trees.leaves(tree))
     is_derivative = [type(leaf) is Value and leaf in operators.derivatives for leaf in block.yields]
     unit = Unit(inputs, read_of=machine.read_of, rewinds=isinstance(request.job, jobs.Derived))
     unit.is_observable = not unit.rewinds and any(map(is_seen_outside, calls_in(block)))
-    unit.gaps = [str(call.args[0]) for call in calls_in(block) if call in machine.gaps]
+    unit.gaps = [str(call.args[0]) for call in calls_within(block) if call in machine.gaps]
     if not settings.interpreted:
         # With a second argument it raises what machine code lets through at once.
         for call in calls_in(block):
@@ -147,6 +156,7 @@ def _build(request: Request, operators: Operators) -> Unit:
             raise _NeedsCare
         _require_no_second_run(machine, block)
     unit.is_careful = settings.careful or unit.is_observable or builder.is_wary
+    columns = take_columns(builder, block)
     passes.finish(block, shapes, settings, may_raise=not unit.is_careful)
 
     unit.result = trees.with_leaves(tree, block.yields)
@@ -157,6 +167,8 @@ def _build(request: Request, operators: Operators) -> Unit:
     unit.assumed, unit.limits = shapes.lengths.assumed, list(dict.fromkeys(shapes.lengths.limits))
     unit.vectorized = operators.vectorized
     block.yields, block.params = [trees.plain(unit.result)], used_inputs(inputs, block)
+    unit.columns = used_columns(columns, block, settings.interpreted)
+    block.params += unit.columns
     unit.function = Function(request.name, block, request.doc)
     return unit
 
@@ -173,7 +185,7 @@ def _name_arguments(job: jobs.Job, inputs: Inputs) -> None:
 
 
 def _require_no_second_run(machine: Machine, block: Block) -> None:
-    for call in calls_in(block):
+    for call in calls_within(block):
         if call.function is rt.leave:
             raise NotStatic(str(call.args[0]))
     if machine.ignored_handlers:

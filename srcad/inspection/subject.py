@@ -11,6 +11,7 @@ from srcad.api.derivative import Derivative
 from srcad.api.options import ArgumentError, locate
 from srcad.compiler.backends.native import NativeFunction, compile_function
 from srcad.compiler.backends.python import generate
+from srcad.compiler.ir.nodes import Value
 from srcad.compiler.specialize import Inputs
 from srcad.dispatch.units import Unit
 from srcad.rules import user
@@ -63,6 +64,15 @@ def as_native(unit: Unit) -> tuple[NativeFunction, list[Any]]:
     """The unit on the native back end, and the arguments that its guard would pass."""
     function = unit.function
     assert function is not None
-    reads = map(unit.read_of, function.params)
     native = compile_function(function, lambda: generate(function).load())
-    return native, [read.value for read in reads if read is not None]
+    return native, [_passed(unit, param) for param in function.params]
+
+
+def _passed(unit: Unit, operand: Any) -> Any:
+    if type(operand) is not Value:
+        return operand
+    if column := unit.columns.get(operand):
+        return column.join([_passed(unit, item) for item in column.items])
+    read = unit.read_of(operand)
+    assert read is not None
+    return read.value

@@ -78,3 +78,18 @@ def push(stack: list[Any], value: Any) -> None:
 
 def pop(stack: list[Any]) -> Any:
     return stack.pop()
+
+
+def row_spans(arrays: list[Any]) -> Any:
+    """Where each array starts and stops in `np.concatenate(arrays)`."""
+    lengths = np.array([len(array) for array in arrays], np.int64)
+    stops = np.cumsum(lengths)
+    return np.stack([stops - lengths, stops], axis=1)
+
+
+class Stacked(list[Any]):
+    """Stands for `np.stack(arrays)` in code that only picks items and asks for lengths."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self), *self[0].shape)

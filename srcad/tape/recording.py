@@ -15,6 +15,7 @@ import numpy as np
 
 from srcad import context
 from srcad.errors import SrcadError
+from srcad.recursion import MAX_CALL_DEPTH
 from srcad.rules import user
 from srcad.tape.arguments import Arguments, Leaf
 from srcad.tape.integers import IntegerSweep
@@ -24,7 +25,7 @@ from srcad.tape.refusals import Refusal
 from srcad.tape.rewriting import is_general
 from srcad.tape.steps.basic import Step
 from srcad.tape.steps.shadows import Refused, Shadows
-from srcad.tape.sweep import MAX_CALL_DEPTH, Sweep
+from srcad.tape.sweep import Sweep
 from srcad.tape.values import structures
 from srcad.tape.values.activity import ALIASED
 from srcad.tape.values.buffers import Ref

@@ -16,7 +16,7 @@ import numpy as np
 from srcad import context
 from srcad.kinds import ARRAYS_ARE_SEQUENCES
 from srcad.libraries import is_installed, module_of
-from srcad.recursion import change_limit
+from srcad.recursion import MAX_CALL_DEPTH, change_limit
 from srcad.rules import table, user
 from srcad.rules.entry import Entry
 from srcad.sources.finding import NoSource
@@ -39,7 +39,6 @@ if TYPE_CHECKING:
 
 # A call in general form takes several frames. The recursion limit is raised to make up for them,
 # a step at a time, until calls are nested this deep.
-MAX_CALL_DEPTH = 3_000
 _DEPTH_STEP, _FRAMES_PER_CALL = 20, 8
 
 _overrides = user.overrides.get

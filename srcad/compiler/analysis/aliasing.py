@@ -28,6 +28,7 @@ from srcad.compiler.ir.nodes import (
     is_basic_index,
     values_in,
 )
+from srcad.compiler.ir.subroutines import Subroutine, buffers_of
 from srcad.kinds import Array, Stack
 from srcad.rules.entry import Effect, Form, View
 
@@ -101,6 +102,10 @@ class Transfer:
 
 def is_write(call: Call) -> bool:
     return call.entry.effect is Effect.WRITES and call.function not in (rt.push, rt.pop)
+
+
+def written_by(call: Call) -> list[Value]:
+    return [call.subject] if is_write(call) else buffers_of(call)
 
 
 def is_view(call: Call) -> bool:
@@ -228,6 +233,11 @@ class Memory:
             family.region.written.append(family)
         family.last_write = max(family.last_write, position)
 
+    def _write(self, array: Value, site: Site) -> None:
+        family = self.family(array)
+        self._mark_written(family, site.position)
+        family.region.writes.append(site.position)
+
     def _transfer(
         self, sources: Iterable[Operand], targets: list[Value], site: Site, statement: Statement
     ) -> None:
@@ -283,12 +293,12 @@ class Memory:
             return
         for value in arrays:
             self._use(value, site)
+        for buffer in buffers_of(call):
+            self._write(buffer, site)
         if call.function is rt.push:
             self._transfer(call.args[1:], [call.subject], site, call)
         elif is_write(call):
-            family = self.family(call.subject)
-            self._mark_written(family, site.position)
-            family.region.writes.append(site.position)
+            self._write(call.subject, site)
         elif is_view(call):
             family = self._families[call.results[0]] = self.family(call.subject)
             family.reshaped |= call.entry.view is View.IF_CONTIGUOUS
@@ -301,6 +311,10 @@ class Memory:
                 self._root(result, site, receives=bool(viewed))
                 for operand in viewed:
                     self._transfer([operand], [result], site, call)
+        if type(call.function) is Subroutine and call.function.backward is not None:
+            # Its tape may refer to any of them until the backward half has run.
+            for value in filter(holds_memory, (*arrays, *call.results)):
+                self._use(value, Site(FOREVER))
 
 
 def _viewed(call: Call, arrays: list[Value]) -> list[Value]:

@@ -6,7 +6,8 @@ import numpy as np
 
 from srcad import runtime as rt
 from srcad.compiler.analysis.shapes import Shapes
-from srcad.compiler.ir.nodes import Block, Call, Operand, Value, calls_in, operand_kind
+from srcad.compiler.ir.nodes import Block, Call, Operand, Value, operand_kind
+from srcad.compiler.ir.subroutines import buffers_of, calls_within
 from srcad.kinds import Array, Scalar, is_complex, is_inexact
 from srcad.rules.entry import Effect, Form
 
@@ -30,7 +31,7 @@ def is_needed_for_itself(call: Call, shapes: Shapes) -> bool:
 
 def watch_errors(block: Block) -> None:
     """Keeps the function's own arithmetic, whether or not anything reads it."""
-    for call in calls_in(block):
+    for call in calls_within(block):
         if not call.derived and call.entry.form is not Form.MEMORY and call.function is not rt.dim:
             call.is_watched = True
 
@@ -52,7 +53,8 @@ def _may_not_fit(call: Call) -> bool:
 
 def is_seen_outside(call: Call) -> bool:
     """Whether it prints or draws, so that the code around it cannot be run a second time."""
-    return call.entry.effect is Effect.OBSERVABLE and call.function not in (rt.leave, rt.throw)
+    is_internal = call.function in (rt.leave, rt.throw) or buffers_of(call)
+    return call.entry.effect is Effect.OBSERVABLE and not is_internal
 
 
 def raises_on_builtins(call: Call) -> bool:

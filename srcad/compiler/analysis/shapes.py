@@ -25,8 +25,9 @@ from srcad.compiler.ir.nodes import (
     map_values,
     operand_kind,
 )
+from srcad.compiler.ir.subroutines import Subroutine
 from srcad.kinds import Array, is_integer
-from srcad.rules.entry import Form
+from srcad.rules.entry import Form, View
 from srcad.rules.shapes import Asked, Broadcast, Counted, Product, Shaped
 
 Shape = tuple[Length, ...]
@@ -87,6 +88,14 @@ class Shapes:
     def declare_alike(self, new: Value, old: Value) -> None:
         self._shapes[new] = self.of(old)
 
+    def declare(self, param: Value, lengths: Shape | Length) -> None:
+        """What is known of a parameter: the shape of an array, or the value of an integer."""
+        self._sources.pop(param, None)
+        if isinstance(lengths, tuple):
+            self._shapes[param] = lengths
+        else:
+            self._integers[param] = lengths
+
     def same(self, a: Shape, b: Shape) -> bool:
         return len(a) == len(b) and all(map(self.lengths.same, a, b))
 
@@ -108,6 +117,8 @@ class Shapes:
             self._stack_items[stack] = shape
         elif is_write(call):
             return
+        elif type(call.function) is Subroutine:
+            self._returned(call, call.function)
         elif len(call.results) == 1 and is_integer(call.results[0].kind):
             self._integers[call.results[0]] = self._integer_result(call)
         else:
@@ -116,6 +127,23 @@ class Shapes:
                 self._sources.pop(result, None)
             if call.results and not call.unpack:
                 self._array_result(call, call.results[0])
+
+    def _returned(self, call: Call, callee: Subroutine) -> None:
+        """A result has the lengths that it has in the body, where the caller can know them."""
+        given: dict[Length, Length] = {}
+        if callee.gradients_of is None:
+            for param, arg in zip(callee.body.params, call.args, strict=False):
+                given.update(zip(self.of(param), self.of(arg), strict=True))
+        likes = callee.body.yields if callee.gradients_of is None else callee.gradients_of
+        for result, like in zip(call.results, likes, strict=False):
+            self._integers.pop(result, None)
+            self._sources.pop(result, None)
+            self._shapes.pop(result, None)
+            # The body of a recursive function may be half made.
+            if isinstance(result.kind, Array) and callee.view is View.NEVER:
+                self._shapes[result] = tuple(
+                    n if follows_from_inputs(n) else given.get(n, Symbol()) for n in self.of(like)
+                )
 
     def _integer_result(self, call: Call) -> Length:
         if call.function is rt.dim and type(call.args[1]) is int:

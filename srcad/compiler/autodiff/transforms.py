@@ -6,7 +6,7 @@ The block's `yields` are its outputs, followed by any other values that are want
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -14,9 +14,13 @@ import numpy as np
 from srcad.compiler.analysis.activity import active_values
 from srcad.compiler.analysis.aliasing import Memory
 from srcad.compiler.analysis.transfers import first_shared_write
-from srcad.compiler.autodiff import forward, reverse
 from srcad.compiler.autodiff.builder import Builder, label
 from srcad.compiler.autodiff.saving import bring_into_scope
+from srcad.compiler.autodiff.subroutines import (
+    ForwardThroughCalls,
+    ReverseThroughCalls,
+    expand_unsafe_calls,
+)
 from srcad.compiler.ir.nodes import (
     UNDEFINED,
     Block,
@@ -28,6 +32,7 @@ from srcad.compiler.ir.nodes import (
     calls_in,
     values_in,
 )
+from srcad.compiler.ir.subroutines import calls_within, subroutines_in
 from srcad.compiler.ir.verifier import verified
 from srcad.compiler.optimize import passes
 from srcad.compiler.optimize.carried import drop_unchanged
@@ -39,14 +44,24 @@ from srcad.kinds import Array, is_inexact
 
 @verified
 def with_gradients(
-    builder: Builder, block: Block, inputs: list[Value], seeds: Sequence[Operand], keep: bool = True
+    builder: Builder,
+    block: Block,
+    inputs: list[Value],
+    seeds: Sequence[Operand],
+    keep: bool = True,
+    buffers: Mapping[Value, Value] | None = None,
 ) -> list[Operand | None]:
     """Appends the backward sweep, and returns each input's gradient: None if no path reaches it.
 
     There is a seed for each output. Unless the outputs are to `keep`, they leave the yields.
+    `buffers` has more inputs, each with an array that its gradient is added to.
     """
-    memory, active = _analysed(builder, block, inputs, len(seeds))
-    sweep, backward = reverse.ReverseMode(builder, memory, active, with_gradients), Block()
+    buffers = buffers or {}
+    memory, active = _analysed(builder, block, [*inputs, *buffers], len(seeds))
+    sweep, backward = ReverseThroughCalls(builder, memory, active, with_gradients), Block()
+    sweep.cotangents.current.update(buffers)
+    sweep.cotangents.buffers.update(buffers.values())
+    sweep.cotangents.pinned.update(buffers)
     with builder.deriving(backward):
         builder.at(None)
         for output, seed in zip(block.yields, seeds, strict=False):
@@ -79,7 +94,7 @@ def with_tangents(
 ) -> list[Operand | None]:
     """Adds the tangent statements, and returns the tangents of the first `count` yields."""
     memory, active = _analysed(builder, block, inputs, count)
-    sweep, original = forward.ForwardMode(builder, memory, active), Block(block.body)
+    sweep, original = ForwardThroughCalls(builder, memory, active), Block(block.body)
     block.body = []
     with builder.deriving(block):
         builder.at(None)
@@ -99,6 +114,10 @@ def _analysed(
     builder: Builder, block: Block, inputs: list[Value], count: int
 ) -> tuple[Memory, set[Value]]:
     shapes = builder.shapes
+    expand_unsafe_calls(builder, block)
+    if subroutines_in(block):
+        # They are differentiated first, and cannot see what is around them.
+        builder.shows_nan = _may_relax(builder, list(calls_within(block)))
     builder.watch_errors(block)
     if builder.settings.optimize:
         passes.optimize(block, shapes)
@@ -150,13 +169,18 @@ def _define_carried_arrays(builder: Builder, block: Block, is_in_loop: bool = Fa
 def _relax(builder: Builder, block: Block, memory: Memory) -> None:
     """Makes the new products plain, if the caller can tell when that was too hopeful."""
     calls = list(calls_in(block))
+    if _may_relax(builder, calls):
+        builder.optimistic |= passes.relax_chains(call for call in calls if call not in memory.site)
+
+
+def _may_relax(builder: Builder, calls: list[Call]) -> bool:
     if builder.settings.careful or not builder.shows_nan or any(c.entry.user for c in calls):
-        return
+        return False
     if builder.settings.interpreted and any(map(_expects_undefined_values, calls)):
         # NumPy would warn of what the first, hopeful run finds.
         builder.is_wary = True
-        return
-    builder.optimistic |= passes.relax_chains(call for call in calls if call not in memory.site)
+        return False
+    return True
 
 
 def _expects_undefined_values(call: Call) -> bool:

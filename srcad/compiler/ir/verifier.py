@@ -130,7 +130,12 @@ def _verify_flow(operands: Sequence[Operand], targets: list[Value]) -> None:
     if len(operands) != len(targets):
         raise InvalidIR(f"{len(operands)} operands flow into {targets}")
     for operand, target in zip(operands, targets, strict=True):
-        if operand is not UNDEFINED and not _fits(operand_kind(operand), target.kind):
+        # A forward half hands on None for what is undefined, so that its tape can hold it.
+        if (
+            operand is not UNDEFINED
+            and operand is not None
+            and not _fits(operand_kind(operand), target.kind)
+        ):
             raise InvalidIR(f"{operand!r} flows into {target}")
 
 

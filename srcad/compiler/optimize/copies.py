@@ -9,6 +9,7 @@ from srcad import runtime as rt
 from srcad.compiler.analysis.aliasing import Family, Memory
 from srcad.compiler.analysis.transfers import downstream, is_move
 from srcad.compiler.ir.nodes import Block, Call, If, Loop, Value, all_blocks, calls_in, substitute
+from srcad.compiler.ir.subroutines import Subroutine
 from srcad.compiler.ir.verifier import verified
 from srcad.compiler.optimize.naming import inherit_name
 from srcad.kinds import Array
@@ -86,4 +87,6 @@ def _may_borrow(call: Call) -> bool:
     """One of several results, or that of a call which is not known in detail, may be a view."""
     if call.entry.form is Form.MEMORY:
         return False
+    if type(call.function) is Subroutine:
+        return call.function.gradients_of is None
     return call.unpack or call.entry.user or call.entry.view is not View.NEVER

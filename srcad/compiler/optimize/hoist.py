@@ -9,7 +9,7 @@ from __future__ import annotations
 import operator
 
 from srcad import runtime as rt
-from srcad.compiler.analysis.aliasing import Memory, Region, holds_memory, is_write
+from srcad.compiler.analysis.aliasing import Memory, Region, holds_memory, written_by
 from srcad.compiler.ir.nodes import Block, Call, Loop, Statement, blocks_of, calls_in, inputs_of
 from srcad.compiler.ir.verifier import verified
 from srcad.kinds import Array, Scalar
@@ -34,7 +34,7 @@ def _visit(block: Block, memory: Memory) -> None:
 
 def taken_from(loop: Loop, memory: Memory) -> list[Statement]:
     """Removes the invariant calls from the loop's own body, and returns them."""
-    written = {memory.region(call.subject) for call in calls_in(loop.body) if is_write(call)}
+    written = {memory.region(each) for call in calls_in(loop.body) for each in written_by(call)}
     varying = {loop.index, *loop.body.params}
     taken, kept = [], []
     for statement in loop.body.body:

@@ -18,8 +18,9 @@ from srcad.compiler.ir.nodes import (
     map_values,
     substitute,
 )
+from srcad.compiler.ir.subroutines import bodies_in
 from srcad.compiler.ir.verifier import verified
-from srcad.compiler.optimize import algebra, broadcasts, for_numpy
+from srcad.compiler.optimize import algebra, broadcasts, for_numpy, halves
 from srcad.compiler.optimize.carried import drop_unchanged, unwrap_single_passes
 from srcad.compiler.optimize.copies import drop_copies
 from srcad.compiler.optimize.dead_code import drop_dead_code
@@ -63,6 +64,12 @@ def optimize(block: Block, shapes: Shapes) -> None:
 
 def finish(block: Block, shapes: Shapes, settings: Settings, may_raise: bool) -> None:
     """With `may_raise`, an exception from the backward sweep is met by another run."""
+    for body in bodies_in(block):
+        _finish_body(body, shapes, settings, may_raise)
+    halves.separate(block)
+
+
+def _finish_body(block: Block, shapes: Shapes, settings: Settings, may_raise: bool) -> None:
     _drop_markers(block)
     unwrap_single_passes(block)
     if settings.optimize:

@@ -18,3 +18,5 @@ class Settings:
     explains: bool = False
     # Lists stay lists of values wherever their loops can be unrolled.
     unrolls_lists: bool = False
+    # Loops over lists may stay loops, and helpers may stay functions.
+    shares_code: bool = True

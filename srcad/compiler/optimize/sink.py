@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import itertools
 
-from srcad.compiler.analysis.aliasing import Memory, holds_memory, is_write
+from srcad.compiler.analysis.aliasing import Memory, holds_memory, written_by
 from srcad.compiler.ir.nodes import Block, Call, Statement, Value, all_blocks, inputs_of, values_in
 from srcad.compiler.ir.verifier import verified
 from srcad.kinds import Stack
@@ -51,7 +51,7 @@ def _sunk(run: list[Statement], memory: Memory, carried: set[Value]) -> list[Sta
             if not set(call.results).isdisjoint(inputs_of(later)):
                 run.insert(position - 1, run.pop(start))
                 break
-            if is_write(later) and memory.region(later.subject) in regions:
+            if not regions.isdisjoint(map(memory.region, written_by(later))):
                 break
         else:
             # The next value of a loop's variable comes last, when nothing needs the present one.

@@ -18,6 +18,7 @@ from srcad.compiler.specialize import (
     generators,
     names,
     primitives,
+    recursion,
     statements,
 )
 from srcad.compiler.specialize.abstract import (
@@ -195,7 +196,7 @@ def _enter(
 
     if frame.scope.is_generator:
         return generators.suspended(machine, resume)
-    result = _run(machine, node, frame, bound)
+    result = recursion.enter(machine, node, frame, bound, functools.partial(_run, machine, node))
     if isinstance(result, Conflict):
         raise NotStatic(f"the result of {name} {result.reason}")
     return result

@@ -21,6 +21,7 @@ from srcad.compiler.specialize import (
     primitives,
     records,
     regions,
+    rolling,
     tables,
 )
 from srcad.compiler.specialize.abstract import (
@@ -164,8 +165,11 @@ def _sequence_item(machine: Machine, sequence: Abstract, index: Abstract) -> Abs
             tables.require(machine, sequence)
         if lists.is_long(machine, sequence):
             return lists.get_item(machine, sequence, index)
+        is_position = is_integer(operand_kind(index))
+        if is_position and (item := rolling.item_at(machine, items, index)) is not None:
+            return item
         kind, *others = {operand_kind(item) for item in items} or {None}
-        if others or not (isinstance(kind, Scalar) and is_integer(operand_kind(index))):
+        if others or not (isinstance(kind, Scalar) and is_position):
             raise
         item = arrays.read(machine, primitives.apply(machine, np.array, items), index)
         return arrays.as_builtin(machine, item) if kind.python else item

@@ -21,6 +21,7 @@ from srcad.compiler.specialize import (
     primitives,
     records,
     regions,
+    rolling,
 )
 from srcad.compiler.specialize.abstract import (
     UNBOUND,
@@ -111,13 +112,18 @@ def for_each(
     if isinstance(items, Stream):
         items.run(consume, running)
     elif isinstance(items, Listed):
-        _run_unrolled(machine, items, consume, running)
+        _run_listed(machine, key, items, consume, running)
     else:
         _run_counted(machine, key, items, consume, running)
 
 
 def _run_counted(
-    machine: Machine, key: Any, items: Counted, consume: Consumer, running: Location | None
+    machine: Machine,
+    key: Any,
+    items: Counted,
+    consume: Consumer,
+    running: Location | None,
+    may_unroll: bool = True,
 ) -> None:
     def emit(items: Counted, may_peel: bool) -> None:
         def body(index: Value | None) -> None:
@@ -140,6 +146,8 @@ def _run_counted(
         return lambda: emit(dataclasses.replace(counted, bounds=rest), False)
 
     def unrolling(limit: int) -> looping.Step | None:
+        if not may_unroll:
+            return None
         try:
             known = _as_listed(machine, items, limit)
         except NotStatic:
@@ -149,15 +157,25 @@ def _run_counted(
     looping.specialise(machine, lambda may_peel: emit(items, may_peel), peel, unrolling)
 
 
+def _run_listed(
+    machine: Machine, key: Any, items: Listed, consume: Consumer, running: Location | None
+) -> None:
+    def loop(item: Callable[[Abstract], Abstract]) -> None:
+        _run_counted(machine, key, Counted((0, items.length, 1), item), consume, running, False)
+
+    done = rolling.begin(machine, items, consume, running, loop)
+    _run_unrolled(machine, items, consume, running, done)
+
+
 def _run_unrolled(
-    machine: Machine, items: Listed, consume: Consumer, running: Location | None
+    machine: Machine, items: Listed, consume: Consumer, running: Location | None, done: int = 0
 ) -> None:
     def one_pass(position: int) -> None:
         if running is not None:
             machine.store[running] = True
         consume(items.item(position))
 
-    for position in range(items.length):
+    for position in range(done, items.length):
         go_on = True if running is None else machine.store[running]
         regions.branch(machine, go_on, functools.partial(one_pass, position), regions.nothing)
     if running is None or machine.store[running] is not False:

@@ -23,6 +23,7 @@ from srcad.compiler.specialize.abstract import (
     is_immutable,
 )
 from srcad.compiler.specialize.inputs import Inputs, Read
+from srcad.compiler.specialize.repeats import Repeats
 from srcad.compiler.specialize.store import Store
 from srcad.errors import NotStatic
 from srcad.kinds import Array, Kind, Opaque, is_inexact
@@ -33,6 +34,7 @@ from srcad.rules.entry import Effect, Entry, Form
 if TYPE_CHECKING:
     from srcad.compiler.specialize.outside import Outside
     from srcad.compiler.specialize.plain import PlainCalls
+    from srcad.compiler.specialize.recursion import Activation
 
 # Unrolling and inlining stop here; a larger program runs in its general form.
 MAX_STEPS = 400_000
@@ -100,12 +102,22 @@ class Machine:
         # The numbers read from long lists, and the floats whose exact type the program asks for.
         self.list_numbers: list[Value] = []
         self.type_tested: list[Value] = []
+        self.repeats = Repeats()
+        # The outermost running call of each function, which may turn out to be recursive.
+        self.activations: dict[Hashable, Activation] = {}
+        # The calls that join inputs into columns, and whether any code was kept from repeating.
+        self.columns: set[Call] = set()
+        self.has_shared_code = False
         self._steps = 0
 
     def step(self) -> None:
         self._steps += 1
         if self._steps > MAX_STEPS:
             raise NeverStatic("it is too large to compile in one piece")
+
+    @property
+    def is_exhausted(self) -> bool:
+        return self._steps > MAX_STEPS
 
     def lookup(self, function: Any) -> Entry | None:
         return user.lookup(function, self.overrides)

@@ -61,7 +61,7 @@ def nothing() -> None:
 
 
 @contextlib.contextmanager
-def _region(machine: Machine, block: Block) -> Iterator[None]:
+def region(machine: Machine, block: Block) -> Iterator[None]:
     if machine.regions >= MAX_NESTING:
         raise NeverStatic(f"branches and loops nest more than {MAX_NESTING} deep")
     machine.regions += 1
@@ -116,7 +116,7 @@ def _run_arm(machine: Machine, block: Block, action: Action, outcome: Location) 
     """Returns the state that the arm leaves, or None if control never comes out of it."""
     start, mark, origin = next(clock), machine.store.mark(), machine.origin
     try:
-        with _region(machine, block):
+        with region(machine, block):
             try:
                 with machine.attempt():
                     machine.store[outcome] = action()
@@ -304,7 +304,7 @@ def _trial(
     entered, outer_reads, origin = next(clock), store.oldest_reads, machine.origin
     store.oldest_reads = {}
     try:
-        with _region(machine, statement.body):
+        with region(machine, statement.body):
             body(statement.index)
             for location in _read_before(store.oldest_reads, entered):
                 growing.pack_for_next_pass(machine, store.peek(location), start)

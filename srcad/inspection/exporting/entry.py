@@ -23,6 +23,7 @@ from srcad.dispatch.programs import is_plain_memory
 from srcad.dispatch.units import Unit
 from srcad.inspection.exporting.bundle import Bundle, Unexportable, is_data
 from srcad.kinds import Array, Scalar
+from srcad.runtime.arrays import Stacked
 
 
 def require(holds: Any, assumption: str) -> None:
@@ -128,6 +129,10 @@ class EntryPoint:
             yield f"{say(type)}({text}).__name__ == {name!r}", f"{text} is of type {name}"
 
     def _text_of(self, value: Value) -> str:
+        if column := self.unit.columns.get(value):
+            say, join = self.bundle.text, np.array if column.join is Stacked else column.join
+            items = (self._text_of(x) if type(x) is Value else say(x) for x in column.items)
+            return f"{say(join)}([{', '.join(items)}])"
         read = self.unit.read_of(value)
         assert read is not None
         if read in self.live:
@@ -138,14 +143,33 @@ class EntryPoint:
             raise Unexportable(f"it uses `{read.label}`, a {type(read.value).__name__}")
         return self.bundle.text(read.value)
 
+    def _rows(self, tree: trees.Node, text: str) -> str:
+        """A list of items, from a dict of their columns."""
+        say, rows, row = self.bundle.text, tree.cls, unused_name("row", self.bundle.taken)
+        fields = (f"{text}[{say(key)}][{row}]" for key in tree.keys or ())
+
+        def spelled(item: trees.Tree) -> str:
+            if not isinstance(item, trees.Node):
+                return next(fields)
+            return self._container(item, [*map(spelled, item.children)])
+
+        items = f"[{spelled(rows.item)} for {row} in {say(range)}({rows.count})]"
+        return items if rows.cls is list else f"{say(tuple)}({items})"
+
     def _restored(self, tree: trees.Tree, text: str) -> str:
         """A namedtuple or a dataclass takes its class from an argument."""
         if trees.is_plain(tree):
             return text
+        if isinstance(tree.cls, trees.Rows):
+            return self._rows(tree, text)
         say, keys = self.bundle.text, tree.keys or range(len(tree.children))
         items = [
             self._restored(c, f"{text}[{say(k)}]") for k, c in zip(keys, tree.children, strict=True)
         ]
+        return self._container(tree, items)
+
+    def _container(self, tree: trees.Node, items: list[str]) -> str:
+        say, keys = self.bundle.text, tree.keys or ()
         if tree.keys is None:
             whole = f"[{', '.join(items)}]" if tree.cls is list else f"({', '.join(items)},)"
         else:

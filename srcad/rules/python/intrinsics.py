@@ -20,6 +20,7 @@ declare(rt.new_stack, form=Form.MEMORY, total=True)
 
 zero_gradient(rt.dim, result=lambda array, axis: INT, total=True)
 zero_gradient(rt.last_writes, result=lambda shape, index: None)
+zero_gradient(rt.row_spans, sequence=True, total=True)
 zero_gradient(rt.require)
 zero_gradient(rt.leave, rt.throw, effect=Effect.OBSERVABLE)
 

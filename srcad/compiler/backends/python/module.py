@@ -13,12 +13,15 @@ from srcad.compiler.backends.python.symbols import Symbols
 from srcad.compiler.backends.python.text import identifier, unused_name
 from srcad.compiler.backends.python.variables import coalesce
 from srcad.compiler.ir.nodes import Function
+from srcad.compiler.ir.subroutines import subroutines_in
 from srcad.compiler.ir.verifier import is_strict, verify
 
 
 def generate(function: Function | Sequence[Function], *others: Function) -> Module:
     """One module that defines each of the functions. The IR is left as it was."""
     functions = [function, *others] if isinstance(function, Function) else [*function, *others]
+    subroutines = [*dict.fromkeys(s for each in functions for s in subroutines_in(each.body))]
+    functions += [subroutine.as_function() for subroutine in subroutines]
     names: list[str] = []
     for each in functions:
         if is_strict():
@@ -26,10 +29,13 @@ def generate(function: Function | Sequence[Function], *others: Function) -> Modu
         names.append(unused_name(identifier(each.name), names))
 
     symbols, stems = Symbols(), Stems(functions)
+    for subroutine, name in zip(reversed(subroutines), reversed(names), strict=False):
+        symbols.declare_local(subroutine, name)
     bodies = [lower(each, symbols, stems) for each in functions]
     parameters = [name_parameters(each, stems) for each in functions]
     # Parameters keep their names, so globals give way to them, and other locals to globals.
     reserved = symbols.choose_names({*names, *(name for each in parameters for name in each)})
+    reserved |= set(names[len(names) - len(subroutines) :])
 
     definitions: list[ast.stmt] = []
     for name, body, spelled in zip(names, bodies, parameters, strict=True):

@@ -25,6 +25,7 @@ from srcad.compiler.ir.nodes import (
     index_items,
     values_in,
 )
+from srcad.compiler.ir.subroutines import as_tape
 from srcad.kinds import Array, Stack, is_integer
 from srcad.rules.table import key_of
 
@@ -67,6 +68,8 @@ class Stems:
     def __init__(self, functions: list[Function]) -> None:
         self._stems: dict[Value, str] = {}
         self._calls: dict[Value, Call] = {}
+        # For a result of a branch that only one arm gives to a tape, that arm's value.
+        self._exported: dict[Value, Value] = {}
         self._hints: dict[Value, str] = {}
         self._pushed: dict[Value, Value] = {}
         self.users: set[str] = set()
@@ -80,7 +83,9 @@ class Stems:
             defined = list(block.params)
             for statement in block.body:
                 defined += statement.results
-                if isinstance(statement, Call):
+                if isinstance(statement, If):
+                    self._note_exports(statement)
+                elif isinstance(statement, Call) and statement.function is not as_tape:
                     self._calls.update(dict.fromkeys(statement.results, statement))
                     if statement.function is rt.push and _is_saved(*statement.args):
                         self._pushed[statement.subject] = as_value(statement.args[1])
@@ -92,6 +97,13 @@ class Stems:
             self.users.update(value.name for value in defined if value.name)
         for value in values_in(function.body.yields):
             self._hints.setdefault(value, "result")
+
+    def _note_exports(self, branch: If) -> None:
+        for result, *pair in zip(
+            branch.results, branch.then.yields, branch.orelse.yields, strict=True
+        ):
+            if any(each is None for each in pair):
+                self._exported.update((result, value) for value in values_in(pair))
 
     def _hint_loop(self, loop: Loop, depth: int) -> None:
         if loop.index is not None:
@@ -110,6 +122,8 @@ class Stems:
             return value.name
         if value.role is not None:
             return value.role if value.of is None else f"{value.role}_{self.of(value.of)}"
+        if value in self._exported:
+            return self.of(self._exported[value])
         call = self._calls.get(value)
         if value.of is not None and (call is None or call.derived):
             is_item = call is not None and call.function is operator.getitem

@@ -2,6 +2,7 @@
 
 import ast
 import io
+import textwrap
 from typing import Any, TypeVar
 
 import astunparse
@@ -10,6 +11,10 @@ from srcad.compiler.backends.python.text import INDENT, LINE_LENGTH, docstring_l
 from srcad.compiler.ir.nodes import Origin
 
 S = TypeVar("S", bound=ast.stmt)
+
+_ROOM_FOR_A_CALL = 24
+# More names than this share lines.
+_MOST_LISTED = 12
 
 
 class Comment(ast.stmt):
@@ -78,6 +83,9 @@ def _bracketed(node: ast.expr) -> tuple[str, list[str], str]:
         return "[", [_expression(item) for item in node.elts], "]"
     if isinstance(node, ast.Tuple) and len(node.elts) > 1:
         return "(", [_expression(item) for item in node.elts], ")"
+    if isinstance(node, ast.Dict) and node.keys:
+        pairs = (ast.Dict([key], [item]) for key, item in zip(node.keys, node.values, strict=True))
+        return "{", [_expression(pair)[1:-1] for pair in pairs], "}"
     return "(", [_expression(node)], ")"
 
 
@@ -121,6 +129,8 @@ class _Printer(astunparse.Unparser):  # type: ignore[misc]
         joined = ", ".join(items)
         if len(items) == 1 or len(INDENT + joined) <= self.room:
             self.fill(INDENT + joined)
+        elif len(items) > _MOST_LISTED and all(map(str.isidentifier, items)):
+            self.fill_names(joined)
         else:
             for item in items:
                 self.fill(f"{INDENT}{item},")
@@ -157,7 +167,16 @@ class _Printer(astunparse.Unparser):  # type: ignore[misc]
         self.suite(node.body)
 
     def _Assign(self, node: ast.Assign) -> None:
-        self.fill_value(f"{_bare(node.targets[0])} = ", node.value)
+        target = _bare(node.targets[0])
+        if isinstance(node.targets[0], ast.Tuple) and len(target) > self.room - _ROOM_FOR_A_CALL:
+            self.fill("(")
+            self.fill_names(target)
+            target = ")"
+        self.fill_value(f"{target} = ", node.value)
+
+    def fill_names(self, names: str) -> None:
+        for line in textwrap.wrap(f"{names},", self.room - len(INDENT), break_long_words=False):
+            self.fill(INDENT + line)
 
     def _AugAssign(self, node: ast.AugAssign) -> None:
         symbol = self.binop[type(node.op).__name__]

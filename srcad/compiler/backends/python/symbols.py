@@ -84,6 +84,10 @@ class Symbols:
             self._references[id(target)] = node, target
         return self._references[id(target)][0]
 
+    def declare_local(self, target: Any, name: str) -> None:
+        """Says that the module itself defines this function."""
+        self._references[id(target)] = ast.Name(name), target
+
     def constant(self, target: Any) -> ast.expr:
         if id(target) not in self._constants:
             name = getattr(target, "__name__", None)

@@ -13,6 +13,7 @@ from srcad import runtime as rt
 from srcad.compiler.backends.python.literals import builtin_number, is_plain_dtype, literal
 from srcad.compiler.backends.python.symbols import Symbols
 from srcad.compiler.ir.nodes import Call, Operand, Value, operand_kind
+from srcad.compiler.ir.subroutines import as_tape
 from srcad.kinds import Array, Opaque, Scalar, is_inexact
 from srcad.rules.table import key_of
 from srcad.runtime.scalars import largest, smallest
@@ -143,7 +144,7 @@ class Speller:
             return ast.UnaryOp(UNARY[function], self.operand(args[0]))
         if function is operator.getitem:
             return self._subscript(*args)
-        if function is same:
+        if function is same or function is as_tape:
             return self.operand(args[0])
         if function is rt.new_stack:
             return ast.List([])
