@@ -33,6 +33,8 @@ methods `reduce`, `accumulate`, `reduceat`, `outer` and `at`, which the counts a
 ## Special cases
 
 - **ODE solvers, root finders, minimisers and quadrature** have [a page of their own](solvers.md).
+- **Sparse matrices and their solvers, pandas and Numba** are not in these lists. They have
+  [a page](libraries.md) too.
 - **`overwrite_a=True`** and its kin leave values in the operand that have no derivative: reverse
   mode refuses them, and forward mode gives NaN. The result keeps its derivative.
 - **Vectors of repeated eigenvalues** and singular values are treated the same way. So are
@@ -47,8 +49,8 @@ methods `reduce`, `accumulate`, `reduceat`, `outer` and `at`, which the counts a
   `numpy.polynomial` and `scipy.signal.normalize`, are refused if they hold a derivative. In reverse
   mode that includes a constant zero in an array whose other entries hold one. The empty result
   of `trim_zeros` on nothing but zeros is a constant.
-- **Bessel and hypergeometric functions** and orthogonal polynomials have a derivative in their
-  argument. One in the order or a parameter is refused.
+- **Hypergeometric and spherical Bessel functions** and orthogonal polynomials have a derivative
+  in their argument. One in the order or a parameter is refused.
 - **Random draws** have a derivative in location and scale. One in a shape parameter is refused.
 """
 

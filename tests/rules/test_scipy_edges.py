@@ -8,16 +8,36 @@ from scipy.spatial import distance
 import srcad
 
 
-def bessel(order, x):
-    return special.jv(order, x)
-
-
 def test_a_slope_with_no_closed_form_is_refused_only_if_wanted():
-    assert srcad.grad(bessel, wrt=1)(0.5, 2.0) == pytest.approx(special.jvp(0.5, 2.0))
-    with pytest.raises(srcad.SrcadError, match="jv"):
-        srcad.grad(bessel)(0.5, 2.0)
-    with pytest.raises(srcad.SrcadError, match="jv"):
-        srcad.jvp(bessel, (0.5, 2.0), (1.0, 0.0))
+    def riemann(s, q):
+        return special.zeta(s, q)
+
+    assert srcad.grad(riemann, wrt=1)(2.0, 3.0) == pytest.approx(-2 * special.zeta(3.0, 3.0))
+    with pytest.raises(srcad.SrcadError, match="zeta"):
+        srcad.grad(riemann)(2.0, 3.0)
+    with pytest.raises(srcad.SrcadError, match="zeta"):
+        srcad.jvp(riemann, (2.0, 3.0), (1.0, 0.0))
+
+
+@pytest.mark.parametrize(
+    ("function", "order", "slope"),
+    [
+        (special.jv, 0.0, lambda z: np.pi / 2 * special.y0(z)),
+        (special.yv, 0.0, lambda z: -np.pi / 2 * special.j0(z)),
+        (special.kv, 0.0, np.zeros_like),
+        (special.kv, 1.0, lambda z: special.k0(z) / z),
+        (special.kv, 0.5, lambda z: np.sqrt(np.pi / 2 / z) * special.exp1(2 * z) * np.exp(z)),
+        (special.kve, 2.0, lambda z: 2 * special.k0e(z) / z**2 + 2 * special.k1e(z) / z),
+    ],
+)
+def test_bessel_functions_by_their_order(function, order, slope):
+    z = np.array([1e-6, 0.1, 2.5, 30.0, 300.0])
+    found = srcad.grad(lambda v: np.sum(function(v, z)))(np.full(5, order))
+    np.testing.assert_allclose(found, slope(z), rtol=1e-10)
+
+
+def test_a_bessel_function_at_the_origin_does_not_change_with_its_order():
+    assert srcad.grad(lambda v: special.jv(v, 0.0) + special.iv(v, 0.0))(1.5) == 0
 
 
 def impossible_path(x):

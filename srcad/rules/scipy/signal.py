@@ -146,6 +146,30 @@ def lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
     return np.moveaxis(y, -1, axis), np.moveaxis(final, -1, axis)
 
 
+@composite(signal.sosfilt, name="scipy.signal.sosfilt")
+def sosfilt(sos: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
+    """SciPy requires each section's `a[0]` to be 1 and does not read it, so its slope is 0."""
+    sos, x = np.atleast_2d(sos), np.asarray(x)
+    if sos.ndim != 2 or sos.shape[1] != 6 or x.ndim == 0:
+        raise ValueError("sos array must be shape (n_sections, 6), and x at least 1-D")
+    if not np.all(sos[:, 3] == 1):
+        raise ValueError("sos[:, 3] should be all ones")
+    dtype = np.result_type(sos.dtype, x.dtype, *([] if zi is None else [np.asarray(zi)]))
+    poles, y = np.array(sos[:, 3:]), np.array(x, dtype)
+    poles[:, 0] = 1
+    if zi is None:
+        for k in range(len(sos)):
+            y = signal.lfilter(sos[k, :3], poles[k], y, axis)
+        return y
+    states, lengths = np.array(zi, dtype), list(x.shape)
+    lengths[axis] = 2
+    if states.shape != (len(sos), *lengths):
+        raise ValueError("Invalid zi shape. Each section's is that of x, with 2 along the axis.")
+    for k in range(len(sos)):
+        y, states[k] = signal.lfilter(sos[k, :3], poles[k], y, axis, states[k])
+    return y, states
+
+
 _normalize = unregistered(signal.normalize)
 
 

@@ -1,4 +1,4 @@
-"""Bessel, Airy and Struve functions. Their slopes in the order have no closed form."""
+"""Bessel, Airy and Struve functions. Those that take only whole orders have no slope in them."""
 
 from typing import Any
 
@@ -8,65 +8,74 @@ from scipy import special
 from srcad.rules.declare import elementwise, explicit
 from srcad.rules.entry import Complex
 from srcad.rules.integers import widened
+from srcad.rules.scipy.special_orders import by_order
 from srcad.runtime import chain
 
 
 @elementwise(special.jv, total=True)
 def jv(out: Any, v: Any, z: Any) -> Any:
     v = widened(v)
-    return NotImplemented, (special.jv(v - 1, z) - special.jv(v + 1, z)) / 2
+    by_argument = (special.jv(v - 1, z) - special.jv(v + 1, z)) / 2
+    return by_order(special.jv, out, v, z), by_argument
 
 
 @elementwise(special.yv, total=True)
 def yv(out: Any, v: Any, z: Any) -> Any:
     v = widened(v)
-    return NotImplemented, (special.yv(v - 1, z) - special.yv(v + 1, z)) / 2
+    by_argument = (special.yv(v - 1, z) - special.yv(v + 1, z)) / 2
+    return by_order(special.yv, out, v, z), by_argument
 
 
 @elementwise(special.iv, total=True)
 def iv(out: Any, v: Any, z: Any) -> Any:
     v = widened(v)
-    return NotImplemented, (special.iv(v - 1, z) + special.iv(v + 1, z)) / 2
+    by_argument = (special.iv(v - 1, z) + special.iv(v + 1, z)) / 2
+    return by_order(special.iv, out, v, z), by_argument
 
 
 @elementwise(special.kv, total=True)
 def kv(out: Any, v: Any, z: Any) -> Any:
     v = widened(v)
-    return NotImplemented, -(special.kv(v - 1, z) + special.kv(v + 1, z)) / 2
+    by_argument = -(special.kv(v - 1, z) + special.kv(v + 1, z)) / 2
+    return by_order(special.kv, out, v, z), by_argument
 
 
 @elementwise(special.yn, total=True)
 def yn(out: Any, n: Any, x: Any) -> Any:
-    return NotImplemented, yv(out, np.trunc(n), x)[1]
+    return NotImplemented, (special.yv(np.trunc(n) - 1, x) - special.yv(np.trunc(n) + 1, x)) / 2
 
 
 @elementwise(special.kn, total=True)
 def kn(out: Any, n: Any, x: Any) -> Any:
-    return NotImplemented, kv(out, np.trunc(n), x)[1]
+    return NotImplemented, -(special.kv(np.trunc(n) - 1, x) + special.kv(np.trunc(n) + 1, x)) / 2
 
 
 @elementwise(special.ive, complex=Complex.REFUSED, total=True)
 def ive(out: Any, v: Any, z: Any) -> Any:
     v = widened(v)
-    return NotImplemented, (special.ive(v - 1, z) + special.ive(v + 1, z)) / 2 - np.sign(z) * out
+    by_argument = (special.ive(v - 1, z) + special.ive(v + 1, z)) / 2 - np.sign(z) * out
+    return by_order(special.ive, out, v, z), by_argument
 
 
 @elementwise(special.kve, total=True)
 def kve(out: Any, v: Any, z: Any) -> Any:
     v = widened(v)
-    return NotImplemented, out - (special.kve(v - 1, z) + special.kve(v + 1, z)) / 2
+    by_argument = out - (special.kve(v - 1, z) + special.kve(v + 1, z)) / 2
+    return by_order(special.kve, out, v, z), by_argument
 
 
 @elementwise(special.hankel1, total=True)
 def hankel1(out: Any, v: Any, z: Any) -> Any:
     v = widened(v)
-    return NotImplemented, (special.hankel1(v - 1, z) - special.hankel1(v + 1, z)) / 2
+    by_argument = (special.hankel1(v - 1, z) - special.hankel1(v + 1, z)) / 2
+    return by_order(special.hankel1, out, v, z), by_argument
 
 
 @elementwise(special.hankel2, total=True)
 def hankel2(out: Any, v: Any, z: Any) -> Any:
     v = widened(v)
-    return NotImplemented, (special.hankel2(v - 1, z) - special.hankel2(v + 1, z)) / 2
+    by_argument = (special.hankel2(v - 1, z) - special.hankel2(v + 1, z)) / 2
+    return by_order(special.hankel2, out, v, z), by_argument
 
 
 @elementwise(special.j0, total=True)
@@ -170,4 +179,5 @@ def airy_gradient(g: Any, out: Any, z: Any) -> Any:
 def struve(out: Any, v: Any, x: Any) -> Any:
     v = widened(v)
     source = (x / 2) ** v * special.rgamma(v + 1.5) / np.sqrt(np.pi)
-    return NotImplemented, (special.struve(v - 1, x) - special.struve(v + 1, x) + source) / 2
+    by_argument = (special.struve(v - 1, x) - special.struve(v + 1, x) + source) / 2
+    return by_order(special.struve, out, v, x), by_argument

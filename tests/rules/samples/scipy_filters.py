@@ -9,8 +9,17 @@ CONVOLUTIONS = [signal.convolve, signal.correlate, signal.fftconvolve, signal.oa
 PLANAR = [signal.convolve2d, signal.correlate2d]
 FILTERS = [ndimage.convolve, ndimage.correlate]
 POLES = at([1.2, -0.5, 0.2])
+SECTIONS = signal.butter(4, 0.3, output="sos")
+
+
+def by_sections(zeros, poles, x, **options):
+    return signal.sosfilt(np.hstack([zeros, np.ones((2, 1)), poles / 4]), x, **options)
+
 
 SAMPLES = [
+    sample(signal.sosfilt, normal(2, 3), normal(2, 2), normal(5)).through(by_sections),
+    sample(signal.sosfilt, SECTIONS, normal(4, 3), 0, normal(2, 2, 3)).also_complex(),
+    sample(signal.sosfilt, SECTIONS[0], normal(2, 4)),
     sample(whole_convolution, normal(3), normal(2), "full", "fft"),
     sample(filtered, normal(2), POLES, normal(2, 4)),
     *also_complex(each(CONVOLUTIONS, normal(4), normal(2))),

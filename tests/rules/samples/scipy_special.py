@@ -29,6 +29,7 @@ SAMPLES = [
     *each(named("boxcox boxcox1p"), positive(2), at(0.0)),
     sample(special.binom, at(2.0), at([3.0, -1.0])),
     sample(special.xlogy, 0.0, at([0.0, 1.0])),
+    *each(named("jv yv iv kv ive kve hankel1 hankel2 struve"), between(-2, 3, 2, 1), positive(3)),
     *also_complex(each(named("jv yv iv kv kve hankel1 hankel2"), ORDERS + 0.5, positive(3))),
     *each(named("ive yn kn polygamma spherical_jn spherical_yn"), ORDERS, positive(3)),
     *each(named("spherical_in spherical_kn expn struve"), ORDERS, positive(3)),
