@@ -109,7 +109,7 @@ def assembled(cls: Any, keys: tuple[Any, ...] | None, items: Iterable[Any]) -> A
     if keys is None:
         return list(items) if cls is list else tuple.__new__(cls, items)
     if issubclass(cls, dict):
-        return cls(zip(keys, items, strict=True))
+        return cls(dict(zip(keys, items, strict=True)))
     instance = cls.__new__(cls)
     for name, item in zip(keys, items, strict=True):
         object.__setattr__(instance, name, item)

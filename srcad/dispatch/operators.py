@@ -31,7 +31,7 @@ from srcad.compiler.ir.nodes import (
     substitute,
     walk,
 )
-from srcad.compiler.specialize import Machine, Terminated, arrays, calls, lists
+from srcad.compiler.specialize import Machine, Terminated, arrays, calls, lists, widened
 from srcad.compiler.specialize.abstract import Abstract, Builtin, Closure, External, clock
 from srcad.compiler.specialize.columns import place_columns
 from srcad.compiler.specialize.repeats import Repeats, noting
@@ -252,6 +252,7 @@ class Operators:
         place_columns(machine, repeats, block)
         block.yields = []
         lists.require_faithful(machine, block)
+        widened.keep_types(machine, block)
         if any(owner.birth < start for owner, _ in machine.store.roll_back(mark)):
             raise NotStatic("a differentiated function changes variables around it")
         if not self.is_outermost:

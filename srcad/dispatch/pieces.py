@@ -32,6 +32,7 @@ from srcad.compiler.specialize import (
     identities,
     lists,
     outlines,
+    widened,
 )
 from srcad.compiler.specialize.abstract import UNBOUND, Abstract, MaybeBound
 from srcad.compiler.specialize.handing_out import Results
@@ -77,6 +78,8 @@ class Piece:
     changes: list[Change]
     # The inputs that it writes to. The kernel's last outputs are their new contents.
     written: list[int]
+    # The outputs that are floats on some paths only, each with whether it is an integer.
+    integers: list[tuple[int, Recipe]]
     # The outputs that are arrays, and the lists of arrays, each with its tag or tags.
     arrays: list[tuple[int, Recipe]]
     columns: list[tuple[Column, Recipe]]
@@ -182,6 +185,8 @@ def _build(machine: Machine, outline: Outline | None, name: str) -> tuple[Piece,
     result = out.recipe(value)
     result_outputs = None if out.used else len(out.outputs)
     changes = list(_changes(machine, out, outline))
+    flags = widened.keep_types(machine, block, out.outputs)
+    integers = [(out.outputs.index(value), out.output(flag)) for value, flag in flags.items()]
     arrays, columns = _tagged(machine, out)
     written = units.written_inputs(machine, block)
     _require_repeatable(machine, block, changes)
@@ -203,6 +208,7 @@ def _build(machine: Machine, outline: Outline | None, name: str) -> tuple[Piece,
         result_outputs,
         changes,
         [params.index(v) for v in written if not inputs.read_of[v].is_converted],
+        integers,
         arrays,
         columns,
         {

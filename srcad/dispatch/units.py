@@ -146,8 +146,8 @@ def _build(request: Request, operators: Operators) -> Unit:
     unit.gaps = [str(call.args[0]) for call in calls_within(block) if call in machine.gaps]
     if not settings.interpreted:
         # With a second argument it raises what machine code lets through at once.
-        for call in calls_in(block):
-            call.args += (0,) * (call.function is rt.leave and len(call.args) == 1)
+        for call in machine.gaps:
+            call.args = (*call.args[:1], 0)
     unit.ignores_handlers = machine.ignored_handlers
     unit.cuts, unit.unconnected = operators.cuts, operators.unconnected
     unit.differentiated = operators.differentiated
@@ -190,6 +190,8 @@ def _require_no_second_run(machine: Machine, block: Block) -> None:
             raise NotStatic(str(call.args[0]))
     if machine.ignored_handlers:
         raise NotStatic("it handles exceptions, and also prints or draws")
+    if machine.has_real_powers:
+        raise NotStatic("a power may be complex, and it also prints or draws")
 
 
 def written_inputs(machine: Machine, block: Block) -> list[Value]:

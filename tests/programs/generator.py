@@ -188,10 +188,13 @@ class Writer:
 
 
 def program(random):
-    writer = Writer(random)
-    for _ in range(random.randint(2, 6)):
+    return HEADER + function(Writer(random))
+
+
+def function(writer):
+    for _ in range(writer.random.randint(2, 6)):
         writer.statement()
     vectors = [f"np.sin({name}) @ DATA" for name in writer.vectors]
     matrices = [f"np.mean(np.cos({name}))" for name in writer.matrices]
     writer.write("return " + " + ".join([*writer.numbers, *vectors, *matrices]))
-    return HEADER + "def f(x, w, s):\n" + "".join(f"    {line}\n" for line in writer.lines)
+    return "def f(x, w, s):\n" + "".join(f"    {line}\n" for line in writer.lines)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import enum
 import itertools
 import types
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -16,6 +17,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from srcad.compiler.ir.nodes import Value, operand_kind
+from srcad.kinds import is_heap_type
 
 if TYPE_CHECKING:
     from srcad.compiler.specialize.inputs import Read
@@ -25,6 +27,8 @@ if TYPE_CHECKING:
 Abstract = Any
 
 clock = itertools.count(1)
+
+DICTS = (dict, OrderedDict, defaultdict, Counter)
 
 
 class Missing(enum.Enum):
@@ -62,6 +66,8 @@ class Ref(Owner):
     is_kept: bool = False
     # The shape of what was last appended to it inside a branch or loop.
     row: Any = None
+    # What a `defaultdict` calls for a missing key; UNBOUND if that is not known.
+    factory: Any = UNBOUND
 
     @property
     def location(self) -> Location:
@@ -254,12 +260,15 @@ _CONSTANT_TYPES = (
     types.GetSetDescriptorType,
     types.WrapperDescriptorType,
 )
+_EXTENSIBLE = (int, float, complex, str, bytes, frozenset, np.generic)
 
 
 def is_immutable(value: object) -> bool:
     """Whether a real object may stand for itself in the specialiser."""
     if isinstance(value, types.BuiltinFunctionType):
         return is_immutable(value.__self__)
+    if isinstance(value, _EXTENSIBLE) and not isinstance(value, enum.Enum):
+        return not is_heap_type(type(value))  # a subclass has attributes, which may change
     return isinstance(value, _CONSTANT_TYPES) and not isinstance(value, Missing)
 
 

@@ -15,6 +15,7 @@ import numpy as np
 from srcad.compiler.ir.nodes import Value
 from srcad.compiler.specialize import arrays, calls, containers, outside, primitives
 from srcad.compiler.specialize.abstract import (
+    DICTS,
     Abstract,
     Builtin,
     External,
@@ -69,6 +70,8 @@ def _value_attribute(machine: Machine, value: Value, name: str) -> Abstract:
         raise NotStatic(f"a Python number has no attribute {name}")
     if name in ("shape", "size"):
         return arrays.shape(machine, value) if name == "shape" else arrays.size(machine, value)
+    if name == "dtype" and isinstance(kind, Array):
+        machine.dtype_asked.add(value)
     if name in ("ndim", "dtype"):
         return getattr(kind, name)
     member = getattr(np.ndarray, name)
@@ -192,7 +195,8 @@ def _fetch_attribute(machine: Machine, instance: Abstract, name: str, member: An
 
 
 def _is_stored(instance: Any, name: str, member: Any) -> bool:
-    if isinstance(member, types.MemberDescriptorType):
+    is_label = type(instance) is types.FunctionType and name in ("__name__", "__qualname__")
+    if isinstance(member, types.MemberDescriptorType) or is_label:
         return hasattr(instance, name)
     return name in getattr(instance, "__dict__", ()) and not hasattr(member, "__set__")
 
@@ -235,17 +239,19 @@ def _initialise_nothing(machine: Machine) -> None:
     return None
 
 
-def has_special(instance: Abstract, name: str) -> bool:
-    if isinstance(instance, tuple):  # a tuple's own methods are carried out by `containers`
-        return getattr(type(instance), name, None) is not getattr(tuple, name, None)
-    return isinstance(instance, External | Ref) and hasattr(containers.class_of(instance), name)
+def has_special(machine: Machine, instance: Abstract, name: str) -> bool:
+    if not isinstance(instance, External | Ref | tuple):
+        return False
+    home = _guard_lookup(machine, containers.class_of(instance).__mro__, name)
+    # A tuple's own methods are carried out by `containers`.
+    return home is not None and not (isinstance(instance, tuple) and home in (tuple, object))
 
 
 def call_special(
     machine: Machine, instance: Abstract, name: str, /, *args: Any, **kwargs: Any
 ) -> Any:
     """Calls a special method, which Python looks up on the class alone."""
-    if not has_special(instance, name):
+    if not has_special(machine, instance, name):
         raise NotStatic(f"{describe(instance)} has no {name}")
     method = _class_member(machine, instance, name, containers.class_of(instance).__mro__)
     return calls.call(machine, method, args, kwargs)
@@ -262,7 +268,7 @@ def set_attribute(machine: Machine, instance: Abstract, name: str, value: Abstra
     if isinstance(instance, types.ModuleType | type):
         return _set_static(machine, instance, name, value)
     cls = containers.class_of(instance)
-    if not isinstance(instance, Ref | External) or cls in (list, dict) or name.startswith("__"):
+    if not isinstance(instance, Ref | External) or cls in (list, *DICTS) or name.startswith("__"):
         raise NotStatic(f"it sets `{name}` of {describe(instance)}")
     member = _plain_member(machine, instance, name, "__setattr__")
     if type(member) is property and member.fset is not None:
@@ -292,23 +298,53 @@ def construct(machine: Machine, cls: type, args: tuple[Any, ...], kwargs: dict[s
     """Makes an instance that exists only at compile time."""
     if cls is types.SimpleNamespace and not args:
         return machine.new_ref(cls, dict(kwargs))
-    if reads_as_tuple(cls) and "_fields" in vars(_find(cls.__mro__, "__new__")[0] or object):
-        try:
-            return cls(*args, **kwargs)
-        except TypeError as error:
-            raise NotStatic(str(error)) from None
+    maker = _guard_lookup(machine, cls.__mro__, "__new__")
+    if reads_as_tuple(cls) and "_fields" in vars(maker or object):
+        member = _guarded_member(machine, cls.__mro__, "__new__")
+        member.checks.add(Check.IDENTITY)
+        new = machine.inputs.attribute(member, "__func__") if _is_static(member) else member
+        if new.value.__code__.co_names == ("_tuple_new",):  # as `namedtuple` wrote it
+            fields = _arguments_of(machine, new, args, kwargs)
+            return rebuild_tuple(tuple.__new__(cls), [*fields.values()])
     ordinary = _find(type(cls).__mro__, "__call__")[0] is type and not hasattr(cls, "__del__")
-    makes_own = _find(cls.__mro__, "__new__")[0] is not object
-    if not ordinary or makes_own or inspect.isabstract(cls):
+    if not ordinary or maker is not object or inspect.isabstract(cls):
         raise NotStatic(f"an instance of {cls.__name__} is made")
     instance = machine.new_ref(cls, {})
     home, initialiser = _find(cls.__mro__, "__init__")
     if home is not None and _is_generated(home, initialiser):
-        _guarded_member(machine, cls.__mro__, "__init__").checks.add(Check.IDENTITY)
-        _fill_dataclass(machine, instance, home, args, kwargs)
+        read = _guarded_member(machine, cls.__mro__, "__init__")
+        read.checks.add(Check.IDENTITY)
+        _fill_dataclass(machine, instance, home, _arguments_of(machine, read, args, kwargs))
+        if "__post_init__" in initialiser.__code__.co_names:
+            call_special(machine, instance, "__post_init__")
     else:
         call_special(machine, instance, "__init__", *args, **kwargs)
     return instance
+
+
+def _is_static(member: Read) -> bool:
+    return isinstance(member.value, staticmethod)
+
+
+def _arguments_of(
+    machine: Machine, method: Read, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> dict[str, Abstract]:
+    """What a generated method is given for each parameter after its first, defaults included."""
+    inputs, signature = machine.inputs, inspect.signature(method.value)
+    try:
+        given = signature.bind(None, *args, **kwargs).arguments
+    except TypeError as error:
+        raise NotStatic(f"the arguments do not fit: {error}") from None
+    code = method.value.__code__
+
+    def default(position: int, name: str) -> Abstract:
+        is_positional = position < code.co_argcount
+        defaults = inputs.attribute(method, "__defaults__" if is_positional else "__kwdefaults__")
+        key = position - code.co_argcount if is_positional else name
+        return inputs.load(inputs.item(defaults, key, name))
+
+    names = [*enumerate(signature.parameters)][1:]
+    return {name: given[name] if name in given else default(k, name) for k, name in names}
 
 
 def _is_generated(cls: type, initialiser: Any) -> bool:
@@ -317,32 +353,26 @@ def _is_generated(cls: type, initialiser: Any) -> bool:
     return generated and "__dataclass_fields__" in vars(cls)
 
 
-def _fill_dataclass(
-    machine: Machine, instance: Ref, cls: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> None:
+def _fill_dataclass(machine: Machine, instance: Ref, cls: Any, given: dict[str, Any]) -> None:
     fields = dataclasses.fields(cls)
-    custom = _find(instance.cls.__mro__, "__setattr__")[0] is not object
+    custom = _guard_lookup(machine, instance.cls.__mro__, "__setattr__") is not object
     if len(fields) != len(cls.__dataclass_fields__) or custom > cls.__dataclass_params__.frozen:
         raise NotStatic(f"{cls.__name__} has init-only fields or sets them by code")
-    given = dict(zip((f.name for f in fields if f.init and not f.kw_only), args, strict=False))
-    accepted = {field.name for field in fields if field.init} - set(given)
-    if len(given) < len(args) or not accepted.issuperset(kwargs):
-        raise NotStatic(f"the arguments do not fit {cls.__name__}")
-    given |= kwargs
     for field in fields:
         if isinstance(_find(instance.cls.__mro__, field.name)[1], property):
             raise NotStatic(f"the field {field.name} is a property")
-        if field.name in given:
+        if field.name in given and not _asks_for_factory(given[field.name]):
             continue
         if field.default is not dataclasses.MISSING:
             given[field.name] = calls.adopt(machine, field.default)
         elif field.default_factory is not dataclasses.MISSING:
             given[field.name] = calls.call(machine, machine.trust(field.default_factory), (), {})
-        elif field.init:
-            raise NotStatic(f"{cls.__name__} lacks its argument {field.name}")
     machine.replace_contents(instance, {f.name: given[f.name] for f in fields if f.name in given})
-    if hasattr(cls, "__post_init__"):
-        call_special(machine, instance, "__post_init__")
+
+
+def _asks_for_factory(argument: Abstract) -> bool:
+    """The default of a field that has a factory is a marker of `dataclasses`' own."""
+    return isinstance(argument, External) and type(argument.read.value).__module__ == "dataclasses"
 
 
 def replace(machine: Machine, instance: Abstract, /, **changes: Abstract) -> Abstract:

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import abc
+import collections
 import dataclasses
 import functools
+import itertools
 import math
 import operator
+import types
+import typing
 from collections.abc import Callable
 from typing import Any
 
@@ -22,6 +27,7 @@ from srcad.compiler.specialize import (
     containers,
     definitions,
     iteration,
+    iterators,
     lists,
     names,
     operators,
@@ -43,6 +49,7 @@ from srcad.compiler.specialize.abstract import (
     is_constant,
     is_leaf,
 )
+from srcad.compiler.specialize.inference import example
 from srcad.compiler.specialize.machine import Handler, Machine, NeverStatic, plain_entry
 from srcad.errors import NotStatic
 from srcad.kinds import Opaque, is_inexact, is_integer
@@ -93,7 +100,7 @@ def _writes_by(function: Any) -> Handler:
 
 
 _BORROWED: dict[Any, Any] = {
-    zip: iteration.zipped,
+    **iterators.HANDLERS,
     enumerate: iteration.enumerated,
     reversed: iteration.backwards,
     operator.getitem: containers.get_item,
@@ -108,6 +115,10 @@ _BORROWED: dict[Any, Any] = {
     any: _defined_as(definitions.any_true),
     all: _defined_as(definitions.all_true),
     functools.reduce: _defined_as(definitions.reduce),
+    itertools.count: _defined_as(definitions.counted),
+    itertools.chain: _defined_as(definitions.chained),
+    itertools.pairwise: _defined_as(definitions.in_pairs),
+    itertools.accumulate: _defined_as(definitions.accumulated),
     **{write: _writes_by(write) for write in (rt.add_to, rt.subtract_from, rt.scatter_add)},
 }
 _handlers |= _BORROWED
@@ -165,6 +176,20 @@ def make_dict(machine: Machine, source: Abstract = (), /, **named: Abstract) -> 
     mapping = machine.new_ref(dict, {})
     containers.update(machine, mapping, source, **named)
     return mapping
+
+
+@_handles(collections.defaultdict)
+def _defaultdict(machine: Machine, factory: Abstract = None, /) -> Abstract:
+    if factory is not None and not _callable(machine, factory):
+        raise NotStatic("the factory of a defaultdict cannot be called")
+    mapping = machine.new_ref(collections.defaultdict, {})
+    mapping.factory = factory
+    return mapping
+
+
+@_handles(collections.Counter)
+def _counter(machine: Machine) -> Abstract:
+    return machine.new_ref(collections.Counter, {})
 
 
 @_handles(sorted)
@@ -239,9 +264,26 @@ def _ask_type(machine: Machine, question: Any, value: Abstract, *args: Abstract)
 def _isinstance(machine: Machine, value: Abstract, classes: Abstract) -> Abstract:
     if not is_constant(classes):
         raise NotStatic("the classes to test for are not constants")
+    if not machine.frame.trusted:
+        _guard_virtual_classes(machine, value, classes)
     if isinstance(value, Value) or is_constant(value):
         return _ask_type(machine, isinstance, value, classes)
     return primitives.evaluate_now("isinstance", issubclass, (_stand_in_class(value), classes), {})
+
+
+def _guard_virtual_classes(machine: Machine, value: Abstract, classes: Any) -> None:
+    """An abstract class may gain members at any time, and other metaclasses may answer at will."""
+    if isinstance(classes, tuple | types.UnionType):
+        for each in typing.get_args(classes) or classes:
+            _guard_virtual_classes(machine, value, each)
+    elif not isinstance(classes, type):
+        raise NotStatic("something other than a class is tested for")
+    elif (check := type(classes).__instancecheck__) is abc.ABCMeta.__instancecheck__:
+        cls = type(example(value.kind)) if isinstance(value, Value) else _stand_in_class(value)
+        inputs = machine.inputs
+        inputs.fact(inputs.constant(cls), "issubclass({0}, {1})", classes, issubclass(cls, classes))
+    elif check is not type.__instancecheck__:
+        raise NotStatic(f"{classes!r} decides by code what its instances are")
 
 
 @_handles(type)
@@ -256,7 +298,7 @@ def _callable(machine: Machine, value: Abstract) -> Abstract:
     if isinstance(value, Handle):
         raise NotStatic(f"the type of {describe(value)} is needed")
     if isinstance(value, External | Ref | tuple):
-        return any("__call__" in vars(cls) for cls in containers.class_of(value).__mro__)
+        return attributes.has_special(machine, value, "__call__")
     return isinstance(value, Closure | Partial | Builtin) or (
         is_constant(value) and callable(value)
     )

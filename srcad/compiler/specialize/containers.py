@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections import OrderedDict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -25,6 +25,8 @@ from srcad.compiler.specialize import (
     tables,
 )
 from srcad.compiler.specialize.abstract import (
+    DICTS,
+    UNBOUND,
     Abstract,
     Builtin,
     External,
@@ -39,8 +41,6 @@ from srcad.compiler.specialize.machine import Machine
 from srcad.errors import NotStatic
 from srcad.kinds import Scalar, is_integer
 
-_DICTS = (dict, OrderedDict)
-
 
 def class_of(value: Abstract) -> type:
     if isinstance(value, External):
@@ -53,7 +53,7 @@ def is_sequence(value: Abstract) -> bool:
 
 
 def is_dict(value: Abstract) -> bool:
-    return isinstance(value, Ref | External) and class_of(value) in _DICTS
+    return isinstance(value, Ref | External) and class_of(value) in DICTS
 
 
 def items_of(machine: Machine, sequence: Abstract) -> tuple[Abstract, ...]:
@@ -108,6 +108,8 @@ def get_item(machine: Machine, container: Abstract, index: Abstract) -> Abstract
         return arrays.read(machine, container, index)
     if (added := outside.appended(machine, container)) and type(index) is int and index == -1:
         return _last_of_all(machine, container, added)
+    if class_of(container) in (Counter, defaultdict) and not has_key(machine, container, index):
+        return _missing(machine, container, index)
     container = outside.current(machine, container)
     if lists.is_long(machine, container):
         return lists.get_item(machine, container, index)
@@ -125,6 +127,20 @@ def get_item(machine: Machine, container: Abstract, index: Abstract) -> Abstract
         arguments = container, machine.pin(index)
         return calls.adopt(machine, primitives.evaluate_now("[]", operator.getitem, arguments, {}))
     return attributes.call_special(machine, container, "__getitem__", index)
+
+
+def _missing(machine: Machine, mapping: Abstract, key: Abstract) -> Abstract:
+    if class_of(mapping) is Counter:
+        return 0
+    if isinstance(mapping, External):
+        factory = machine.inputs.load(machine.inputs.attribute(mapping.read, "default_factory"))
+    else:
+        factory = mapping.factory
+    if factory is None or factory is UNBOUND:
+        raise NotStatic(f"the dict has no key {key!r}")
+    made = calls.call(machine, factory, (), {})
+    set_item(machine, mapping, key, made)
+    return made
 
 
 def _last_of_all(machine: Machine, old: External, added: Ref) -> Abstract:
@@ -184,9 +200,9 @@ def _sequence_item(machine: Machine, sequence: Abstract, index: Abstract) -> Abs
 def _edit(machine: Machine, container: Abstract, change: Callable[[Any], Any]) -> Any:
     """Applies a real list or dict operation to the abstract contents."""
     container = outside.to_change(machine, container)
-    if not (isinstance(container, Ref) and container.cls in (list, dict)):
+    if not (isinstance(container, Ref) and container.cls in (list, *DICTS)):
         raise NotStatic(f"it changes {describe(container)}")
-    contents = container.cls(machine.contents(container))
+    contents = (list if container.cls is list else dict)(machine.contents(container))
     try:
         result = change(contents)
     except (LookupError, TypeError, ValueError) as error:
@@ -196,6 +212,8 @@ def _edit(machine: Machine, container: Abstract, change: Callable[[Any], Any]) -
 
 
 def set_item(machine: Machine, container: Abstract, index: Abstract, value: Abstract) -> None:
+    if is_dict(container):
+        index = as_key(machine, index)  # before its keys are assumed, since they may be many
     container = outside.to_change(machine, container)
     if isinstance(container, Value):
         arrays.write(machine, container, index, value)
@@ -392,6 +410,7 @@ _DICT_METHODS: dict[str, Callable[..., Abstract]] = {
 
 def method(container: Abstract, name: str) -> Abstract:
     methods = _DICT_METHODS if is_dict(container) else _LIST_METHODS
-    if name not in methods or (isinstance(container, tuple) and name != "index"):
+    counts = class_of(container) is Counter and name == "update"
+    if name not in methods or counts or (isinstance(container, tuple) and name != "index"):
         raise NotStatic(f"{class_of(container).__name__}.{name} is used")
     return Partial(Builtin(methods[name]), (container,))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -114,7 +115,11 @@ class Arguments:
         contents = self.machine.contents(ref)
         keys = None if ref.cls is list else tuple(contents)
         items = contents if keys is None else contents.values()
-        return Built(ref.cls, keys, tuple(map(self.recipe, items)))
+        parts = tuple(map(self.recipe, items))
+        if ref.cls is not defaultdict:
+            return Built(ref.cls, keys, parts)
+        args = Built(tuple, None, (self.recipe(ref.factory), Built(dict, keys, parts)))
+        return Applied(defaultdict, args, _NO_KEYWORDS)
 
 
 class Results(Arguments):
@@ -143,9 +148,10 @@ class Results(Arguments):
 
     def ref(self, ref: Ref) -> Recipe:
         machine = self.machine
-        if ref.is_copied or (ref.frozen and machine.has_doubled_refs):
-            raise NotStatic(f"which names share {describe(ref)} is known only at run time")
         contents = machine.store[ref.location]
+        is_shared = ref.is_copied or (ref.frozen and machine.has_doubled_refs)
+        if is_shared or getattr(contents, "may_repeat", False):
+            raise NotStatic(f"which names share {describe(ref)} is known only at run time")
         if isinstance(contents, records.Records):
             return self._rows(contents, contents.shape, iter(contents.columns))
         return self._column(ref) if isinstance(contents, Growing | Packed) else self.container(ref)

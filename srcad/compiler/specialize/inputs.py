@@ -68,6 +68,8 @@ class Inputs:
         self._assumed: list[Read] = []
         # The objects that a piece hands on as they are, with their positions.
         self.given: dict[Read, int] = {}
+        # The pairs of objects of which the code has asked whether they are the same.
+        self.compared: dict[tuple[Read, Read], bool] = {}
 
     def needed(self) -> list[Read]:
         """The reads that are checked or passed to the code, and those that lead to them."""
@@ -130,6 +132,8 @@ class Inputs:
 
     def keys(self, parent: Read) -> tuple[Any, ...]:
         keys: tuple[Any, ...] = self.fact(parent, "tuple({0})", None, tuple(parent.value))
+        if not all(type(key) is str for key in keys):  # 1, 1.0 and True are equal
+            self.fact(parent, "tuple(map(repr, {0}))", None, tuple(map(repr, keys)))
         return keys
 
     def has_key(self, parent: Read, key: Any) -> bool:

@@ -108,6 +108,11 @@ class Machine:
         # The calls that join inputs into columns, and whether any code was kept from repeating.
         self.columns: set[Call] = set()
         self.has_shared_code = False
+        # By their ids, the constants that stand for integers which a branch or loop hands on.
+        self.were_integers: dict[int, float] = {}
+        self.dtype_asked: set[Value] = set()
+        # `**` raises where it would make a complex number, so the call may have to start again.
+        self.has_real_powers = False
         self._steps = 0
 
     def step(self) -> None:

@@ -157,7 +157,7 @@ class Path:
     def operands(self, template: Template, value: Abstract) -> list[Operand]:
         """What this path hands on, one operand for each slot of the template."""
         if isinstance(template, Slot):
-            return [UNDEFINED if value is DEAD else _coerced(value, template.kind)]
+            return [UNDEFINED if value is DEAD else _coerced(self.machine, value, template.kind)]
         if not isinstance(template, Group):
             return []
         if value is DEAD:
@@ -185,9 +185,10 @@ def _bound_part(value: Abstract) -> Abstract:
     return value.value if isinstance(value, MaybeBound) else DEAD if value is UNBOUND else value
 
 
-def _coerced(value: Operand, kind: Kind) -> Operand:
+def _coerced(machine: Machine, value: Operand, kind: Kind) -> Operand:
     if type(value) is int and isinstance(kind, Scalar) and kind.dtype.kind in "fc":
-        return float(value)
+        coerced = float(value)
+        return machine.were_integers.setdefault(id(coerced), coerced)
     return value
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import operator
+from types import MethodType
 from typing import Any
 
 import gast
@@ -77,7 +78,7 @@ def truth(machine: Machine, value: Abstract) -> Abstract:
         return bool(containers.keys_of(machine, value))
     if is_constant(value):
         return bool(value)
-    custom = any(attributes.has_special(value, name) for name in ("__bool__", "__len__"))
+    custom = any(attributes.has_special(machine, value, name) for name in ("__bool__", "__len__"))
     if isinstance(value, Closure | Partial | External | Ref) and not custom:
         return True
     raise NotStatic(f"the truth of {describe(value)} is needed")
@@ -90,9 +91,15 @@ def negate(machine: Machine, value: Abstract) -> Abstract:
     return not condition
 
 
-def identical(left: Abstract, right: Abstract) -> bool:
+def identical(machine: Machine, left: Abstract, right: Abstract) -> bool:
     if left is right and not isinstance(left, int | float | str | tuple):
         return True
+    if isinstance(left, External) and isinstance(right, External):
+        reads = left.read, right.read
+        if all(read.parent is not None and type(read.value) is not MethodType for read in reads):
+            return machine.inputs.compared.setdefault(reads, left.read.value is right.read.value)
+    elif all(isinstance(each, External) or _is_unique(each) for each in (left, right)):
+        return False
     for this, other in ((left, right), (right, left)):
         if isinstance(other, Handle | Conflict) and (this is not None or type(other) is Conflict):
             break
@@ -104,9 +111,14 @@ def identical(left: Abstract, right: Abstract) -> bool:
     raise NotStatic(f"the identity of {describe(left)} and {describe(right)} is compared")
 
 
+def _is_unique(value: Abstract) -> bool:
+    """Whether this is an object that the code has made, and that nothing else stands for."""
+    return isinstance(value, Ref) and not (value.frozen or value.is_copied)
+
+
 def compare(machine: Machine, op: Any, left: Abstract, right: Abstract) -> Abstract:
     if isinstance(op, gast.Is | gast.IsNot):
-        return identical(left, right) == isinstance(op, gast.Is)
+        return identical(machine, left, right) == isinstance(op, gast.Is)
     if isinstance(op, gast.In | gast.NotIn):
         return containers.contains(machine, right, left) == isinstance(op, gast.In)
     return binary(machine, FUNCTIONS[type(op)], left, right)
@@ -120,7 +132,7 @@ def unary(machine: Machine, function: Any, operand: Abstract) -> Abstract:
 
 def binary(machine: Machine, function: Any, left: Abstract, right: Abstract) -> Abstract:
     sides = left, right
-    if _is_defined_by_a_namedtuple(function, left, right):
+    if _is_defined_by_a_namedtuple(machine, function, left, right):
         return _overloaded(machine, function, left, right)
     if any(map(is_text, sides)):
         return _on_text(machine, function, left, right)
@@ -137,9 +149,11 @@ def binary(machine: Machine, function: Any, left: Abstract, right: Abstract) -> 
     return _overloaded(machine, function, left, right)
 
 
-def _is_defined_by_a_namedtuple(function: Any, left: Abstract, right: Abstract) -> bool:
+def _is_defined_by_a_namedtuple(
+    machine: Machine, function: Any, left: Abstract, right: Abstract
+) -> bool:
     def defines(side: Abstract, method: str) -> bool:
-        return isinstance(side, tuple) and attributes.has_special(side, method)
+        return isinstance(side, tuple) and attributes.has_special(machine, side, method)
 
     if function in _COMPARISONS:  # Python falls back from one comparison on another
         methods = [_method(comparison) for comparison in _COMPARISONS]
@@ -186,7 +200,7 @@ def _on_text(machine: Machine, function: Any, left: Abstract, right: Abstract) -
 def _overloaded(machine: Machine, function: Any, left: Abstract, right: Abstract) -> Abstract:
     classes = containers.class_of(left), containers.class_of(right)
     subclass_first = classes[0] is not classes[1] and issubclass(classes[1], classes[0])
-    if not subclass_first and attributes.has_special(left, _method(function)):
+    if not subclass_first and attributes.has_special(machine, left, _method(function)):
         result = attributes.call_special(machine, left, _method(function), right)
     elif function not in _COMPARISONS and getattr(operand_kind(left), "python", False):
         result = attributes.call_special(machine, right, _method(function, "r"), left)
@@ -206,6 +220,6 @@ def in_place(machine: Machine, function: Any, target: Abstract, value: Abstract)
         containers.extend(machine, target, value)
         return target
     special = _method(function, "i")
-    if arrays.is_array(target) or attributes.has_special(target, special):
+    if arrays.is_array(target) or attributes.has_special(machine, target, special):
         return attributes.call_special(machine, target, special, value)
     return binary(machine, function, target, value)

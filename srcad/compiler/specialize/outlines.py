@@ -12,6 +12,7 @@ from typing import Any
 
 from srcad import libraries
 from srcad.compiler.specialize import (
+    arrays,
     assignments,
     calls,
     containers,
@@ -28,6 +29,8 @@ from srcad.compiler.specialize.machine import Machine
 from srcad.compiler.specialize.outside import Access, Place
 from srcad.compiler.specialize.scopes import Scope
 from srcad.sources.finding import Source
+
+LOOP_ENDS = "the loop ends"
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,26 +80,36 @@ def is_dead(machine: Machine, outline: Outline, place: Place) -> bool:
     return is_own and place.name not in outline.live
 
 
-def _passes(machine: Machine, node: Any, items: Abstract, start: Abstract, stop: Abstract) -> None:
+def _passes(machine: Machine, node: Any, items: Abstract, start: Abstract, stop: Abstract) -> Any:
+    """Returns False if an iterator has come to its end."""
     frame, store, origin = machine.frame, machine.store, machine.origin
     is_iterator = isinstance(items, tuple) and items[0] == "next"
     advance = plain.items(machine, node.iter, items[1]) if is_iterator else None
+    running = Owner(), "$running"
+    store[running] = True
+
+    def one_pass(item: Abstract) -> bool:
+        if hasattr(node, "target"):
+            assignments.assign(machine, node.target, item)
+        control.resume(machine, node.body)
+        store[frame.skipping] = False
+        return True
 
     def consume(position: Abstract) -> None:
         assert machine.progress is not None
         store[machine.progress], machine.origin = position, origin
         if not hasattr(node, "target"):
-            regions.require(machine, expressions.condition(machine, node.test), "the loop ends")
+            regions.require(machine, expressions.condition(machine, node.test), LOOP_ENDS)
+            one_pass(None)
         elif advance is None:
-            assignments.assign(machine, node.target, _item(machine, node, items, position))
+            one_pass(_item(machine, node, items, position))
         else:
             has_item, item = advance()
-            regions.require(machine, has_item, "the loop ends")
-            assignments.assign(machine, node.target, item)
-        control.resume(machine, node.body)
-        store[frame.skipping] = False
+            store[running] = regions.branch(machine, has_item, lambda: one_pass(item), bool)
 
-    iteration.for_each(machine, node, iteration.Counted((start, stop, 1), lambda k: k), consume)
+    positions = iteration.Counted((start, stop, 1), lambda k: k)
+    iteration.for_each(machine, node, positions, consume, running if is_iterator else None)
+    return store[running]
 
 
 def _item(machine: Machine, node: Any, items: Abstract, position: Abstract) -> Abstract:
@@ -116,6 +129,8 @@ def _item(machine: Machine, node: Any, items: Abstract, position: Abstract) -> A
             return plus(position, start), _item(machine, node, part, position)
         case ("reversed", part, last):
             return _item(machine, node, part, plus(last, position, operator.sub))
+        case ("numbers", array):
+            return arrays.as_builtin(machine, arrays.read(machine, array, position))
     sequence = items[1]
     return plain.either(
         machine,

@@ -7,13 +7,14 @@ has succeeded. A whole unit has no `Outside`, and may only read such objects.
 from __future__ import annotations
 
 import enum
-from collections import OrderedDict, defaultdict
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from srcad.compiler.specialize import containers, lists, regions
 from srcad.compiler.specialize.abstract import (
+    DICTS,
     UNBOUND,
     Abstract,
     Conflict,
@@ -142,7 +143,7 @@ def store(machine: Machine, owner: Read, access: Access, name: str, value: Abstr
 def _twin_of(machine: Machine, value: Abstract) -> Twin | None:
     if machine.outside is None or not isinstance(value, External):
         return None
-    if type(value.read.value) not in (list, dict, OrderedDict):
+    if type(value.read.value) not in (list, *DICTS):
         return None
     twin = machine.outside.twin(value.read)
     machine.store[twin.ref.location]  # a loop that changes it later has to know of this read
@@ -182,7 +183,7 @@ def to_append_to(machine: Machine, value: Abstract) -> Abstract:
 
 def to_change(machine: Machine, value: Abstract, keeps_items: bool = True) -> Abstract:
     """The list or dict that takes any other change to `value`."""
-    if not isinstance(value, External) or type(value.read.value) not in (list, dict, OrderedDict):
+    if not isinstance(value, External) or type(value.read.value) not in (list, *DICTS):
         return value
     twin = _changeable(machine, f"a {type(value.read.value).__name__}").twin(value.read)
     if twin.access is Access.APPEND:

@@ -62,7 +62,7 @@ def _fits(machine: Machine, pattern: Any, subject: Abstract, captures: Captures)
             value = expressions.evaluate(machine, pattern.value)
             return operators.truth(machine, operators.binary(machine, operator.eq, subject, value))
         case gast.MatchSingleton():
-            return operators.identical(subject, pattern.value)
+            return operators.identical(machine, subject, pattern.value)
         case gast.MatchAs():
             if pattern.name is not None:
                 captures[pattern.name] = subject

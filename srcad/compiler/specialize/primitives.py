@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import math
+import operator
 import types
 from typing import Any
 
@@ -39,6 +41,8 @@ from srcad.structures import contains_floats, is_ordinary
 
 Arguments = tuple[Abstract, ...]
 Keywords = dict[str, Abstract]
+
+_REAL = (np.int64, np.float64)
 
 
 def apply(machine: Machine, function: Any, *args: Abstract, **kwargs: Abstract) -> Abstract:
@@ -202,6 +206,9 @@ def _emit(
         raise NotStatic("bools with a rule of the user's are added")
     if outcome.is_first_argument:
         return args[0]
+    if function is operator.pow and not machine.derived and _may_turn_complex(*args):
+        machine.has_real_powers = True
+        return machine.emit(math.pow, args, outcome.kind)
     result = machine.emit(function, args, outcome.kind, kwargs, entry)
     if not isinstance(result, tuple):
         return result
@@ -210,6 +217,15 @@ def _emit(
     if outcome.container is list:
         return machine.new_ref(list, result)
     return rebuild_tuple(tuple.__new__(outcome.container), list(result))
+
+
+def _may_turn_complex(base: Operand, exponent: Operand) -> bool:
+    """Python's negative numbers have complex roots, for which `math.pow` raises instead."""
+    kinds = operand_kind(base), operand_kind(exponent)
+    if not all(isinstance(k, Scalar) and k.python is not False and k.dtype in _REAL for k in kinds):
+        return False
+    is_whole = not is_inexact(kinds[1]) or (isinstance(exponent, float) and exponent.is_integer())
+    return not is_whole and not (isinstance(base, int | float) and base >= 0)
 
 
 def _call_with_users_rule(

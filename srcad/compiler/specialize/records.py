@@ -7,6 +7,7 @@ appends to two hidden lists, and `records[k]` puts item k of each together again
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ import numpy as np
 
 from srcad.compiler.specialize import calls, containers, growing, lists, plain
 from srcad.compiler.specialize.abstract import (
+    UNBOUND,
     Abstract,
     Conflict,
     External,
@@ -48,6 +50,8 @@ class Records(Owner):
     shape: Shape | str
     columns: list[Ref]
     choices: list[Abstract] = field(default_factory=list)
+    # An item may be an object that has another name, which only the tape could give it.
+    may_repeat: bool = False
 
 
 def of(machine: Machine, value: Abstract) -> Records | None:
@@ -59,7 +63,7 @@ def _taken_apart(machine: Machine, item: Abstract) -> tuple[type, Any, tuple[Abs
     if isinstance(item, tuple) and item:
         return type(item), None, item
     contents = machine.store[item.location] if isinstance(item, Ref) and item.birth else None
-    if isinstance(item, Ref) and contents and type(contents) is dict:
+    if isinstance(item, Ref) and contents and type(contents) is dict and item.factory is UNBOUND:
         return item.cls, tuple(contents), tuple(contents.values())
     return (list, None, contents) if contents and type(contents) is tuple else None
 
@@ -113,7 +117,8 @@ def _leaves(
         pieces = _taken_apart(machine, item)
         assert pieces is not None
         if isinstance(item, Ref):
-            if item.regions != machine.regions or item.frozen:
+            records.may_repeat |= item.frozen
+            if item.regions != machine.regions:
                 raise NotStatic(f"one {item.cls.__name__} may go into a growing list many times")
             item.frozen = item.is_copied = True  # the columns would not show a later change
         for pair in zip(shape.parts, pieces[2], strict=True):
@@ -129,7 +134,7 @@ def _leaves(
 def get_item(machine: Machine, records: Records, index: Abstract) -> Abstract:
     found = [lists.get_item(machine, column, index) for column in records.columns]
     if type(index) is slice:
-        return machine.new_ref(list, Records(records.shape, found, records.choices))
+        return machine.new_ref(list, dataclasses.replace(records, columns=found))
     return _assembled(machine, records, records.shape, iter(found))
 
 

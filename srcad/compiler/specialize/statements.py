@@ -138,15 +138,21 @@ def _definition(machine: Machine, node: Any) -> None:
 
 
 def _loaded_module(machine: Machine, name: str) -> Any:
-    if name not in sys.modules and not machine.frame.trusted:
+    if machine.frame.trusted:
+        return importlib.import_module(name)
+    inputs = machine.inputs
+    modules = inputs.attribute(inputs.constant(sys), "modules")
+    if name not in sys.modules:
+        inputs.has_key(modules, name)
         raise NotStatic(f"importing {name} would run its code")
-    return importlib.import_module(name)
+    return inputs.load(inputs.item(modules, name, ""))
 
 
 def _import(machine: Machine, node: Any) -> None:
     for alias in node.names:
         module, top = _loaded_module(machine, alias.name), alias.name.partition(".")[0]
-        names.store(machine, alias.asname or top, module if alias.asname else sys.modules[top])
+        named = module if alias.asname else _loaded_module(machine, top)
+        names.store(machine, alias.asname or top, named)
 
 
 def _import_from(machine: Machine, node: Any) -> None:

@@ -51,6 +51,10 @@ def commit(
     for position, new in zip(piece.written, contents, strict=True):
         indexing.write(sweep, operator.setitem, entered.inputs[position], ..., new)
     parts = Parts(outputs, given, handles, sweep.call, functools.partial(lists.items_of, sweep))
+    for position, is_integer in piece.integers:
+        if is_integer.make(parts):
+            number = outputs[position]
+            outputs[position] = number.real.astype(int) if np.ndim(number) else int(number.real)
     _share_arrays(entered, outputs, parts)
     result = piece.result.make(parts)
     made = [
@@ -97,4 +101,5 @@ def _refill(container: Any, new: Any) -> None:
     # A loop on the tape may be running over the dict, so its keys stay where they can.
     if list(container) != list(new)[: len(container)]:
         container.clear()
-    container.update(new)
+    for key, item in new.items():
+        container[key] = item

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import gast
 import numpy as np
 
-from srcad.compiler.specialize.outlines import Outline
+from srcad.compiler.specialize.outlines import LOOP_ENDS, Outline
 from srcad.context import Lines
 from srcad.dispatch.outcomes import Declined
 from srcad.dispatch.pieces import Entered, Piece, Variants
@@ -116,7 +116,8 @@ class Candidate:
                     continue
                 found = Declined(str(refused))
             assert isinstance(found, Declined)
-            sweep.account.note_reason(self.lines(function), found)
+            if found.reason != LOOP_ENDS:
+                sweep.account.note_reason(self.lines(function), found)
             return found
 
     def _run(self, sweep: Sweep, entered: Entered, journal: Journal, is_last: bool) -> Done:

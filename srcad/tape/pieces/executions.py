@@ -169,7 +169,9 @@ class Compiled(Operator):
             }
         results = {}
         for k, origin in origins.items():
-            outputs[k], results[k] = sweep.adopt(outputs[k], origin)
+            # Python code hands on an integer as it is, where the kernel's kind says float.
+            output = outputs[k] if structures.holds_floats(outputs[k]) else float(outputs[k])
+            outputs[k], results[k] = sweep.adopt(output, origin)
         inputs = {k: ref for k, ref in enumerate(refs) if ref is not None}
         sweep.tape.append(PieceStep(self, saved, inputs, results, gradients, sweep.doubts))
         return tuple(outputs)

@@ -7,16 +7,20 @@ A description gives the item at any position. Other iterables are only asked for
 
 from __future__ import annotations
 
+import sys
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+from srcad.tape.values.reach import may_reach
 
 if TYPE_CHECKING:
     from srcad.tape.sweep import Sweep
 
 Description = tuple[Any, ...]
 WRAPPERS = (enumerate, zip, reversed)
+_SEQUENCES = ("range", "items", "numbers")
 
 
 @dataclass(frozen=True)
@@ -35,8 +39,13 @@ def made(sweep: Sweep, iterable: Any) -> Any:
     return sweep.call(iterable.function, *args, **iterable.kwargs)
 
 
-def described(iterable: Any) -> Description | None:
+def described(sweep: Sweep, iterable: Any) -> Description | None:
     kind = type(iterable)
+    if kind is getattr(sys.modules.get("pandas"), "Series", None):
+        # It gives `item(k)` of the array that it holds when the loop starts.
+        is_plain = isinstance(iterable.dtype, np.dtype) and iterable.dtype in (float, int)
+        is_constant = is_plain and not any(may_reach(s, (iterable,)) for s in sweep.sweeps)
+        return ("numbers", iterable.to_numpy()) if is_constant else None
     if kind is range:
         return ("range", iterable.start, iterable.step, iterable)
     if kind is list or kind is tuple or (kind is np.ndarray and iterable.ndim):
@@ -45,12 +54,12 @@ def described(iterable: Any) -> Description | None:
         return None
     function, (first, *rest), kwargs = iterable.function, iterable.args, iterable.kwargs
     if function is zip:
-        parts = [*map(described, iterable.args)]
+        parts = [described(sweep, each) for each in iterable.args]
         if not all(parts) or kwargs.keys() - {"strict"}:
             return None
         is_even = len({length(part) for part in parts if part}) == 1
         return ("zip", *parts) if is_even or not kwargs.get("strict") else None
-    part = described(first)
+    part = described(sweep, first)
     if part is None or function is enumerate:
         starts = [*rest, *(value for key, value in kwargs.items() if key == "start")] or [0]
         fits = part and [*map(type, starts)] == [int] and len(rest) + len(kwargs) <= 1
@@ -63,7 +72,7 @@ def length(items: Description) -> int:
     """A list may grow while the loop runs, so this is asked before each pass."""
     if items[0] == "zip":
         return min(map(length, items[1:]))
-    return len(items[-1]) if items[0] in ("range", "items") else length(items[1])
+    return len(items[-1]) if items[0] in _SEQUENCES else length(items[1])
 
 
 def item_at(sweep: Sweep, items: Description, position: int) -> Any:
@@ -76,11 +85,13 @@ def item_at(sweep: Sweep, items: Description, position: int) -> Any:
             return start + position, item_at(sweep, part, position)
         case ("reversed", part, last):
             return item_at(sweep, part, last - position)
+        case ("numbers", array):
+            return sweep.call(np.ndarray.item, array, position)
     return sweep.item(items[1], position)
 
 
 def for_piece(items: Description) -> Description:
     """Without the ranges themselves, which a guard would take for constants."""
-    if items[0] in ("range", "items"):
+    if items[0] in _SEQUENCES:
         return items[:3]
     return tuple(for_piece(part) if type(part) is tuple else part for part in items)

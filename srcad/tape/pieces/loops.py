@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import collections
 import functools
-import operator
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +17,7 @@ from srcad.compiler.sites import Where
 from srcad.compiler.specialize.abstract import Extent
 from srcad.compiler.specialize.outlines import Outline
 from srcad.dispatch.outcomes import Declined
-from srcad.libraries import is_installed, only_reports
+from srcad.libraries import is_installed
 from srcad.tape.pieces import iterables
 from srcad.tape.pieces.entering import Candidate, Done
 from srcad.tape.pieces.journal import Journal
@@ -29,6 +28,8 @@ if TYPE_CHECKING:
     from srcad.tape.sweep import Sweep
 
 _ENDLESS = 1 << 40
+# Machine code makes room for the saved values of every pass that it may come to.
+_LONGEST_STRETCH = 1 << 16
 # Stretches are given up after this many have been this short on average.
 _FREE_EXITS, _LEAST_STRETCH = 4, 8
 _MOST_IDLE_PROFILES = 3
@@ -136,7 +137,7 @@ class Loop:
         self.compiles = sweep.compiles and region.can_compile
         self.by_statement = self.plans.exits_often
         self._position = self._exits = self._failures = self._compiled_passes = 0
-        self._limit = _ENDLESS
+        self._limit = _LONGEST_STRETCH
         self._news: int | None = None
         self._compiled_to = self._taped_to = 0
 
@@ -154,7 +155,7 @@ class Loop:
     def passes(self, iterable: Any, pattern: Any = None) -> Any:
         """The items for the passes that are left to the tape."""
         sweep = self.sweep
-        items = iterables.described(iterable) if self.compiles else None
+        items = iterables.described(sweep, iterable) if self.compiles else None
         if items is not None and not sweep.account.pending:
             found = self._by_position(items)
         elif self.compiles or sweep.account.pending:
@@ -215,20 +216,22 @@ class Loop:
 
     def _one_by_one(self, described: Any) -> Iterator[Any]:
         sweep, where = self.sweep, self.region.where("next")
-        count, iterable = _length(described), iterables.made(sweep, described)
+        iterable = iterables.made(sweep, described)
         if made := sweep.watcher.take(where._replace(operation="iter"), iter, (iterable,)):
             iterable = sweep.watcher.answer(made, (iterable,), {})
         if any(made.site.where == where for made in sweep.account.pending):
             # The piece has found that no derivative passes through this iterator.
-            return self._fetched(iterable, where, count)
-        return self._fetched(iter(sweep.iterate(iterable)), where, count)
+            return self._fetched(iterable, where)
+        return self._fetched(iter(sweep.iterate(iterable)), where)
 
-    def _fetched(self, iterator: Any, where: Where, count: int) -> Iterator[Any]:
+    def _fetched(self, iterator: Any, where: Where) -> Iterator[Any]:
         sweep = self.sweep
         try:
             while True:
                 if self.compiles:
-                    self._advance(("next", iterator), max(count, self._position))
+                    self._advance(("next", iterator), _ENDLESS)
+                    if self._position > _ENDLESS:
+                        return
                 if made := sweep.watcher.take(where, next, (iterator,)):
                     has_item, item = sweep.watcher.answer(made, (), {})
                 else:
@@ -271,21 +274,23 @@ class Loop:
             if isinstance(outcome, Declined):
                 return outcome
             self._compiled_passes += stop - self._position
-            self._position = stop
+            self._position = stop if outcome.value else _ENDLESS
             return None
 
         while self._position < end:
             count = min(self._limit, end - self._position)
             declined = run(self._position + count)
             if declined is None:
-                self._limit = self._limit if is_searching else min(2 * self._limit, _ENDLESS)
+                self._limit = (
+                    self._limit if is_searching else min(2 * self._limit, _LONGEST_STRETCH)
+                )
                 continue
             reached = declined.progress if declined.has_run else self._position
             if reached is None and journal.made:
                 reached = journal.made[-1].progress
             if reached is None and count > 1:
                 # An exception does not say in which pass it was raised.
-                is_searching = self._limit < _ENDLESS
+                is_searching = self._limit < _LONGEST_STRETCH
                 self._limit = count // 2 if is_searching else 1
                 continue
             if reached is not None and reached > self._position:
@@ -319,14 +324,6 @@ class Loop:
             plans.idle_profiles += 1
         self._news = None
         watcher.profile(False)
-
-
-def _length(iterable: Any) -> int:
-    """A progress bar knows its length, which saves running into the end and starting again."""
-    if type(iterable) is iterables.Wrapped:
-        return min(map(_length, iterable.args), default=_ENDLESS)
-    is_bar = only_reports(type(iterable).__module__)
-    return (is_bar and operator.length_hint(iterable)) or _ENDLESS
 
 
 BOOKKEEPING_TYPES.add(Loop)

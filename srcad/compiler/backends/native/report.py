@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from srcad import runtime
 from srcad.compiler.ir import nodes as ir
 
 
@@ -43,6 +44,7 @@ def make_report(
     found: dict[ir.Origin | None, dict[str, None]] = {}
     for statement in ir.walk(function.body):
         own = found.setdefault(statement.origin, {})
-        if reason := obstacle or reasons.get(statement):  # type: ignore[arg-type]
+        is_exit = getattr(statement, "function", None) is runtime.leave
+        if reason := obstacle or (not is_exit and reasons.get(statement)):  # type: ignore[arg-type]
             own[reason] = None
     return Report(tuple(Line(origin, tuple(own)) for origin, own in found.items()), obstacle)

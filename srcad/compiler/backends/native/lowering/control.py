@@ -18,6 +18,9 @@ from srcad.kinds import Array, Scalar
 def lower_block(build: Context, block: ir.Block) -> list[Any]:
     """Returns the lowered yields."""
     if any(map(_never_returns, block.body)):
+        first: Any = block.body[0]
+        if _never_returns(first) and len(first.args) == 2:
+            lower_call(build, first)  # it says how far the code came, so Python need not find out
         raise Abandon
     for statement in block.body:
         if isinstance(statement, ir.Call):
