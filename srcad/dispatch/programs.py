@@ -75,9 +75,24 @@ class Program:
     def fits(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         """Whether the call passes the guard. Nothing of the function runs."""
         try:
-            return self.guard.bind(_stop)(function, args, kwargs) is GENERAL
+            return self._stopping(function, args, kwargs) is GENERAL
         except _Stopped:
             return True
+
+    def inputs(self, function: Any, args: tuple[Any, ...]) -> tuple[Any, ...] | None:
+        """What the guard would give the code; None if the call does not fit. Nothing runs."""
+        try:
+            self._stopping(function, args, {})
+        except _Stopped as stopped:
+            return stopped.args
+        return None
+
+    @functools.cached_property
+    def _stopping(self) -> Enter:
+        return self.guard.bind(_stop)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Program, (self.guard, self.code)
 
 
 class _Stopped(BaseException):
@@ -85,7 +100,7 @@ class _Stopped(BaseException):
 
 
 def _stop(*args: Any) -> None:
-    raise _Stopped
+    raise _Stopped(*args)
 
 
 def sharing(*objects: Any) -> tuple[int, ...]:

@@ -19,8 +19,8 @@ from srcad.solvers.calls import Call
 from srcad.solvers.closures import Closed
 from srcad.solvers.dense import DenseOutput, Interpolant
 from srcad.solvers.derivatives import Field
-from srcad.solvers.flows import failure
 from srcad.solvers.problems import Problem, Unsolved, is_active, solved, with_value
+from srcad.solvers.stepping import failure
 from srcad.solvers.switches import Scanner
 from srcad.tape.levels import Level
 from srcad.tape.refusals import Refusal
@@ -57,15 +57,16 @@ class Solved(Sealed):
         blocks, (size, nodes) = len(scales), self.y.shape
 
         @functools.cache
-        def extended(width: int) -> Any:
+        def extended(width: int, count_of_points: int | None) -> Any:
             found: Field = derivatives.field_of(self.closed)
             for count in counts:
                 found, width = derivatives.with_tangents(found, count, width), width * (count + 1)
-            return derivatives.compiled(found, self.closed.owner)
+            return derivatives.compiled(found, self.closed)
 
         def scaled(s: Any, y: Array, p: Array, width: int) -> Any:
             z = scales * np.hstack([y.reshape(blocks, -1), p.reshape(blocks, -1)])
-            return extended(width)(s, z.ravel(), theta).reshape(blocks, -1) / scales
+            field = extended(width, None if s is None else s.size)
+            return field(s, z.ravel(), theta).reshape(blocks, -1) / scales
 
         def rate(s: Array, y: Array, p: Array = self.p) -> Any:
             return scaled(s.copy(), y, p, size * s.size).reshape(y.shape)
@@ -154,8 +155,8 @@ def solve_bvp(call: Call) -> Any:
 
 
 def _require_smooth(plain: Solved, order: int) -> None:
-    closed, mesh = plain.closed, plain.mesh
-    scanner = Scanner(derivatives.field_of(closed), closed.theta, order, True)
+    mesh = plain.mesh
+    scanner = Scanner(plain.closed, order, True)
     for note in scanner.watch(mesh.copy(), np.concatenate([plain.y.ravel(), plain.p])).notes:
         is_pointwise = note.outcome.size % mesh.size == 0
         if note.moves and is_pointwise and np.any(np.diff(note.outcome.reshape(-1, mesh.size) * 1)):

@@ -63,7 +63,9 @@ class Closed(Sealed):
     """
 
     def __init__(self, call: Call, function: Callable[..., Any], owner: Any) -> None:
-        self.function, self.owner = function, owner
+        self.function, self.owner, self.refusal = function, owner, call.refusal
+        # What the compiler has found: why it left the function, and see `inline_evaluate`.
+        self.declined, self.may_hide_nan = "", True
         self.caller, self.overrides = context.caller(), user.overrides.get()
         # A list that the function appends to is a log, which may hold numbers of earlier solves.
         logs = {id(holder.owner) for holder in call.snapshot.changed if holder.has_grown}

@@ -11,22 +11,28 @@ from typing import Any
 
 import numpy as np
 
-from srcad import context
+from srcad import context, runtime
 from srcad.api import general_products
 from srcad.api.derivative import Derivative
 from srcad.api.gradients import grad
 from srcad.api.products import jvp
 from srcad.compiler.ir.nodes import Block, Value, calls_in, map_values, substitute
+from srcad.compiler.optimize.passes import relax_chains
 from srcad.compiler.specialize import Machine, builtins, calls
+from srcad.compiler.specialize.outside import Outside
 from srcad.dispatch import jobs
-from srcad.dispatch.outcomes import Outcome
-from srcad.dispatch.pools import dispatcher_for
-from srcad.errors import NotStatic
+from srcad.dispatch.outcomes import Outcome, latest
+from srcad.dispatch.pools import Compiled, dispatcher_for, function_name
+from srcad.errors import NotStatic, PerformanceWarning
 from srcad.solvers.closures import Closed, evaluate, unpacked
 from srcad.tape import levels
 from srcad.tape.levels import PLAIN, Level
 from srcad.tape.recording import Recording
+from srcad.tape.refusals import warn
 from srcad.tape.values.buffers import Array
+
+# After this many calls on the tape in one solve, the user is told why.
+_SLOW_CALLS = 500
 
 Field = Callable[[Any, Any, Any], Any]
 
@@ -61,34 +67,92 @@ def pullback_of(field: Field) -> Callable[..., Any]:
     return pullback
 
 
-def compiled(function: Callable[..., Any], owner: Any, backend: str = "") -> Callable[..., Any]:
-    """`function` as compiled code, or as it is once that has failed."""
+def repeated(function: Callable[..., Any], closed: Closed, backend: str = "") -> Any:
+    """`function` as compiled code, which returns None where it cannot run.
+
+    It is for many calls while `closed` stays installed, whose arguments keep their kinds and
+    lengths. So only the first has to pass the guard. `function` returns a float and anything else.
+    """
     # Without tangents, the code for `jvp` is that of the function alone.
-    run = _dispatcher(owner, jobs.Tangent(), function, backend).call
-    compiles = True
+    job = jobs.Tangent(has_aux=True)
+    dispatcher = dispatcher_for(closed.owner, job, backend or closed.caller.backend, {}, "solve")
+    run: Any = None
+    rest: tuple[Any, ...] = ()
 
     def call(*args: Any) -> Any:
-        nonlocal compiles
-        if compiles:
-            result = run(function, args + (None,) * len(args), {})
-            if type(result) is not Outcome:
-                return result[0]
-            compiles = False
-        return function(*args)
+        nonlocal run, rest
+        if run is not None:
+            try:
+                return run(*args, *rest)
+            except Exception:
+                run = None  # the guard deals with it
+        closed.put({})
+        given = args + (None,) * len(args)
+        result = dispatcher.call(function, given, {})
+        if type(result) is Outcome:
+            return None
+        variant = dispatcher.counts.last
+        inputs = variant.program.inputs(function, given) or ()
+        if type(result[2]) is np.ndarray and [*map(id, inputs[: len(args)])] == [*map(id, args)]:
+            run, rest = variant.code, inputs[len(args) :]
+        return result
 
     return call
 
 
-def derivative_at(derivative: Derivative[...], owner: Any, *args: Any) -> Any:
-    """Calls the derivative of one of srcad's wrappers around `owner`, the user's function."""
+def compiled(function: Callable[..., Array], closed: Closed) -> Callable[..., Any]:
+    """A derivative of a field, for use as `repeated` says, in the quickest way that works.
+
+    The first way multiplies plainly, and gives way to the second if that shows a NaN.
+    """
+
+    def hopeful(*args: Any) -> Any:
+        found = _hopefully(closed, function, *args)
+        return np.dot(found, found), found
+
+    def careful(*args: Any) -> Any:
+        return 0.0, function(*args)
+
+    way, may_mend, on_tape = repeated(hopeful, closed), True, 0
+
+    def call(*args: Any) -> Any:
+        nonlocal way, may_mend, on_tape
+        result = None if on_tape else way(*args)
+        if result is None:
+            on_tape += 1
+            if on_tape == 1:
+                closed.declined = latest.declined.reason
+            elif on_tape == _SLOW_CALLS and closed.caller.compiles:
+                message = f"{closed.refusal.what}: its function runs on the tape, which is far "
+                message += f"slower than compiled code. The cause: {closed.declined}."
+                warn(message, closed.refusal.trail, PerformanceWarning)
+            return function(*args)
+        if result[0] != result[0] and may_mend:
+            way, may_mend = repeated(careful, closed), False
+            return call(*args)
+        return result[2]
+
+    return call
+
+
+def filed(derivative: Derivative[...], owner: Any) -> Derivative[...]:
+    """The derivative of one of srcad's wrappers around `owner`, the user's function.
+
+    Its code is filed under `owner`, since all users share the wrapper.
+    """
     assert derivative.job is not None
-    function = derivative.function
-    result = _dispatcher(owner, derivative.job, function).call(function, args, {})
-    return derivative.general(*args) if type(result) is Outcome else result
+    name, backend = function_name(owner, derivative.suffix), context.caller().backend
+    derivative.compiled = Compiled(owner, derivative.job, backend, {}, name)
+    return derivative
+
+
+def derivative_at(derivative: Derivative[...], owner: Any, *args: Any) -> Any:
+    return filed(derivative, owner)(*args)
 
 
 def tangent_at(function: Callable[[Array], Any], owner: Any, x: Array, direction: Array) -> Array:
-    result = _dispatcher(owner, jobs.Tangent(), function).call(function, (x, direction), {})
+    dispatcher = dispatcher_for(owner, jobs.Tangent(), context.caller().backend, {}, "jvp")
+    result = dispatcher.call(function, (x, direction), {})
     if type(result) is Outcome:
         result = general_products.general_jvp(PLAIN, function, (x,), (direction,))
     return np.asarray(result[1])
@@ -101,12 +165,6 @@ def gradient_of(function: Callable[[Array], Any]) -> Callable[[Array], Any]:
         return of_function(x)
 
     return gradient
-
-
-def _dispatcher(owner: Any, job: jobs.Job, wrapper: Any, backend: str = "") -> Any:
-    """Code is filed under the user's function, for all users share the wrapper's own."""
-    name = getattr(wrapper, "__name__", "solve")
-    return dispatcher_for(owner, job, backend or context.caller().backend, {}, name)
 
 
 def _tangents(field: Field, t: Any, ys: Any, thetas: Any, size: int) -> Any:
@@ -125,9 +183,23 @@ def _recorded_tangents(level: Level, field: Field, t: Any, ys: Any, thetas: Any,
 def _looped_tangents(field: Field, t: Any, ys: Any, thetas: Any, size: int) -> Any:
     out = np.empty((len(ys), size))
     y, theta = ys[0], thetas[0]
+    out[0] = field(t, y, theta)
     for k in range(1, len(ys)):
-        out[0], out[k] = jvp(field, (t, y, theta), (None, ys[k], thetas[k]))
+        out[k] = jvp(field, (t, y, theta), (None, ys[k], thetas[k]))[1]
     return out.reshape(-1)
+
+
+def _hopefully(closed: Closed, function: Any, *args: Any) -> Any:
+    return function(*args)
+
+
+def _inline_hopefully(machine: Machine, closed: Any, function: Any, *args: Any) -> Any:
+    with machine.inside(Block()) as block:
+        result = calls.call(machine, function, args, {})
+    if not closed.read.value.may_hide_nan:
+        relax_chains(calls_in(block))
+    machine.block.body += block.body
+    return result
 
 
 def _gradients(weighted: Any, t: Any, y: Any, theta: Any, g: Any) -> Any:
@@ -141,13 +213,16 @@ def _compiled_gradients(weighted: Any, t: Any, y: Any, theta: Any, g: Any) -> An
 
 def inline_evaluate(machine: Machine, closed: Any, theta: Any, *args: Any) -> Any:
     """Inlines the function, and feeds each outside read of an active value from `theta`."""
-    if getattr(machine, "outside", None) is not None:
+    if machine.outside is not None:
         raise NotStatic("a piece cannot tell what a solver's function reaches")
     inputs, found = machine.inputs, closed.read.value
     inputs.fact(closed.read, "{0}.pattern", None, found.pattern)
     function = inputs.load(inputs.attribute(closed.read, "function"))
     with machine.inside(Block()) as block:
-        result = calls.call(machine, function, args, {})
+        result = _without_changes(machine, function, args)
+    # A derivative or a rule of the user's could turn a NaN into a wrong number.
+    chains = runtime.chain, runtime.chain_matmul
+    found.may_hide_nan = any(c.entry.user or c.function in chains for c in calls_in(block))
     slots, replacements = dict(zip(found.leaves, found.slots, strict=True)), {}
     for read in inputs.needed():
         if read.param is None:
@@ -163,6 +238,22 @@ def inline_evaluate(machine: Machine, closed: Any, theta: Any, *args: Any) -> An
     substitute(block, replacements)
     machine.block.body += block.body
     return map_values(result, lambda value: replacements.get(value, value))
+
+
+def _without_changes(machine: Machine, function: Any, args: Any) -> Any:
+    """Inlines the call as a piece would, and drops what the piece would commit."""
+    outside, mark = Outside(), machine.store.mark()
+    machine.outside = outside
+    try:
+        result = calls.call(machine, function, args, {})
+    finally:
+        machine.outside = None
+    changed: list[Any] = [(p.access, p.name) for p in outside.places.values() if p.is_written]
+    changed += [twin.ref.cls for twin in outside.twins.values() if twin.access]
+    if any(len(outside.rivals[key]) > 1 for key in changed):
+        raise NotStatic("a solver's function changes one of several objects that may be the same")
+    machine.store.roll_back(mark)
+    return result
 
 
 def _may_hide_slots(closed: Closed, read: Any) -> bool:
@@ -191,4 +282,5 @@ def _inlined(definition: Any) -> Callable[..., Value]:
 levels.at_level[_tangents] = _recorded_tangents
 builtins._handles(_tangents)(_inlined(_looped_tangents))
 builtins._handles(_gradients)(_inlined(_compiled_gradients))
+builtins._handles(_hopefully)(_inline_hopefully)
 builtins._handles(evaluate)(inline_evaluate)

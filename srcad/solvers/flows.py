@@ -8,128 +8,21 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy import integrate, sparse
 
-from srcad.api.jacobians import jacobian
 from srcad.solvers import derivatives
-from srcad.solvers.closures import Closed
 from srcad.solvers.derivatives import Field
 from srcad.solvers.problems import Problem, Unsolved
-from srcad.tape.refusals import Refusal, warn
-from srcad.tape.snapshots import Sealed
+from srcad.solvers.stepping import Equations, System, at_one_time
+from srcad.tape.refusals import warn
 from srcad.tape.values.buffers import Array
 
-# LSODA finds out whether a system is stiff, and has the least overhead. It keeps a dense Jacobian,
-# so a system of more equations than this is given to the user's own kind of method.
-_SMALL = 500
-_EXPLICIT = (integrate.RK23, integrate.RK45, integrate.DOP853)
-_EPS = float(np.finfo(float).eps)
 _KEPT_SOLUTIONS = 8
-
-Rate = Callable[[Any, Array], Array]
-
-
-def failure(message: Any) -> Unsolved:
-    return Unsolved(
-        f"the equations for its derivative could not be integrated ({message})",
-        "Check that the right-hand side has a finite slope all along the solution.",
-    )
-
-
-@dataclass(frozen=True)
-class System(Sealed):
-    """An ODE, and how the user asked for it to be solved. `atol` has an entry for each state."""
-
-    closed: Closed
-    refusal: Refusal
-    method: Any
-    rtol: float
-    atol: Array
-    max_step: float
-    # Solutions that are asked for again and again, by the problem's inputs; None to keep none.
-    solutions: dict[Any, Any] | None = field(default=None, compare=False)
-
-    def options(self, atol: Array, slopes: Callable[[Any, Array], Any], own: bool) -> Any:
-        """For `solve_ivp`. `slopes` gives a sparse matrix near the Jacobian."""
-        if atol.size <= _SMALL and not own:
-            # LSODA's global error is some ten times that of the other methods.
-            margin = 1 if self.method is integrate.LSODA else 10
-            rtol = max(min(self.rtol / margin, 1e-6), 500 * _EPS)
-            chosen = {"method": integrate.LSODA, "rtol": rtol, "atol": atol * rtol / self.rtol}
-        elif issubclass(self.method, _EXPLICIT):
-            chosen = {"method": self.method, "rtol": min(self.rtol, 1e-4), "atol": atol}
-        else:
-            method = integrate.Radau if self.method is integrate.Radau else integrate.BDF
-            chosen = {"method": method, "rtol": min(self.rtol, 1e-5), "atol": atol, "jac": slopes}
-        return chosen | {"max_step": self.max_step}
-
-    def slopes(self, blocks: int) -> Callable[[Any, Array], Any]:
-        """The diagonal blocks of the Jacobian of the sensitivity equations.
-
-        The rest lies below them, and only delays Newton's iteration by a step.
-        """
-        size, of_rate = self.atol.size, jacobian(self.closed.function, 1)
-
-        def diagonal(t: Any, z: Array) -> Any:
-            block = derivatives.derivative_at(of_rate, self.closed.owner, float(t), z[:size].copy())
-            return sparse.block_diag([sparse.csc_matrix(block)] * blocks, "csc")
-
-        return diagonal
-
-
-def has_succeeded(report: dict[str, Any]) -> bool:
-    """For the full output of `odeint`, which has no status but its message."""
-    return bool(report["message"].startswith(("Integration successful", "Nothing was done")))
-
-
-def marched(rate: Rate, z: Array, start: float, times: Array, options: dict[str, Any]) -> Array:
-    """The states at `times`, which are in order and may repeat."""
-    states = np.tile(z, (len(times), 1))
-    later = np.abs(times - start) > 8 * _EPS * np.abs(times)
-    if not later.any():
-        return states
-    end = times[-1]
-    if options["method"] is integrate.LSODA:
-        found, report = integrate.odeint(
-            rate,
-            z,
-            np.concatenate([[start], times[later]]),
-            rtol=options["rtol"],
-            atol=options["atol"],
-            hmax=options["max_step"] if options["max_step"] < np.inf else 0.0,
-            tcrit=[end],
-            mxstep=1_000_000,
-            tfirst=True,
-            full_output=True,
-        )
-        if not has_succeeded(report):
-            raise failure(report["message"])
-        states[later] = found[1:]
-    else:
-        sign = np.sign(end - start)
-        distinct, positions = np.unique(sign * times[later], return_inverse=True)
-        states[later] = _checked(rate, z, start, end, t_eval=sign * distinct, **options).y.T[
-            positions
-        ]
-    if not np.isfinite(states).all():
-        raise failure("they gave NaN or infinity")
-    return states
-
-
-def _checked(rate: Rate, z: Array, start: float, end: float, **options: Any) -> Any:
-    def finite(t: Any, state: Array) -> Array:
-        return rate(float(t), state)
-
-    if not np.isfinite(rate(start, z)).all():
-        raise failure("they start with NaN or infinity")
-    solution = integrate.solve_ivp(finite, (start, end), z, **options)
-    if not solution.success:
-        raise failure(solution.message)
-    return solution
+# The sensitivities of about this many numbers cost as much as one adjoint without stops.
+_WORK_OF_ADJOINT = 1500
 
 
 class Flow(Problem):
@@ -165,32 +58,32 @@ class Flow(Problem):
         return flow
 
     def prefers_forward(self, count: int) -> bool:
-        inputs = np.count_nonzero(self.moves)
-        size = self.scales.size * self.system.atol.size
-        return bool(inputs <= 4 * count or (inputs <= 16 * count and inputs * size < _SMALL))
+        # The adjoint's integrator starts afresh at each time.
+        inputs, adjoints = np.count_nonzero(self.moves), count * (1 + len(self.times) / 10)
+        return bool(inputs <= 4 * count or inputs * self.x.size <= _WORK_OF_ADJOINT * adjoints)
 
-    def _equations(self, system: System, own: bool) -> tuple[Rate, Array, Array, Any]:
-        """The rate, the start, the parameters, and the options of the integrator."""
-        rows, size, closed = self.x.reshape(self.scales.size, -1), system.atol.size, system.closed
-        start, theta = rows[:, :size].flatten(), rows[:, size:].flatten()
-        field = derivatives.compiled(self.rate, closed.owner) if self.base else self.rate
+    def _split(self) -> tuple[Array, Array]:
+        """The start and the parameters."""
+        rows, size = self.x.reshape(self.scales.size, -1), self.system.atol.size
+        return rows[:, :size].flatten(), rows[:, size:].flatten()
+
+    def _equations(self, system: System, is_cautious: bool) -> Equations:
+        field, theta = derivatives.compiled(self.rate, system.closed), self._split()[1]
+        rate = (lambda t, z: field(t, z, theta)) if self.base else system.closed.function
         atol = np.outer(self.scales, system.atol).ravel()
-        options = system.options(atol, system.slopes(self.scales.size), own)
-        return lambda t, z: field(t, z, theta), start, theta, options
+        return Equations(system, rate, atol, system.slopes, self.scales.size, is_cautious)
 
-    def _solution(self, system: System, own: bool = False) -> Any:
-        """The state as a function of time."""
-        rate, start, _, options = self._equations(system, own)
-        return _checked(rate, start, *self.span, dense_output=True, **options).sol
+    def _solution(self, system: System, is_cautious: bool) -> Any:
+        return self._equations(system, is_cautious).solution(self._split()[0], *self.span)
 
-    def _integrated(self, system: System, own: bool) -> Array:
+    def _integrated(self, system: System, is_cautious: bool) -> Array:
         kept = system.solutions
         if kept is None or self.span[0] == self.span[1]:
-            rate, start, _, options = self._equations(system, own)
-            states = marched(rate, start, self.span[0], self.times, options)
+            equations = self._equations(system, is_cautious)
+            states = equations.states(self._split()[0], self.span[0], self.times)
         else:
-            key = self.span, self.x.tobytes(), own
-            kept[key] = kept.pop(key, None) or self._solution(system, own)
+            key = self.span, self.x.tobytes(), is_cautious
+            kept[key] = kept.pop(key, None) or self._solution(system, is_cautious)
             states = kept[key](self.times).T
             if len(kept) > _KEPT_SOLUTIONS:
                 del kept[next(iter(kept))]
@@ -219,9 +112,9 @@ class Flow(Problem):
             found = solve(replace(system, max_step=step), True)
         if not np.all(np.abs(states_of(found) - self.states) <= allowed):
             warn(
-                f"{system.refusal.what}: a more careful solve gives other values, and the "
+                f"{system.closed.refusal.what}: a more careful solve gives other values, and the "
                 "derivative is that of those. Tighten rtol and atol, or set max_step.",
-                system.refusal.trail,
+                system.closed.refusal.trail,
             )
         return found
 
@@ -234,15 +127,14 @@ class Flow(Problem):
         system, blocks, size = self.system, self.scales.size, self.system.atol.size
         by_time = cotangent.reshape(blocks, len(self.times), size).swapaxes(0, 1)
         kicks, scale = by_time.reshape(len(self.times), -1), float(np.max(np.abs(cotangent)))
-        rows = self.x.reshape(blocks, -1)
-        theta, count = rows[:, size:].flatten(), blocks * size
+        theta, count = self._split()[1], blocks * size
         z = np.zeros(self.x.size)
         if not 0 < scale < np.inf:
             return z + scale * 0
         if self.span[0] == self.span[1]:
             z[:count] = kicks.sum(0) / scale
         else:
-            path = self._path
+            path = at_one_time(self._path)
             with system.closed.installed():
                 z = self._backward(path, theta, kicks / scale)
         parts = z[:count].reshape(blocks, -1), z[count:].reshape(blocks, -1)
@@ -251,21 +143,20 @@ class Flow(Problem):
     def _backward(self, path: Any, theta: Array, kicks: Array) -> Array:
         """Integrates the adjoint state, followed by the parameters' gradient, back to the start."""
         system, count = self.system, kicks.shape[1]
-        pullback = derivatives.compiled(derivatives.pullback_of(self.rate), system.closed.owner)
-        forward_slopes = system.slopes(self.scales.size)
+        pullback = derivatives.compiled(derivatives.pullback_of(self.rate), system.closed)
 
         def rate(t: Any, z: Array) -> Any:
-            return pullback(t, np.ascontiguousarray(path(t)), theta, -z[:count])
+            return pullback(t, path(t), theta, -z[:count])
 
         def slopes(t: Any, z: Array) -> Any:
-            rest = sparse.csc_matrix((theta.size, theta.size))
-            return sparse.block_diag([-forward_slopes(t, path(t)).T, rest], "csc")
+            entries, rows, columns = system.slopes(t, path(t))
+            return -entries, columns, rows
 
         states = np.resize(np.max(np.abs(self.states), axis=0), count)
         sizes = np.maximum(np.abs(np.concatenate([states, theta])), 1)
-        options = system.options(np.min(system.atol) / sizes, slopes, False)
+        equations = Equations(system, rate, np.min(system.atol) / sizes, slopes, self.scales.size)
         z, kicked = np.zeros(self.x.size), np.flatnonzero(kicks.any(axis=1))[::-1]
         for k, until in zip(kicked, [*self.times[kicked[1:]], self.span[0]], strict=True):
             z[:count] += kicks[k]
-            z = marched(rate, z, float(self.times[k]), np.array([until]), options)[0]
+            z = equations.states(z, float(self.times[k]), np.array([until]))[0]
         return z

@@ -15,9 +15,9 @@ from srcad.solvers import shifts
 from srcad.solvers.calls import Call
 from srcad.solvers.closures import Closed, as_complex, as_real
 from srcad.solvers.dense import DenseOutput, Interpolant
-from srcad.solvers.flows import System, has_succeeded
 from srcad.solvers.paths import Path
 from srcad.solvers.problems import Unsolved, is_active, with_value
+from srcad.solvers.stepping import System, has_succeeded
 from srcad.tape.levels import PLAIN, Level
 from srcad.tape.values.buffers import Array
 
@@ -71,8 +71,8 @@ def _path(
         # A sensitivity starts from 0, where a purely relative tolerance cannot be met.
         floor = 1e-3 * rtol * np.abs(probe[1])
         atol = np.where(atol > 0, atol, np.where(floor > 0, floor, 1e-3 * rtol))
-        system = System(closed, call.refusal, options["method"], rtol, atol, options["max_step"])
-        return Path(level, system, span, start, moves, probe)
+        system = System(closed, probe=probe, **options | {"rtol": rtol, "atol": atol})
+        return Path(level, system, span, start, moves)
 
 
 def run_odeint(call: Call) -> Any:
@@ -97,6 +97,7 @@ def odeint(call: Call) -> Any:
         given.y0,
         (fixed[len(fixed) // 2], states[len(fixed) // 2].copy()),
         method=integrate.LSODA,
+        is_stiff=bool(np.any(call.report["nje"] > 0)),
         rtol=_ODEINT_TOLERANCE if given.rtol is None else given.rtol,
         atol=_ODEINT_TOLERANCE if given.atol is None else given.atol,
         max_step=float(given.hmax) or np.inf,
@@ -191,6 +192,7 @@ class _Solution:
             given.y0,
             probe,
             method=getattr(integrate, method) if isinstance(method, str) else method,
+            is_stiff=self.call.result.njev > 0,
             rtol=given.options.get("rtol", 1e-3),
             atol=given.options.get("atol", 1e-6),
             max_step=float(given.options.get("max_step", np.inf)),
@@ -244,7 +246,7 @@ class DenseSolution(DenseOutput, integrate.OdeSolution):  # type: ignore[misc]
 class _Interpolant(Interpolant):
     def __init__(self, plain: Any, path: Path, is_complex: bool) -> None:
         self.plain, self.path, self.is_complex = plain, path, is_complex
-        self.refusal = path.system.refusal
+        self.refusal = path.system.closed.refusal
 
     def differentiated(self, level: Level, starts: Any, values: Any, t: Any) -> Any:
         path, low, high = self.path, self.plain.t_min, self.plain.t_max

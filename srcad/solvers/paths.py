@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from srcad.solvers import derivatives, shifts
-from srcad.solvers.flows import Flow, System, failure
+from srcad.solvers.flows import Flow
 from srcad.solvers.problems import Unsolved, constant, is_active, solved
+from srcad.solvers.stepping import Equations, System, failure
 from srcad.solvers.switches import SPLIT, Point, Scanner, Switch
 from srcad.tape.levels import Level
 from srcad.tape.snapshots import Sealed
@@ -26,14 +27,12 @@ class Piece(NamedTuple):
 class Path(Sealed):
     """`starts` has the inputs of each piece's flow. Its keeper passes it to `states`."""
 
-    def __init__(
-        self, level: Level, system: System, span: Any, y0: Any, moves: Array, probe: Any
-    ) -> None:
-        """`span` and `y0` may be active. `probe` is some time and state on the solution."""
-        closed, (start, end) = system.closed, map(constant, span)
+    def __init__(self, level: Level, system: System, span: Any, y0: Any, moves: Array) -> None:
+        """`span` and `y0` may be active."""
+        closed, probe, (start, end) = system.closed, system.probe, map(constant, span)
         self.rate, self.sign = derivatives.field_of(closed), 1.0 if end >= start else -1.0
-        self.scanner = Scanner(self.rate, closed.theta, len(level.sweeps), True)
-        theta, (may_switch, reads_time) = closed.active_theta, self.scanner.survey(closed, *probe)
+        self.scanner = Scanner(closed, len(level.sweeps), True)
+        theta, (may_switch, reads_time) = closed.active_theta, self.scanner.survey(*probe)
         if reads_time and start != end:
             # From an equilibrium the steps grow without bound, and could miss a forcing.
             system = replace(system, max_step=min(system.max_step, abs(end - start) / 101))
@@ -70,7 +69,7 @@ class Path(Sealed):
         system, function = self.system, self.system.closed.function
         if abs(end - point.t) <= 1e-14 * abs(end):
             return None
-        options = system.options(system.atol, system.slopes(1), False)
+        options = Equations(system, function, system.atol, system.slopes).options()
         solver = options.pop("method")(function, point.t, point.y.copy(), end, **options)
         while solver.status == "running":
             if (message := solver.step()) is not None:
@@ -88,7 +87,7 @@ class Path(Sealed):
         # A time may lie in the narrow gap before the next piece.
         times = np.clip(times, min(start, until), max(start, until))
         flow = Flow(self.system, (start, until), times, x.copy(), self.pieces[k].moves, states)
-        return solved(level, flow, x, self.system.refusal).reshape(states.shape)
+        return solved(level, flow, x, self.system.closed.refusal).reshape(states.shape)
 
     def states(self, level: Level, starts: Any, times: Array, values: Array) -> Any:
         """`values`, the states at these fixed times in any order, with their derivative."""

@@ -85,7 +85,7 @@ class Integral(Problem):
         field = derivatives.with_tangents(self.field, count, size)
         x, moves = self.extended_inputs(directions, are_active)
         extended = Integral(self.over, field, x, moves, self.blocks * (count + 1))
-        run = derivatives.compiled(field, self.over.closed.owner)
+        run = derivatives.compiled(field, self.over.closed)
         state, scale = np.zeros(extended.blocks), self._scale() * np.nanmax(np.abs(directions))
         tangents = self.over.integral(lambda t: run(t, state, x)[size:], count * size, scale)
         extended.value = np.concatenate([self.value, tangents])
@@ -98,7 +98,7 @@ class Integral(Problem):
         return bool(np.count_nonzero(self.moves) <= 4 * count)
 
     def adjoint(self, cotangent: Array) -> Array:
-        run = derivatives.compiled(derivatives.pullback_of(self.field), self.over.closed.owner)
+        run = derivatives.compiled(derivatives.pullback_of(self.field), self.over.closed)
         state, g, gradient = np.zeros(self.blocks), cotangent.copy(), np.zeros(self.x.size)
         wanted = self.blocks + np.flatnonzero(self.moves)
         gradient[self.moves] = self.over.integral(
@@ -145,8 +145,8 @@ def quad(call: Call) -> Any:
     with call.rewound():
         closed = Closed(call, integrand, function)
     field, theta = derivatives.field_of(closed), closed.active_theta
-    scanner = Scanner(field, closed.theta, len(level.sweeps), False)
-    may_switch = scanner.survey(closed, samples[len(samples) // 2], state)[0]
+    scanner = Scanner(closed, len(level.sweeps), False)
+    may_switch = scanner.survey(samples[len(samples) // 2], state)[0]
     if may_switch and any(sweep.cuts is not None for sweep in level.sweeps):
         level.call(field, samples[len(samples) // 2], state, theta)  # an outer solve is watching
     switches = _switches(scanner, samples) if may_switch else []
@@ -195,13 +195,14 @@ def _samples(nodes: list[Any], low: float, high: float) -> list[float]:
 
 def _switches(scanner: Scanner, samples: list[float]) -> list[Switch]:
     state, found = np.zeros(1), []
-    point = scanner.point(samples[0], state)
-    for t in samples[1:]:
-        reached = scanner.point(t, state)
-        while point.outcomes != reached.outcomes:
-            point, switch = scanner.first_change(point, reached, lambda t: state)
-            found += [switch] if switch else []
-        point = reached
+    with scanner.closed.installed():
+        point = scanner.point(samples[0], state)
+        for t in samples[1:]:
+            reached = scanner.point(t, state)
+            while point.outcomes != reached.outcomes:
+                point, switch = scanner.first_change(point, reached, lambda t: state)
+                found += [switch] if switch else []
+            point = reached
     return found
 
 

@@ -19,11 +19,14 @@ import numpy as np
 from srcad import runtime
 from srcad.compiler.analysis.activity import active_values
 from srcad.compiler.analysis.aliasing import Memory
-from srcad.compiler.ir.nodes import Block, calls_in, free_values, inputs_of
+from srcad.compiler.ir.nodes import Block, Call, all_blocks, calls_in, free_values, inputs_of
 from srcad.compiler.specialize import Machine, builtins
-from srcad.kinds import is_inexact
+from srcad.compiler.specialize.machine import plain_entry
+from srcad.errors import NotStatic
+from srcad.kinds import is_complex, is_inexact
 from srcad.rules import table
 from srcad.rules.declare import name_of
+from srcad.rules.entry import Effect
 from srcad.runtime.scalars import largest, smallest
 from srcad.solvers import derivatives
 from srcad.solvers.closures import Closed
@@ -202,29 +205,57 @@ class Watched(Recording):
         self.run(None, adopted, {}, through=call)
 
 
-def _survey(closed: Closed, theta: Any, t: Any, y: Any) -> Any:
-    """Only the compiler knows the answer. It sees every path, and spares a call on the tape."""
-    return None
+def _noting(closed: Closed, kinks: bool, t: Any, y: Any) -> Any:
+    raise NotImplementedError("only compiled code can do this")
 
 
-def _compiled_survey(machine: Machine, closed: Any, theta: Any, t: Any, y: Any) -> Any:
+_log: list[Note] = []  # only the thread that has a snapshot installed uses it
+
+
+def log_note(name: str, *values: Any) -> None:
+    kind = _JUMPS.get(name) or _KINKS[name]
+    margin = kind.margin and np.array(kind.margin(*values), float)
+    outcome = kind.outcome(*values) if margin is None else kind.outcome(margin)
+    _log.append(Note(name, np.ravel(outcome), margin, True))
+
+
+_LOG_NOTE = plain_entry(log_note, Effect.OBSERVABLE)
+
+
+def _compiled_noting(machine: Machine, closed: Any, kinks: bool, t: Any, y: Any) -> Any:
+    """Calls the field, and logs the switches that can move. The compiler sees every path.
+
+    It also tells whether there are any, and whether the field reads the time.
+    """
+    theta = machine.inputs.load(machine.inputs.attribute(closed.read, "theta"))
     with machine.inside(Block()) as block:
-        derivatives.inline_evaluate(machine, closed, theta, t, y)
-    calls, memory = list(calls_in(block)), Memory(block)
+        rate = derivatives.inline_evaluate(machine, closed, theta, t, y)
+    kinds, calls = _JUMPS | _KINKS if kinks else _JUMPS, list(calls_in(block))
     suspects = [
         call
         for call in calls
-        if call.entry.name in _JUMPS or (call.results and not is_inexact(call.results[0].kind))
+        if call.entry.name in kinds or (call.results and not is_inexact(call.results[0].kind))
         if call.function is not runtime.dim
     ]
     operands = [value for call in suspects for value in inputs_of(call)]
-    moving = active_values(block, memory, [theta, y], operands)
-    has_gap = any(call.function is runtime.leave for call in calls)
+    moving = active_values(block, Memory(block), [theta, y], operands)
+    switches = [call for call in suspects if not moving.isdisjoint(inputs_of(call))]
+    is_known = all(call.entry.name in kinds for call in switches) and not any(
+        is_complex(value.kind) for call in switches for value in inputs_of(call)
+    )
+    if not is_known or any(call.function is runtime.leave for call in calls):
+        raise NotStatic("only the tape can tell where it switches")
     reads_time = any(t in free_values(statement) for statement in block.body)
-    return has_gap or not moving.isdisjoint(operands), reads_time
+    for inner in all_blocks(block):
+        for call in [each for each in inner.body if each in switches]:
+            note = Call(log_note, _LOG_NOTE, (call.entry.name, *call.args), {}, [], call.origin)
+            inner.body.insert(inner.body.index(call), note)
+    if switches:
+        machine.block.body += block.body
+    return rate if switches else None, reads_time
 
 
-builtins._handles(_survey)(_compiled_survey)
+builtins._handles(_noting)(_compiled_noting)
 
 
 class Point(NamedTuple):
@@ -254,36 +285,42 @@ class Switch:
     slope: float  # of the margin, in time
 
 
-@dataclass(frozen=True)
 class Scanner:
     """`order` is that of the derivative. `has_state` says whether the field is the rate of `y`."""
 
-    field: Field
-    theta: Array
-    order: int
-    has_state: bool
+    def __init__(self, closed: Closed, order: int, has_state: bool) -> None:
+        self.closed, self.order, self.has_state = closed, order, has_state
+        self.field, self.theta, kinks = derivatives.field_of(closed), closed.theta, order > 1
+
+        def noting(t: Any, y: Any) -> Any:
+            rate, reads_time = _noting(closed, kinks, t, y)
+            return float(reads_time), rate
+
+        self._noting = derivatives.repeated(noting, closed, "python")
 
     def watch(self, t: Any, y: Array, margins: bool = False) -> Watched:
         point = t if np.ndim(t) else float(t), y.copy(), self.theta
         return Watched(PLAIN, self.field, point, self.order > 1, margins)
 
-    def survey(self, closed: Closed, t: float, y: Array) -> tuple[bool, bool]:
+    def survey(self, t: float, y: Array) -> tuple[bool, bool]:
         """Whether the field may have a switch that moves, and whether it reads the time.
 
         If one call meets nothing that could switch, every other call takes the same path.
         """
-        with closed.installed():
-            found = self.order == 1 and derivatives.compiled(_survey, closed.owner, "python")(
-                closed, self.theta, float(t), y.copy()
-            )
-        if found and not found[0]:
-            return False, found[1]
-        watched = self.watch(t, y)
+        with self.closed.installed():
+            found = self._noting(float(t), y.copy())
+            _log.clear()
+        if found is not None:
+            return found[2] is not None, bool(found[0])
+        self._noting, watched = None, self.watch(t, y)
         return bool(watched.notes), watched.reads_time
 
     def point(self, t: float, y: Array) -> Point:
-        watched = self.watch(t, y)
-        return Point(float(t), y.copy(), watched.value, watched.notes)
+        if self._noting is None:
+            watched = self.watch(t, y)
+            return Point(float(t), y.copy(), watched.value, watched.notes)
+        _log.clear()
+        return Point(float(t), y.copy(), self._noting(float(t), y.copy())[2], _log.copy())
 
     def margin(self, level: Level, switch: Switch, *point: Any) -> Any:
         notes = Watched(level, self.field, point, self.order > 1, True).notes
@@ -321,6 +358,8 @@ class Scanner:
 
     def _switch(self, before: Point, after: Point, jumps: bool) -> Switch | None:
         watched = self.watch(before.t, before.y, margins=True)
+        before = before._replace(notes=watched.notes)
+        after = after._replace(notes=self.watch(after.t, after.y).notes)
         pace = before.rate if self.has_state else np.zeros_like(before.y)
         rng = np.random.default_rng(0)
         # The first direction is that of time; the second stands for any change of the inputs.
@@ -349,6 +388,8 @@ class Scanner:
                         raise Unsolved("its solution touches a switch without crossing it", SPLIT)
                     return None
                 found.append((Switch(before, after, k, entry, float(slope)), drift / slope))
+        if not (found or jumps):
+            return None
         if not found:
             raise Unsolved("its function switches for a reason that srcad cannot see", SPLIT)
         if not np.allclose([drift for _, drift in found], found[0][1], 1e-6, 0):

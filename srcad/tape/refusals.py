@@ -70,10 +70,10 @@ def place(code: CodeType, offset: int) -> str:
     return f"{code.co_filename}:{_position(code, offset)[0]}"
 
 
-def warn(message: str, where: Trail) -> None:
-    """Gives a `SrcadWarning` at the user's line."""
+def warn(message: str, where: Trail, category: type[SrcadWarning] = SrcadWarning) -> None:
+    """Warns at the user's line."""
     code, offset = where[0] if where else (warn.__code__, 0)
-    context.warn(SrcadWarning, message, code.co_filename, _position(code, offset)[0])
+    context.warn(category, message, code.co_filename, _position(code, offset)[0])
 
 
 def quote(code: CodeType, offset: int) -> list[str]:

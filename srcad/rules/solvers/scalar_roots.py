@@ -7,6 +7,7 @@ to the tape, where SciPy itself runs.
 
 import math
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 from srcad.errors import SrcadError
@@ -150,3 +151,9 @@ def zero_to_order_partials(out: Any, x: Any, order: int) -> Any:
     if order == 0:
         raise SrcadError("a compiled root has only two derivatives")
     return zero_to_order(x, order - 1)
+
+
+def highest_order(calls: Iterable[Any]) -> float:
+    """How many derivatives can be taken of compiled code that makes these calls."""
+    orders = (call.args[1] for call in calls if call.function is zero_to_order)
+    return min(orders, default=math.inf)  # type: ignore[no-any-return]
