@@ -42,11 +42,15 @@ class Call:
         self.snapshot.note_changes()
 
     @functools.cached_property
-    def given(self) -> Any:
-        """The arguments by name, defaults included."""
+    def _bound(self) -> inspect.BoundArguments:
         bound = _signature(self.solver).bind(*self.args, **self.kwargs)
         bound.apply_defaults()
-        return SimpleNamespace(**bound.arguments)
+        return bound
+
+    @functools.cached_property
+    def given(self) -> Any:
+        """The arguments by name, defaults included."""
+        return SimpleNamespace(**self._bound.arguments)
 
     @contextlib.contextmanager
     def rewound(self) -> Iterator[None]:
@@ -60,10 +64,7 @@ class Call:
 
     def run_with(self, **changes: Any) -> Any:
         """Calls the solver with other values for these parameters."""
-        bound = _signature(self.solver).bind(*self.args, **self.kwargs)
-        bound.apply_defaults()
-        bound.arguments.update(changes)
-        return self.solver(*bound.args, **bound.kwargs)
+        return self.solver(**self._bound.arguments | changes)
 
     def unpacked(self, args: Any) -> tuple[Any, ...]:
         """`*args`, which may be an active array."""

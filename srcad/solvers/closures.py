@@ -7,7 +7,6 @@ real vector, `theta`, and `evaluate` calls the function with another vector in t
 from __future__ import annotations
 
 import contextlib
-import math
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -64,8 +63,7 @@ class Closed(Sealed):
 
     def __init__(self, call: Call, function: Callable[..., Any], owner: Any) -> None:
         self.function, self.owner, self.refusal = function, owner, call.refusal
-        # What the compiler has found: why it left the function, and see `inline_evaluate`.
-        self.declined, self.may_hide_nan = "", True
+        self.may_hide_nan = True  # until the compiler has seen the function
         self.caller, self.overrides = context.caller(), user.overrides.get()
         # A list that the function appends to is a log, which may hold numbers of earlier solves.
         logs = {id(holder.owner) for holder in call.snapshot.changed if holder.has_grown}
@@ -73,8 +71,7 @@ class Closed(Sealed):
         changed = {id(holder.owner) for holder in call.snapshot.changed}
         self.leaves = _active_leaves(call.level, snapshot)
         self.leading = _leading_to(snapshot, self.leaves)
-        self.slots, parts = _laid_out(call.level, self.leaves)
-        self.active_theta: Any = call.level.call(np.concatenate, [*parts, np.zeros(1)])
+        self.slots, self.active_theta = _laid_out(call.level, self.leaves)
         self.theta = self.active_theta.copy()
         self.moves = np.arange(self.theta.size) < self.theta.size - 1
         self.pattern = sys.intern(repr((_routes(snapshot, self.leading), self.slots)))
@@ -147,19 +144,24 @@ def _active_leaves(level: Level, snapshot: Snapshot) -> dict[int, Any]:
                 f"its function reaches an active {type(item).__name__} that cannot be replaced",
                 "Pass the numbers as arrays or floats, and build the object inside the function.",
             )
-    return leaves
+    return dict(sorted(leaves.items(), key=lambda pair: isinstance(pair[1], float)))
 
 
-def _laid_out(level: Level, leaves: dict[int, Any]) -> tuple[list[Slot], list[Any]]:
-    slots, parts, start = [], [], 0
+def _laid_out(level: Level, leaves: dict[int, Any]) -> tuple[list[Slot], Any]:
+    """The slots and the vector. Real numbers come last, and take one step of the tape in all."""
+    slots, parts, numbers, start = [], [], [], 0
     for leaf in leaves.values():
         is_array, is_complex = type(leaf) is np.ndarray, np.iscomplexobj(leaf)
-        size, kind = math.prod(np.shape(leaf)), leaf.dtype.type if is_array else type(leaf)
+        size, kind = (leaf.size, leaf.dtype.type) if is_array else (1, type(leaf))
         slots.append(Slot(start, size, leaf.shape if is_array else None, kind, is_complex))
-        flat = level.call(np.ravel, leaf) if is_array else level.call(np.array, [leaf])
-        parts.append(level.call(as_real, flat) if is_complex else flat)
+        if isinstance(leaf, float):
+            numbers.append(leaf)
+        else:
+            flat = level.call(np.ravel, leaf)
+            parts.append(level.call(as_real, flat) if is_complex else flat)
         start += size * (1 + is_complex)
-    return slots, parts
+    last = level.call(np.array, [*numbers, 0.0])
+    return slots, level.call(np.concatenate, [*parts, last]) if parts else last
 
 
 def _leading_to(snapshot: Snapshot, leaves: dict[int, Any]) -> set[int]:

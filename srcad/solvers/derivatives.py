@@ -5,6 +5,7 @@ A *field* is a function `f(t, y, theta)` of two real vectors that returns a thir
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -16,7 +17,7 @@ from srcad.api import general_products
 from srcad.api.derivative import Derivative
 from srcad.api.gradients import grad
 from srcad.api.products import jvp
-from srcad.compiler.ir.nodes import Block, Value, calls_in, map_values, substitute
+from srcad.compiler.ir.nodes import Block, Loop, Value, calls_in, map_values, substitute
 from srcad.compiler.optimize.passes import relax_chains
 from srcad.compiler.specialize import Machine, builtins, calls
 from srcad.compiler.specialize.outside import Outside
@@ -50,7 +51,7 @@ def with_tangents(field: Field, count: int, size: int) -> Field:
     """Each vector is followed by `count` tangents. `size` is the length of the field's result."""
 
     def extended(t: Any, y: Any, theta: Any) -> Any:
-        return _tangents(field, t, y.reshape(count + 1, -1), theta.reshape(count + 1, -1), size)
+        return _tangents(field, t, y, theta, _pinned(count), size)
 
     return extended
 
@@ -67,72 +68,82 @@ def pullback_of(field: Field) -> Callable[..., Any]:
     return pullback
 
 
-def repeated(function: Callable[..., Any], closed: Closed, backend: str = "") -> Any:
-    """`function` as compiled code, which returns None where it cannot run.
+class Repeated:
+    """`function` as compiled code, for many calls while `closed` stays installed.
 
-    It is for many calls while `closed` stays installed, whose arguments keep their kinds and
-    lengths. So only the first has to pass the guard. `function` returns a float and anything else.
+    The arguments have to keep their kinds and lengths, since only the first call passes the guard.
+    `function` returns an array and a number. A call gives these first and third, or None if the
+    code cannot run. After one has, `run(*args, *rest)` does the same, but may raise.
     """
-    # Without tangents, the code for `jvp` is that of the function alone.
-    job = jobs.Tangent(has_aux=True)
-    dispatcher = dispatcher_for(closed.owner, job, backend or closed.caller.backend, {}, "solve")
-    run: Any = None
-    rest: tuple[Any, ...] = ()
 
-    def call(*args: Any) -> Any:
-        nonlocal run, rest
-        if run is not None:
-            try:
-                return run(*args, *rest)
-            except Exception:
-                run = None  # the guard deals with it
-        closed.put({})
+    def __init__(self, function: Callable[..., Any], closed: Closed, backend: str = "") -> None:
+        self.function, self.closed = function, closed
+        # Without tangents, the code for `jvp` is that of the function alone.
+        job, backend = jobs.Tangent(has_aux=True), backend or closed.caller.backend
+        self.dispatcher = dispatcher_for(closed.owner, job, backend, {}, "solve")
+        self.run: Any = None
+        self.rest: tuple[Any, ...] = ()
+
+    def __call__(self, *args: Any) -> Any:
+        if self.run is not None:
+            with contextlib.suppress(Exception):
+                return self.run(*args, *self.rest)
+        self.closed.put({})
         given = args + (None,) * len(args)
-        result = dispatcher.call(function, given, {})
+        result = self.dispatcher.call(self.function, given, {})
         if type(result) is Outcome:
             return None
-        variant = dispatcher.counts.last
-        inputs = variant.program.inputs(function, given) or ()
-        if type(result[2]) is np.ndarray and [*map(id, inputs[: len(args)])] == [*map(id, args)]:
-            run, rest = variant.code, inputs[len(args) :]
+        variant = self.dispatcher.counts.last
+        inputs = result[0] is not None and variant.program.inputs(self.function, given)
+        if inputs and [*map(id, inputs[: len(args)])] == [*map(id, args)]:
+            self.run, self.rest = variant.code, inputs[len(args) :]
         return result
 
-    return call
 
+def compiled(function: Callable[..., Array], closed: Closed, *fixed: Any) -> Callable[..., Any]:
+    """`function(*args, *fixed)`, a derivative of a field, in the quickest way that works.
 
-def compiled(function: Callable[..., Array], closed: Closed) -> Callable[..., Any]:
-    """A derivative of a field, for use as `repeated` says, in the quickest way that works.
-
-    The first way multiplies plainly, and gives way to the second if that shows a NaN.
+    It is used as `Repeated` is. The first way multiplies plainly, and gives way to a careful one
+    if that shows a NaN. The last is the tape.
     """
 
     def hopeful(*args: Any) -> Any:
         found = _hopefully(closed, function, *args)
-        return np.dot(found, found), found
+        return found, np.dot(found, found)
 
     def careful(*args: Any) -> Any:
-        return 0.0, function(*args)
+        return function(*args), 0.0
 
-    way, may_mend, on_tape = repeated(hopeful, closed), True, 0
+    way, calls_on_tape, cause = Repeated(hopeful, closed), 0, ""
+    run: Any = None
+    rest: tuple[Any, ...] = ()
 
-    def call(*args: Any) -> Any:
-        nonlocal way, may_mend, on_tape
-        result = None if on_tape else way(*args)
-        if result is None:
-            on_tape += 1
-            if on_tape == 1:
-                closed.declined = latest.declined.reason
-            elif on_tape == _SLOW_CALLS and closed.caller.compiles:
-                message = f"{closed.refusal.what}: its function runs on the tape, which is far "
-                message += f"slower than compiled code. The cause: {closed.declined}."
-                warn(message, closed.refusal.trail, PerformanceWarning)
-            return function(*args)
-        if result[0] != result[0] and may_mend:
-            way, may_mend = repeated(careful, closed), False
-            return call(*args)
-        return result[2]
+    def quickly(*args: Any) -> Any:
+        try:
+            found, _, total = run(*args, *rest)
+        except Exception:
+            return slowly(*args)
+        return found if total == total else slowly(*args)
 
-    return call
+    def slowly(*args: Any) -> Any:
+        nonlocal way, run, rest, calls_on_tape, cause
+        if not calls_on_tape:
+            result = way(*args, *fixed)
+            if result is not None and result[2] != result[2]:
+                way = Repeated(careful, closed)
+                result = way(*args, *fixed)
+            run, rest = result and way.run, (*fixed, *way.rest)
+            if result is not None:
+                return result[0]
+            cause = latest.declined.reason
+        calls_on_tape += 1
+        if calls_on_tape == _SLOW_CALLS and closed.caller.compiles:
+            message = f"{closed.refusal.what}: its function runs on the tape, which is far slower "
+            message += f"than compiled code. The cause: {cause}."
+            warn(message, closed.refusal.trail, PerformanceWarning)
+        return function(*args, *fixed)
+
+    return quickly
 
 
 def filed(derivative: Derivative[...], owner: Any) -> Derivative[...]:
@@ -167,12 +178,20 @@ def gradient_of(function: Callable[[Array], Any]) -> Callable[[Array], Any]:
     return gradient
 
 
-def _tangents(field: Field, t: Any, ys: Any, thetas: Any, size: int) -> Any:
-    return _recorded_tangents(PLAIN, field, t, ys, thetas, size)
+def _pinned(count: int) -> int:
+    """Compiled code takes it for a constant, and so can run the directions side by side."""
+    return count
 
 
-def _recorded_tangents(level: Level, field: Field, t: Any, ys: Any, thetas: Any, size: int) -> Any:
-    recording, count = Recording(level), len(ys) - 1
+def _tangents(*args: Any) -> Any:
+    return _recorded_tangents(PLAIN, *args)
+
+
+def _recorded_tangents(
+    level: Level, field: Field, t: Any, y: Any, theta: Any, count: int, size: int
+) -> Any:
+    ys, thetas = (level.call(np.reshape, each, (count + 1, -1)) for each in (y, theta))
+    recording = Recording(level)
     y, theta = (recording.arguments.adopt("", each[0], integers=False) for each in (ys, thetas))
     value = recording.run(field, (t, y, theta), {})
     (found,) = recording.push(level, [ys[1:].T, thetas[1:].T], count)
@@ -180,13 +199,23 @@ def _recorded_tangents(level: Level, field: Field, t: Any, ys: Any, thetas: Any,
     return level.call(np.ravel, level.call(np.concatenate, [value[None], rows]))
 
 
-def _looped_tangents(field: Field, t: Any, ys: Any, thetas: Any, size: int) -> Any:
-    out = np.empty((len(ys), size))
-    y, theta = ys[0], thetas[0]
+def _looped_tangents(field: Field, t: Any, y: Any, theta: Any, count: int, size: int) -> Any:
+    ys = y.reshape(count + 1, len(y) // (count + 1))
+    thetas = theta.reshape(count + 1, len(theta) // (count + 1))
+    y, theta, out = ys[0], thetas[0], np.empty((count + 1, size))
     out[0] = field(t, y, theta)
-    for k in range(1, len(ys)):
+    for k in range(1, count + 1):
         out[k] = jvp(field, (t, y, theta), (None, ys[k], thetas[k]))[1]
     return out.reshape(-1)
+
+
+def _inline_tangents(machine: Machine, *args: Any) -> Any:
+    with machine.inside(Block()) as block:
+        result = _inlined(_looped_tangents)(machine, *args)
+    for loop in (each for each in block.body if isinstance(each, Loop) and each.origin):
+        loop.is_map |= getattr(loop.origin, "filename", "") == __file__
+    machine.block.body += block.body
+    return result
 
 
 def _hopefully(closed: Closed, function: Any, *args: Any) -> Any:
@@ -269,18 +298,18 @@ def _may_hide_slots(closed: Closed, read: Any) -> bool:
 def _inlined(definition: Any) -> Callable[..., Value]:
     def inline(machine: Machine, *args: Any) -> Any:
         # Higher derivatives nest these wrappers inside loops, which would pass for a recursion.
-        running = machine.active_frames
-        machine.active_frames = [(None, frame) for _, frame in running]
+        running, machine.activations = machine.activations, {}
         try:
             return calls.call(machine, machine.trust(definition), args, {})
         finally:
-            machine.active_frames = running
+            machine.activations = running
 
     return inline
 
 
 levels.at_level[_tangents] = _recorded_tangents
-builtins._handles(_tangents)(_inlined(_looped_tangents))
+builtins._handles(_tangents)(_inline_tangents)
 builtins._handles(_gradients)(_inlined(_compiled_gradients))
+builtins._handles(_pinned)(Machine.pin)
 builtins._handles(_hopefully)(_inline_hopefully)
 builtins._handles(evaluate)(inline_evaluate)

@@ -68,8 +68,8 @@ class Flow(Problem):
         return rows[:, :size].flatten(), rows[:, size:].flatten()
 
     def _equations(self, system: System, is_cautious: bool) -> Equations:
-        field, theta = derivatives.compiled(self.rate, system.closed), self._split()[1]
-        rate = (lambda t, z: field(t, z, theta)) if self.base else system.closed.function
+        closed, theta = system.closed, self._split()[1]
+        rate = derivatives.compiled(self.rate, closed, theta) if self.base else closed.function
         atol = np.outer(self.scales, system.atol).ravel()
         return Equations(system, rate, atol, system.slopes, self.scales.size, is_cautious)
 

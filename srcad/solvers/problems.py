@@ -133,10 +133,13 @@ def solved(level: Level, problem: Problem, x: Array, refusal: Refusal) -> Array:
 
 def with_value(level: Level, value: Any, like: Any) -> Any:
     """A copy of `value`, a number or an array, that has the derivative of `like`."""
+    if type(value) in (float, np.float64) and isinstance(like, float):
+        return level.alias(value * 1.0, like)
     out = np.array(value, ndmin=1)
     if out.dtype.kind not in "fc":
         out = out.astype(float)
-    like = level.call(np.reshape, level.call(np.array, like, out.dtype), out.shape)
+    like = level.call(np.array, like, out.dtype)  # a copy, since the two will share a tangent
+    like = like if like.shape == out.shape else level.call(np.reshape, like, out.shape)
     for sweep in reversed(level.sweeps):
         if (ref := sweep.ref(like)) is not None:
             out, result = sweep.adopt(out, ref.holder.origins)

@@ -293,10 +293,9 @@ class Scanner:
         self.field, self.theta, kinks = derivatives.field_of(closed), closed.theta, order > 1
 
         def noting(t: Any, y: Any) -> Any:
-            rate, reads_time = _noting(closed, kinks, t, y)
-            return float(reads_time), rate
+            return _noting(closed, kinks, t, y)
 
-        self._noting = derivatives.repeated(noting, closed, "python")
+        self._noting: Any = derivatives.Repeated(noting, closed, "python")
 
     def watch(self, t: Any, y: Array, margins: bool = False) -> Watched:
         point = t if np.ndim(t) else float(t), y.copy(), self.theta
@@ -311,7 +310,7 @@ class Scanner:
             found = self._noting(float(t), y.copy())
             _log.clear()
         if found is not None:
-            return found[2] is not None, bool(found[0])
+            return found[0] is not None, found[2]
         self._noting, watched = None, self.watch(t, y)
         return bool(watched.notes), watched.reads_time
 
@@ -320,7 +319,7 @@ class Scanner:
             watched = self.watch(t, y)
             return Point(float(t), y.copy(), watched.value, watched.notes)
         _log.clear()
-        return Point(float(t), y.copy(), self._noting(float(t), y.copy())[2], _log.copy())
+        return Point(float(t), y.copy(), self._noting(float(t), y.copy())[0], _log.copy())
 
     def margin(self, level: Level, switch: Switch, *point: Any) -> Any:
         notes = Watched(level, self.field, point, self.order > 1, True).notes

@@ -17,8 +17,8 @@ from srcad.compiler.sites import Conduct, Site
 from srcad.compiler.specialize.outside import Access
 from srcad.dispatch.pieces import Entered, Piece
 from srcad.kinds import Scalar, is_inexact
-from srcad.tape.operations import unseen_stores
 from srcad.rules.solvers.scalar_roots import highest_order
+from srcad.tape.operations import unseen_stores
 from srcad.tape.pieces.executions import crossings_of
 from srcad.tape.values import structures
 from srcad.tape.values.buffers import root_of
