@@ -298,11 +298,12 @@ def _may_hide_slots(closed: Closed, read: Any) -> bool:
 def _inlined(definition: Any) -> Callable[..., Value]:
     def inline(machine: Machine, *args: Any) -> Any:
         # Higher derivatives nest these wrappers inside loops, which would pass for a recursion.
-        running, machine.activations = machine.activations, {}
+        running = machine.activations, machine.active_frames
+        machine.activations, machine.active_frames = {}, [(None, f) for _, f in running[1]]
         try:
             return calls.call(machine, machine.trust(definition), args, {})
         finally:
-            machine.activations = running
+            machine.activations, machine.active_frames = running
 
     return inline
 
