@@ -81,9 +81,9 @@ class _Writer:
             self.lines.append(f"if {left} != {right}: return RESHAPED")
         for length in self.unit.limits:
             self.lines.append(f"if {spell(length, self.name)} < 0: return RESIZED")
-        for reads, is_same in inputs.compared.items():
+        for compared, is_same in inputs.compared.items():
             test = " is not " if is_same else " is "
-            self.lines.append(f"if {test.join(self.names[read] for read in reads)}: return MISS")
+            self.lines.append(f"if {test.join(map(self.names.__getitem__, compared))}: return MISS")
         for reads in rivals:
             names = ", ".join(self.names[read] for read in reads)
             pattern = self.constant(sharing(*(read.value for read in reads)))

@@ -85,6 +85,8 @@ class Piece:
     columns: list[tuple[Column, Recipe]]
     # The inputs that are arrays made from lists, each with its list.
     converted: dict[int, int]
+    # The lists that it reads by columns.
+    tables: list[int]
     relied_on: list[tuple[int, str]]
     # The inputs that a function with a user's rule reads behind the rule's back.
     unseen_by_rules: list[int]
@@ -216,6 +218,7 @@ def _build(machine: Machine, outline: Outline | None, name: str) -> tuple[Piece,
             for k, read in reads.items()
             if read.is_converted and read.parent
         },
+        [*map(inputs.give, inputs.tables)],
         [(inputs.give(read), name) for read, name in dict.fromkeys(machine.outside.relied_on)],
         [params.index(value) for value in machine.unseen_by_rules if value in params],
         frozenset(read.value for read in inputs.needed() if type(read.value) is CodeType),

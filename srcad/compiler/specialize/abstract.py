@@ -88,6 +88,8 @@ class Consumption(NamedTuple):
 
     consume: Callable[[Abstract], None]
     running: Location | None
+    # It is a context manager, which is always resumed.
+    is_managed: bool = False
 
 
 @dataclass(eq=False)

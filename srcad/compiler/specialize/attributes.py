@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from srcad.compiler.ir.nodes import Value
-from srcad.compiler.specialize import arrays, calls, containers, outside, primitives
+from srcad.compiler.specialize import arrays, calls, containers, outside, primitives, queues
 from srcad.compiler.specialize.abstract import (
     DICTS,
     Abstract,
@@ -53,6 +53,8 @@ def get_attribute(machine: Machine, owner: Abstract, name: str) -> Abstract:
         return _static_attribute(machine, owner, name)
     if type(owner) is tuple or containers.is_dict(owner) or containers.class_of(owner) is list:
         return containers.method(owner, name)
+    if queues.is_queue(owner):
+        return queues.attribute(machine, owner, name)
     if is_constant(owner) and not isinstance(owner, tuple):
         return _constant_attribute(machine, owner, name)
     if isinstance(owner, External | Ref | tuple):

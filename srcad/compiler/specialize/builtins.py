@@ -32,6 +32,7 @@ from srcad.compiler.specialize import (
     names,
     operators,
     primitives,
+    queues,
 )
 from srcad.compiler.specialize.abstract import (
     Abstract,
@@ -136,7 +137,7 @@ def _len(machine: Machine, value: Abstract) -> Abstract:
         return arrays.length(machine, value)
     if isinstance(value, Span):
         return iteration.span_length(machine, value)
-    if containers.is_dict(value) or containers.class_of(value) is list:
+    if containers.is_dict(value) or containers.class_of(value) is list or queues.is_queue(value):
         return containers.length(machine, value)
     if isinstance(value, External) and containers.class_of(value) is set:
         return machine.inputs.length(value.read)
@@ -274,7 +275,7 @@ def _isinstance(machine: Machine, value: Abstract, classes: Abstract) -> Abstrac
 def _guard_virtual_classes(machine: Machine, value: Abstract, classes: Any) -> None:
     """An abstract class may gain members at any time, and other metaclasses may answer at will."""
     if isinstance(classes, tuple | types.UnionType):
-        for each in typing.get_args(classes) or classes:
+        for each in classes if isinstance(classes, tuple) else typing.get_args(classes):
             _guard_virtual_classes(machine, value, each)
     elif not isinstance(classes, type):
         raise NotStatic("something other than a class is tested for")

@@ -185,12 +185,12 @@ def _enter(
     name = getattr(node, "name", "a lambda")
     if isinstance(node, gast.AsyncFunctionDef):
         raise NotStatic(f"{name} is a coroutine")
-    if frame.scope.is_generator and not only_yields_plainly(node):
-        raise NotStatic(f"{name} is a generator that yields in a `try` or `with`")
     bound = _bind(machine, node.args, defaults, args, kwargs)
     frame.first_argument = args[0] if args else UNBOUND
 
     def resume(consumption: Consumption) -> None:
+        if not consumption.is_managed and not only_yields_plainly(node):
+            raise NotStatic(f"{name} is a generator that yields in a `try` or `with`")
         # A loop may specialise its consumer more than once, so each time has a frame of its own.
         _run(machine, node, dataclasses.replace(frame, consumption=consumption, loops=[]), bound)
 

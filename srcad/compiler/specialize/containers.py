@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
 from collections import Counter, defaultdict
 from collections.abc import Callable
@@ -14,11 +15,13 @@ from srcad.compiler.specialize import (
     arrays,
     attributes,
     calls,
+    constant_rows,
     growing,
     iteration,
     lists,
     outside,
     primitives,
+    queues,
     records,
     regions,
     rolling,
@@ -110,9 +113,16 @@ def get_item(machine: Machine, container: Abstract, index: Abstract) -> Abstract
         return _last_of_all(machine, container, added)
     if class_of(container) in (Counter, defaultdict) and not has_key(machine, container, index):
         return _missing(machine, container, index)
-    container = outside.current(machine, container)
+    if queues.is_queue(container) and is_integer(operand_kind(index)):
+        return _sequence_item(machine, items_of(machine, container), index)
+    container = container if queues.is_queue(container) else outside.current(machine, container)
     if lists.is_long(machine, container):
         return lists.get_item(machine, container, index)
+    is_position = isinstance(index, Value) and is_integer(index.kind)
+    if is_position and isinstance(container, External) and not is_dict(container):
+        table = not _is_known(machine, index) and constant_rows.of(machine, container)
+        if table:
+            return table[1](index)
     if is_sequence(container):
         return _sequence_item(machine, container, index)
     if is_dict(container):
@@ -127,6 +137,12 @@ def get_item(machine: Machine, container: Abstract, index: Abstract) -> Abstract
         arguments = container, machine.pin(index)
         return calls.adopt(machine, primitives.evaluate_now("[]", operator.getitem, arguments, {}))
     return attributes.call_special(machine, container, "__getitem__", index)
+
+
+def _is_known(machine: Machine, index: Value) -> bool:
+    with contextlib.suppress(NotStatic), machine.inputs.tentatively():
+        return machine.pin(index) is not None
+    return False
 
 
 def _missing(machine: Machine, mapping: Abstract, key: Abstract) -> Abstract:
@@ -163,7 +179,8 @@ def length(machine: Machine, container: Abstract) -> Abstract:
         return lists.length(machine, container)
     if isinstance(container, Ref):
         return len(machine.contents(container))
-    if machine.outside is not None and len(container.read.value) > MAX_UNROLLED_PASSES:
+    longest = MAX_UNROLLED_ITEMS if machine.outside is None else MAX_UNROLLED_PASSES
+    if len(container.read.value) > longest:
         return machine.inputs.count(container.read)
     return machine.inputs.length(container.read)
 
@@ -214,6 +231,8 @@ def _edit(machine: Machine, container: Abstract, change: Callable[[Any], Any]) -
 def set_item(machine: Machine, container: Abstract, index: Abstract, value: Abstract) -> None:
     if is_dict(container):
         index = as_key(machine, index)  # before its keys are assumed, since they may be many
+    if queues.is_queue(container):
+        raise NotStatic("an item of a deque is assigned")
     container = outside.to_change(machine, container)
     if isinstance(container, Value):
         arrays.write(machine, container, index, value)

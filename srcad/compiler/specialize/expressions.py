@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -24,6 +25,7 @@ from srcad.compiler.specialize import (
     regions,
 )
 from srcad.compiler.specialize.abstract import (
+    DICTS,
     Abstract,
     Closure,
     External,
@@ -256,7 +258,7 @@ def _callee(machine: Machine, node: Any) -> Abstract:
     if not (isinstance(node, gast.Attribute) and plain.is_allowed(machine)):
         return evaluate(machine, node)
     owner = evaluate(machine, node.value)
-    is_container = containers.class_of(owner) is list or containers.is_dict(owner)
+    is_container = containers.class_of(owner) in (list, deque, *DICTS)
     is_method = isinstance(owner, Handle) or hasattr(containers.class_of(owner), node.attr)
     if plain.is_foreign(owner) and is_method and not is_container:
         return Member(owner, node.attr)

@@ -68,6 +68,8 @@ class Inputs:
         self._assumed: list[Read] = []
         # The objects that a piece hands on as they are, with their positions.
         self.given: dict[Read, int] = {}
+        # The lists that are copied into columns.
+        self.tables: dict[Read, None] = {}
         # The pairs of objects of which the code has asked whether they are the same.
         self.compared: dict[tuple[Read, Read], bool] = {}
 

@@ -14,11 +14,13 @@ from srcad.compiler.ir.nodes import Value
 from srcad.compiler.specialize import (
     arrays,
     checkpoints,
+    constant_rows,
     containers,
     lists,
     looping,
     outside,
     primitives,
+    queues,
     records,
     regions,
     rolling,
@@ -26,6 +28,7 @@ from srcad.compiler.specialize import (
 from srcad.compiler.specialize.abstract import (
     UNBOUND,
     Abstract,
+    External,
     Iterator,
     Location,
     Owner,
@@ -96,9 +99,20 @@ def items_of(machine: Machine, iterable: Abstract) -> Items:
         return Counted(bounds, lambda i: lists.get_item(machine, iterable, i))
     if isinstance(iterable, tuple | str):
         return Listed(len(iterable), iterable.__getitem__)
-    if containers.is_sequence(iterable) or containers.is_dict(iterable):
+    is_long = containers.class_of(iterable) is not list or _is_past_unrolling(iterable)
+    if is_long and (table := constant_rows.of(machine, iterable)):
+        return Counted((0, table[0], 1), table[1])
+    if (
+        containers.is_sequence(iterable)
+        or containers.is_dict(iterable)
+        or queues.is_queue(iterable)
+    ):
         return containers.listed(machine, iterable)
     raise NotStatic(f"{describe(iterable)} is iterated over")
+
+
+def _is_past_unrolling(items: Abstract) -> bool:
+    return isinstance(items, External) and len(items.read.value) > MAX_UNROLLED_PASSES
 
 
 def _itself(index: Abstract) -> Abstract:

@@ -246,6 +246,8 @@ class Machine:
         return map_values(operand, self._pin_value)
 
     def _pin_value(self, value: Value) -> Any:
+        if self.outside is not None and (name := self.outside.counts_up(value, self.regions)):
+            raise NotStatic(f"`{name}` is needed at compile time")
         pinned = self.inputs.pin(value)
         if pinned is not None:
             return pinned

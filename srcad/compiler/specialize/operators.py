@@ -18,6 +18,7 @@ from srcad.compiler.specialize import (
     lists,
     outside,
     primitives,
+    queues,
 )
 from srcad.compiler.specialize.abstract import (
     Abstract,
@@ -72,7 +73,7 @@ def truth(machine: Machine, value: Abstract) -> Abstract:
         return machine.emit(bool, (value,), BOOL)
     if outside.appended(machine, value) or lists.is_long(machine, value):
         return truth(machine, containers.length(machine, value))
-    if containers.is_sequence(value):
+    if containers.is_sequence(value) or queues.is_queue(value):
         return bool(containers.items_of(machine, value))
     if containers.is_dict(value):
         return bool(containers.keys_of(machine, value))

@@ -10,6 +10,8 @@ import operator
 from dataclasses import dataclass
 from typing import Any
 
+import gast
+
 from srcad import libraries
 from srcad.compiler.specialize import (
     arrays,
@@ -56,6 +58,8 @@ def run(machine: Machine, outline: Outline | None) -> Abstract:
     args, kwargs = inputs.arguments()
     if outline is None:
         return calls.call(machine, inputs.load(inputs.function), args, kwargs)
+    assert machine.outside is not None
+    machine.outside.loop_variables = _loop_variables(outline)
     frame = Frame(Scope(frozenset()), outline.source, inputs.function, extent=outline.extent)
     frame.trusted = libraries.module_of(inputs.function.value).startswith("srcad.")
     store[frame.skipping] = store[frame.returned] = False
@@ -71,6 +75,19 @@ def run(machine: Machine, outline: Outline | None) -> Abstract:
             store[progress] = position
             statements.execute(machine, [node])
     return None
+
+
+def _loop_variables(outline: Outline) -> frozenset[str]:
+    """Those that are assigned by the loop that the outline is, or is a part of the body of."""
+    first, names = outline.nodes[0], set()
+    is_loop = isinstance(first, gast.For | gast.While) and len(outline.nodes) == 1
+    for node in gast.walk(outline.source.tree):
+        if isinstance(node, gast.For | gast.While) and (
+            node is first if is_loop else first in node.body
+        ):
+            targets = (n for n in gast.walk(node) if isinstance(n, gast.Name))
+            names |= {name.id for name in targets if isinstance(name.ctx, gast.Store)}
+    return frozenset(names)
 
 
 def is_dead(machine: Machine, outline: Outline, place: Place) -> bool:

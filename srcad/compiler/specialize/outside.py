@@ -7,7 +7,7 @@ has succeeded. A whole unit has no `Outside`, and may only read such objects.
 from __future__ import annotations
 
 import enum
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -28,6 +28,8 @@ from srcad.compiler.specialize.abstract import (
 from srcad.compiler.specialize.inputs import Read
 from srcad.compiler.specialize.machine import Machine
 from srcad.errors import NotStatic
+
+_CONTAINERS = (list, deque, *DICTS)
 
 
 class Access(enum.Enum):
@@ -70,6 +72,16 @@ class Outside:
     rivals: dict[Any, dict[Read, None]] = field(default_factory=lambda: defaultdict(dict))
     # The objects whose state the code has taken to be fixed while it runs.
     relied_on: list[tuple[Read, str]] = field(default_factory=list)
+    # The variables that the outlined loop assigns.
+    loop_variables: frozenset[str] = frozenset()
+
+    def counts_up(self, value: Abstract, regions: int) -> str | None:
+        """The name of the place that starts with this input, if it differs on every entry."""
+        for place in self.places.values():
+            is_variable = place.access is Access.CELL and place.name in self.loop_variables
+            if place.initial is value and (is_variable or (place.is_written and regions)):
+                return place.name
+        return None
 
     def place(self, owner: Read, access: Access, name: str) -> Place:
         self.rivals[access, name][owner] = None
@@ -80,7 +92,7 @@ class Outside:
         return self.places[key]
 
     def twin(self, owner: Read) -> Twin:
-        cls = list if type(owner.value) is list else dict
+        cls = dict if isinstance(owner.value, dict) else list
         self.rivals[cls][owner] = None
         if id(owner.value) not in self.twins:
             ref = Ref(cls, 0, is_kept=True)
@@ -143,7 +155,7 @@ def store(machine: Machine, owner: Read, access: Access, name: str, value: Abstr
 def _twin_of(machine: Machine, value: Abstract) -> Twin | None:
     if machine.outside is None or not isinstance(value, External):
         return None
-    if type(value.read.value) not in (list, *DICTS):
+    if type(value.read.value) not in _CONTAINERS:
         return None
     twin = machine.outside.twin(value.read)
     machine.store[twin.ref.location]  # a loop that changes it later has to know of this read
@@ -183,7 +195,7 @@ def to_append_to(machine: Machine, value: Abstract) -> Abstract:
 
 def to_change(machine: Machine, value: Abstract, keeps_items: bool = True) -> Abstract:
     """The list or dict that takes any other change to `value`."""
-    if not isinstance(value, External) or type(value.read.value) not in (list, *DICTS):
+    if not isinstance(value, External) or type(value.read.value) not in _CONTAINERS:
         return value
     twin = _changeable(machine, f"a {type(value.read.value).__name__}").twin(value.read)
     if twin.access is Access.APPEND:

@@ -6,6 +6,7 @@ import dataclasses
 import math
 import operator
 import types
+from collections import deque
 from typing import Any
 
 import numpy as np
@@ -88,7 +89,7 @@ def to_operand(machine: Machine, value: Abstract) -> Any:
         return slice(*to_operand(machine, (value.start, value.stop, value.step)))
     if is_immutable(value):
         return value
-    if isinstance(value, Ref | External) and containers.class_of(value) is list:
+    if isinstance(value, Ref | External) and containers.class_of(value) in (list, deque):
         return [to_operand(machine, item) for item in containers.items_of(machine, value)]
     raise NotStatic(f"{describe(value)} is given to a function that takes numbers")
 

@@ -24,6 +24,7 @@ from srcad.compiler.specialize import (
     control,
     expressions,
     generators,
+    handlers,
     names,
     patterns,
     plain,
@@ -32,7 +33,6 @@ from srcad.compiler.specialize import (
 )
 from srcad.compiler.specialize.abstract import Abstract, is_constant
 from srcad.compiler.specialize.machine import Machine
-from srcad.compiler.specialize.scopes import jumps
 from srcad.errors import NotStatic
 from srcad.kinds import Opaque
 
@@ -106,7 +106,7 @@ def _execute_one(machine: Machine, node: Any) -> None:
         case gast.With():
             _with(machine, node)
         case gast.Try():
-            _try(machine, node)
+            handlers.execute_try(machine, node)
         case gast.Raise():
             _raise(machine, node)
         case gast.Assert():
@@ -170,11 +170,21 @@ def _with(machine: Machine, node: Any, position: int = 0) -> None:
     item, inside = node.items[position], functools.partial(_with, machine, node, position + 1)
     manager = item.context_expr
     is_simple = isinstance(manager, gast.Call) and _is_dotted_name(manager.func)
-    if is_simple and not item.optional_vars and _names_errstate(machine, manager.func):
+    if is_simple and not item.optional_vars and _peek(machine, manager.func) is np.errstate:
         return _with_errstate(machine, node, manager, inside)
     if machine.outside is None or not machine.regions:
         # Around a loop, the tape does this at no cost, and also if the loop is interrupted.
         raise NotStatic("it holds a `with` statement")
+    machine.ignored_handlers = True
+
+    def enter(entered: Abstract) -> None:
+        if item.optional_vars:
+            assignments.assign(machine, item.optional_vars, entered)
+        inside()
+
+    if is_simple and (function := generators.of_manager(machine, _peek(machine, manager.func))):
+        generator = calls.call(machine, function, *expressions.call_arguments(machine, manager))
+        return generators.manage(machine, generator, enter)
     owner = expressions.evaluate(machine, manager)
 
     def special(name: str, *args: Abstract) -> Abstract:
@@ -182,10 +192,7 @@ def _with(machine: Machine, node: Any, position: int = 0) -> None:
             return plain.method(machine, manager, owner, name, item.optional_vars, *args)
         return attributes.call_special(machine, owner, name, *args)
 
-    entered = special("__enter__")
-    if item.optional_vars:
-        assignments.assign(machine, item.optional_vars, entered)
-    inside()
+    enter(special("__enter__"))
     special("__exit__", None, None, None)
     return None
 
@@ -196,10 +203,15 @@ def _is_dotted_name(node: Any) -> bool:
     )
 
 
-def _names_errstate(machine: Machine, node: Any) -> bool:
-    with contextlib.suppress(NotStatic), machine.inside(Block()), machine.attempt():
-        return expressions.evaluate(machine, node) is np.errstate
-    return False
+def _peek(machine: Machine, name: Any) -> Abstract:
+    """What a dotted name stands for, or None. Nothing is emitted or stored."""
+    mark = machine.store.mark()
+    try:
+        with contextlib.suppress(NotStatic), machine.inside(Block()):
+            return expressions.evaluate(machine, name)
+        return None
+    finally:
+        machine.store.roll_back(mark)
 
 
 def _with_errstate(machine: Machine, node: Any, manager: Any, inside: Callable[[], None]) -> None:
@@ -214,14 +226,6 @@ def _with_errstate(machine: Machine, node: Any, manager: Any, inside: Callable[[
         inside()
     finally:
         machine.origin = outer
-
-
-def _try(machine: Machine, node: Any) -> None:
-    """The handlers are left to the tape, which any exception sends the call to."""
-    if node.finalbody and (machine.outside is None or not machine.regions or jumps([node])):
-        raise NotStatic("it holds a `finally` clause")
-    machine.ignored_handlers = True
-    execute(machine, [*node.body, *node.orelse, *node.finalbody])
 
 
 def _raise(machine: Machine, node: Any) -> None:

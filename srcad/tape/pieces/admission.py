@@ -19,6 +19,7 @@ from srcad.dispatch.pieces import Entered, Piece
 from srcad.kinds import Scalar, is_inexact
 from srcad.rules.solvers.scalar_roots import highest_order
 from srcad.tape.operations import unseen_stores
+from srcad.tape.pieces import lists
 from srcad.tape.pieces.executions import crossings_of
 from srcad.tape.values import structures
 from srcad.tape.values.buffers import root_of
@@ -49,6 +50,8 @@ def admit(sweep: Sweep, entered: Entered, inputs: Sequence[Any]) -> list[tuple[S
             raise Refused("calc_gradient may need one of its results, with its uses inside it")
     if sweep.is_nested and len(sweep.sweeps) > highest_order(calls_in(kernel.block)):
         raise Refused("a compiled root has only two derivatives")
+    if not all(lists.is_constant(sweep, entered, entered.given[k]) for k in piece.tables):
+        raise Refused("a long list of rows holds a derivative, or is changed")
     reached = {site: _reached(site, entered.given) for site in kernel.sites}
     if clashing := [site for site in reached if _interferes(site, reached[site], entered)]:
         raise Refused("a library's function may use the same state as the code around it", clashing)

@@ -98,6 +98,10 @@ def _refill(container: Any, new: Any) -> None:
     if isinstance(container, list):
         container[:] = new
         return
+    if isinstance(container, collections.deque):
+        container.clear()
+        container.extend(new)
+        return
     # A loop on the tape may be running over the dict, so its keys stay where they can.
     if list(container) != list(new)[: len(container)]:
         container.clear()

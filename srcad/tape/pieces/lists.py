@@ -14,6 +14,8 @@ from srcad.tape.steps.shadows import Shadows
 from srcad.tape.values.buffers import Buffer, Cell, Region
 
 if TYPE_CHECKING:
+    from srcad.compiler.tabulating import Table
+    from srcad.dispatch.pieces import Entered
     from srcad.tape.sweep import Sweep
 
 _DOUBLE = np.dtype(float)
@@ -104,3 +106,15 @@ class Join(Step):
         elif not shadows.values.keys().isdisjoint(self.cells):
             found = map(shadows.values.get, self.cells, itertools.repeat(0.0))
             shadows.values[self.result] = np.fromiter(found, float, len(self.cells))
+
+
+def is_constant(sweep: Sweep, entered: Entered, table: Table) -> bool:
+    """Whether a list that a piece reads by columns is one that nothing follows or changes."""
+    changed = {id(entered.given[change.owner]) for change in entered.piece.changes}
+    followed = (ids for each in sweep.sweeps for ids in (each.cells.keys(), each.tainted.keys()))
+    return all(
+        ids.isdisjoint(map(id, group))
+        for ids in (changed, *followed)
+        if ids
+        for group in table.sources
+    )
