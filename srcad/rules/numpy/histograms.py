@@ -33,7 +33,19 @@ def _bin_edges(a: Any, bins: Any, bounds: Any) -> Any:
         raise ValueError("a histogram needs at least one bin, over a finite range")
     margin = 0.5 if low == high else 0.0
     dtype = np.result_type(low, high, a, 1.0)
-    return np.linspace(low - margin, high + margin, bins + 1, dtype=dtype)
+    edges = np.linspace(low - margin, high + margin, bins + 1, dtype=dtype)
+    if np.any(edges[:-1] >= edges[1:]):
+        raise ValueError("there are too many bins for the range of the data")
+    return edges
+
+
+def _even_bins(a: Any, edges: Any) -> Any:
+    """The bin of each number between the edges, with no search."""
+    count = len(edges) - 1
+    guess = ((a - edges[0]) / (edges[-1] - edges[0]) * count).astype(np.intp)
+    guess = np.minimum(guess, count - 1)
+    # Next to an edge, rounding can put it one bin out.
+    return np.minimum(guess + (a >= edges[1:][guess]), count - 1) - (a < edges[guess])
 
 
 @composite(np.histogram)
@@ -44,14 +56,23 @@ def histogram(
         raise ValueError("weights should have the same shape as a.")
     a = np.ravel(a)
     edges = _bin_edges(a, bins, range)
-    inside = (a >= edges[0]) & (a <= edges[-1])
-    places = np.searchsorted(edges[1:-1], a[inside], side="right")
-    if weights is None:
-        counts = np.bincount(places, minlength=len(edges) - 1)
+    count = len(edges) - 1
+    if np.ndim(bins) == 0 and range is None:
+        places = _even_bins(a, edges)
     else:
-        kept = np.ravel(weights)[inside]
-        counts = np.zeros(len(edges) - 1, kept.dtype)
-        scatter_add(counts, places, kept)
+        inside = (a >= edges[0]) & (a <= edges[-1])
+        if np.ndim(bins) == 0:
+            places = _even_bins(np.where(inside, a, edges[0]), edges)
+        else:
+            places = np.searchsorted(edges[1:-1], a, side="right")
+        places = np.where(inside, places, count)  # a spare bin, which is dropped
+    if weights is None:
+        counts = np.bincount(places, minlength=count + 1)[:count]
+    else:
+        terms = np.ravel(weights)
+        sums = np.zeros(count + 1, terms.dtype)
+        scatter_add(sums, places, terms)
+        counts = sums[:count]
     if density:
         return counts / np.diff(edges).astype(float) / np.sum(counts), edges
     return counts, edges

@@ -15,8 +15,13 @@ from srcad.runtime import chain, scatter_add
 def _segments(x: Any, xp: Any, fp: Any) -> Any:
     """For each point: the knots on either side, its share of the way, and the slope there."""
     last = xp.shape[0] - 1
-    high = np.minimum(np.maximum(np.searchsorted(xp, x, "right"), 1), last)
-    low = np.maximum(high - 1, 0)
+    above = np.searchsorted(xp, x, "right")
+    if np.ndim(x) == 0:  # as in a loop, where a ufunc takes ten times as long as a builtin
+        high = min(max(int(above), 1), last)
+        low = max(high - 1, 0)
+    else:
+        high = np.minimum(np.maximum(above, 1), last)
+        low = np.maximum(high - 1, 0)
     level = (x < xp[0]) | (x > xp[last]) | (xp[high] == xp[low])
     width = np.where(level, 1.0, xp[high] - xp[low])
     share = np.where(level, x >= xp[last], (x - xp[low]) / width)

@@ -1,5 +1,6 @@
 """Matrix and tensor products."""
 
+import math
 import operator
 from typing import Any
 
@@ -26,6 +27,11 @@ def matmul_transposes(g: Any, out: Any, a: Any, b: Any) -> Any:
     if a.ndim == 1:
         rows = g[..., None, :]
         return unbroadcast(chain(rows, b).sum(axis=-1), a.shape), chain(rows, a[:, None])
+    if a.ndim > 2 and b.ndim == 2:
+        # One product over all the rows, and not one for each matrix of the stack.
+        count = math.prod(a.shape[:-1])
+        rows, g_rows = np.reshape(a, (count, b.shape[0])), np.reshape(g, (count, b.shape[1]))
+        return chain_matmul(g, b.T, 0), chain_matmul(rows.T, g_rows, 1)
     return (
         unbroadcast(chain_matmul(g, transposed(b), 0), a.shape),
         unbroadcast(chain_matmul(transposed(a), g, 1), b.shape),
