@@ -13,6 +13,7 @@ from srcad.compiler.backends.native.loops.indices import (
     Atom,
     DType,
     Var,
+    at_most,
     constant,
     highest,
     largest_size,
@@ -34,7 +35,7 @@ _LARGEST_KERNEL = 1024
 # Up to this many in a whole stack, it does not pay to rearrange it as one product.
 _LARGEST_STACK = 2**18
 # With one long side and two of at most this length, the short ones are spelled out.
-_NARROW, _LONG = 12, 128
+_NARROW, _NARROW_COMPLEX, _LONG = 12, 4, 128
 # A kernel adds up more terms than this in double precision, whatever their own.
 _LONGEST_NARROW_SUM = 1024
 
@@ -95,13 +96,14 @@ class Product:
 
     @property
     def _long_side(self) -> int | None:
-        """0 for a tall matrix times a small one, and 1 for two tall ones that make a small one."""
-        sizes = self._box[-3:]
-        short = [isinstance(n, int) and 1 < n <= _NARROW for n in sizes]
-        if self.batch or self.absorbing is not None or short.count(False) != 1 or not short[2]:
+        """Which of the rows (0), the terms (1) and the columns (2) are many, if just one is."""
+        sizes, kind = self._box[-3:], self.site.dtype.kind
+        narrow = {"f": _NARROW, "c": _NARROW_COMPLEX}.get(kind, 0)
+        short = [isinstance(n, int) and 1 < n <= narrow for n in sizes]
+        if self.batch or self.absorbing is not None or short.count(False) != 1:
             return None
         side = short.index(False)
-        return side if highest(sizes[side]) >= _LONG and self.site.dtype.kind == "f" else None
+        return side if highest(sizes[side]) >= _LONG else None
 
     @property
     def _running_dtype(self) -> DType:
@@ -119,7 +121,7 @@ class Product:
         elif self.wants_blas:
             result = build.allocate(self.shape, dtype)
             self._by_blas(result, 0)
-        elif self._long_side == 0:
+        elif self._long_side in (0, 2):
             result = build.allocate(self.shape, dtype)
             self._along_long_side(result, None)
         elif set(self.shape) == {1}:
@@ -262,20 +264,19 @@ class Product:
         return absorbing_product(self.site, *((right, left) if self.absorbing else (left, right)))
 
     def _along_long_side(self, out: Strided, combine: str | None) -> None:
-        build, (m, k, n) = self.site.build, self._box
-        short = range(int(setting(m if self._long_side else k)))
+        build, side = self.site.build, self._long_side
+        assert side is not None
 
         def visit(point: Point) -> None:
-            (at,) = point
-            for j in range(int(setting(n))):
-                if self._long_side:
-                    for i in short:
-                        build.store(out, (i, j), self._term((i, at, j)), "add")
-                else:
-                    terms = [self._term((at, inner, j)) for inner in short]
-                    build.store(out, (at, j), reduce(partial(build.apply, "add"), terms), combine)
+            rows, inner, columns = (
+                point if axis == side else range(int(setting(length)))
+                for axis, length in enumerate(self._box)
+            )
+            for i, j in itertools.product(rows, columns):
+                terms = [self._term((i, k, j)) for k in inner]
+                build.store(out, (i, j), reduce(partial(build.apply, "add"), terms), combine)
 
-        build.each((k if self._long_side else m,), visit)
+        build.each((self._box[side],), visit)
 
     def _by_kernel(self, out: Strided) -> None:
         if self._long_side is not None:
@@ -294,6 +295,14 @@ class Product:
 
 def _is_transposed(matrix: Strided) -> bool:
     return matrix.strides[-2] == 1 and matrix.strides[-1] != 1
+
+
+def _distinct(view: Strided, summed: int) -> Strided:
+    """With one entry along each axis that repeats, other than the one that a product sums."""
+    for axis, length in enumerate(view.shape):
+        if axis != summed and view.repeats(axis) and at_most(2, length):
+            view = view.narrowed(axis, 0, 1)
+    return view
 
 
 def _is_stack_of_rows(left: Strided, right: Strided) -> bool:
@@ -317,10 +326,21 @@ def _matmul(site: Site, a: Any, b: Any, side: Any = None) -> Strided | Product:
     left, right = left.narrowed(left.ndim - 1, 0, inner), right.narrowed(right.ndim - 2, 0, inner)
     batch = build.broadcast([left.shape[:-2], right.shape[:-2]])
     dropped = (len(batch),) * is_row + (len(batch) + 1,) * is_column
-    if side is None and _is_stack_of_rows(left, right) and site.call not in build.deferred:
+    shape = *batch, left.shape[-2], right.shape[-1]
+    # Rows or columns that were broadcast, as those of a sum's gradient are, give equal results.
+    few_rows, few_columns = _distinct(left, left.ndim - 1), _distinct(right, right.ndim - 2)
+    is_large = largest_size((*shape, inner)) > _LARGEST_KERNEL
+    if is_large and (few_rows, few_columns) != (left, right):
+        batch = build.broadcast([few_rows.shape[:-2], few_columns.shape[:-2]])
+        few = Product(site, few_rows, few_columns, batch, (), setting(side))
+        if side is None or not few.wants_blas:
+            result = few.evaluate().stretched(shape).without(dropped)
+            return build.copy(result) if site.is_written else result
+        batch = shape[:-2]
+    if side is None and _is_stack_of_rows(left, right):
         rows = reshaped(build, left, (build.product(left.shape[:-1]), inner))
         flat = Product(site, rows, right.without(range(right.ndim - 2)), (), (), None).evaluate()
-        return reshaped(build, flat, (*batch, left.shape[-2], right.shape[-1])).without(dropped)
+        return reshaped(build, flat, shape).without(dropped)
     product = Product(site, left, right, batch, dropped, setting(side))
     if product.wants_blas and side is not None:
         raise NotLowered("zeros must cancel NaN in a large product")

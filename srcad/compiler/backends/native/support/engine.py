@@ -41,7 +41,6 @@ class Host:
     cpu: str
     features: str
     vector_bytes: int
-    vector_registers: int
     has_fma: bool
 
 
@@ -56,9 +55,8 @@ def host() -> Host:
         features = ""
     present, arm = features.split(","), triple.startswith(("aarch64", "arm64"))
     width = 64 if "+avx512f" in present else 32 if "+avx" in present else 16
-    registers = 32 if arm or width == 64 else 16
     fused = arm or "+fma" in present
-    return Host(triple, binding.get_host_cpu_name(), features, width, registers, fused)
+    return Host(triple, binding.get_host_cpu_name(), features, width, fused)
 
 
 def _target_machine(level: int = 2) -> Any:

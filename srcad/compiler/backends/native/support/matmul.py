@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from srcad.compiler.backends.native.support import blas, heap, tiles
+from srcad.compiler.backends.native.support import blas, heap
 from srcad.compiler.backends.native.support.copies import copy_matrix
 from srcad.compiler.backends.native.support.emit import (
     F32,
@@ -19,13 +19,11 @@ from srcad.compiler.backends.native.support.emit import (
     Type,
     Value,
     Variable,
-    address_of,
     count,
     muladd,
-    stack_array,
     storage_type,
 )
-from srcad.compiler.backends.native.support.engine import Effort, host
+from srcad.compiler.backends.native.support.engine import Effort
 from srcad.compiler.backends.native.support.frame import STATE, Frame
 from srcad.compiler.backends.native.support.matrices import (
     MATRIX,
@@ -38,13 +36,9 @@ from srcad.compiler.backends.native.support.matrices import (
 )
 from srcad.compiler.backends.native.support.memory import EXHAUSTED
 from srcad.compiler.backends.native.support.routines import Group, Routine
-from srcad.compiler.backends.native.support.threads import emit_thread_count, run_chunks
 
 # Up to this many multiplications, a call to BLAS costs more than it saves.
 _TINY = 64
-# Up to this many, tiles are used: with 32-byte vectors, and with 64-byte ones.
-_TILED, _TILED_WIDE = 1 << 20, 1 << 31
-_THREADED = 1 << 22
 
 
 def emit_matmul(
@@ -141,49 +135,10 @@ def _by_blas_on_copies(
             heap.free(builder, owner, used.data)
 
 
-def _arguments(a: Matrix, b: Matrix, out: Matrix, alpha: Term, beta: Term) -> list[Term]:
-    lengths = out.rows, out.columns, a.columns
-    return [*lengths, alpha, beta, *a.arguments, *b.arguments, *out.arguments]
-
-
-def _share_of(start: Term, stop: Term, a: Matrix, b: Matrix, out: Matrix) -> list[Matrix]:
-    """The operands for a range of the result's longer axis."""
-    tall, size, (m, n, k) = out.rows > out.columns, stop - start, (out.rows, out.columns, a.columns)
-    row, column = tall.select(start, 0), tall.select(0, start)
-    rows, columns = tall.select(size, m), tall.select(n, size)
-    return [
-        a.block(row, 0, rows, k),
-        b.block(0, column, k, columns),
-        out.block(row, column, rows, columns),
-    ]
-
-
-def _suits_tiles(out: Matrix, size: Term) -> Term:
-    """Vectors go to BLAS, and so does what is large enough for its finer tuning to tell."""
-    largest = _TILED_WIDE if host().vector_bytes == 64 else _TILED
-    return (out.rows > 1) & (out.columns > 1) & out.column_step.eq(1) & (size <= largest)
-
-
 def _define_product(element: Type) -> Routine:
     """`i1 (state, m, n, k, alpha, beta, a, b, out)`; it fails only for want of memory."""
     group = Group(f"{precision(element)}gemm", Effort.LEAST, variant=blas.variant)
-    multiply = tiles.define_multiply(element)
     types = (I64, I64, I64, element, element, *MATRIX * 3)
-
-    @group.routine(I1, I64, I64, PTR, PTR)
-    def chunk(builder: Builder, start: Term, stop: Term, shared: Term, state: Term) -> Value:
-        m, n, k, alpha, beta, *rest = (shared.offset(i, I64).load(t) for i, t in enumerate(types))
-        a, b, out = _share_of(start, stop, *operands(element, m, n, k, *rest))
-        return multiply(builder, _owner(state), *_arguments(a, b, out, alpha, beta))
-
-    def by_tiles(state: Term, size: Term, arguments: list[Term]) -> None:
-        builder, threads = state.builder, emit_thread_count(state.builder)
-        with builder.if_then((size < _THREADED) | threads.eq(1)):
-            builder.ret(multiply(builder, _owner(state), *arguments))
-        length, shared = arguments[0].at_least(arguments[1]), stack_array(builder, arguments)
-        share = (length // threads.at_most(size // (_THREADED // 2)) + 31) & -32
-        body = address_of(builder, chunk.declared_in(builder.module))
-        builder.ret(run_chunks(builder, state, body, shared, length, share.at_least(32), 0))
 
     @group.routine(I1, PTR, *types)
     def product(builder: Builder, state: Term, m: Term, n: Term, k: Term, *rest: Term) -> Value:
@@ -192,9 +147,6 @@ def _define_product(element: Type) -> Routine:
         direct = m.eq(1) | (out.column_step.eq(1) & n.ne(1))
         a, b = choose(direct, a, b.transposed()), choose(direct, b, a.transposed())
         out, size = choose(direct, out, out.transposed()), m * n * k
-        if tiles.available():
-            with builder.if_then(_suits_tiles(out, size) & (size > 0)):
-                by_tiles(state, size, _arguments(a, b, out, alpha, beta))
         if blas.provider() is not None:
             with builder.if_then((size > _TINY) & ((m | n | k) <= blas.LARGEST_LENGTH)):
                 _by_blas_on_copies(_owner(state), (a, b, out), alpha, beta)

@@ -93,7 +93,7 @@ def parallel_for(
     """
     builder = frame.builder
     work = Term(builder, work) * chunk
-    frame.fail_if(~run_chunks(builder, frame.state.address, body, shared, length, chunk, work))
+    frame.fail_if(~_run_chunks(builder, frame.state.address, body, shared, length, chunk, work))
 
 
 def _atomic(how: str, record: Record, name: str, value: Value) -> Term:
@@ -110,10 +110,6 @@ def _observe(record: Record, name: str) -> Term:
 
 def _the_pool(builder: Builder) -> Record:
     return Record(builder, address_of(builder, _POOL_SYMBOL), _POOL)
-
-
-def emit_thread_count(builder: Builder) -> Term:
-    return _observe(_the_pool(builder), "wanted") + 1
 
 
 def _worker_at(pool: Record, index: Term) -> Record:
@@ -208,7 +204,7 @@ def _share(builder: Builder, pool: Record, job: Record) -> None:
 
 
 @_group.routine(I1, PTR, PTR, PTR, I64, I64, I64)
-def run_chunks(builder: Builder, state: Term, body: Term, shared: Term, *sizes: Term) -> Value:
+def _run_chunks(builder: Builder, state: Term, body: Term, shared: Term, *sizes: Term) -> Value:
     pool, job = _the_pool(builder), Record(builder, stack_slot(builder, I64, len(_JOB)), _JOB)
     clear(builder, job.address, 8 * len(_JOB))
     job["body"], job["shared"], job["failed_at"] = body, shared, _NO_CHUNK

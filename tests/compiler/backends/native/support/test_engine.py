@@ -61,7 +61,7 @@ def test_a_cached_load_imports_only_what_the_code_names(tmp_path, monkeypatch):
         set(subprocess.check_output([sys.executable, script], text=True).split()) for _ in range(2)
     )
     needless = {"translate", "report", "loops", "support.elementary", "support.linalg"}
-    needless |= {"support.polynomials", "support.matmul", "support.tiles", "support.threads"}
+    needless |= {"support.polynomials", "support.matmul", "support.threads"}
     assert "translate" in first
     assert "support.engine" in second
     assert not needless & second
