@@ -1,14 +1,18 @@
 """Turns a stencil's adjoint from a scatter into a gather.
 
 Vector stores to `a[i - 1]`, `a[i]` and `a[i + 1]` overlap, and each has to wait for the last. So
-the terms are laid aside, and a second kernel adds to each entry all that is meant for it.
+the terms are laid aside, and a second kernel adds to each entry all that is meant for it. The terms
+lie inside a margin of zeros, so that kernel needs no masks, which would double its time.
 """
 
+import itertools
 from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial, reduce
+from math import isfinite
 
 from srcad.compiler.backends.native.loops.copying import Copier
-from srcad.compiler.backends.native.loops.costs import cost_of
-from srcad.compiler.backends.native.loops.dependence import accesses_in, may_overlap, written_in
+from srcad.compiler.backends.native.loops.dependence import accesses_in, may_overlap
 from srcad.compiler.backends.native.loops.indices import (
     TRUE,
     Atom,
@@ -16,6 +20,7 @@ from srcad.compiler.backends.native.loops.indices import (
     Var,
     constant,
     counter,
+    dtype_of,
     known,
     offset_of,
     terms_of,
@@ -26,19 +31,18 @@ from srcad.compiler.backends.native.loops.nodes import (
     Buffer,
     Kernel,
     Let,
-    Load,
     Statement,
     Store,
     Subscripts,
     bodies_of,
     defined_by,
     locals_of,
-    used_by,
 )
-from srcad.compiler.backends.native.lowering.builder import Builder
+from srcad.compiler.backends.native.lowering.builder import Builder, Point
+from srcad.compiler.backends.native.lowering.views import Strided
 
-# Stores this close together may overlap, and a term this cheap is computed again for each.
-_NEAR, _CHEAP = 16, 3
+# Stores this close together may overlap.
+_NEAR = 16
 
 
 def gather(body: list[Statement]) -> None:
@@ -47,7 +51,7 @@ def gather(body: list[Statement]) -> None:
         for inner in bodies_of(statement):
             gather(inner)
         if isinstance(statement, Kernel) and (groups := _stencils(statement)):
-            rebuilt += _Splitter(statement).split(groups)
+            rebuilt += _Splitter(statement, groups).split()
         else:
             rebuilt.append(statement)
     body[:] = rebuilt
@@ -89,98 +93,99 @@ def _is_stencil(group: list[Store], kernel: Kernel) -> bool:
     )
 
 
-class _Splitter(Builder):
-    def __init__(self, kernel: Kernel) -> None:
-        super().__init__()
-        self.kernel = kernel
-        self.definitions = {result: s for s in kernel.body for result in defined_by(s)}
-        self.changing = written_in(kernel.body)
-        # For each value that is laid aside, the load that fetches it.
-        self.aside: dict[Atom, Load] = {}
+def _shifts(group: list[Store], kernel: Kernel) -> list[list[int]]:
+    """For each axis of the kernel, how far along it each store lies from the first."""
+    first = group[0].index
+    places = [
+        next(k for k, subscript in enumerate(first) if axis in variables_in([subscript]))
+        for axis in kernel.axes
+    ]
+    return [[offset_of(store.index[k] - first[k]) for store in group] for k in places]
 
-    def split(self, groups: list[list[Store]]) -> list[Statement]:
+
+class _Splitter(Builder):
+    def __init__(self, kernel: Kernel, groups: list[list[Store]]) -> None:
+        super().__init__()
+        self.kernel, self.groups = kernel, groups
+        self.definitions = {result: s for s in kernel.body for result in defined_by(s)}
+        reaches = [[max(row) - min(row) for row in _shifts(group, kernel)] for group in groups]
+        self.margins = [max(each) for each in zip(*reaches, strict=True)]
+        # The array that holds each value which is laid aside.
+        self.aside: dict[Atom, Strided] = {}
+
+    def split(self) -> list[Statement]:
         kernel, outer = self.kernel, self.body
         occupied: Atom = TRUE
         for extent in kernel.extents:
             occupied = self.both(occupied, self.apply("greater", extent, 0))
         branch = Branch(occupied, [], [])
         with self.scope(branch.then):
-            recipes = {store: self._recipe(store.value) for group in groups for store in group}
-            kernel.body[:] = [statement for statement in kernel.body if statement not in recipes]
+            stores = [store for group in self.groups for store in group]
+            kernel.body[:] = [statement for statement in kernel.body if statement not in stores]
+            for value in dict.fromkeys(self._factored(store.value)[0] for store in stores):
+                self._lay_aside(value)
             self.emit(kernel)
-            for group in groups:
-                self._gather(group, recipes)
+            for axis, margin in enumerate(self.margins):
+                if margin:
+                    self._clear_margins(axis)
+            for group in self.groups:
+                self._gather(group)
         return [*outer, branch]
 
-    def _recipe(self, value: Atom) -> list[Statement]:
-        """Statements that give the value at a point, after the kernel has run."""
-        steps = self._slice(value, {})
-        if steps is not None and sum(map(cost_of, steps)) <= _CHEAP:
-            return steps
-        definition = self.definitions[value]  # type: ignore[index]
-        if isinstance(definition, Let) and definition.operation in ("multiply", "negative"):
-            unknown = [arg for arg in definition.args if known(arg) is None]
-            if len(unknown) == 1:
-                return [*self._recipe(unknown[0]), definition]
-        if value not in self.aside:
-            assert isinstance(value, Var)
-            view = self.allocate(self.kernel.extents, value.dtype)
-            self.kernel.body.append(Store(view.buffer, self.kernel.axes, value))
-            self.aside[value] = Load(value, view.buffer, self.kernel.axes)
-        return [self.aside[value]]
+    def _factored(self, value: Atom) -> tuple[Atom, list[Let]]:
+        """A value, and the steps that lead from it to this one and keep a zero a zero."""
+        step = self.definitions.get(value) if isinstance(value, Var) else None
+        if isinstance(step, Let) and step.operation in ("multiply", "negative"):
+            unknown = [arg for arg in step.args if known(arg) is None or not isfinite(known(arg))]
+            if len(unknown) == 1 and unknown[0] in self.definitions:
+                source, steps = self._factored(unknown[0])
+                return source, [*steps, step]
+        return value, []
 
-    def _slice(self, value: Atom, steps: dict[Statement, None]) -> list[Statement] | None:
-        for variable in variables_in([value]):
-            step = self.definitions.get(variable)
-            if step is None or step in steps:
-                continue
-            if isinstance(step, Load) and not self.changing.isdisjoint(step.buffer.owners()):
-                return None
-            if len(steps) > _CHEAP or any(self._slice(v, steps) is None for v in used_by(step)):
-                return None
-            steps[step] = None
-        return list(steps)
+    def _padded(self, indices: Sequence[Index], times: int = 1) -> Point:
+        return tuple(n + times * margin for n, margin in zip(indices, self.margins, strict=True))
 
-    def _gather(self, group: list[Store], recipes: dict[Store, list[Statement]]) -> None:
-        kernel, first = self.kernel, group[0]
-        places = [
-            next(k for k, s in enumerate(first.index) if axis in variables_in([s]))
-            for axis in kernel.axes
-        ]
-        shifts = [[offset_of(s.index[k] - first.index[k]) for k in places] for s in group]
-        lows, highs = (list(map(extreme, zip(*shifts, strict=True))) for extreme in (min, max))
+    def _lay_aside(self, value: Atom) -> None:
+        kernel = self.kernel
+        view = self.aside[value] = self.allocate(self._padded(kernel.extents, 2), dtype_of(value))
+        kernel.body.append(Store(view.buffer, self._padded(kernel.axes), value))
+
+    def _clear_margins(self, axis: int) -> None:
+        shape, margin = self._padded(self.kernel.extents, 2), self.margins[axis]
+        ends = [*range(margin), *(shape[axis] - 1 - k for k in range(margin))]
+
+        def clear(point: Point) -> None:
+            for view, end in itertools.product(self.aside.values(), ends):
+                self.store(view.at(axis, end), point, constant(0, view.dtype))
+
+        self.each((*shape[:axis], *shape[axis + 1 :]), clear)
+
+    def _gather(self, group: list[Store]) -> None:
+        kernel, shifts = self.kernel, _shifts(group, self.kernel)
         extents = tuple(
-            n + high - low for n, low, high in zip(kernel.extents, lows, highs, strict=True)
+            n + max(row) - min(row) for n, row in zip(kernel.extents, shifts, strict=True)
         )
         wider = Kernel(tuple(map(counter, extents)), extents, [])
-        centre = [axis + low for axis, low in zip(wider.axes, lows, strict=True)]
+        centre = [axis + min(row) for axis, row in zip(wider.axes, shifts, strict=True)]
         with self.scope(wider.body):
             terms = [
-                self._term(
-                    store, recipes[store], [c - n for c, n in zip(centre, shift, strict=True)]
-                )
-                for store, shift in zip(group, shifts, strict=True)
+                self._term(store, [c - row[k] for c, row in zip(centre, shifts, strict=True)])
+                for k, store in enumerate(group)
             ]
-            total = terms[0]
-            for term in terms[1:]:
-                total = self.apply("add", total, term)
-            index = Copier(dict(zip(kernel.axes, centre, strict=True))).atoms(first.index)
-            self.emit(Store(first.buffer, index, total, "add"))
+            index = Copier(dict(zip(kernel.axes, centre, strict=True))).atoms(group[0].index)
+            self.emit(
+                Store(group[0].buffer, index, reduce(partial(self.apply, "add"), terms), "add")
+            )
         self.emit(wider)
 
-    def _term(self, store: Store, recipe: list[Statement], point: list[Index]) -> Atom:
+    def _term(self, store: Store, point: list[Index]) -> Atom:
         """What a store adds at a point; 0 if that is outside the kernel's box."""
-        inside: Atom = TRUE
-        for position, extent in zip(point, self.kernel.extents, strict=True):
-            inside = self.both(inside, self.apply("less_equal", 0, position))
-            inside = self.both(inside, self.apply("less", position, extent))
-        copier = Copier(dict(zip(self.kernel.axes, point, strict=True)))
-        steps = copier.body(recipe)
-        for step in steps:
-            if isinstance(step, Load):
-                step.mask = self.both(step.mask, inside)
-            self.emit(step)
+        source, steps = self._factored(store.value)
+        loaded = self.load(self.aside[source], self._padded(point))
+        if not steps:
+            return loaded
+        assert isinstance(source, Var)
+        copier = Copier({source: loaded})
+        self.body += copier.body(steps)
         value: Atom = copier.atom(store.value)
-        if len(steps) == 1 and isinstance(steps[0], Load):
-            return value
-        return self.select(inside, value, constant(0, store.buffer.dtype))
+        return value
