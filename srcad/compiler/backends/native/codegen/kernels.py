@@ -93,7 +93,8 @@ class Nest:
         else:
             self._loop(level + 1, axis, *self._bounds(level + 1, self.traffic.extents[axis]), 1)
         for store in self.accumulated[level]:
-            self._commit(store, out.read(self.sums[store], store.buffer.dtype, lanes), None)
+            total = out.read(self.sums[store], store.buffer.dtype, lanes)
+            self._commit(store, total, None, lanes)
 
     def _bounds(self, level: int, extent: Index) -> Span:
         return self.span if level == 1 and self.span else (literal(0), self.out.atom(extent))
@@ -140,6 +141,10 @@ class Nest:
         else:
             end = out.apply("bitwise_and", stop, literal(-lanes))
             self._loop(level, axis, start, end, lanes)
+            if self.plan.has_scalar_tail:
+                out.axis, out.lanes = None, 1
+                self._loop(level, axis, end, stop, 1)
+                return
             with out.when(out.apply("less", end, stop)):
                 self._partial_vector(level, axis, end, stop)
 
@@ -187,7 +192,7 @@ class Nest:
         out = self.out
         value, mask = out.atom(store.value), None if store.mask == TRUE else out.atom(store.mask)
         if store not in self.sums:
-            self._commit(store, value, mask)
+            self._commit(store, value, mask, out.lanes)
             return
         assert store.combine is not None
         old = out.read(self.sums[store], value.dtype, out.lanes)
@@ -195,10 +200,10 @@ class Nest:
         mask = out.both(mask, self.tail if self._step(store) == 0 else None)
         out.write(self.sums[store], new if mask is None else out.select(mask, new, old))
 
-    def _commit(self, store: Store, value: Operand, mask: Operand | None) -> None:
+    def _commit(self, store: Store, value: Operand, mask: Operand | None, lanes: int) -> None:
         out, step, mask = self.out, self._step(store), self.out.both(mask, self.tail)
         if step == 0 and store.combine and self.traffic.is_always_valid(store):
-            value = out.spread(value, self.plan.lanes)
+            value = out.spread(value, lanes)
             if mask is not None:
                 value = out.select(mask, value, self.identity(store))
             address = out.address(store.buffer, store.index, True)

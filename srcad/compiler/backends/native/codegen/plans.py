@@ -32,6 +32,8 @@ class Plan:
     order: tuple[Var, ...]
     axis: Var
     lanes: int
+    # What is left of a run-time length is done one point at a time, and not as a masked vector.
+    has_scalar_tail: bool = False
 
 
 def typical(length: Index) -> float:
@@ -141,7 +143,19 @@ def plan_of(traffic: Traffic) -> Plan:
         lanes *= 2
     while lanes > 2 and highest(extent) <= lanes // 2:
         lanes //= 2
-    return Plan((*[other for other in order if other not in summed], axis, *summed), axis, lanes)
+    order = [*(other for other in order if other not in summed), axis, *summed]
+    return Plan(tuple(order), axis, lanes, not summed and _masks_are_dear(traffic, axis))
+
+
+def _masks_are_dear(traffic: Traffic, axis: Var) -> bool:
+    """Masked gathers take dozens of cycles, and so do masked stores before AVX-512."""
+    if _has_long_chains(traffic) or len(traffic.kernel.body) > 2 * _LIGHT_BODY:
+        return False
+    steps = [(access, traffic.step(access, axis)) for access in traffic.accesses]
+    return any(
+        step not in (0, 1, -1) or (step and isinstance(access, Store) and host().vector_bytes < 64)
+        for access, step in steps
+    )
 
 
 def _is_light(traffic: Traffic, axis: Var) -> bool:

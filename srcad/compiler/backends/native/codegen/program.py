@@ -47,9 +47,11 @@ from srcad.compiler.backends.native.loops.nodes import (
     While,
     bodies_of,
     defined_by,
+    operands_of,
     used_by,
     walk,
 )
+from srcad.compiler.backends.native.lowering.scalars import as_index
 from srcad.compiler.backends.native.support.engine import host
 
 # So much work is over in about a millisecond, and need not look up for signals on its way.
@@ -196,7 +198,10 @@ class _Body(Vectors):
             return False
         work = work_of([loop])
         if work <= _UNINTERRUPTED and work * self.frequency > _NEGLIGIBLE * 32:
-            self._poll(literal(work))
+            # The bound on a length such as that of a sparse row may be far too high.
+            lengths = [as_index(length) for length in operands_of(loop)]
+            actual = self.product(lengths, int(work_of(loop.body)) + 1)
+            self._poll(self.apply("maximum", actual, literal(0)))
         return work > _UNINTERRUPTED
 
     def _split(self, loop: For | Kernel, axis: Var, length: Index, unit: int) -> Split | None:

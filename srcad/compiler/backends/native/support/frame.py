@@ -52,8 +52,9 @@ STATE = {
     "work": I64,
     "checked_at": I64,
 }
-# About 100 microseconds of work between looks at the clock, and 50 ms between looks at signals.
-_POLL_WORK = 1 << 18
+# The GIL is released after about 100 microseconds of work. The clock takes a system call, so it is
+# then read about once a millisecond. Signals are looked at every 50 ms.
+_POLL_WORK, _CLOCK_WORK = 1 << 18, 1 << 22
 _SIGNAL_TICKS = 50 if sys.platform == "win32" else 50_000
 
 _group = Group("frame", Effort.LEAST)
@@ -203,7 +204,7 @@ def acquire(builder: Builder, address: Term) -> None:
 @_group.routine(I1, PTR, cold=True)
 def _interrupted(builder: Builder, address: Term) -> Value:
     state = Record(builder, address, STATE)
-    state["work"] = 0
+    state["work"] = _POLL_WORK - _CLOCK_WORK
     # Taking the GIL back can mean waiting for another thread, so it is done seldom.
     with builder.if_then(state["thread"].ne(NULL)):
         now = call(builder, "clock", I32).cast("sext", I64)
