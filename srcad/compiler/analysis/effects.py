@@ -6,7 +6,7 @@ import numpy as np
 
 from srcad import runtime as rt
 from srcad.compiler.analysis.shapes import Shapes
-from srcad.compiler.ir.nodes import Block, Call, Operand, Value, operand_kind
+from srcad.compiler.ir.nodes import Block, Call, Operand, Value, operand_kind, values_in
 from srcad.compiler.ir.subroutines import buffers_of, calls_within
 from srcad.kinds import Array, Scalar, is_complex, is_inexact
 from srcad.rules.entry import Effect, Form
@@ -26,7 +26,15 @@ def is_needed_for_itself(call: Call, shapes: Shapes) -> bool:
         return True
     if call.function in DIVISIONS or call.function is operator.pow:
         return raises_on_builtins(call)
-    return not call.entry.total
+    return not call.entry.total or _may_lack_axis(call)
+
+
+def _may_lack_axis(call: Call) -> bool:
+    """An axis that is known only at run time may be out of range."""
+    if not call.entry.signature or not values_in((call.args[1:], call.kwargs)):
+        return False
+    named = dict(zip(call.entry.signature.parameters, call.args, strict=False)) | call.kwargs
+    return any(values_in(named[name]) for name in named if name.startswith(("axis", "axes")))
 
 
 def watch_errors(block: Block) -> None:

@@ -78,6 +78,8 @@ def relies_on_errors(call: Call) -> bool:
     on_builtins = bool(call.args) and all(map(may_be_builtin, call.args))
     is_magnitude = call.entry.function is np.absolute and is_complex(operand_kind(call.args[0]))
     is_power = call.function is operator.pow
+    if call.function in DIVISIONS and is_integer(call.results[0].kind):
+        return raises_on_builtins(call)
     return call.function in _RAISING_TWINS or (on_builtins and (is_power or is_magnitude))
 
 
