@@ -18,6 +18,8 @@ import srcad
 from srcad import diskcache
 from srcad.errors import SrcadError
 
+_OPERATORS = ("grad", "value_and_grad", "elementwise_grad", "jacobian", "hessian", "hvp")
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = _parser()
@@ -46,10 +48,12 @@ def _parser() -> argparse.ArgumentParser:
         help="print a function's gradient",
         usage="%(prog)s FILE.py:FUNCTION [EXAMPLE ...] [options]",
         description="Each EXAMPLE is an argument as a Python expression, such as 'np.ones(3)'. "
-        "It can use `np` and the file's globals. With none, the general form is printed.",
+        "It can use `np` and the file's globals. With none, the arguments are guessed.",
     )
     show.add_argument("target", metavar="FILE.py:FUNCTION", help="the file is imported")
     show.add_argument("--wrt", help="positions or parameter names, with commas between (0)")
+    show.add_argument("--operator", choices=_OPERATORS, help="(grad)")
+    show.add_argument("--optimized", action="store_true", help="the code that a call tries first")
     show.add_argument("--stage", choices=("ir", "python", "llvm"), default="python")
     show.add_argument("--backend", choices=("python", "native"))
     show.add_argument("--explain", action="store_true", help="print the report, not the code")
@@ -73,11 +77,13 @@ def _show(options: argparse.Namespace) -> str:
     if not filename or not name:
         raise SrcadError(f"expected FILE.py:FUNCTION, not {options.target!r}")
     module = _imported(Path(filename))
-    derivative = _derivative(_member(module, name), options.wrt, options.backend)
+    derivative = _derivative(_member(module, name), options.operator, options.wrt, options.backend)
     args = tuple(_example(text, module) for text in options.examples)
     if options.explain:
         return srcad.explain(derivative, *args)
-    text = sources.text_at(options.stage, Subject.of("show", derivative, args, {}))
+    text = sources.text_at(
+        options.stage, Subject.of("show", derivative, args, {}), options.optimized
+    )
     is_coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
     return display.for_terminal(text, options.stage) if is_coloured else text
 
@@ -109,7 +115,7 @@ def _member(module: ModuleType, name: str) -> Any:
     return found
 
 
-def _derivative(function: Any, wrt: str | None, backend: str | None) -> Any:
+def _derivative(function: Any, operator: str | None, wrt: str | None, backend: str | None) -> Any:
     """A function that is already a derivative is shown itself, with the options changed."""
     from srcad.api.derivative import Derivative
 
@@ -118,8 +124,10 @@ def _derivative(function: Any, wrt: str | None, backend: str | None) -> Any:
         parts = [part.strip() for part in wrt.split(",")]
         chosen = tuple(int(p) if p.removeprefix("-").isdecimal() else p for p in parts if p)
         given["wrt"] = chosen if len(chosen) != 1 else chosen[0]
-    if not isinstance(function, Derivative):
-        return srcad.grad(function, **given)
+    if operator == "hvp" and wrt is not None:
+        raise SrcadError("hvp has no option wrt")
+    if operator or not isinstance(function, Derivative):
+        return getattr(srcad, operator or "grad")(function, **given)
     if not given.keys() <= function.options.keys():
         raise SrcadError(f"{function.operator} has no option wrt")
     changed = getattr(srcad, function.operator)(function.function, **function.options | given)

@@ -71,6 +71,8 @@ class Caller:
     compiles: bool = True
     warned: set[tuple[type, str, int]] = field(default_factory=set)
     last: Account | None = None
+    # What the arguments were like, in the first call that did not compile whole.
+    example: Any = None
 
 
 _current: ContextVar[tuple[Caller, Account] | None] = ContextVar("srcad_caller", default=None)

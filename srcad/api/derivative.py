@@ -18,6 +18,7 @@ from srcad.api.options import (
     selectors,
 )
 from srcad.api.pickling import Picklable
+from srcad.dispatch.examples import Example
 from srcad.dispatch.jobs import Job
 from srcad.dispatch.outcomes import GENERAL, latest
 from srcad.dispatch.pools import Compiled, function_name
@@ -73,6 +74,8 @@ class Derivative(Operator, Picklable, Generic[P]):
             if result is not GENERAL:
                 return result
             compiled.counts.last = None
+        if self.caller.example is None:
+            self.caller.example = Example.of(args, kwargs)
         with context.called_by(self.caller, self.function, latest.declined if compiled else None):
             return self.at_level(PLAIN, *args, **kwargs)
 

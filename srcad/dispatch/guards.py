@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from srcad.compiler.analysis.lengths import spell
+from srcad.compiler.ir.errstate import without_warnings
 from srcad.compiler.ir.nodes import Value
 from srcad.compiler.specialize.inputs import Check, Inputs, Read
 from srcad.dispatch import trees
@@ -131,6 +132,8 @@ class _Writer:
         assert unit.function is not None
         given = ", ".join(map(self.name, unit.function.params))
         call = f"strictly(run, {given})" if unit.vectorized else f"run({given})"
+        if unit.may_be_discarded and not (unit.vectorized or self.reports_nan):
+            call = f"{self.constant(without_warnings)}(run, {given})"
         written = [self.name(value) for value in unit.written]
         lines += self.check_routes()
         lines += ["function()"] * unit.rewinds

@@ -31,6 +31,7 @@ from srcad.compiler.ir.nodes import (
     substitute,
     walk,
 )
+from srcad.compiler.ir.subroutines import bodies_in
 from srcad.compiler.specialize import Machine, Terminated, arrays, calls, lists, widened
 from srcad.compiler.specialize.abstract import Abstract, Builtin, Closure, External, clock
 from srcad.compiler.specialize.columns import place_columns
@@ -262,6 +263,7 @@ class Operators:
         trace = Trace(block, arguments, result)
         if self.builder.settings.explains:
             self.cuts += cuts_in(block, trace.inputs)
+            self.cuts += [c for body in bodies_in(block)[1:] for c in cuts_in(body, body.params)]
         if may_vectorize:
             self._vectorize(trace)
         if self._order or not self.is_outermost:

@@ -31,9 +31,11 @@ from srcad.compiler.optimize.settings import Settings
 from srcad.compiler.specialize import Inputs, Machine
 from srcad.compiler.specialize.inputs import Read
 from srcad.compiler.specialize.looping import MAX_UNROLLED_PASSES
+from srcad.compiler.specialize.plain import SITE_CALL
 from srcad.dispatch import caches, jobs, nesting, trees
 from srcad.dispatch.columns import Column, by_columns, take_columns, used_columns
 from srcad.dispatch.flattening import tree_of
+from srcad.dispatch.naming import name_by_paths
 from srcad.dispatch.operators import Operators, positional_names
 from srcad.dispatch.requests import Request
 from srcad.errors import NotStatic
@@ -61,6 +63,8 @@ class Unit:
     # The function of the call takes back what an earlier attempt did.
     rewinds: bool = False
     is_careful: bool = False
+    # The careful variant may run after it, so NumPy's warnings are left for that run to give.
+    may_be_discarded: bool = False
     # With any such loop, a floating-point error must stop the code, for the loop to run as written.
     vectorized: list[Loop] = field(default_factory=list)
     # An `except` clause was left out: an exception sends the call to its general form.
@@ -156,6 +160,9 @@ def _build(request: Request, operators: Operators) -> Unit:
             raise _NeedsCare
         _require_no_second_run(machine, block)
     unit.is_careful = settings.careful or unit.is_observable or builder.is_wary
+    # Code that srcad cannot see must not find NumPy's error state changed.
+    calls_out = any(call.entry.user or call.entry is SITE_CALL for call in calls_within(block))
+    unit.may_be_discarded = not (unit.is_careful or calls_out)
     columns = take_columns(builder, block)
     passes.finish(block, shapes, settings, may_raise=not unit.is_careful)
 
@@ -168,6 +175,7 @@ def _build(request: Request, operators: Operators) -> Unit:
     unit.vectorized = operators.vectorized
     block.yields, block.params = [trees.plain(unit.result)], used_inputs(inputs, block)
     unit.columns = used_columns(columns, block, settings.interpreted)
+    name_by_paths(inputs, block.params)
     block.params += unit.columns
     unit.function = Function(request.name, block, request.doc)
     return unit

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from srcad import diskcache
 from srcad.compiler.optimize.settings import Settings
+from srcad.dispatch.examples import Example
 from srcad.dispatch.jobs import Derived
 from srcad.dispatch.outcomes import (
     GENERAL,
@@ -49,6 +50,9 @@ class Variant:
     enter: Enter
     settings: Settings
     code: Any  # what the guard runs
+    # What it was compiled for, from which its text can be made again.
+    request: Request
+    example: Example
     is_from_disk: bool = False
     careful: Variant | None = None
     # After the careful variant mends a NaN, it is tried first for `calls_left` calls. Each time
@@ -77,19 +81,20 @@ class Pool:
     def compile(
         self, function: Any, args: Arguments, kwargs: Keywords, settings: Settings
     ) -> Variant:
-        store = None
+        store, about = None, (self.request, Example.of(args, kwargs))
         if diskcache.is_enabled() and not isinstance(self.request.job, Derived):
             store = StoredPrograms(self.request, settings, function, args, kwargs)
             if stored := store.take():
                 code = stored.code.load() if stored.code else None
-                return Variant(stored, stored.guard.bind(code), settings, code, is_from_disk=True)
+                enter = stored.guard.bind(code)
+                return Variant(stored, enter, settings, code, *about, is_from_disk=True)
         unit = self.unit(function, args, kwargs, settings)
         from srcad.dispatch.loading import load
 
         program, enter, code = load(unit, self.request.backend)
         if store:
             store.put(unit.inputs, program)
-        return Variant(program, enter, settings, code)
+        return Variant(program, enter, settings, code, *about)
 
     def extend(
         self, seen: tuple[Variant, ...], call: tuple[Any, Arguments, Keywords], reshapes: int
@@ -145,11 +150,6 @@ class Dispatcher:
                 return self._recover(variant, result, function, args, kwargs)
             misfits += (result,)
         return self._first_call(function, args, kwargs, list(misfits))
-
-    @property
-    def latest_text(self) -> str | None:
-        """The source of the variant that was last taken into use, if it has any."""
-        return self.variants[0].program.text if self.variants else None
 
     def _first_call(
         self, function: Any, args: Arguments, kwargs: Keywords, misfits: list[Outcome]

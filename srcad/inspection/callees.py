@@ -15,6 +15,7 @@ import numpy as np
 
 from srcad.api.derivative import Derivative
 from srcad.inspection.definitions import bare_definition, outside_values
+from srcad.libraries import is_library, module_of
 
 _OPERATORS: dict[type, Any] = {
     ast.Add: operator.add,
@@ -40,6 +41,8 @@ class Use:
 
     callee: Any
     line: int
+    # The first line of the statement that it is in.
+    statement: int
     text: str
 
 
@@ -61,6 +64,17 @@ def underlying(function: Any) -> Any:
     return function
 
 
+def is_users(callee: Any) -> bool:
+    body = underlying(callee)
+    return isinstance(body, FunctionType) and not is_library(module_of(body))
+
+
+def resolved(node: ast.expr, known: dict[str, Any]) -> Any:
+    """What a dotted name stands for, or None."""
+    found = _value(node, known)
+    return None if found is _UNKNOWN else found
+
+
 def owner_of(function: Any) -> Any:
     """What a method or callable object has for `self`; None for anything else."""
     while isinstance(function, Derivative | functools.partial):
@@ -78,11 +92,17 @@ def uses_in(function: FunctionType, owner: Any = None) -> list[Use]:
     if owner is not None and code.co_argcount:
         known[code.co_varnames[0]] = owner
     found = []
-    for node in (inner for each in bare_definition(function).body for inner in ast.walk(each)):
+    pending: list[tuple[ast.AST, int]] = [
+        (each, each.lineno) for each in bare_definition(function).body
+    ]
+    while pending:
+        node, statement = pending.pop()
+        statement = node.lineno if isinstance(node, ast.stmt) else statement
+        pending += [(child, statement) for child in ast.iter_child_nodes(node)]
         if isinstance(node, ast.expr | ast.AugAssign) and callable(callee := _callee(node, known)):
             # An operation runs after those inside it, which end no later and start no earlier.
             order = node.end_lineno, node.end_col_offset, -node.lineno, -node.col_offset
-            found.append((order, Use(callee, node.lineno, _brief(node))))
+            found.append((order, Use(callee, node.lineno, statement, _brief(node))))
     return [use for _, use in sorted(found, key=lambda pair: pair[0])]
 
 

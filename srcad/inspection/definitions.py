@@ -18,7 +18,10 @@ def bare_definition(function: FunctionType) -> ast.FunctionDef:
     definition = ast.parse(f"def {identifier(function.__code__.co_name)}(): pass").body[0]
     assert isinstance(definition, ast.FunctionDef)
     definition.args = tree.args
-    definition.body = [ast.Return(tree.body)] if isinstance(tree, ast.Lambda) else tree.body
+    is_lambda = isinstance(tree, ast.Lambda)
+    definition.body = (
+        [ast.copy_location(ast.Return(tree.body), tree.body)] if is_lambda else tree.body
+    )
     bare: ast.FunctionDef = _Unannotated().visit(definition)
     return ast.fix_missing_locations(bare)
 

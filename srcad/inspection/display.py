@@ -10,10 +10,8 @@ from srcad.inspection.sources import source
 
 
 def as_html(derivative: Any) -> str:
-    """The code of the latest compiled call if there is one, and else the general form."""
-    text = derivative.compiled and derivative.compiled.dispatcher().latest_text
     formatter = HtmlFormatter(noclasses=True)
-    return str(pygments.highlight(text or source(derivative), PythonLexer(), formatter))
+    return str(pygments.highlight(source(derivative), PythonLexer(), formatter))
 
 
 def for_terminal(text: str, stage: str) -> str:

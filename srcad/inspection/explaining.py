@@ -3,21 +3,27 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from srcad import runtime as rt
+from srcad.api.derivative import Derivative
 from srcad.compiler.analysis.aliasing import Memory
 from srcad.compiler.backends.python.text import printable
 from srcad.compiler.ir.nodes import Block, Call, Origin, Statement, Value, calls_in, inputs_of, walk
+from srcad.compiler.ir.subroutines import bodies_in
 from srcad.dispatch.units import Unit
 from srcad.inspection import last_call
 from srcad.inspection.general import Listing
+from srcad.inspection.sources import compiled_for
 from srcad.inspection.subject import Subject, as_native
 from srcad.kinds import Array
+from srcad.libraries import is_installed_file
 from srcad.markers import stop_gradient
 from srcad.recursion import deep_recursion
 from srcad.rules.entry import Form
+from srcad.rules.user import Overrides, rule_name
 
 
 class Report(str):
@@ -30,25 +36,53 @@ class Report(str):
 def explain(df: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
     """What a call of `df` saves, what has zero gradient and what is machine code, and why.
 
-    Nothing of the differentiated function runs.
+    Without arguments it reports on the last call, or before any call on a guess. Nothing of the
+    differentiated function runs.
     """
     subject = Subject.of("explain", df, args, kwargs)
     name = subject.derivative.__name__
-    if not subject.has_examples and (sections := last_call.sections(subject.derivative)):
-        return Report("\n\n".join(sections))
-    unit = subject.unit(explains=True) if subject.has_examples else None
     with deep_recursion():
-        if unit is None or unit.function is None:
-            reason = unit.reason if unit else "no example arguments were given"
-            return Report("\n\n".join(_general(subject, reason)))
-        sections = [
-            _heading(name, unit),
-            _section("Saved for the backward sweep", _saved(unit.function.body)),
-            _section("Zero gradient", _zeros(unit)),
-            *_array_operations(unit),
-            _machine_code(subject, unit),
-        ]
-    return Report("\n\n".join(sections))
+        sections = [] if subject.has_examples else last_call.sections(subject.derivative)
+        if sections and not _ran_whole(subject):
+            return Report("\n\n".join([*sections, *_overrides(subject)]))
+        subject, unit, notes = compiled_for(subject, lambda each: each.unit(explains=True))
+        if unit.function is None:
+            sections = sections or [*notes, *_general(subject, unit.reason)]
+        elif sections:
+            sections[1:1] = [] if notes else _derivative(subject, unit)
+        else:
+            heading = " ".join([_heading(name, unit), *notes])
+            sections = [heading, *_derivative(subject, unit), _machine_code(subject, unit)]
+    return Report("\n\n".join([*sections, *_overrides(subject)]))
+
+
+def _ran_whole(subject: Subject) -> bool:
+    compiled = subject.derivative.compiled
+    return compiled is not None and compiled.counts.last is not None
+
+
+def _derivative(subject: Subject, unit: Unit) -> list[str]:
+    assert unit.function is not None
+    saved = [row for body in bodies_in(unit.function.body) for row in _saved(body)]
+    return [
+        _section("Saved for the backward sweep", saved),
+        _section("Zero gradient", _zeros(subject, unit)),
+        *_array_operations(unit),
+    ]
+
+
+def _overrides(subject: Subject) -> Iterator[str]:
+    bound: Overrides = {}
+    function: Any = subject.derivative
+    while isinstance(function, Derivative):
+        bound, function = bound | function.overrides, function.function
+    rows = [
+        f"{entry.name}: the rule {rule_name(entry.gradient)}, "
+        f"from {'overrides=' if key in bound else 'override_gradients'}"
+        for key, entry in (subject.overrides | bound).items()
+    ]
+    if rows:
+        yield _section("Overrides in force", rows)
 
 
 def _heading(name: str, unit: Unit) -> str:
@@ -105,6 +139,8 @@ def _saved(block: Block) -> Iterator[str]:
                 continue
             reported.add(value)
             reader = f"the adjoint of {_line(statement.origin)} reads it"
+            if value.name is None and value.of is None and statement.origin == maker.origin:
+                reader = "the adjoint of that line reads it"
             if not maker.derived:
                 yield f"{named(value)}, once: {reader}"
             elif getattr(maker, "function", None) is rt.snapshot and maker.args[0].role is None:  # type: ignore[union-attr]
@@ -116,16 +152,24 @@ def _is_adjoint(statement: Statement) -> bool:
     return statement.derived and statement.origin is not None and not is_bookkeeping
 
 
-def _zeros(unit: Unit) -> Iterator[str]:
+def _zeros(subject: Subject, unit: Unit) -> Iterator[str]:
     for value in unit.unconnected:
         yield f"argument {_name(value)}: no differentiable path leads from it to the result"
+    # Others come from the definitions of the functions that the line calls.
+    listing = Listing(subject.derivative.function, subject.overrides)
+    written = {
+        (function.__code__.co_filename, use.statement, id(entry.function if entry else use.callee))
+        for function, uses in listing.operations.items()
+        for use, entry in uses
+    }
     for call in unit.cuts:
-        if (
-            call.origin
-            and call.function is not rt.dim
-            and not call.function.__name__.endswith("_like")
-        ):
-            yield f"{_line(call.origin)}: {call.origin.text}  ({_why_zero(call.entry)})"
+        origin, name = call.origin, call.entry.name
+        if origin is None or call.function is rt.dim or name.endswith("_like"):
+            continue
+        is_named = name.rpartition(".")[2] in re.findall(r"\w+", origin.text)
+        is_users = is_named and not is_installed_file(origin.filename)
+        if is_users or (origin.filename, origin.line, id(call.entry.function)) in written:
+            yield f"{_line(origin)}: {origin.text}  ({_why_zero(call.entry)})"
 
 
 def _why_zero(entry: Any) -> str:

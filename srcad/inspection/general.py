@@ -1,4 +1,4 @@
-"""The general form as text: the functions that record a tape, and the rules that read it."""
+"""A program that runs in pieces, as text: its code, each piece's adjoint, and the tape's rules."""
 
 from __future__ import annotations
 
@@ -8,47 +8,49 @@ import textwrap
 from types import FunctionType
 from typing import Any
 
-from srcad.compiler.backends.python.text import LINE_LENGTH, printable, unused_name
-from srcad.inspection.callees import Use, owner_of, underlying, uses_in
+import gast
+
+from srcad.compiler.backends.python.text import printable, unused_name
+from srcad.context import Line
+from srcad.inspection.callees import Use, is_users, owner_of, underlying, uses_in
 from srcad.inspection.definitions import bare_definition
-from srcad.libraries import is_library, module_of
-from srcad.recursion import deep_recursion
+from srcad.inspection.linking import comment
+from srcad.inspection.pieces import Adjoint, text_of
 from srcad.rules import table
 from srcad.rules.entry import Entry, Form
 from srcad.rules.user import Overrides
-from srcad.sources.finding import NoSource
-from srcad.tape.rewriting import general_form
+from srcad.sources.finding import NoSource, find_source
 
 _MOST_FUNCTIONS = 50
 _FORWARD = (
-    "Forward sweep: the function's own statements. `sweep` carries out each operation, and puts "
-    "those that a derivative passes through on a tape."
+    "Forward sweep: the tape runs this code, and records each piece and each other operation."
 )
-_BACKWARD = (
-    "Backward sweep: the tape is read from its end, starting with d_result = 1. Each operation "
-    "takes d_out, the cotangent of its result, and adds to d_arg for each of its arguments. "
-    "Callees are found when they are called; these are the ones that the names stand for now."
+_PIECES = "Backward sweep of each compiled piece. It starts again from the piece's saved inputs."
+_STEPS = (
+    "Backward sweep of the operations outside the pieces, last first. Each takes d_out, the "
+    "gradient of its result, and adds to d_arg for each of its arguments."
 )
 
 
-def comment(text: str) -> str:
-    lines = textwrap.wrap(printable(text), LINE_LENGTH - 2, break_long_words=False)
-    return "".join(f"# {line}\n" for line in lines)
-
-
-def general_text(function: Any, overrides: Overrides | None, heading: str) -> str:
-    with deep_recursion():
-        listing = Listing(function, overrides)
-        rules = _Rules()
-        steps = [rules.steps(each, uses) for each, uses in listing.operations.items()]
-        if listing.entry is not None:
-            steps.append(comment(f"{listing.entry.name}: {rules.adjoint(listing.entry)}"))
-        forward = [_forward(each) for each in listing.operations]
-    forward += [comment(note) for note in listing.notes]
+def general_text(listing: Listing, heading: str, adjoints: list[Adjoint]) -> str:
+    imports, definitions, names = text_of(adjoints) if adjoints else ("", "", ())
+    named = zip(adjoints, names, strict=False)
+    starts = [(adjoint.lines, name) for adjoint, name in named]
+    covered = {line for adjoint in adjoints for line in adjoint.lines}
+    rules, steps = _Rules(), []
+    for function, uses in listing.operations.items():
+        filename = function.__code__.co_filename
+        taped = [(use, entry) for use, entry in uses if (filename, use.statement) not in covered]
+        steps.append(rules.steps(function, taped))
+    if listing.entry is not None:
+        steps.append(comment(f"{listing.entry.name}: {rules.adjoint(listing.entry)}"))
+    forward = [*(_as_written(each, starts) for each in listing.operations)]
+    forward += map(comment, listing.notes)
     sections = [
-        comment(heading),
+        "\n".join(filter(None, [comment(heading), imports])),
         comment(_FORWARD) + "\n\n".join(forward) if forward else "",
-        "#\n".join([comment(_BACKWARD), *filter(None, steps)]),
+        comment(_PIECES) + definitions if adjoints else "",
+        "#\n".join([comment(_STEPS), *filter(None, steps)]) if any(steps) else "",
         *rules.texts,
     ]
     return "\n\n".join(filter(None, sections))
@@ -73,25 +75,33 @@ class Listing:
                 self.notes.append(f"Only the first {_MOST_FUNCTIONS} functions are shown.")
                 break
             try:
-                general_form(body)
                 uses = uses_in(body, owner_of(callee))
             except NoSource as error:
-                self.notes.append(f"{body.__qualname__} has no general form: {error}.")
+                self.notes.append(f"{body.__qualname__} cannot be shown: {error}.")
                 continue
             found = [(use, table.lookup(use.callee, overrides)) for use in uses]
             self.operations[body] = found
-            pending += [use.callee for use, entry in found if not entry and _is_users(use.callee)]
+            pending += [use.callee for use, entry in found if not entry and is_users(use.callee)]
 
 
-def _is_users(callee: Any) -> bool:
-    body = underlying(callee)
-    return isinstance(body, FunctionType) and not is_library(module_of(body))
-
-
-def _forward(function: FunctionType) -> str:
-    code = function.__code__
-    place = comment(f"{os.path.basename(code.co_filename)}:{code.co_firstlineno}")
-    return place + general_form(function).text
+def _as_written(function: FunctionType, pieces: list[tuple[frozenset[Line], str]]) -> str:
+    """With a comment on each statement that is in a piece."""
+    found = find_source(function)
+    tree, filename = found.tree, function.__code__.co_filename
+    place = comment(f"{os.path.basename(filename)}:{tree.lineno}")
+    statements = [node for node in gast.walk(tree) if isinstance(node, gast.stmt)]
+    # A comment can follow a whole statement, or the header of one, but not a part of a string.
+    ends = {node.lineno: node.end_lineno for node in statements if not hasattr(node, "body")}
+    ends |= {node.lineno: node.lineno for node in statements[1:] if hasattr(node, "body")}
+    rows = [row.rstrip() for row in found.lines[tree.lineno - 1 : tree.end_lineno]]
+    for first, last in ends.items():
+        names = [name for lines, name in pieces if (filename, first) in lines]
+        if names and not rows[last - tree.lineno].endswith("\\"):
+            rows[last - tree.lineno] += f"  # in {', '.join(names)}"
+    text = textwrap.dedent("\n".join(rows))
+    if isinstance(tree, gast.Lambda) or text[0].isspace():
+        text = ast.unparse(bare_definition(function))
+    return f"{place}{text}\n"
 
 
 class _Rules:
@@ -111,8 +121,6 @@ class _Rules:
         return heading + "".join(f"# {row}\n" for row in rows)
 
     def _without_entry(self, callee: Any) -> str:
-        if _is_users(callee):
-            return f"the steps of {underlying(callee).__qualname__}"
         is_stop = getattr(callee, "__name__", None) == "stop_gradient"
         return "no derivative passes" if is_stop else ""
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass
-from types import MethodType
+from types import FunctionType, MethodType
 from typing import Any
 
 from srcad.api.derivative import Derivative
@@ -12,6 +13,7 @@ from srcad.api.options import ArgumentError, locate
 from srcad.compiler.backends.native import NativeFunction, compile_function
 from srcad.compiler.backends.python import generate
 from srcad.compiler.ir.nodes import Value
+from srcad.compiler.optimize.settings import Settings
 from srcad.compiler.specialize import Inputs
 from srcad.dispatch.units import Unit
 from srcad.rules import user
@@ -48,7 +50,47 @@ class Subject:
     def overrides(self) -> user.Overrides:
         return (user.overrides.get() or {}) | self.derivative.overrides
 
+    @property
+    def has_needed_care(self) -> bool:
+        """Whether some call so far has had to start again, in its careful variant."""
+        compiled = self.derivative.compiled
+        return compiled is not None and any(v.careful for v in compiled.dispatcher().variants)
+
+    def as_last_called(self) -> Subject | None:
+        compiled = self.derivative.compiled
+        last = compiled and compiled.counts.last
+        example = last.example if last else self.derivative.caller.example
+        call = example and example.arguments()
+        return Subject(self.derivative, call[0], call[1], True) if call else None
+
     def unit(self, **settings: bool) -> Unit:
+        return self._unit(lambda usual: dataclasses.replace(usual, **settings))
+
+    def shown(self, optimized: bool, is_careful: bool) -> Unit:
+        """The unit for a reader. `check_finite` takes the steps of a plain gradient."""
+        subject, derivative = self._with_defaults(), self.derivative
+        if getattr(derivative, "check_finite", False):
+            options: dict[str, Any] = derivative.options | {"check_finite": False}
+            plain = type(derivative)(derivative.function, **options)
+            plain.overrides = derivative.overrides
+            subject = dataclasses.replace(subject, derivative=plain)
+        return subject._unit(lambda usual: usual.to_show(optimized, is_careful))
+
+    def _with_defaults(self) -> Subject:
+        """So that the text has all the function's parameters, in their places."""
+        derivative = self.derivative
+        counts_from_end = any(isinstance(each, int) and each < 0 for each in derivative.wrt)
+        if (
+            counts_from_end
+            or derivative.operator == "vmap"
+            or not isinstance(derivative.function, FunctionType | MethodType)
+        ):
+            return self
+        bound = derivative.__signature__.bind_partial(*self.args, **self.kwargs)
+        bound.apply_defaults()
+        return dataclasses.replace(self, args=bound.args, kwargs=bound.kwargs)
+
+    def _unit(self, chosen: Callable[[Settings], Settings]) -> Unit:
         function, compiled = self.derivative.function, self.derivative.compiled
         if compiled is None:
             is_checked = getattr(self.derivative, "check_finite", False)
@@ -56,8 +98,7 @@ class Subject:
             inputs = Inputs(function, self.args, self.kwargs)
             return Unit(inputs, reason=f"{what} follows each operation as it runs")
         pool = compiled.dispatcher().pool
-        chosen = dataclasses.replace(pool.request.settings, **settings)
-        return pool.unit(function, self.args, self.kwargs, chosen)
+        return pool.unit(function, self.args, self.kwargs, chosen(pool.request.settings))
 
 
 def as_native(unit: Unit) -> tuple[NativeFunction, list[Any]]:

@@ -16,6 +16,8 @@ from srcad.runtime.arrays import (
 )
 from srcad.runtime.control import Unspecialized, leave, require, throw
 from srcad.runtime.cotangents import cast, chain, chain_matmul, conform, unbroadcast
+from srcad.runtime.session import recall
+from srcad.runtime.structures import rebuilt
 
 __all__ = [
     "Unspecialized",
@@ -32,6 +34,8 @@ __all__ = [
     "new_stack",
     "pop",
     "push",
+    "rebuilt",
+    "recall",
     "require",
     "row_spans",
     "scatter_add",

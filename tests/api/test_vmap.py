@@ -259,7 +259,7 @@ def test_a_large_batch_is_taken_in_chunks(monkeypatch):
     mapped, batch = srcad.vmap(srcad.grad(f)), RNG.normal(size=(45, 4))
     np.testing.assert_allclose(mapped(batch), 4 * batch * np.sum(batch**2, 1, keepdims=True))
     assert ran_together(mapped, batch)
-    assert "range(0, x_rows, 10)" in mapped.compiled.dispatcher().latest_text
+    assert "range(0, x_rows, 10)" in srcad.source(mapped, optimized=True)
 
 
 def test_a_method_and_a_pickle():

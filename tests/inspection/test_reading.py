@@ -57,7 +57,7 @@ def test_nothing_of_the_function_runs(capsys):
 
     x, derivative = B.copy(), srcad.grad(f)
     assert "np.cos" in srcad.source(derivative, x)
-    assert all(part in srcad.source(derivative) for part in ("def helper", "np.cos"))
+    assert "np.cos" in srcad.source(derivative)
     srcad.explain(derivative, x)
     assert (capsys.readouterr().out, x[0]) == ("", 0)
 
@@ -70,7 +70,11 @@ def test_nothing_of_the_function_runs(capsys):
         (srcad.hvp, "along the vector"),
     ],
 )
-def test_the_general_form_of_a_second_derivative_says_what_is_added(operator, expected):
+def test_a_second_derivative_in_pieces_says_what_is_added(operator, expected):
+    def layer(x):
+        with open(__file__):
+            return np.sum(x)
+
     heading = srcad.source(operator(layer)).partition("\n\n")[0]
     assert expected in heading.replace("\n# ", " ")
 
@@ -124,7 +128,7 @@ def test_a_notebook_shows_escaped_code():
     derivative(B)
     for html in (before, derivative._repr_html_()):
         assert "<script>" not in html and "&lt;script&gt;" in html
-    assert "sweep" in before and "sweep" not in derivative._repr_html_()
+    assert "guess" in before and "guess" not in derivative._repr_html_()
 
 
 def test_a_traceback_through_generated_code_names_the_users_line():
@@ -155,7 +159,8 @@ def test_check_finite_stops_at_the_first_infinity():
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
-        ([], "general form"),
+        ([], "for i in reversed(range(1, "),
+        (["--optimized"], "A call tries this first"),
         (["B", "-0.5", "1.0", "--wrt", "x,k"], "return d_u, "),
         (["--wrt", "1", "--stage", "ir", "B", "0.5", "1.0"], "runtime.arrays.push("),
         (["np.ones(50)", "0.5", "1.0", "--stage", "llvm"], "define "),
@@ -175,7 +180,7 @@ def test_show(options, expected, capsys, monkeypatch):
         (["show", __file__], "FILE.py:FUNCTION"),
         (["show", f"{__file__}:missing"], "it has layer, smooth"),
         (["show", f"{__file__}:layer", "np.ones("], "cannot evaluate"),
-        (["show", f"{__file__}:layer", "--stage", "ir"], "no example arguments"),
+        (["show", f"{__file__}:layer", "--operator", "hvp", "--wrt", "x"], "no option wrt"),
         (["show", f"{__file__}:layer", "X", "W", "B", "--wrt", "q"], "'q'"),
         (["rules", "no such name"], "no rule"),
     ],

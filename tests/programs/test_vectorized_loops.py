@@ -138,7 +138,7 @@ def last_write_wins(x):
 )
 def test_independent_passes_become_array_operations(function, point, loops):
     check_gradient(function, point, compiled=True)
-    lines = srcad.source(srcad.grad(function), point).splitlines()
+    lines = srcad.source(srcad.grad(function), point, optimized=True).splitlines()
     assert sum(line.lstrip().startswith("for ") for line in lines) == 2 * loops
 
 

@@ -211,9 +211,16 @@ class Shapes:
         return int(length) if isinstance(length, int | np.integer) else Symbol()
 
     def indexed(self, array: Value, index: Operand) -> Shape | None:
-        """The shape of `array[index]`; None where the index has more than one array."""
+        """The shape of `array[index]`; None where arrays in the index have to be broadcast."""
         items = index_items(index)
         fancy = [item for item in items if isinstance(operand_kind(item), Array)]
+        if len(fancy) == len(items) > 1 and all(_axes_taken(item) == 1 for item in items):
+            first, *others = map(self.of, fancy)
+            is_masked = any(
+                getattr(operand_kind(item), "dtype", None) == np.bool_ for item in items
+            )
+            if not is_masked and all(self.same(first, other) for other in others):
+                return (*first, *self.of(array)[len(items) :])
         if len(fancy) > 1 or (fancy and any(is_integer(operand_kind(item)) for item in items)):
             return None
         taken = sum(_axes_taken(item) for item in items)

@@ -32,6 +32,7 @@ from srcad.compiler.ir.nodes import (
     values_in,
 )
 from srcad.compiler.ir.verifier import verified
+from srcad.compiler.optimize.algebra import is_transpose
 from srcad.kinds import Scalar, Stack, is_inexact
 from srcad.rules import table
 from srcad.rules.entry import Effect
@@ -103,6 +104,11 @@ class _Saving:
         for value, call in self.maker.items():
             home = self.home[value]
             if not isinstance(call, Call) or not self._is_in_loop(home) or not self._is_cheap(call):
+                continue
+            if is_transpose(call):
+                # The array itself is no more to save, and the backward sweep may well want it.
+                self.costs[value] = _INDEX_COST
+                self.needed.update(values_in(call.args) if value in self.needed else ())
                 continue
             cost = 1.0 if isinstance(value.kind, Scalar) and is_inexact(value.kind) else _INDEX_COST
             for operand in inputs_of(call):

@@ -169,7 +169,11 @@ def _define_carried_arrays(builder: Builder, block: Block, is_in_loop: bool = Fa
 def _relax(builder: Builder, block: Block, memory: Memory) -> None:
     """Makes the new products plain, if the caller can tell when that was too hopeful."""
     calls = list(calls_in(block))
-    if _may_relax(builder, calls):
+    if builder.settings.readable:
+        passes.relax_safe_chains(
+            block, [c for c in calls if c not in memory.site], builder.settings
+        )
+    elif _may_relax(builder, calls):
         builder.optimistic |= passes.relax_chains(call for call in calls if call not in memory.site)
 
 

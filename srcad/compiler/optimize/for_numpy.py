@@ -62,18 +62,25 @@ def tune(block: Block, shapes: Shapes, may_raise: bool) -> None:
         _use_math(block)
 
 
-@verified
 def never_raise(block: Block) -> None:
     """Makes the backward sweep give infinity and NaN in silence, also on Python's own numbers."""
+    for statement in walk(block):
+        if statement.derived and statement.origin is not None:
+            statement.origin = dataclasses.replace(statement.origin, errstate=_IGNORE)
+    divide_as_numpy(block, {call for call in calls_in(block) if call.derived})
+
+
+def divide_as_numpy(block: Block, calls: set[Call]) -> None:
+    """Makes these calls give infinity, where Python's numbers would raise."""
     for inner in all_blocks(block):
         body: list[Statement] = []
         for statement in inner.body:
             body.append(statement)
-            if not statement.derived:
-                continue
-            if statement.origin is not None:
-                statement.origin = dataclasses.replace(statement.origin, errstate=_IGNORE)
-            if isinstance(statement, Call) and _is_python_division(statement):
+            if (
+                isinstance(statement, Call)
+                and statement in calls
+                and _is_python_division(statement)
+            ):
                 statement.function = statement.entry.function
                 body += _as_builtin(statement)
         inner.body = body

@@ -8,6 +8,7 @@ from typing import Any
 
 from srcad import runtime as rt
 from srcad.compiler.analysis.shapes import Shapes
+from srcad.compiler.analysis.singularities import Singularities
 from srcad.compiler.ir.nodes import (
     Block,
     Call,
@@ -20,7 +21,7 @@ from srcad.compiler.ir.nodes import (
 )
 from srcad.compiler.ir.subroutines import bodies_in
 from srcad.compiler.ir.verifier import verified
-from srcad.compiler.optimize import algebra, broadcasts, for_numpy, halves
+from srcad.compiler.optimize import algebra, broadcasts, for_numpy, for_reading, halves
 from srcad.compiler.optimize.carried import drop_unchanged, unwrap_single_passes
 from srcad.compiler.optimize.copies import drop_copies
 from srcad.compiler.optimize.dead_code import drop_dead_code
@@ -44,6 +45,16 @@ def relax_chains(calls: Iterable[Call]) -> bool:
             turn_into(call, plain, *call.args[:2])
             found = True
     return found
+
+
+def relax_safe_chains(block: Block, calls: list[Call], settings: Settings) -> None:
+    """For a reader: these calls keep `chain`, and NumPy's division, only where a NaN can arise."""
+    found = Singularities(block)
+    if not settings.careful:
+        chains = (call for call in calls if call.function in (rt.chain, rt.chain_matmul))
+        relax_chains([call for call in chains if not found.is_at_risk(call)])
+    risky = {call for call in calls if settings.careful or found.may_be_undefined(call)}
+    for_numpy.divide_as_numpy(block, risky)
 
 
 def simplify(block: Block, shapes: Shapes) -> None:
@@ -72,11 +83,18 @@ def finish(block: Block, shapes: Shapes, settings: Settings, may_raise: bool) ->
 def _finish_body(block: Block, shapes: Shapes, settings: Settings, may_raise: bool) -> None:
     _drop_markers(block)
     unwrap_single_passes(block)
+    if settings.readable:
+        for_reading.drop_checks(block, shapes)
     if settings.optimize:
         optimize(block, shapes)
     else:
         shapes.analyse(block)
     drop_dead_code(block, shapes)
+    if settings.readable:
+        for_reading.simplify(block, shapes)
+        for_numpy.tune(block, shapes, may_raise=False)
+        for_reading.spell_out(block)
+        return
     if settings.optimize and settings.interpreted:
         for_numpy.tune(block, shapes, may_raise)
     if not may_raise:

@@ -1,6 +1,8 @@
 """What one compilation may assume and may do."""
 
-from dataclasses import dataclass
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -20,3 +22,11 @@ class Settings:
     unrolls_lists: bool = False
     # Loops over lists may stay loops, and helpers may stay functions.
     shares_code: bool = True
+    # The code is for a reader. It has no second attempt, and `chain` only where that matters.
+    readable: bool = False
+
+    def to_show(self, optimized: bool, is_careful: bool) -> Settings:
+        """For the text of these settings' code, as it was written or as it is tried first."""
+        if optimized:
+            return replace(self, interpreted=True)
+        return replace(self, interpreted=True, vectorizes=False, readable=True, careful=is_careful)

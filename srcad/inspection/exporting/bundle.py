@@ -190,13 +190,14 @@ class Bundle(Symbols):
         return self.expression(value)
 
     def imports(self) -> list[list[ast.stmt]]:
-        """The import statements in groups: the standard library, then NumPy and SciPy."""
-        groups: list[list[ast.stmt]] = [[], []]
+        """The import statements in groups: the standard library, NumPy and SciPy, srcad."""
+        groups: list[list[ast.stmt]] = [[], [], []]
         members: dict[str, list[ast.alias]] = {}
         for module, member, name in sorted(self.imported, key=lambda each: (bool(each[1]), each)):
             real = member or module
             alias = ast.alias(real, None if name == real else name)
-            group = groups[module.partition(".")[0] not in sys.stdlib_module_names]
+            package = module.partition(".")[0]
+            group = groups[0 if package in sys.stdlib_module_names else 1 + (package == "srcad")]
             if not member:
                 group.append(ast.Import([alias]))
             elif module in members and not alias.asname:
@@ -275,6 +276,14 @@ def is_data(value: Any, lists: bool = True) -> bool:
         dtype = value if isinstance(value, np.dtype) else value.dtype
         return is_plain_dtype(dtype) and dtype.char not in "gG"
     return value is None or value is ... or type(value) in (bool, float, complex, str, bytes, range)
+
+
+def is_importable(target: Any) -> bool:
+    """Whether NumPy, SciPy or the standard library offers the object by name."""
+    if isinstance(target, ModuleType):
+        return _is_available(target.__name__)
+    path = public_path(target) if callable(target) else None
+    return path is not None and _is_available(path[0])
 
 
 def _is_available(module: str) -> bool:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import ast
 import inspect
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -23,6 +23,7 @@ from srcad.dispatch.programs import is_plain_memory
 from srcad.dispatch.units import Unit
 from srcad.inspection.exporting.bundle import Bundle, Unexportable, is_data
 from srcad.kinds import Array, Scalar
+from srcad.runtime import rebuilt
 from srcad.runtime.arrays import Stacked
 
 
@@ -35,13 +36,6 @@ def is_array(value: Any, dtype: Any, ndim: int) -> bool:
     return type(value) is np.ndarray and value.dtype == dtype and value.ndim == ndim
 
 
-def rebuilt(cls: Any, fields: dict[str, Any]) -> Any:
-    instance = object.__new__(cls)
-    for name, value in fields.items():
-        object.__setattr__(instance, name, value)
-    return instance
-
-
 def parameter_names(unit: Unit, signature: inspect.Signature) -> dict[Read, str]:
     """A name for each of the example's arguments."""
     inputs = unit.inputs
@@ -51,21 +45,31 @@ def parameter_names(unit: Unit, signature: inspect.Signature) -> dict[Read, str]
         if identifier(key) != key:
             raise Unexportable(f"the keyword {key!r} is not a name")
     for position in range(len(inputs.args.value)):
-        stem = declared[position] if position < len(declared) else f"arg{position}"
+        read = inputs.item(inputs.args, position)
+        stem = declared[position] if position < len(declared) else read.label
         taken = {*found.values(), *inputs.kwargs.value}
-        found[inputs.item(inputs.args, position)] = unused_name(identifier(stem), taken)
+        found[read] = unused_name(identifier(stem), taken)
     return found | {inputs.item(inputs.kwargs, key): key for key in inputs.kwargs.value}
+
+
+def argument_paths(
+    unit: Unit, parameters: dict[Read, str], say: Callable[[Any], str]
+) -> dict[Read, str]:
+    """The text of each read that depends on the arguments."""
+    paths = dict(parameters)
+    for read in unit.inputs.needed():
+        if read.parent is not None and read.parent in paths and read not in paths:
+            key = say(read.key) if "{1}" in read.path else ""
+            paths[read] = read.path.format(paths[read.parent], key)
+            if read.path == "{0}[{1}]" and read.label in getattr(read.parent.value, "_fields", ()):
+                paths[read] = f"{paths[read.parent]}.{read.label}"
+    return paths
 
 
 class EntryPoint:
     def __init__(self, unit: Unit, bundle: Bundle, parameters: dict[Read, str]) -> None:
         self.unit, self.bundle, self.parameters = unit, bundle, parameters
-        # The text of each read that depends on the arguments.
-        self.live = dict(parameters)
-        for read in unit.inputs.needed():
-            if read.parent in self.live and read not in self.live:
-                key = bundle.text(read.key) if "{1}" in read.path else ""
-                self.live[read] = read.path.format(self.live[read.parent], key)
+        self.live = argument_paths(unit, parameters, bundle.text)
 
     def definition(self, name: str, doc: str, core: str) -> str:
         assert self.unit.function is not None
@@ -180,5 +184,4 @@ class EntryPoint:
         like = next((t for read, t in self.live.items() if type(read.value) is tree.cls), None)
         if like is None:
             raise Unexportable(f"it returns a {tree.cls.__name__}. Return a tuple or a dict")
-        cls = f"{say(type)}({like})"
-        return f"{cls}._make({whole})" if tree.keys is None else f"{say(rebuilt)}({cls}, {whole})"
+        return f"{say(rebuilt)}({say(type)}({like}), {whole})"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import dataclasses
-import importlib
 import os
 import tempfile
 from collections.abc import Callable
@@ -17,6 +16,7 @@ from srcad.dispatch.units import Unit
 from srcad.errors import SrcadError
 from srcad.inspection.exporting.bundle import Bundle, Unexportable
 from srcad.inspection.exporting.entry import EntryPoint, parameter_names
+from srcad.inspection.linking import outside_names
 from srcad.inspection.subject import Subject
 from srcad.recursion import deep_recursion
 
@@ -55,7 +55,7 @@ def _module_text(subject: Subject) -> str:
     name = identifier(subject.derivative.__name__)
     core = generate(dataclasses.replace(unit.function, name=f"_{name}", doc=""))
     tree = ast.parse(core.text)
-    outside = core.constants | _imported(tree)
+    outside = outside_names(core, tree)
     parameters = parameter_names(unit, subject.derivative.__signature__)
     own = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
     own |= {node.arg for node in ast.walk(tree) if isinstance(node, ast.arg)}
@@ -74,20 +74,6 @@ def _module_text(subject: Subject) -> str:
 def _summary(unit: Unit) -> str:
     assert unit.function is not None
     return unit.function.doc or "A gradient function."
-
-
-def _imported(tree: ast.Module) -> dict[str, Any]:
-    """The objects that the generated code imports, by its names for them."""
-    found = {}
-    for node in tree.body:
-        if isinstance(node, ast.Import):
-            for alias in node.names:
-                module = alias.name if alias.asname else alias.name.partition(".")[0]
-                found[alias.asname or module] = importlib.import_module(module)
-        elif isinstance(node, ast.ImportFrom):
-            home = __import__(node.module or "", fromlist=[alias.name for alias in node.names])
-            found |= {alias.asname or alias.name: getattr(home, alias.name) for alias in node.names}
-    return found
 
 
 def _definitions(text: str, tree: ast.Module) -> str:

@@ -3,16 +3,24 @@
 import ast
 import operator
 
+from srcad import runtime as rt
 from srcad.compiler.backends.python.folding import RAISES, Sequence
 from srcad.compiler.backends.python.names import Stems
 from srcad.compiler.backends.python.steps import Body, Compute, Step
 from srcad.compiler.backends.python.symbols import Symbols
-from srcad.compiler.backends.python.syntax import BINARY, COMPARISONS, UNARY, Speller
+from srcad.compiler.backends.python.syntax import (
+    BINARY,
+    COMPARISONS,
+    UNARY,
+    Speller,
+    attribute_name,
+)
 from srcad.compiler.backends.python.variables import is_users
 from srcad.compiler.ir.nodes import Call, Operand, Value
 from srcad.rules.table import key_of
 
 _OPERATORS = {*BINARY, *COMPARISONS, *UNARY, operator.getitem, operator.setitem}
+_OPERATORS |= {rt.add_to, rt.subtract_from}
 _NAME_WIDTH = 12  # a guess for constants that have no short literal
 
 
@@ -60,6 +68,8 @@ class Expressions:
         if type(operand) is slice:
             parts = operand.start, operand.stop, operand.step
             return 1 + sum(self.width(part) for part in parts if part is not None)
+        if operand is ...:
+            return len("...")
         if type(operand) is str:
             return len(operand) + 2
         is_small = type(operand) is int and abs(operand) < 10**20
@@ -68,6 +78,8 @@ class Expressions:
 
     def call_width(self, call: Call) -> int:
         operands = self.width(call.args) + self.width(call.kwargs)
+        if name := attribute_name(call.function):
+            return self.width(call.args[0]) + len(name) - 1
         if key_of(call.function) in _OPERATORS:
             return operands - 1
         return operands + len(getattr(call.function, "__name__", "")) + len("np.")

@@ -45,15 +45,15 @@ _LEAST_ROOM = 60
 _SAVERS = (rt.push, rt.new_stack, rt.snapshot, same)
 
 
-def lower(function: Function, symbols: Symbols, stems: Stems) -> Body:
-    return _Lowering(function, symbols, stems).function()
+def lower(function: Function, symbols: Symbols, stems: Stems, readable: bool) -> Body:
+    return _Lowering(function, symbols, stems, readable).function()
 
 
 class _Lowering:
-    def __init__(self, function: Function, symbols: Symbols, stems: Stems) -> None:
+    def __init__(self, function: Function, symbols: Symbols, stems: Stems, readable: bool) -> None:
         self.body = Body(function)
         self.symbols = symbols
-        self.uses = Uses(function)
+        self.uses = Uses(function, readable)
         self.body.twins = self.uses.twins
         self.expressions = Expressions(self.body, symbols, stems)
         self.spell = self.expressions.spell

@@ -17,8 +17,13 @@ from srcad.compiler.ir.subroutines import subroutines_in
 from srcad.compiler.ir.verifier import is_strict, verify
 
 
-def generate(function: Function | Sequence[Function], *others: Function) -> Module:
-    """One module that defines each of the functions. The IR is left as it was."""
+def generate(
+    function: Function | Sequence[Function], *others: Function, readable: bool = False
+) -> Module:
+    """One module that defines each of the functions. The IR is left as it was.
+
+    `readable` leaves out the lines that only save time or memory.
+    """
     functions = [function, *others] if isinstance(function, Function) else [*function, *others]
     subroutines = [*dict.fromkeys(s for each in functions for s in subroutines_in(each.body))]
     functions += [subroutine.as_function() for subroutine in subroutines]
@@ -31,7 +36,7 @@ def generate(function: Function | Sequence[Function], *others: Function) -> Modu
     symbols, stems = Symbols(), Stems(functions)
     for subroutine, name in zip(reversed(subroutines), reversed(names), strict=False):
         symbols.declare_local(subroutine, name)
-    bodies = [lower(each, symbols, stems) for each in functions]
+    bodies = [lower(each, symbols, stems, readable) for each in functions]
     parameters = [name_parameters(each, stems) for each in functions]
     # Parameters keep their names, so globals give way to them, and other locals to globals.
     reserved = symbols.choose_names({*names, *(name for each in parameters for name in each)})
@@ -41,7 +46,8 @@ def generate(function: Function | Sequence[Function], *others: Function) -> Modu
     for name, body, spelled in zip(names, bodies, parameters, strict=True):
         variables = coalesce(body)
         occupied = name_variables(body, variables, spelled, stems, reserved)
-        release_dead_arrays(body, variables, occupied)
+        if not readable:
+            release_dead_arrays(body, variables, occupied)
         definitions.append(build_definition(name, body, symbols))
     text, origins = print_module(symbols.imports(), definitions)
     return Module(text, tuple(names), origins, symbols.constants())

@@ -74,19 +74,44 @@ def _expression(node: ast.AST) -> str:
     return node.id if isinstance(node, ast.Name) else ast.unparse(node)
 
 
-def _bracketed(node: ast.expr) -> tuple[str, list[str], str]:
-    """An opening, the items that may go on lines of their own, and a closing."""
+def wrapped(head: str, node: ast.expr, room: int, tail: str = "") -> list[str]:
+    """`head`, the expression and `tail`, broken inside brackets if they do not fit in one line."""
+    line = head + (_expression(node) if tail else _bare(node)) + tail
+    if len(line) <= room or isinstance(node, ast.Name):
+        return [line]
+    opening, items, closing = _bracketed(node)
+    if not opening:
+        return [line] if tail else [f"{head}(", INDENT + _expression(node), ")"]
+    inner = room - len(INDENT)
+    joined = ", ".join(key + _expression(item) for key, item in items)
+    if isinstance(node, ast.ListComp):
+        (loop,) = node.generators
+        lines = wrapped("", node.elt, inner) + wrapped(
+            f"for {_bare(loop.target)} in ", loop.iter, inner
+        )
+    elif len(joined) <= inner:
+        lines = [joined]
+    else:
+        lines = [line for key, item in items for line in wrapped(key, item, inner, ",")]
+    return [head + opening, *(INDENT + line for line in lines), closing + tail]
+
+
+def _bracketed(node: ast.expr) -> tuple[str, list[tuple[str, ast.expr]], str]:
+    """An opening, the items that may go on lines of their own with their keys, and a closing."""
     if isinstance(node, ast.Call) and (node.args or node.keywords):
         opening = ast.unparse(ast.Call(node.func, [], []))[:-1]
-        return opening, [_expression(item) for item in (*node.args, *node.keywords)], ")"
+        named = [(f"{each.arg}=" if each.arg else "**", each.value) for each in node.keywords]
+        return opening, [*(("", item) for item in node.args), *named], ")"
     if isinstance(node, ast.List) and node.elts:
-        return "[", [_expression(item) for item in node.elts], "]"
+        return "[", [("", item) for item in node.elts], "]"
+    if isinstance(node, ast.ListComp):
+        return "[", [], "]"
     if isinstance(node, ast.Tuple) and len(node.elts) > 1:
-        return "(", [_expression(item) for item in node.elts], ")"
+        return "(", [("", item) for item in node.elts], ")"
     if isinstance(node, ast.Dict) and node.keys:
-        pairs = (ast.Dict([key], [item]) for key, item in zip(node.keys, node.values, strict=True))
-        return "{", [_expression(pair)[1:-1] for pair in pairs], "}"
-    return "(", [_expression(node)], ")"
+        keys = [f"{_expression(key)}: " if key else "**" for key in node.keys]
+        return "{", [*zip(keys, node.values, strict=True)], "}"
+    return "", [], ""
 
 
 class _Printer(astunparse.Unparser):  # type: ignore[misc]
@@ -117,12 +142,8 @@ class _Printer(astunparse.Unparser):  # type: ignore[misc]
         super().fill(text)
 
     def fill_value(self, head: str, node: ast.expr) -> None:
-        line = head + _bare(node)
-        if len(line) <= self.room or isinstance(node, ast.Name):
+        for line in wrapped(head, node, self.room):
             self.fill(line)
-        else:
-            opening, items, closing = _bracketed(node)
-            self.fill_items(head + opening, items, closing)
 
     def fill_items(self, opening: str, items: list[str], closing: str) -> None:
         self.fill(opening)
@@ -168,7 +189,10 @@ class _Printer(astunparse.Unparser):  # type: ignore[misc]
 
     def _Assign(self, node: ast.Assign) -> None:
         target = _bare(node.targets[0])
-        if isinstance(node.targets[0], ast.Tuple) and len(target) > self.room - _ROOM_FOR_A_CALL:
+        is_long = (
+            isinstance(node.targets[0], ast.Tuple) and len(target) > self.room - _ROOM_FOR_A_CALL
+        )
+        if is_long and len(f"{target} = {_bare(node.value)}") > self.room:
             self.fill("(")
             self.fill_names(target)
             target = ")"

@@ -61,7 +61,9 @@ class _Level:
     inner: dict[int, int] = field(default_factory=dict)
 
 
-def with_tapes(function: Function) -> tuple[dict[Block, list[Statement]], dict[Value, Operand]]:
+def with_tapes(
+    function: Function, splits_pairs: bool
+) -> tuple[dict[Block, list[Statement]], dict[Value, Operand]]:
     """New statements for the blocks that change, and for each popped value the one pushed.
 
     The IR is left as it was.
@@ -78,7 +80,7 @@ def with_tapes(function: Function) -> tuple[dict[Block, list[Statement]], dict[V
             edits.removed.update(call for s in saves for call in (s.new, s.push, s.pop))
             edits.blocks.add(block)
             for level in levels:
-                _arrange(level, tape, edits)
+                _arrange(level, tape, edits, splits_pairs)
     return {block: edits.applied(block) for block in edits.blocks}, edits.twins
 
 
@@ -167,10 +169,12 @@ class _Record:
     items: list[tuple[_Save, Operand]] = field(default_factory=list)
 
 
-def _arrange(level: _Level, tape: Value, edits: _Edits) -> None:
+def _arrange(level: _Level, tape: Value, edits: _Edits, splits_pairs: bool) -> None:
     forward, backward = level.forward, level.backward
     edits.blocks.update((forward, backward))
-    records = [part for record in _records(level, edits) for part in _split(record)]
+    records = _records(level, edits)
+    if splits_pairs:
+        records = [part for record in records for part in _split(record)]
     inner = sorted(level.inner)
     place = len(backward.body)
     for record in records:

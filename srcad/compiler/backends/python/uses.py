@@ -33,7 +33,7 @@ from srcad.rules.entry import Effect
 class Uses:
     """`statements[block]` is what to print in place of `block.body`."""
 
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: Function, readable: bool) -> None:
         self.counts: Counter[Value] = Counter()
         self.statements: dict[Block, list[Statement]] = {}
         # The read that a loop's header makes, as in `for y in ys`.
@@ -42,7 +42,7 @@ class Uses:
         # The arrays that a loop starts from, with the statements in which their lengths are read.
         self._replaced: dict[Operand, list[Statement]] = {}
         self._shapes: dict[Value, Value] = {}
-        self._taped, self.twins = with_tapes(function)
+        self._taped, self.twins = with_tapes(function, splits_pairs=not readable)
         self._visit(function.body)
         for statements in reversed(self.statements.values()):
             statements[:] = [each for each in statements if not self._drop_if_unused(each)]
