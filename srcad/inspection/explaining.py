@@ -139,7 +139,7 @@ def _saved(block: Block) -> Iterator[str]:
                 continue
             reported.add(value)
             reader = f"the adjoint of {_line(statement.origin)} reads it"
-            if value.name is None and value.of is None and statement.origin == maker.origin:
+            if value.name is None and _line(statement.origin) == _line(maker.origin):
                 reader = "the adjoint of that line reads it"
             if not maker.derived:
                 yield f"{named(value)}, once: {reader}"
