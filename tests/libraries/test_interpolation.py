@@ -1,5 +1,6 @@
 """Interpolants, image filters, distances and rotations in whole programs."""
 
+import functools
 import itertools
 
 import numpy as np
@@ -98,6 +99,19 @@ def test_an_image_is_sampled_as_scipy_samples_it(mode):
     for order, length, prefilter in itertools.product(range(6), (1, 2, 5), (True, False)):
         args = np.cos(X[:length]), points, None, order, mode, 0.7, prefilter
         np.testing.assert_allclose(defined(*args), ndimage.map_coordinates(*args), atol=1e-12)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_an_image_is_moved_as_scipy_moves_it(mode):
+    moves = [
+        *[(ndimage.shift, by) for by in (1.0, (0.3, -2.0))],
+        *[(ndimage.zoom, by) for by in (1, 0.2, 2.3, (7.0, 1.5))],
+        *[(ndimage.rotate, by) for by in (30, 45, 90)],
+        (ndimage.affine_transform, [[0.1, 0.3, 0.2], [0.7, 0.2, -0.1], [0, 0, 1]]),
+    ]
+    for (move, by), order in itertools.product(moves, (1, 3)):
+        found, _ = srcad.vjp(functools.partial(move, order=order, mode=mode), TABLE, by)
+        np.testing.assert_allclose(found, move(TABLE, by, order=order, mode=mode), atol=1e-12)
 
 
 def around_a_gap(scale):

@@ -105,3 +105,24 @@ def univariate_spline(self: Any, x: Any, nu: int = 0, ext: Any = None) -> Any:
     if np.size(x) == 0 or ext not in _EXTRAPOLATIONS:
         raise UnhandledArgument("it is given no points, or an unknown `ext`")
     return _fitpack_spline(x, self._eval_args, nu, _EXTRAPOLATIONS[ext])
+
+
+@composite(
+    interpolate.BSpline.integrate,
+    name="scipy.interpolate.BSpline.integrate",
+    result=layouts.unknown,
+)
+def b_spline_integral(self: Any, a: Any, b: Any, extrapolate: Any = None) -> Any:
+    extrapolate = self.extrapolate if extrapolate is None else extrapolate
+    t, k, ends = self.t, known(self.k), np.array([a, b], np.float64)
+    c = self.c[: len(t) - k - 1]
+    areas = np.cumsum(c * per_point(t[k + 1 :] - t[: -k - 1], c) / (k + 1), axis=0)
+    areas = np.concatenate([np.zeros_like(areas[:1]), areas])
+    knots, low, high, turns = np.concatenate([t[:1], t, t[-1:]]), t[k], t[-k - 1], np.zeros(2)
+    if extrapolate == "periodic":
+        turns = np.floor((ends - low) / (high - low))
+        ends = ends - turns * (high - low)
+    elif not extrapolate:
+        ends = clamped(ends, low, high)
+    at = spline_values(knots, areas, k + 1, np.concatenate([ends, np.array([low, high])]))
+    return np.asarray(at[1] - at[0] + (turns[1] - turns[0]) * (at[3] - at[2]))

@@ -1,9 +1,9 @@
-"""The multivariate normal and Dirichlet densities, frozen or not."""
+"""Multivariate densities: normal, Dirichlet, inverse Wishart and kernel estimates."""
 
 from typing import Any
 
 import numpy as np
-from scipy import special, stats
+from scipy import linalg, special, stats
 from scipy.stats._covariance import CovViaPSD
 from scipy.stats._multivariate import _PSD
 
@@ -193,3 +193,31 @@ def frozen_dirichlet_logpdf(self: Any, x: Any) -> Any:
 @composite(_Dirichlet.pdf, name="scipy.stats.dirichlet_frozen.pdf")
 def frozen_dirichlet_pdf(self: Any, x: Any) -> Any:
     return dirichlet_pdf(x, self.alpha)
+
+
+@composite(type(stats.invwishart)._logpdf, name="scipy.stats.invwishart._logpdf")
+def inverse_wishart(self: Any, x: Any, dim: int, df: Any, log_det_scale: Any, C: Any) -> Any:
+    """The matrices are along the last axis of `x`. `C` is the Cholesky factor of the scale."""
+    factors = np.linalg.cholesky(np.moveaxis(x, -1, 0))
+    log_det = 2 * np.sum(np.log(np.diagonal(factors, axis1=1, axis2=2)), axis=1)
+    trace = np.sum(np.linalg.solve(factors, C[None]) ** 2, axis=(1, 2))
+    twice = df * (log_det_scale - dim * np.log(2)) - trace - (df + dim + 1) * log_det
+    return twice / 2 - special.multigammaln(df / 2, dim)
+
+
+@composite(stats.gaussian_kde.logpdf, name="scipy.stats.gaussian_kde.logpdf")
+def kernel_logpdf(self: Any, x: Any) -> Any:
+    points, count = np.atleast_2d(x), len(self.dataset)
+    points = points.T if points.shape == (1, count) else points
+    if points.ndim != 2 or len(points) != count:
+        raise ValueError("the points do not have the dimension of the dataset")
+    centres = linalg.solve_triangular(self.cho_cov, self.dataset, lower=True)
+    points = linalg.solve_triangular(self.cho_cov, points, lower=True)
+    squares = np.sum((points[:, :, None] - centres[:, None, :]) ** 2, axis=0)
+    scale = np.sum(np.log(np.diagonal(self.cho_cov))) + count * LOG_ROOT_TWO_PI
+    return special.logsumexp(-squares / 2, axis=1, b=self.weights) - scale
+
+
+@composite(stats.gaussian_kde.evaluate, name="scipy.stats.gaussian_kde.evaluate")
+def kernel_pdf(self: Any, points: Any) -> Any:
+    return np.exp(kernel_logpdf(self, points))

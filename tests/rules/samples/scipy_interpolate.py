@@ -140,6 +140,15 @@ SAMPLES = [
             sample(ndimage.map_coordinates, normal(4), between(-6, 9, 1, 6), None, order, mode, 0.5)
             for order, mode in zip((3, 5, 2, 1, 4, 3), MODES, strict=True)
         ],
+        sample(ndimage.shift, normal(3, 4), between(0.1, 0.9, 2), mode="mirror"),
+        sample(ndimage.zoom, normal(3, 4), 1.5),
+        sample(ndimage.zoom, normal(3), 2.0, mode="nearest", grid_mode=True),
+        sample(ndimage.affine_transform, normal(3, 4), between(0.1, 0.4, 2, 2), between(0.1, 0.4)),
+        sample(ndimage.affine_transform, normal(4), between(0.1, 0.4, 1), 0.5, (6,)),
+        *[
+            sample(interpolate.BSpline.integrate, B_SPLINE, at(7.1), at(-0.4), extrapolate)
+            for extrapolate in (None, False, "periodic")
+        ],
         sample(ndimage.spline_filter1d, normal(3, 2), axis=0, output=None).also_complex(),
         sample(ndimage.spline_filter1d, normal(3, 2)).through(ndimage.spline_filter),
         sample(prefiltered, normal(3), 3, 0, "reflect"),

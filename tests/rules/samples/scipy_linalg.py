@@ -2,6 +2,7 @@ import numpy as np
 import scipy
 from scipy import linalg
 
+from srcad.rules.scipy.linalg_compatible import wrapped_solve
 from srcad.rules.scipy.linalg_options import scratch
 from tests.rules.samples.linalg import ROTATING, invertible, spread
 from tests.rules.sampling import also_complex, at, each, normal, sample
@@ -67,3 +68,4 @@ def overwritten(a, b):
 
 
 SAMPLES.append(sample(scratch, normal(3, 3), normal(3)).through(overwritten))
+SAMPLES.append(sample(wrapped_solve, PIVOTED, normal(3)))

@@ -92,5 +92,17 @@ SAMPLES = [
             for method in (FrozenShares.logpdf, FrozenShares.pdf, FrozenShares.__init__)
         ],
         *each([stats.dirichlet.logpdf, stats.dirichlet.pdf], between(0.2, 0.4, 2, 4), positive(3)),
+        sample(
+            type(stats.invwishart)._logpdf,
+            positive_definite(2, 2),
+            positive_definite(2, 2),
+            positive(),
+        ).through(lambda x, scale, df: stats.invwishart.logpdf(x, df + 3, scale)),
+        sample(stats.gaussian_kde.logpdf, normal(2, 6), normal(2, 3)).through(
+            lambda data, x: stats.gaussian_kde(data).logpdf(x)
+        ),
+        sample(stats.gaussian_kde.evaluate, normal(5), positive(5), normal(2)).through(
+            lambda data, weights, x: stats.gaussian_kde(data, weights=weights)(x)
+        ),
     ]
 ]
