@@ -11,11 +11,12 @@ from typing import Any
 from srcad import markers
 from srcad.compiler.specialize import Machine, containers
 from srcad.compiler.specialize.abstract import Abstract, External, is_constant
-from srcad.dispatch import jobs
+from srcad.dispatch import callbacks, jobs
 from srcad.dispatch.flattening import TREE_FUNCTIONS, stopped
 from srcad.dispatch.operators import Operators
 from srcad.errors import NotStatic, SrcadError
 from srcad.libraries import module_of
+from srcad.rules.nesting import call_back
 
 _MAKERS = frozenset(
     {"grad", "value_and_grad", "elementwise_grad", "jacobian", "hessian", "hvp", "vmap"}
@@ -28,6 +29,8 @@ def recognize(operators: Operators, callee: Any) -> Callable[..., Abstract] | No
         return TREE_FUNCTIONS.get(callee.__name__)
     if callee is markers.stop_gradient:
         return stopped
+    if callee is call_back:
+        return functools.partial(callbacks.carry_out, operators)
     if type(callee) is not FunctionType or not module_of(callee).startswith("srcad.api."):
         return None
     if callee.__qualname__ == "Derivative.__call__":

@@ -7,7 +7,7 @@ import pytest
 from scipy import optimize
 
 import srcad
-from srcad.rules.solvers import scalar_roots
+from srcad.rules.solvers import compiled_roots
 from tests.solvers.checks import check
 
 EPS = np.finfo(float).eps
@@ -63,13 +63,12 @@ def test_the_searches_take_the_steps_of_scipy():
             return float(a * x**3 + math.tanh(5 * b * (x - 1)) - c)  # noqa: B023
 
         limits = xtol, 4 * EPS, 100
-        assert scalar_roots.by_bisection(f, -1.0, 4.0, limits) == optimize.bisect(
+        assert compiled_roots.by_bisection(f, -1.0, 4.0, limits) == optimize.bisect(
             f, -1, 4, (), xtol
         )
-        for is_hyperbolic, solver in enumerate((optimize.brentq, optimize.brenth)):
-            found = scalar_roots.by_brent(f, -1.0, 4.0, limits, is_hyperbolic)
-            assert found == pytest.approx(solver(f, -1, 4, (), xtol), rel=1e-14, abs=0)
-        found = scalar_roots.by_secant(f, np.float64(1), (xtol, 0, 50))
+        found = compiled_roots.by_brent(f, -1.0, 4.0, limits)
+        assert found == pytest.approx(optimize.brentq(f, -1, 4, (), xtol), rel=1e-14, abs=0)
+        found = compiled_roots.by_secant(f, np.float64(1), (xtol, 0, 50))
         assert np.isnan(found) or found == optimize.newton(f, 1.0, tol=xtol)
 
 

@@ -3,10 +3,12 @@
 import importlib
 from typing import Any
 
+import numpy as np
+
 from srcad.rules import nesting
 from srcad.rules.declare import composite
 from srcad.rules.python.intrinsics import plainly
-from srcad.rules.solvers.scalar_roots import followed
+from srcad.rules.solvers.compiled_roots import followed
 
 
 def call_implicit(solve: Any, residual: Any, room: int | None, args: Any, kwargs: Any) -> Any:
@@ -24,4 +26,6 @@ def definition(solve: Any, residual: Any, room: int | None, args: Any, kwargs: A
         found = solve(*args)
         if isinstance(found, float):
             return followed(lambda x: residual(x, *args), found, 0.0)
+        if isinstance(found, np.ndarray) and found.ndim == 1 and found.dtype == float:
+            return followed(lambda x: np.asarray(residual(x, *args)), found, 0.0)
     return plainly(_rule, solve, residual, room)(*args, **kwargs)

@@ -17,7 +17,7 @@ from srcad.compiler.sites import Conduct, Site
 from srcad.compiler.specialize.outside import Access
 from srcad.dispatch.pieces import Entered, Piece
 from srcad.kinds import Scalar, is_inexact
-from srcad.rules.solvers.scalar_roots import highest_order
+from srcad.rules.solvers.compiled_roots import highest_order
 from srcad.tape.operations import unseen_stores
 from srcad.tape.pieces import lists
 from srcad.tape.pieces.executions import crossings_of

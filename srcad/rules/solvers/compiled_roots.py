@@ -1,14 +1,17 @@
-"""Roots of one real unknown, in a form that compiles together with the loop around them.
+"""Roots in a form that compiles together with the loop around them.
 
-Compiled code cannot hand the user's function to SciPy, so these searches take the steps that
-SciPy's take. They give NaN for whatever is out of the ordinary, and `followed` then sends the call
+The commonest searches are written out here, with the steps that SciPy's take, so that they run as
+machine code. They give NaN for whatever is out of the ordinary, and `followed` then sends the call
 to the tape, where SciPy itself runs.
 """
 
 import math
+import operator
 import sys
 from collections.abc import Iterable
 from typing import Any
+
+import numpy as np
 
 from srcad.errors import SrcadError
 from srcad.markers import stop_gradient
@@ -17,9 +20,11 @@ from srcad.rules.python.intrinsics import plainly
 
 # The compiler recognises `srcad.jvp`, which lives in a layer that rules cannot import.
 _srcad: Any = sys.modules["srcad"]
+# For more, the tape looks for a sparse Jacobian.
+_MOST_UNKNOWNS = 50
 
 
-def by_brent(f: Any, a: float, b: float, limits: Any, is_hyperbolic: bool) -> float:
+def by_brent(f: Any, a: float, b: float, limits: Any) -> float:
     """Brent's method. The root lies between `x` and `far`, and `last` came before `x`."""
     xtol, rtol, maxiter = limits
     last, x, f_last, f_x = a, b, f(a), f(b)
@@ -43,11 +48,8 @@ def by_brent(f: Any, a: float, b: float, limits: Any, is_hyperbolic: bool) -> fl
                 trial = -f_x * (x - last) / (f_x - f_last)
             else:
                 to_last, to_far = (f_last - f_x) / (last - x), (f_far - f_x) / (far - x)
-                if is_hyperbolic:
-                    trial = -f_x * (f_far - f_last) / (f_far * to_last - f_last * to_far)
-                else:
-                    rise = -f_x * (f_far * to_far - f_last * to_last)
-                    trial = rise / (to_far * to_last * (f_far - f_last))
+                rise = -f_x * (f_far * to_far - f_last * to_last)
+                trial = rise / (to_far * to_last * (f_far - f_last))
         if 2 * abs(trial) < abs(older_step) and 2 * abs(trial) < 3 * abs(half) - least:
             older_step, step = step, trial
         else:
@@ -115,26 +117,65 @@ def by_secant(f: Any, last: Any, limits: Any) -> Any:
 
 
 def followed(f: Any, found: Any, scale: Any) -> Any:
-    """The root that was `found`, with its first two derivatives."""
+    """The root that was `found`, a float or a vector, with its first two derivatives."""
     found = stop_gradient(found)
-    value, slope = _value_and_slope(f, found)
+    x, inverse = _refined(f, found, scale) if isinstance(found, float) else _refined_all(f, found)
+    times = operator.mul if isinstance(found, float) else operator.matmul
+    # Each Newton step makes one more order of the derivative right.
+    change = _without_value(times(inverse, f(x)))
+    change = change + _without_value(times(inverse, f(x - change)))
+    root = found - change + zero_to_order(change, 2)
+    return type(found)(root) if isinstance(found, float) else root
+
+
+def lowest(f: Any, found: Any, bounds: Any) -> tuple[Any, Any]:
+    """The minimum that was `found` strictly inside any `bounds`, and the value there."""
+
+    def slope(x: Any) -> Any:
+        return _srcad.jvp(f, (x,), (1.0,))[1]
+
+    # A minimiser's tolerance is wide, so Newton's method first takes the result to the minimum.
+    x = stop_gradient(found)
+    for _ in range(2):
+        value, bend = stop_gradient(_srcad.jvp(slope, (x,), (1.0,)))
+        x = x - value / bend
+    require(bend > 0 and abs(x - found) <= 1e-3 * max(abs(x), 1.0))
+    require(bounds is None or bounds[0] < x < bounds[1])
+    x = followed(slope, x, abs(found))
+    return stop_gradient(found) + _without_value(x), stop_gradient(f(found)) + _without_value(f(x))
+
+
+def require(condition: Any) -> None:
+    if not condition:
+        plainly(
+            str, "the solver's call or result is out of the ordinary"
+        )  # compiled code leaves here
+
+
+def _refined(f: Any, found: Any, scale: Any) -> tuple[Any, Any]:
+    """The root after a Newton step, and the inverse of the slope."""
+    value, slope = stop_gradient(_srcad.jvp(f, (found,), (1.0,)))
     step = value / slope
     x = found - step
     # The function is straight over that step, and ends at zero.
-    rest, new_slope = _value_and_slope(f, x)
+    rest, new_slope = stop_gradient(_srcad.jvp(f, (x,), (1.0,)))
     scale = stop_gradient(max(scale, abs(x)))
     is_simple = abs(new_slope - slope) < 1e-3 * abs(slope) and abs(step) <= 1e-2 * scale
-    if not (is_simple and abs(rest / slope) <= 1e-6 * abs(step) + 1e-12 * scale):
-        plainly(str, "it is no simple root")  # compiled code leaves here
-    # Each Newton step makes one more order of the derivative right.
-    change = _without_value(f(x) / new_slope)
-    change = change + _without_value(f(x - change) / new_slope)
-    return type(found)(found - change + zero_to_order(change, 2))
+    require(is_simple and abs(rest / slope) <= 1e-6 * abs(step) + 1e-12 * scale)
+    return x, 1 / new_slope
 
 
-def _value_and_slope(f: Any, x: Any) -> tuple[Any, Any]:
-    value, slope = _srcad.jvp(f, (x,), (1.0,))
-    return stop_gradient(value), stop_gradient(slope)
+def _refined_all(f: Any, found: Any) -> tuple[Any, Any]:
+    require(len(found) <= _MOST_UNKNOWNS)
+    slopes = stop_gradient(_srcad.jacobian(f, mode="forward")(found))
+    inverse = np.linalg.inv(slopes)
+    step = inverse @ stop_gradient(f(found))
+    x = found - step
+    # How much the next step shrinks is how much the slopes change. All sizes are squared.
+    rest, size, scale = inverse @ stop_gradient(f(x)), step @ step, x @ x
+    is_regular = np.trace(np.abs(inverse) @ np.abs(slopes)) < 1e10
+    require(is_regular and size <= 1e-8 * scale and rest @ rest <= 1e-12 * size + 1e-24 * scale)
+    return x, inverse
 
 
 def _without_value(x: Any) -> Any:
