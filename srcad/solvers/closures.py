@@ -113,7 +113,9 @@ class Closed(Sealed):
 
 def evaluate(closed: Closed, theta: Any, *args: Any) -> Any:
     """`closed.function(*args)`. Only the derivative of `theta` may differ from `closed.theta`."""
-    return closed.function(*args)
+    with closed.installed():
+        closed.put({})
+        return closed.function(*args)
 
 
 def _evaluate(level: Level, closed: Closed, theta: Any, *args: Any) -> Any:
@@ -133,7 +135,7 @@ levels.at_level[evaluate] = _evaluate
 def _active_leaves(level: Level, snapshot: Snapshot) -> dict[int, Any]:
     leaves, hidden = {}, list(snapshot.unread)
     for _, key, child in snapshot.edges:
-        if is_active(level, child):
+        if type(child) is not list and is_active(level, child):
             if key is not None and structures.holds_floats(child):
                 leaves[id(child)] = child
             else:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable
+from types import CodeType
 from typing import Any
 
 import numpy as np
@@ -28,12 +29,14 @@ from srcad.errors import NotStatic, PerformanceWarning
 from srcad.solvers.closures import Closed, evaluate, unpacked
 from srcad.tape import levels
 from srcad.tape.levels import PLAIN, Level
+from srcad.tape.pieces.entering import Candidate, Done
 from srcad.tape.recording import Recording
 from srcad.tape.refusals import warn
 from srcad.tape.values.buffers import Array
 
 # After this many calls on the tape in one solve, the user is told why.
 _SLOW_CALLS = 500
+_CALLS_BEFORE_PIECE = 2
 
 Field = Callable[[Any, Any, Any], Any]
 
@@ -157,8 +160,21 @@ def filed(derivative: Derivative[...], owner: Any) -> Derivative[...]:
     return derivative
 
 
-def derivative_at(derivative: Derivative[...], owner: Any, *args: Any) -> Any:
-    return filed(derivative, owner)(*args)
+def as_piece(level: Level, function: Any, owner: Any, *args: Any) -> Any:
+    """`level.call(function, *args)` for a wrapper around `owner`, compiled once it is in use."""
+    key: Any = getattr(owner, "__code__", None) or type(owner)
+    record = _piece_for(function.__code__, key)
+    record[0] += 1
+    sweep = level.sweeps[0]
+    is_due = record[0] > _CALLS_BEFORE_PIECE and sweep.compiles and not sweep.watcher.is_on
+    outcome = is_due and record[1].attempt(sweep, function, args)
+    return outcome.value if isinstance(outcome, Done) else level.call(function, *args)
+
+
+@functools.lru_cache(maxsize=512)
+def _piece_for(code: CodeType, owner: Any) -> list[Any]:
+    """How often it was asked for, and the candidate."""
+    return [0, Candidate(None, "solver", code.co_filename, code.co_firstlineno)]
 
 
 def tangent_at(function: Callable[[Array], Any], owner: Any, x: Array, direction: Array) -> Array:

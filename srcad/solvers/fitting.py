@@ -13,6 +13,7 @@ from scipy import optimize
 
 from srcad.api.jacobians import jacobian
 from srcad.solvers.calls import Call
+from srcad.solvers.derivatives import as_piece
 from srcad.solvers.minimizers import Limit, box, minimum
 from srcad.solvers.problems import Unsolved, with_value
 from srcad.solvers.roots import as_arguments
@@ -58,7 +59,13 @@ def _pair(ends: Any) -> tuple[Any, Any]:
 
 def _residuals_at(call: Call, residual: Any, x: Any, plain: Any) -> Any:
     with call.rewound():
-        return with_value(call.level, plain, call.level.call(residual, call.level.copy(x)))
+        found = as_piece(call.level, residual, _owner(call), call.level.copy(x))
+        return with_value(call.level, plain, found)
+
+
+def _owner(call: Call) -> Any:
+    """The user's function, which is the first argument if there is one."""
+    return next(iter(vars(call.given).values()))
 
 
 def fitted(
@@ -118,7 +125,14 @@ def _covariance(call: Call, residual: Any, x: Any, plain: Any, is_scaled: bool) 
         if not np.isfinite(plain).all():
             raise Unsolved("the covariance could not be estimated", "Use only the parameters.")
         with call.rewound():
-            found = call.level.call(_inverse_information, residual, call.level.copy(x), is_scaled)
+            found = as_piece(
+                call.level,
+                _inverse_information,
+                _owner(call),
+                residual,
+                call.level.copy(x),
+                is_scaled,
+            )
         return with_value(call.level, plain, found)
     except Exception as error:
         return call.refused(plain, error)

@@ -45,11 +45,15 @@ def _real_rate(fun: Any, args: Any, size: int, **form: bool) -> Any:
     return rate
 
 
-def items_of(level: Level, values: Any) -> list[Any]:
-    """The numbers in a sequence, each with its own derivative."""
-    if isinstance(values, np.ndarray) and is_active(level, values):
-        return [level.call(operator.getitem, values, k) for k in range(len(values))]
-    return list(values)
+def _ends(level: Level, times: Any) -> list[Any]:
+    """The first and the last, each with its own derivative."""
+    if isinstance(times, np.ndarray) and is_active(level, times):
+        return [level.call(operator.getitem, times, k) for k in (0, -1)]
+    return [times[0], times[-1]]
+
+
+def _sequence(times: Any) -> Any:
+    return times if type(times) is np.ndarray else list(times)
 
 
 def _path(
@@ -71,7 +75,8 @@ def _path(
         # A sensitivity starts from 0, where a purely relative tolerance cannot be met.
         floor = 1e-3 * rtol * np.abs(probe[1])
         atol = np.where(atol > 0, atol, np.where(floor > 0, floor, 1e-3 * rtol))
-        system = System(closed, probe=probe, **options | {"rtol": rtol, "atol": atol})
+        options.update(rtol=rtol, atol=atol, probe=probe)
+        system = System(closed, **options)
         return Path(level, system, span, start, moves)
 
 
@@ -84,7 +89,7 @@ def run_odeint(call: Call) -> Any:
 def odeint(call: Call) -> Any:
     given, level, result = call.given, call.level, call.result
     states = result[0] if given.full_output else result
-    times = items_of(level, given.t)
+    times = _sequence(given.t)
     fixed = np.array(times, float)
     if not has_succeeded(call.report):
         raise _failed(call.report["message"])
@@ -93,7 +98,7 @@ def odeint(call: Call) -> Any:
         call,
         _real_rate(given.func, given.args, states.shape[1], **form),
         given.func,
-        (times[0], times[-1]),
+        _ends(level, times),
         given.y0,
         (fixed[len(fixed) // 2], states[len(fixed) // 2].copy()),
         method=integrate.LSODA,
@@ -115,7 +120,7 @@ def solve_ivp(call: Call) -> Any:
     times = solution.times
     if len(times):
         result["y"] = solution.in_form(result.y, solution.states)
-        if any(is_active(level, t) for t in times):
+        if is_active(level, times):
             result["t"] = with_value(level, result.t, times)
     for k, events in enumerate(solution.events):
         if events:
@@ -135,7 +140,7 @@ class _Solution:
         given, level, result = call.given, call.level, call.result
         self.is_complex = np.iscomplexobj(given.y0)
         self.args, size = () if given.args is None else call.unpacked(given.args), len(given.y0)
-        self.span = items_of(level, given.t_span)
+        self.span = _ends(level, _sequence(given.t_span))
         self.fixed = np.array(result.t, float)
         values = self._rows(np.reshape(result.y, (size, -1)).T)
         found = [
@@ -162,7 +167,7 @@ class _Solution:
                 self.span[1] = self.events[k][-1][0]
         self.states = states[: len(values)]
         if given.t_eval is not None:
-            self.times = items_of(level, given.t_eval)[: len(values)]
+            self.times = _sequence(given.t_eval)[: len(values)]
         else:
             self.times = [self.span[0], *self.fixed[1:-1], self.span[1]][: len(values)]
         if terminal is None or given.t_eval is not None:
@@ -250,7 +255,7 @@ class _Interpolant(Interpolant):
 
     def differentiated(self, level: Level, starts: Any, values: Any, t: Any) -> Any:
         path, low, high = self.path, self.plain.t_min, self.plain.t_max
-        times = items_of(level, level.call(np.ravel, level.call(np.array, t, float)))
+        times = level.call(np.ravel, level.call(np.array, t, float))
         fixed = np.array(times, float)
         if np.any(np.abs(fixed - np.clip(fixed, low, high)) > 1e-9 * (high - low)):
             raise Unsolved("its dense output is read outside its span", "Solve over a longer span.")

@@ -10,15 +10,15 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import optimize
+from scipy import optimize, sparse
 
 from srcad.api.gradients import grad
 from srcad.solvers import derivatives
 from srcad.solvers.calls import Call
-from srcad.solvers.newton import Equations, jacobian_at
+from srcad.solvers.newton import Equations
 from srcad.solvers.problems import Unsolved, with_value
 from srcad.solvers.roots import as_arguments, is_flag
-from srcad.solvers.slopes import Slopes
+from srcad.solvers.slopes import SMALL, Slopes, matrix_of
 from srcad.solvers.unknowns import size_of
 from srcad.tape.values.buffers import Array
 
@@ -97,7 +97,7 @@ class Optimum:
             derivatives.gradient_of(lagrangian), self.owner, z, self.scale, _SLACK
         )
         equations.measured, equations.failure = slice(size), _NO_MINIMUM
-        equations.plain = lambda z: derivatives.derivative_at(grad(lagrangian), self.owner, z)
+        equations.plain = derivatives.filed(grad(lagrangian), self.owner)
         return lagrangian, equations, equations.refine()
 
     def _constrained(self) -> tuple[Any, Equations, Slopes]:
@@ -105,15 +105,15 @@ class Optimum:
         assert margins is not None
         values = margins(x)
         half = len(values) // 2
-        normals = jacobian_at(margins, self.owner, x)
-        lengths = np.linalg.norm(normals, axis=1)
+        normals = matrix_of(margins, self.owner, x, x.size > SMALL)
+        lengths = np.sqrt((normals * normals).sum(axis=1))
         is_equality = np.tile(values[:half] + values[half:] == 0, 2)
         is_near = np.isfinite(values) & (values <= lengths * _SLACK * max(self.scale, 1e-3))
         is_held = np.where(is_equality, np.arange(len(values)) < half, is_near) & (lengths > 0)
-        slope = derivatives.derivative_at(grad(_total_of(self.objective)), self.owner, x)
+        slope = derivatives.filed(grad(_total_of(self.objective)), self.owner)(x)
         tolerance = 1e-9 * lengths * max(self.scale, 1e-3)
         for _ in range(4):
-            held, multipliers = _pushing(normals, slope, is_held, is_equality)
+            held, multipliers = _pushing(normals, lengths, slope, is_held, is_equality)
             lagrangian, equations, slopes = self._stationary(held, multipliers)
             pulls = held[(equations.x[x.size :] < 0) & ~is_equality[held]]
             crossed = (margins(equations.x[: x.size]) < -tolerance) & ~is_equality
@@ -130,21 +130,25 @@ class Optimum:
             z = call.refused(self.equations.x.copy(), error)
         # The minimum does not change with the point at first order.
         at = self.equations.x.copy() if len(call.level.sweeps) == 1 else z
-        return z[: self.found.size], call.level.call(self.lagrangian, at)
+        return z[: self.found.size], derivatives.as_piece(
+            call.level, self.lagrangian, self.owner, at
+        )
 
 
 def _pushing(
-    normals: Array, slope: Array, is_near: Array, is_equality: Array
+    normals: Any, lengths: Array, slope: Array, is_near: Array, is_equality: Array
 ) -> tuple[Array, Array]:
     """The nearby limits that hold the solution, and their multipliers. A bound can only push."""
     near = np.flatnonzero(is_near)
-    if not near.size:
-        return near, np.zeros(0)
-    lengths = np.linalg.norm(normals[near], axis=1)
-    lowest, unit = np.where(is_equality[near], -np.inf, 0), np.max(np.abs(slope)) or 1.0
-    fit = optimize.lsq_linear(normals[near].T / lengths, slope / unit, (lowest, np.inf), "bvls")
-    kept = is_equality[near] | (fit.x > 0)
-    return near[kept], (fit.x * unit / lengths)[kept]
+    rows, lengths = normals[near], lengths[near]
+    if np.all((rows != 0).sum(axis=0) <= 1):
+        pushes = rows @ slope / lengths  # they are at right angles, as bounds are
+    else:
+        columns = (rows.toarray() if sparse.issparse(rows) else rows).T / lengths
+        lowest, unit = np.where(is_equality[near], -np.inf, 0), np.max(np.abs(slope)) or 1.0
+        pushes = unit * optimize.lsq_linear(columns, slope / unit, (lowest, np.inf), "bvls").x
+    kept = is_equality[near] | (pushes > 0)
+    return near[kept], (pushes / lengths)[kept]
 
 
 def minimum(

@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 
-from srcad.api.jacobians import jacobian
 from srcad.solvers import derivatives
 from srcad.solvers.calls import Call
 from srcad.solvers.problems import Unsolved, with_value
@@ -74,7 +73,7 @@ class Equations:
             slopes = self.slopes()
             step = slopes.solve(value)
             size = self.length(step)
-            if not (np.all(np.isfinite(step)) and slopes.explains(step, value)):
+            if not np.isfinite(step).all():
                 break
             is_exact = size <= 1e-14 * self.length(self.x)
             if np.all(is_exact):
@@ -116,13 +115,9 @@ class Equations:
                 "Remove the redundant unknowns or constraints, or regularise the problem.",
             )
         for _ in level.sweeps:
-            value = level.call(self.residual, level.copy(x))
-            x = with_value(level, self.x, level.call(operator.sub, x, slopes.solved(level, value)))
+            value = derivatives.as_piece(level, self.residual, self.owner, level.copy(x))
+            x = with_value(level, self.x, level.call(operator.sub, x, slopes.solved(call, value)))
         return x
 
     def root(self, call: Call) -> Any:
         return self.followed(call, self.refine())
-
-
-def jacobian_at(function: Callable[[Array], Any], owner: Any, x: Array) -> Array:
-    return np.asarray(derivatives.derivative_at(jacobian(function), owner, x.copy()))

@@ -9,7 +9,7 @@ import numpy as np
 
 from srcad.solvers import derivatives, shifts
 from srcad.solvers.flows import Flow
-from srcad.solvers.problems import Unsolved, constant, is_active, solved
+from srcad.solvers.problems import Unsolved, constant, is_active, solved, with_value
 from srcad.solvers.stepping import Equations, System, failure
 from srcad.solvers.switches import SPLIT, Point, Scanner, Switch
 from srcad.tape.levels import Level
@@ -106,16 +106,19 @@ class Path(Sealed):
     def theta(self, starts: Any) -> Any:
         return starts[0][self.system.atol.size :]
 
-    def moved(self, level: Level, starts: Any, times: list[Any], states: Any) -> Any:
+    def moved(self, level: Level, starts: Any, times: Any, states: Any) -> Any:
         """`states`, where each is taken at a time that may be active."""
-        if not any(is_active(level, t) for t in times):
+        if not is_active(level, times):
             return states
-        theta = self.theta(starts)
-        rows = [
-            shifts.advanced(level, self.rate, constant(t), y, theta, shifts.shift_of(level, t))
-            for t, y in zip(times, states, strict=True)
-        ]
-        return level.call(np.array, rows)
+        theta, moving = self.theta(starts), level.call(np.array, times, float)
+        fixed = moving.tolist()
+        shift = with_value(level, np.zeros((len(fixed), 1)), moving)
+
+        def rates(t: Any, ys: Any, theta: Any) -> Any:
+            return np.array([self.rate(t[k, 0], ys[k], theta) for k in range(len(fixed))])
+
+        with self.system.closed.installed():
+            return shifts.advanced(level, rates, np.c_[fixed], states, theta, shift)
 
     def near_switch(self, t: float, y: Array) -> tuple[float, Array]:
         """The point, or the last one before a switch that rounding may put on either side of it."""

@@ -111,7 +111,9 @@ class Pulled(Problem):
 
 
 def is_active(level: Level, value: Any) -> bool:
-    """Whether any sweep has a derivative for this number or array."""
+    """Whether any sweep has a derivative for this number or array, or for an item of this list."""
+    if type(value) is list:
+        return any(sweep.origins_of(item) for sweep in level.sweeps for item in value)
     return any(sweep.origins_of(value) for sweep in level.sweeps)
 
 

@@ -19,10 +19,6 @@ from srcad.solvers.switches import Scanner, Switch
 from srcad.tape.levels import Level
 
 
-def _euler(rate: Field, t: Any, y: Any, theta: Any, h: Any) -> Any:
-    return y + h * rate(t, y, theta)
-
-
 def _runge_kutta(rate: Field, t: Any, y: Any, theta: Any, h: Any) -> Any:
     a = rate(t, y, theta)
     b = rate(t + h / 2, y + h / 2 * a, theta)
@@ -41,7 +37,11 @@ def advanced(level: Level, rate: Field, t: Any, y: Any, theta: Any, shift: Any) 
         return y
     if len(level.sweeps) > 4:
         raise Unsolved("a time that moves has derivatives up to the fourth", "Fix the time.")
-    return level.call(_euler if len(level.sweeps) == 1 else _runge_kutta, rate, t, y, theta, shift)
+    if len(level.sweeps) > 1:
+        return level.call(_runge_kutta, rate, t, y, theta, shift)
+    # The rate's own derivative would be multiplied by the shift's value, which is 0.
+    pace = rate(t * 1.0, y.copy(), theta.copy())
+    return level.call(operator.add, y, level.call(operator.mul, shift, pace))
 
 
 def returned(level: Level, rate: Field, t: float, y: Any, theta: Any, shift: Any) -> Any:

@@ -8,6 +8,7 @@ from scipy import optimize
 
 import srcad
 from srcad.rules.solvers import compiled_roots
+from srcad.solvers import calls
 from tests.solvers.checks import check
 
 EPS = np.finfo(float).eps
@@ -19,6 +20,10 @@ def kepler(e, eccentricity, anomaly):
 
 def kepler_slope(e, eccentricity, anomaly):
     return 1 - eccentricity * math.cos(e)
+
+
+def pair(z, eccentricity, anomaly):
+    return [kepler(z[0], eccentricity, anomaly), z[1] ** 3 + z[1] - z[0]]
 
 
 @srcad.implicit(kepler)
@@ -35,19 +40,25 @@ FINDERS = {
     "secant": lambda *args: optimize.newton(kepler, args[1], args=args),
     "newton": lambda *args: optimize.newton(kepler, args[1], kepler_slope, args),
     "implicit": by_iteration,
+    "ridder": lambda *args: optimize.ridder(kepler, -1, 8, args),
+    "root_scalar": lambda *args: optimize.root_scalar(kepler, args, bracket=[-1, 8]).root,
+    "fixed_point": lambda e, m: optimize.fixed_point(lambda x: m + e * np.sin(x), m) + 0.0,
+    "fsolve": lambda *args: optimize.fsolve(pair, [1, 1], args)[1],
+    "root": lambda *args: optimize.root(pair, np.ones(2), args, tol=1e-10).x[1],
+    "minimize_scalar": lambda e, m: optimize.minimize_scalar(lambda x: np.cosh(x) - e * m * x).fun,
 }
 
 
 @pytest.mark.parametrize("name", FINDERS)
-def test_the_loop_around_a_root_stays_compiled(name):
+def test_the_loop_around_a_root_stays_compiled(name, monkeypatch):
     finder = FINDERS[name]
 
     def f(p):
         return sum(finder(p[0], p[1] * m) for m in np.linspace(0.1, 6, 20))
 
-    assert "general form" not in str(srcad.explain(srcad.grad(f), np.array([0.5, 0.7])))
-    check(f, f, [0.5, 0.7], 1e-5, order=1 + (name == "brentq"), h=5e-3)
-    if name == "brentq":
+    monkeypatch.setattr(calls, "Call", None)  # which every solve on the tape makes
+    check(f, f, [0.5, 0.7], 1e-5, order=1 + (name in ("brentq", "fsolve")), h=5e-3)
+    if name in ("brentq", "fsolve"):
         np.testing.assert_allclose(
             *[srcad.grad(f, backend=b)([0.5, 0.7]) for b in ("python", "native")]
         )
@@ -70,6 +81,29 @@ def test_the_searches_take_the_steps_of_scipy():
         assert found == pytest.approx(optimize.brentq(f, -1, 4, (), xtol), rel=1e-14, abs=0)
         found = compiled_roots.by_secant(f, np.float64(1), (xtol, 0, 50))
         assert np.isnan(found) or found == optimize.newton(f, 1.0, tol=xtol)
+
+
+def test_a_report_that_is_kept_or_read_further_is_that_of_scipy():
+    def solved(a):
+        return optimize.root_scalar(lambda x: x * x - a, bracket=[0, 9])
+
+    def counted(a):
+        return solved(a).root * getattr(solved(a), "iterations", 0)
+
+    assert srcad.grad(counted)(4.0) == pytest.approx(solved(4.0).iterations / 4)
+    kept = []
+    slope = srcad.grad(lambda a: sum(kept.append(solved(a)) or kept[-1].root for _ in range(60)))
+    assert slope(4.0) == pytest.approx(15)
+    assert {type(report) for report in kept} == {optimize.RootResults}
+
+
+def test_a_search_that_fails_warns_once_and_is_refused():
+    def f(a):
+        return optimize.fsolve(lambda x: x * x + a, [1.0])[0]
+
+    with pytest.warns(RuntimeWarning) as caught, pytest.raises(srcad.SrcadError, match="root"):
+        srcad.grad(f)(1.0)
+    assert len(caught) == 1
 
 
 def square_root(a):

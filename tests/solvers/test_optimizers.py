@@ -5,6 +5,7 @@ import pytest
 from scipy import optimize
 
 import srcad
+from srcad.solvers import slopes
 from tests.solvers.checks import check, check_refused
 
 ROOTS = {
@@ -259,3 +260,34 @@ def test_implicit_checks_its_arguments():
     check_refused(lambda p: short(p[0])[0], [1.0], "1 equations for 2 unknowns")
     with pytest.raises(TypeError, match="implicit"):
         srcad.implicit(3)
+
+
+@pytest.mark.parametrize("coupling", ["sparse", "dense"])
+def test_thousands_of_unknowns_need_no_dense_matrix(coupling, monkeypatch):
+    monkeypatch.setattr(slopes, "Dense", None)
+    exact = np.linspace(1, 2, 2400)
+
+    def coupled(x):
+        return 3 * x + x**3 + (np.roll(x, 1) if coupling == "sparse" else np.mean(x))
+
+    @srcad.implicit(lambda x, a: coupled(x) - coupled(a**2 * exact))
+    def solve(a):
+        return np.round(a**2 * exact, 9)
+
+    def f(p):
+        return np.mean(solve(p[0]) ** 2)
+
+    check(f, lambda p: p[0] ** 4 * np.mean(exact**2), [1.1])
+
+
+def test_many_bounds():
+    targets = np.linspace(-1, 1, 400) + 1e-3
+
+    def f(p):
+        def objective(x):
+            return np.sum((x - p[0] * targets) ** 2), 2 * (x - p[0] * targets)
+
+        bounds = optimize.Bounds(np.full(400, p[1]), np.inf)
+        return np.sum(optimize.minimize(objective, np.ones(400), jac=True, bounds=bounds).x)
+
+    check(f, lambda p: np.sum(np.maximum(p[0] * targets, p[1])), [2, 0], order=1, h=1e-4)

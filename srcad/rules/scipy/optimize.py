@@ -4,6 +4,7 @@ The usual calls of the root finders compile, with the code around them. All othe
 """
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,7 @@ _LEAST_RTOL = 4 * sys.float_info.epsilon
 _SLOPES = ("fprime", "fprime2", "jac")
 
 
-def _compiles(solver: Any, rule: str = "", module: str = "roots") -> Any:
+def _compiles(solver: Any, rule: str = "", module: str = "roots") -> Callable[[Any], Any]:
     """Decorates the solver's form in compiled code. A call that does not fit goes to the tape."""
     name = f"scipy.optimize.{solver.__name__}"
     in_general = on_the_tape(solver, name, module, rule or solver.__name__)

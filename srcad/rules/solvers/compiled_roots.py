@@ -146,10 +146,9 @@ def lowest(f: Any, found: Any, bounds: Any) -> tuple[Any, Any]:
 
 
 def require(condition: Any) -> None:
+    """Compiled code leaves the call to the tape unless this holds."""
     if not condition:
-        plainly(
-            str, "the solver's call or result is out of the ordinary"
-        )  # compiled code leaves here
+        plainly(str, "a solver's call or result is out of the ordinary")
 
 
 def _refined(f: Any, found: Any, scale: Any) -> tuple[Any, Any]:
@@ -197,4 +196,4 @@ def zero_to_order_partials(out: Any, x: Any, order: int) -> Any:
 def highest_order(calls: Iterable[Any]) -> float:
     """How many derivatives can be taken of compiled code that makes these calls."""
     orders = (call.args[1] for call in calls if call.function is zero_to_order)
-    return min(orders, default=math.inf)  # type: ignore[no-any-return]
+    return min(orders, default=math.inf)

@@ -4,8 +4,8 @@ import numpy as np
 from scipy import integrate, optimize
 
 from srcad.rules.python.intrinsics import refused
-from srcad.rules.solvers.implicit import call_implicit
 from srcad.rules.solvers.compiled_roots import zero_to_order
+from srcad.rules.solvers.implicit import call_implicit
 from srcad.solvers.decorator import implicit
 from tests.rules.sampling import at, each, positive, sample
 
