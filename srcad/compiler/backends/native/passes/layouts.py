@@ -1,4 +1,4 @@
-"""Stores tall, narrow arrays by column, so that vectors run along their long axis."""
+"""Stores an array by column if it is tall and narrow, or if kernels mostly walk down it."""
 
 from collections import defaultdict
 
@@ -28,19 +28,27 @@ _REUSE = 6
 _TYPICAL = 1000
 
 
-def _is_narrow(buffer: Buffer) -> bool:
-    if len(buffer.shape) < 2 or not isinstance(width := buffer.shape[-1], int):
+def _can_turn(buffer: Buffer) -> bool:
+    if len(buffer.shape) < 2 or buffer.strides[-2:] != (buffer.shape[-1], 1):
         return False
-    is_packed = buffer.strides[-2:] == (width, 1)
-    return is_packed and 1 < width <= _WIDEST and highest(buffer.shape[-2]) >= _SHORTEST
+    return highest(buffer.shape[-1]) > 1 and highest(buffer.shape[-2]) >= _SHORTEST
+
+
+def _prefers_columns(access: Load | Store, axes: set[Var]) -> int:
+    """1 if it is faster with the buffer stored by column, -1 if by row, and else 0."""
+    down, along = (
+        any(v in axes and abs(n) == 1 for v, n in terms_of(subscript))
+        for subscript in access.index[-2:]
+    )
+    if isinstance(width := access.buffer.shape[-1], int) and width <= _WIDEST:
+        return 1 if down else -1
+    return -1 if along or not axes else int(down)
 
 
 def _vote(body: list[Statement], weight: float, axes: set[Var], votes: dict[Buffer, float]) -> None:
-    """Counts the accesses that go down a column in a kernel, less those that do not."""
     for statement in body:
-        if isinstance(statement, Load | Store) and _is_narrow(statement.buffer):
-            goes_down = any(v in axes and abs(n) == 1 for v, n in terms_of(statement.index[-2]))
-            votes[statement.buffer] += weight if goes_down else -weight
+        if isinstance(statement, Load | Store) and _can_turn(statement.buffer):
+            votes[statement.buffer] += weight * _prefers_columns(statement, axes)
         own = set(statement.axes) if isinstance(statement, Kernel) else set()
         times = repetitions(statement)
         for inner in bodies_of(statement):
