@@ -66,6 +66,7 @@ def histogram(
         else:
             places = np.searchsorted(edges[1:-1], a, side="right")
         places = np.where(inside, places, count)  # a spare bin, which is dropped
+    counts: Any
     if weights is None:
         counts = np.bincount(places, minlength=count + 1)[:count]
     else:

@@ -52,6 +52,16 @@ def per_sample(x):
     return cost
 
 
+def recurrences(x):
+    total = 0.0
+    for i in range(3000):
+        y = x[i]
+        for _ in range(40):
+            y = np.sin(y + x[0])
+        total += y
+    return total
+
+
 def dependent_passes(x):
     """Each carries something that is not a plain sum."""
     rows, decayed, capped, history = x[:300_000].reshape(600, 500), 0.0, 0.0, np.zeros(601)
@@ -65,7 +75,7 @@ def dependent_passes(x):
     return decayed + capped + history[-1]
 
 
-PROGRAMS = [total, rows_and_columns, neighbours, gathered, pair_forces, per_sample]
+PROGRAMS = [total, rows_and_columns, neighbours, gathered, pair_forces, per_sample, recurrences]
 
 
 @pytest.mark.parametrize("function", PROGRAMS[:4])
@@ -76,7 +86,7 @@ def test_gradient(function):
     assert_close(gradient, derivative.general(X)[1])
 
 
-@pytest.mark.parametrize("function", [pair_forces, per_sample, dependent_passes])
+@pytest.mark.parametrize("function", [pair_forces, per_sample, recurrences, dependent_passes])
 def test_outer_loops(function):
     check(function, X)
 
@@ -107,7 +117,7 @@ import hashlib, pickle, srcad
 from tests.compiler.backends.native.test_parallel import PROGRAMS, X
 from srcad.inspection.sources import Subject, text_at
 derivatives = [srcad.value_and_grad(f, backend="native") for f in PROGRAMS]
-for each in derivatives[0], *derivatives[-2:]:
+for each in derivatives[0], *derivatives[-3:]:
     assert "@chunks" in text_at("llvm", Subject.of("", each, (X,), {}))
 results = [each(X) for each in derivatives] + [derivatives[0](X[1:])]
 print(hashlib.sha256(pickle.dumps(results)).hexdigest())

@@ -103,3 +103,24 @@ def by_masks(x):
 @pytest.mark.parametrize("shape", [(100,), (3, 700), (70_001,)])
 def test_masks(shape):
     check(by_masks, RNG.normal(size=shape))
+
+
+def summed_products(m):
+    chained = MIXING @ m @ m.T
+    chained[0] *= 2
+    return np.sum(chained) + np.sum(m.T @ INPUTS.reshape(6, 170, 25))
+
+
+def written_after_a_broadcast(m):
+    rows = np.broadcast_to(m[:, 0], (40, 170)) @ m
+    rows[3] = 0
+    return np.sum(np.sin(rows))
+
+
+def butterflies(m):
+    return np.sum(np.abs(np.exp(1j * m[:2, :2]) @ (m.reshape(2, -1) + 0.5j)) ** 3)
+
+
+@pytest.mark.parametrize("function", [summed_products, written_after_a_broadcast, butterflies])
+def test_repeated_rows_and_narrow_sides(function):
+    check(function, RNG.normal(size=(170, 20)) / 9)

@@ -4,7 +4,18 @@ import enum
 from collections import defaultdict
 
 from srcad.compiler.backends.native.loops.dependence import Access, accesses_in
-from srcad.compiler.backends.native.loops.indices import TRUE, Atom, Var, terms_of, variables_in
+from srcad.compiler.backends.native.loops.indices import (
+    TRUE,
+    Atom,
+    Index,
+    Var,
+    affine,
+    coefficient,
+    highest,
+    lowest,
+    terms_of,
+    variables_in,
+)
 from srcad.compiler.backends.native.loops.nodes import (
     Allocate,
     Branch,
@@ -76,10 +87,21 @@ def _has_own_rows(accesses: list[Access], axis: Var, varying: set[Var]) -> bool:
     if any(access.buffer is not first.buffer or access.index is None for access in accesses):
         return False
     return varying.isdisjoint(variables_in(first.buffer.placement())) and any(
-        [variable for variable, _ in terms_of(subscript) if variable in varying] == [axis]
-        and all(access.index and access.index[k] == subscript for access in accesses)
-        for k, subscript in enumerate(first.index or ())
+        _keep_apart(set(subscripts), axis, varying)
+        for subscripts in zip(*(access.index or () for access in accesses), strict=True)
     )
+
+
+def _keep_apart(subscripts: set[Index], axis: Var, varying: set[Var]) -> bool:
+    """Whether they all move alike with the axis, and in one pass span less than its step."""
+    steps = {coefficient(subscript, axis) for subscript in subscripts}
+    inner = [
+        affine((t for t in terms_of(subscript) if t[0] in varying and t[0] is not axis), 0)
+        for subscript in subscripts
+    ]
+    outer = {subscript - part for subscript, part in zip(subscripts, inner, strict=True)}
+    span = max(map(highest, inner)) - min(map(lowest, inner))
+    return len(outer) == 1 and span < abs(steps.pop())
 
 
 class _Holds(enum.Enum):

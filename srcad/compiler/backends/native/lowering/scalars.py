@@ -300,6 +300,8 @@ def _simplified(operation: str, args: tuple[Atom, ...]) -> Atom | None:
     a, b = args
     if operation in PREDICATES and dtype_of(a) == INDEX:
         return decided(operation, as_index(a), as_index(b))
+    if operation == "outweighs" and known(a) == 0:
+        return FALSE
     for own, other in (a, b), (b, a):
         if operation == "multiply" and known(own) == 1:
             return other

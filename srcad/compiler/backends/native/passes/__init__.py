@@ -7,6 +7,7 @@ from srcad.compiler.backends.native.passes.complex_parts import split_complex
 from srcad.compiler.backends.native.passes.dead import drop_dead
 from srcad.compiler.backends.native.passes.fusion import fuse
 from srcad.compiler.backends.native.passes.gather import gather
+from srcad.compiler.backends.native.passes.interchange import interchange
 from srcad.compiler.backends.native.passes.layouts import choose_layouts
 from srcad.compiler.backends.native.passes.recompute import recompute
 from srcad.compiler.backends.native.passes.results import reuse_for_results
@@ -36,6 +37,7 @@ def optimize(program: Program) -> None:
         tidy()
     share_cells(program)
     vectorize(program.body)
+    interchange(program)
     gather(program.body)
     fuse(program.body)
     tidy()

@@ -7,6 +7,7 @@ clamped there, as in a periodic stencil.
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 from collections.abc import Callable
 
 from srcad.compiler.backends.native.loops.copying import Copier, can_be_copied
@@ -68,7 +69,7 @@ def _vectorized(loop: For) -> list[Statement] | None:
     first, last = _edges(loop)
     count = loop.count - first - last
     axis = counter(count)
-    position = axis + first if _direction(loop) >= 0 else count - 1 - axis + first
+    position = axis + first if direction(loop) >= 0 else count - 1 - axis + first
     nest = Kernel((axis,), (count,), Copier({loop.counter: position}).body(loop.body))
     kernel = as_kernel(nest, _has_independent_points)
     if kernel is None:
@@ -78,7 +79,7 @@ def _vectorized(loop: For) -> list[Statement] | None:
     return [*itertools.chain(*before), kernel, *itertools.chain(*after)]
 
 
-def _direction(loop: For) -> int:
+def direction(loop: For) -> int:
     """Positive if its passes mostly go up through memory."""
     subscripts = [a.index for a in accesses_in(loop.body) if a.index]
     steps = [coefficient(subscript, loop.counter) for index in subscripts for subscript in index]
@@ -148,10 +149,13 @@ class _Flattener(ScalarBuilder):
         # Buffers that last for one pass, with the mask under which they were made.
         self.private: dict[Buffer, Atom] = {}
         self.written: set[tuple[Buffer, Subscripts]] = set()
+        # Stores that may run under a wider mask than that of their own branch.
+        self.wider: dict[Statement, Atom] = {}
 
     def flatten(self, body: list[Statement], mask: Atom) -> None:
         for statement in body:
             if isinstance(statement, Branch):
+                self.wider.update(dict.fromkeys(self._overruled(statement), mask))
                 self.flatten(statement.then, self.both(mask, statement.condition))
                 self.flatten(
                     statement.orelse, self.both(mask, self.apply("invert", statement.condition))
@@ -163,9 +167,22 @@ class _Flattener(ScalarBuilder):
                 statement.condition = self.apply("bitwise_or", is_idle, statement.condition)
                 self.emit(statement)
             else:
-                if isinstance(statement, Load | Store) and self._needs_mask(statement, mask):
-                    statement.mask = mask
+                own = self.wider.get(statement, mask)
+                if isinstance(statement, Load | Store) and self._needs_mask(statement, own):
+                    statement.mask = own
                 self.emit(statement)
+
+    def _overruled(self, branch: Branch) -> list[Store]:
+        """The first arm's stores to private cells that the second arm sets too.
+
+        With no mask of their own, the cell becomes a plain choice between two values.
+        """
+        touches = Counter(access.buffer for access in accesses_in([branch]))
+        then, orelse = (
+            {s.buffer: s for s in arm if isinstance(s, Store) and not (s.combine or s.index)}
+            for arm in bodies_of(branch)
+        )
+        return [then[b] for b in then.keys() & orelse if b in self.private and touches[b] == 2]
 
     def _needs_mask(self, access: Load | Store, mask: Atom) -> bool:
         """A private entry may hold anything where it has not been set."""

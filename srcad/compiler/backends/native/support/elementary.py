@@ -52,6 +52,7 @@ _HALF_PI = (
     8.4784276603689e-32,
 )
 SINE_LIMIT = 1e6
+_LARGEST_RISE = 1e38
 # Beyond this size of `y * log(x)`, the logarithm's own error would show in `power`.
 _POWER_LIMIT = 32.0
 
@@ -140,6 +141,19 @@ def tanh(x: Term) -> Term:
     scale = _power_of_two(_bits(rounded), x)
     ratio = muladd(scale, p, scale - 1.0) / muladd(scale, p, scale + 1.0)
     return intrinsic(x.builder, "copysign", ratio, x)
+
+
+def sinh(x: Term) -> tuple[Term, Term]:
+    """The result, and whether `exp` overflows on the way, although the result may not."""
+    rise = expm1(abs(x))
+    size = (rise + rise / (rise + 1.0)) * 0.5
+    return intrinsic(x.builder, "copysign", size, x), rise > _LARGEST_RISE
+
+
+def cosh(x: Term) -> tuple[Term, Term]:
+    """As `sinh`, with which it shares its exponential."""
+    rise = expm1(abs(x))
+    return muladd(rise * 0.5, rise / (rise + 1.0), 1.0), rise > _LARGEST_RISE
 
 
 def _split_logarithm(x: Term) -> tuple[Term, Term]:

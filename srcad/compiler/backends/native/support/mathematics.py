@@ -25,12 +25,14 @@ _INLINE: dict[str, Callable[..., Term]] = {
 _MOSTLY_INLINE: dict[str, Callable[..., tuple[Term, Term]]] = {
     "sin": elementary.sin,
     "cos": elementary.cos,
+    "sinh": elementary.sinh,
+    "cosh": elementary.cosh,
     "pow": elementary.power,
     "lgamma": gamma.lgamma,
 }
 _BINARY = {"pow", "atan2", "hypot", "fmod"}
 _LIBRARY_ONLY = {
-    *("tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh"),
+    *("tan", "asin", "acos", "atan", "asinh", "acosh", "atanh"),
     *("exp2", "log2", "log10", "cbrt", "erf", "erfc", "tgamma"),
 }
 MATH_FUNCTIONS = frozenset({*_INLINE, *_MOSTLY_INLINE, *_BINARY, *_LIBRARY_ONLY})

@@ -14,7 +14,7 @@ from srcad.compiler.backends.native.support.mathematics import MATH_FUNCTIONS, e
 from srcad.compiler.backends.native.support.objects import make_array, read_array
 from tests.compiler.backends.native.support.builders import compiled
 
-UNARY = ["exp", "expm1", "tanh", "log", "log1p", "sin", "cos"]
+UNARY = ["exp", "expm1", "tanh", "log", "log1p", "sin", "cos", "sinh", "cosh"]
 DTYPES = [np.float64, np.float32]
 
 

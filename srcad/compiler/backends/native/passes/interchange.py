@@ -1,0 +1,245 @@
+"""Runs independent recurrences side by side, each in one lane of a vector.
+
+    for i in range(n):                    for each block of passes:
+        x = start[i]                          kernel lane: x[lane] = start[block + lane]
+        for t in range(steps):     ->         for t in range(steps):
+            x = f(x, t)                           kernel lane: x[lane] = f(x[lane], t)
+        total += x                            kernel lane: total += x[lane]
+
+Each straight run of statements becomes a kernel. What one hands to another gets an axis of lanes.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+from srcad.compiler.backends.native.loops.copying import Copier, can_be_copied
+from srcad.compiler.backends.native.loops.costs import cost_of
+from srcad.compiler.backends.native.loops.dependence import accesses_in
+from srcad.compiler.backends.native.loops.independence import shared_totals
+from srcad.compiler.backends.native.loops.indices import (
+    Index,
+    Var,
+    constant,
+    counter,
+    highest,
+    is_static,
+    largest_size,
+    variables_in,
+)
+from srcad.compiler.backends.native.loops.nodes import (
+    Allocate,
+    Branch,
+    Buffer,
+    For,
+    Kernel,
+    Let,
+    Load,
+    Program,
+    Role,
+    Statement,
+    Store,
+    bodies_of,
+    defined_by,
+    locals_of,
+    used_by,
+    walk,
+)
+from srcad.compiler.backends.native.lowering.builder import Builder
+from srcad.compiler.backends.native.lowering.views import Strided
+from srcad.compiler.backends.native.passes.layouts import movable_buffers, rename
+from srcad.compiler.backends.native.passes.vectorize import as_kernel, direction
+
+_FEWEST_PASSES = 8
+# A block fills several vectors, which hide each other's latency. The first that fits is taken.
+_BLOCKS = (16, 24, 32, 20, 40, 28, 36, 12, 8)
+# The arrays of one pass may have this many entries, so that a block's stay in the nearest cache.
+_MOST_ENTRIES = 256
+# An entry that each lane fetches for itself takes as long as so much arithmetic saves.
+_GATHER = 3
+_CACHE_LINE = 64
+
+
+class _Unsuitable(Exception):
+    pass
+
+
+def interchange(program: Program) -> None:
+    tapes: set[Buffer] = set()
+    _visit(program.body, tapes)
+    if tapes:
+        tapes &= movable_buffers(program)
+        for statement in walk(program.body):
+            if isinstance(statement, Allocate) and statement.buffer in tapes:
+                _store_by_lanes(statement)
+
+
+def _visit(body: list[Statement], tapes: set[Buffer]) -> None:
+    rebuilt: list[Statement] = []
+    for statement in body:
+        for inner in bodies_of(statement):
+            _visit(inner, tapes)
+        rebuilt += (isinstance(statement, For) and _in_lanes(statement, tapes)) or [statement]
+    body[:] = rebuilt
+
+
+def _in_lanes(loop: For, tapes: set[Buffer]) -> list[Statement] | None:
+    if loop.count is None or highest(loop.count) < _FEWEST_PASSES or not _is_scalar_nest(loop):
+        return None
+    totals = shared_totals(loop, loop.counter) if can_be_copied(loop) else None
+    if totals is None:
+        return None
+    moving = [a for a in accesses_in(loop.body) if loop.counter in variables_in(a.index or ())]
+    own = {a.buffer for a in moving if _is_tape_of(loop, a.buffer, a.index or ())}
+    if not _pays(loop, own):
+        return None
+    try:
+        statements = _Lanes(loop, loop.count, totals).statements()
+    except _Unsuitable:
+        return None
+    tapes |= own
+    return statements
+
+
+def _is_scalar_nest(loop: For) -> bool:
+    """Whether it has inner loops, and all its passes make the same passes through them."""
+    inner = [statement for statement in walk(loop.body) if isinstance(statement, For | Kernel)]
+    if not inner or any(isinstance(statement, Kernel) for statement in inner):
+        return False
+    varying = locals_of([loop]) - {s.counter for s in inner if isinstance(s, For)}
+    return all(
+        s.count is not None and varying.isdisjoint(variables_in([s.count]))
+        for s in inner
+        if isinstance(s, For)
+    ) and not any(
+        isinstance(each, For)
+        for branch in walk(loop.body)
+        if isinstance(branch, Branch)
+        for each in walk([branch])
+    )
+
+
+def _is_tape_of(loop: For, buffer: Buffer, index: tuple[Index, ...]) -> bool:
+    return buffer.saved and is_static(buffer.shape) and loop.counter in variables_in(index[:1])
+
+
+def _pays(loop: For, tapes: set[Buffer]) -> bool:
+    inner = [s for each in loop.body if isinstance(each, For) for s in walk(each.body)]
+    gathers = sum(
+        loop.counter in variables_in(s.index[:-1]) and s.buffer not in tapes
+        for s in inner
+        if isinstance(s, Load | Store)
+    )
+    return sum(cost_of(s) for s in inner if isinstance(s, Let)) >= _GATHER * gathers
+
+
+def _runs(body: list[Statement]) -> Iterator[list[Statement]]:
+    """The straight runs of statements in a nest."""
+    for is_loop, group in itertools.groupby(body, lambda statement: isinstance(statement, For)):
+        if is_loop:
+            yield from (run for loop in group for run in _runs(*bodies_of(loop)))
+        else:
+            yield list(group)
+
+
+class _Lanes(Builder):
+    def __init__(self, loop: For, count: Index, totals: dict[Buffer, str]) -> None:
+        super().__init__()
+        self.count, self.index, self.is_ascending = count, counter(count), direction(loop) >= 0
+        self.nest = Copier({loop.counter: self.index}).body(loop.body)
+        for total in totals:
+            if not all(a.combine for a in accesses_in(self.nest) if a.buffer is total):
+                self._sum_apart(total)
+        fitting = [size for size in _BLOCKS if isinstance(count, int) and count % size == 0]
+        is_short = isinstance(count, int) and count <= max(_BLOCKS)
+        self.size = int(highest(count)) if is_short else (*fitting, _BLOCKS[0])[0]
+        self.wide: dict[Buffer, Buffer] = {}
+        self.handed_on: dict[Var, Buffer] = {}
+
+    def _sum_apart(self, total: Buffer) -> None:
+        """Each pass adds its terms to a zero of its own, and that sum to the total."""
+        before, after = Builder(), Builder()
+        share = before.cell(constant(0, total.dtype))
+        rename(self.nest, total, share.buffer)
+        after.store(Strided.of(total), (), after.load(share), "add")
+        self.nest = [*before.body, *self.nest, *after.body]
+
+    def statements(self) -> list[Statement]:
+        size, count = self.size, self.count
+        with self.loop(self.quotient(count + size - 1, size)) as block:
+            is_full = isinstance(count, int) and count % size == 0
+            width = size if is_full else self.smaller(size, count - block * size)
+            self._widen()
+            start = block * size if self.is_ascending else block * size + width - 1
+            self.body += self._rewritten(self.nest, start, width)
+        return self.body
+
+    def _widen(self) -> None:
+        """Makes an array for each buffer and variable that more than one run uses."""
+        users: dict[Buffer | Var, set[int]] = defaultdict(set)
+        for position, run in enumerate(_runs(self.nest)):
+            items: list[Buffer | Var] = [access.buffer for access in accesses_in(run)]
+            items += [v for s in walk(run) for v in (*used_by(s), *defined_by(s))]
+            for item in items:
+                users[item].add(position)
+        for statement in walk(self.nest):
+            for result in defined_by(statement):
+                if len(users[result]) > 1:
+                    self.handed_on[result] = self.allocate((self.size,), result.dtype).buffer
+            if isinstance(statement, Allocate) and len(users[old := statement.buffer]) > 1:
+                if not is_static(old.shape):
+                    raise _Unsuitable
+                self.wide[old] = self.allocate((*old.shape, self.size), old.dtype).buffer
+                self.wide[old].derived, self.wide[old].blank = old.derived, old.blank
+        if sum(largest_size(buffer.shape) for buffer in self.wide) > _MOST_ENTRIES:
+            raise _Unsuitable
+
+    def _rewritten(self, body: list[Statement], start: Index, width: Index) -> list[Statement]:
+        result: list[Statement] = []
+        for is_loop, group in itertools.groupby(body, lambda statement: isinstance(statement, For)):
+            if not is_loop:
+                result.append(self._kernel(list(group), start, width))
+                continue
+            for loop in group:
+                assert isinstance(loop, For)
+                result.append(replace(loop, body=self._rewritten(loop.body, start, width)))
+        return result
+
+    def _kernel(self, run: list[Statement], start: Index, width: Index) -> Kernel:
+        lane, made = counter(width), locals_of(run)
+        copier = Copier({self.index: start + lane if self.is_ascending else start - lane})
+        body: list[Statement] = []
+        for variable in dict.fromkeys(v for statement in walk(run) for v in used_by(statement)):
+            if variable in self.handed_on and variable not in made:
+                copier.values[variable] = loaded = Var(variable.dtype)
+                body.append(Load(loaded, self.handed_on[variable], (lane,)))
+        kept = [s for s in run if not (isinstance(s, Allocate) and s.buffer in self.wide)]
+        body += copier.body(kept)
+        for statement in walk(body):
+            if isinstance(statement, Load | Store) and statement.buffer in self.wide:
+                statement.buffer = self.wide[statement.buffer]
+                statement.index = *statement.index, lane
+        for variable, buffer in self.handed_on.items():
+            if variable in made:
+                body.append(Store(buffer, (lane,), copier.atom(variable)))
+        kernel = as_kernel(Kernel((lane,), (width,), body), lambda _: True)
+        if kernel is None:
+            raise _Unsuitable
+        return kernel
+
+
+def _store_by_lanes(allocation: Allocate) -> None:
+    """Puts a tape's first axis last, so that the lanes of a vector lie side by side."""
+    buffer = allocation.buffer
+    if buffer.role is not Role.TEMPORARY:
+        return
+    first, *others = (int(highest(length)) for length in buffer.shape)
+    # Rows that lie an odd number of cache lines apart do not compete for one place in the cache.
+    line = _CACHE_LINE // buffer.dtype.itemsize
+    pitch = first if first < 8 * line else (-(-first // line) | 1) * line
+    buffer.strides = (1, *(pitch * math.prod(others[k + 1 :]) for k in range(len(others))))
+    allocation.size = pitch * math.prod(others)

@@ -1,0 +1,135 @@
+"""Loops that are reordered or put in vectors, and arrays that are stored by column."""
+
+import importlib
+import types
+
+import numpy as np
+import pytest
+
+from srcad.compiler.backends.native.loops.nodes import For, Kernel, walk
+from tests.compiler.backends.native.checking import check
+
+translation = importlib.import_module("srcad.compiler.backends.native.translate")
+RNG = np.random.default_rng(0)
+
+
+@pytest.fixture
+def programs(monkeypatch):
+    """The loop IR of all that the test compiles, once it is optimised."""
+    found, optimize = [], translation.optimize
+    monkeypatch.setenv("SRCAD_CACHE", "0")
+    monkeypatch.setattr(translation, "optimize", lambda p: found.append(p) or optimize(p))
+    return found
+
+
+def scalar_loops(program):
+    loops = [statement for statement in walk(program.body) if isinstance(statement, For)]
+    return [loop for loop in loops if not any(isinstance(s, Kernel) for s in walk(loop.body))]
+
+
+def oscillators(x):
+    total, ends = 0.5, np.zeros(len(x))
+    for i in range(len(x)):
+        state, scale = np.array([x[i], 0.0]), np.cos(x[i])
+        for t in range(9):
+            force = -np.sin(state[0]) * scale
+            if state[1] > 0.05:
+                force -= state[1] * x[0]
+            state = state + 0.1 * np.array([state[1], force + 0.1 * t])
+        ends[i] = state[1]
+        total += state[0] ** 2 * scale
+    return total + ends @ x
+
+
+def triangle_of_steps(x):
+    total = 0.0
+    for start in x:
+        for k in range(6):
+            z = start + 0.1j
+            for _ in range(k):
+                z = np.sinh(z * x[k]) / 2
+            total += z.real * z.imag
+    return total
+
+
+def unseen(function):
+    """A copy that shares no compiled code with it."""
+    return types.FunctionType(function.__code__.replace(), function.__globals__)
+
+
+@pytest.mark.parametrize(
+    ("function", "length"), [(oscillators, 13), (oscillators, 48), (triangle_of_steps, 75)]
+)
+def test_independent_recurrences_run_in_lanes(programs, function, length):
+    check(unseen(function), RNG.uniform(-1, 1, length))
+    assert not scalar_loops(programs[0])
+
+
+def test_lanes_of_a_run_time_length():
+    derivative = check(unseen(oscillators), RNG.uniform(-1, 1, 20))
+    for length in 37, 3, 32:
+        x = RNG.uniform(-1, 1, length)
+        np.testing.assert_allclose(derivative(x)[1], derivative.general(x)[1], 1e-11)
+
+
+def test_recurrences_that_depend_on_each_other_stay_in_order():
+    def function(x):
+        y = x.copy()
+        for i in range(1, len(x)):
+            z = y[i - 1]
+            for _ in range(7):
+                z = np.sin(z + x[i])
+            y[i] = z
+        return y @ x
+
+    check(function, RNG.normal(size=32))
+
+
+def test_a_sum_under_a_condition_is_vectorised(programs):
+    def function(x):
+        total = 0.0
+        for i in range(len(x)):
+            if x[i] > 0:
+                total += x[i] ** 3
+        return total
+
+    check(function, RNG.normal(size=50))
+    assert not scalar_loops(programs[0])
+
+
+def by_columns(a):
+    q = a.copy()
+    for k in range(a.shape[1]):
+        for j in range(k):
+            q[:, k] -= (q[:, j] @ q[:, k]) * q[:, j] + 0.01 * a[:, j]
+        q[:, k] /= np.linalg.norm(q[:, k])
+    return np.sum(np.sin(q.T @ a))
+
+
+def sparse_rows(x, starts, columns):
+    total = 0.0
+    for i in range(len(starts) - 1):
+        row = slice(starts[i], starts[i + 1])
+        total += np.sin(x[row] @ x[columns[row]])
+    return total
+
+
+def uneven_stencil(u):
+    v = u.copy()
+    for _ in range(3):
+        v[1:, 2:-1] += v[:-1, :-3] * v[1:, 3:] - 0.3 * v[1:, 1:-2] + u[0, 0]
+    return np.sum(np.sin(v))
+
+
+def test_work_by_columns():
+    check(by_columns, RNG.normal(size=(41, 19)))
+
+
+def test_rows_of_any_length():
+    starts = np.cumsum([0, 0, 1, 2, 5, 17, 3, 40, 0, 16])
+    check(sparse_rows, RNG.normal(size=84), starts, RNG.integers(84, size=84))
+
+
+@pytest.mark.parametrize("shape", [(2, 9), (7, 23)])
+def test_a_stencil_at_its_edges(shape):
+    check(unseen(uneven_stencil), RNG.normal(size=shape) / 3)
