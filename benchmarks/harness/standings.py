@@ -8,8 +8,8 @@ from harness.tools import BACKENDS, PEERS, TITLES
 
 # The workloads whose plain function spends its time in a Python loop over scalars or short arrays.
 LOOP_HEAVY = {
-    *("burgers", "cholesky", "kalman", "lennard_jones", "lstm", "lu_solve"),
-    *("relaxation", "rk4", "scalar_loop", "soft_dtw"),
+    *("burgers", "cholesky", "gram_schmidt", "kalman", "lennard_jones", "lstm", "lu_solve"),
+    *("relaxation", "rk4", "scalar_loop", "soft_dtw", "thin_films"),
 }
 # The kernel updates its count of resident pages in batches.
 MEMORY_RESOLUTION = 1 << 18
@@ -75,8 +75,8 @@ def core_gains(one, every):
 
 def speed_targets(results):
     if found := gains(results, "native", PEERS):
-        yield _mean("fastest peer / native", found, 2)
-        yield _worst("fastest peer / native", found, 0.8)
+        yield _mean("fastest peer / native", found, 3)
+        yield _worst("fastest peer / native", found, 1)
     if found := gains(results, "python", ["torch", "autograd"]):
         yield _mean("faster of PyTorch and Autograd / Python back end", found, 1.5)
     loops = {name: row for name, row in results.items() if name in LOOP_HEAVY}
