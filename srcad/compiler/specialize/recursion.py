@@ -42,6 +42,7 @@ Bound = dict[str, Abstract]
 Inline = Callable[[Frame, Bound], Abstract]
 
 _MAX_TRIALS = 12
+_GUESS = Same(0)
 # A recursion whose depth is known at compile time is inlined, unless it makes more calls than this.
 _MOST_INLINED_CALLS = 12
 
@@ -133,9 +134,9 @@ def _as_subroutine(
             if result != Same(DEAD) or isinstance(failure, NeverStatic):
                 raise failure if isinstance(failure, NotStatic) else _never_ends(name) from None
             # No path avoids the recursive call, as in a sum over children. Guess a number.
-            activation.result = Same(0)
+            activation.result = _GUESS
             continue
-        activation.result = after.widen(result, value, after)
+        activation.result = after.widen(Same(DEAD) if result is _GUESS else result, value, after)
         if reason := _clash(activation.result):
             raise NotStatic(f"the result of the recursive function {name} {reason}")
         if (arguments, result) == (activation.arguments, activation.result):
