@@ -109,16 +109,23 @@ class Entry:
                 return inspect.Signature(kept)
         return None
 
+    @cached_property
+    def _positional_counts(self) -> set[int]:
+        """The numbers of positional arguments that have been found to fit; binding is slow."""
+        return set()
+
     def normalize(
         self, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The same call with operands that were named by keyword given by position."""
-        if self.signature is None:
+        if self.signature is None or (not kwargs and len(args) in self._positional_counts):
             return tuple(args), dict(kwargs)
         try:
             self.signature.bind(*args, **kwargs)
         except TypeError as error:
             raise UnhandledArgument(str(error)) from None
+        if not kwargs:
+            self._positional_counts.add(len(args))
         positional, named = list(args), dict(kwargs)
         for parameter in list(self.signature.parameters.values())[len(args) : self.operands]:
             if parameter.kind is not parameter.POSITIONAL_OR_KEYWORD or not named:

@@ -29,10 +29,11 @@ from srcad.compiler.ir.nodes import (
     values_in,
 )
 from srcad.compiler.ir.subroutines import Subroutine, buffers_of
-from srcad.kinds import Array, Stack
+from srcad.kinds import Array, Scalar, Stack
 from srcad.rules.entry import Effect, Form, View
 
 FOREVER = sys.maxsize
+_NUMBERS = frozenset({int, float, bool})
 
 
 @dataclass(eq=False, slots=True)
@@ -121,6 +122,14 @@ def is_view(call: Call) -> bool:
         return False
     view = call.entry.view
     return view is View.ALWAYS or (view is View.IF_CONTIGUOUS and base.kind.contiguous)
+
+
+def is_on_numbers(call: Call) -> bool:
+    """Whether it plainly takes and gives nothing but numbers. Most calls in long programs do."""
+    for item in (*call.args, *call.results):
+        if type(item.kind) is not Scalar if type(item) is Value else type(item) not in _NUMBERS:
+            return False
+    return not call.kwargs
 
 
 def holds_memory(operand: Operand) -> TypeGuard[Value]:
@@ -261,9 +270,11 @@ class Memory:
 
     def _visit(self, block: Block, loops: tuple[Span, ...]) -> None:
         for statement in block.body:
-            site = self.site[statement] = self._tick(loops)
+            self._clock += 1
+            site = self.site[statement] = Site(self._clock, loops)
             if isinstance(statement, Call):
-                self._visit_call(statement, site)
+                if not is_on_numbers(statement):
+                    self._visit_call(statement, site)
             elif isinstance(statement, If):
                 self._visit(statement.then, loops)
                 self._visit(statement.orelse, loops)

@@ -218,8 +218,13 @@ def blocks_of(statement: Statement) -> tuple[Block, ...]:
 def inputs_of(statement: Statement) -> list[Value]:
     """The values that a statement reads itself, not counting its blocks."""
     if isinstance(statement, Call):
+        # Every pass calls this for every statement, so the usual case makes no further call.
         found: list[Value] = []
-        _collect(statement.args, found)
+        for item in statement.args:
+            if type(item) is Value:
+                found.append(item)
+            elif type(item) in _COMPOUND:
+                _collect(item, found)
         if statement.kwargs:
             _collect(statement.kwargs, found)
         return found

@@ -58,7 +58,8 @@ class _Liveness:
     def _survey(self, block: Block, parent: Statement | None) -> None:
         for statement in block.body:
             self._parent[statement] = parent
-            self._maker.update(dict.fromkeys(statement.results, statement))
+            for result in statement.results:
+                self._maker[result] = statement
             if isinstance(statement, Call):
                 self._survey_call(statement)
                 continue
@@ -93,8 +94,10 @@ class _Liveness:
             self.values.add(value)
             if value in self._maker:
                 self._pending.append(self._maker[value])
-            self._pending += values_in(self._sources.get(value))
-            self._pending += self._stack_calls.get(value, ())
+            if value in self._sources:
+                self._pending += values_in(self._sources[value])
+            if value in self._stack_calls:
+                self._pending += self._stack_calls[value]
 
     def _mark_statement(self, statement: Statement) -> None:
         self.statements.add(statement)
@@ -107,7 +110,7 @@ class _Liveness:
             return
         inputs = inputs_of(statement)
         self._pending += inputs
-        if not isinstance(statement, Call) or statement.function is rt.dim:
+        if not isinstance(statement, Call) or statement.function is rt.dim or not self._writes:
             return
         if is_write(statement):
             inputs = values_in(statement.args[1:])

@@ -44,13 +44,16 @@ class Rewriter:
     def __init__(self, block: Block, shapes: Shapes, rewrites: Mapping[Any, list[Rewrite]]) -> None:
         self.shapes, self.memory, self._rewrites = shapes, Memory(block), rewrites
         self.uses: Counter[Value] = Counter(values_in(block.yields))
-        dtypes: set[Any] = set()
+        read: list[Value] = []
+        made: list[Value] = []
         for statement in walk(block):
-            inputs = inputs_of(statement)
-            self.uses.update(inputs)
-            self.uses.update(values_in([inner.yields for inner in blocks_of(statement)]))
-            kinds = (value.kind for value in (*inputs, *statement.results))
-            dtypes.update(getattr(kind, "dtype", None) for kind in kinds if is_inexact(kind))
+            read += inputs_of(statement)
+            made += statement.results
+            for inner in blocks_of(statement):
+                read += values_in(inner.yields)
+        self.uses.update(read)
+        kinds = {id(value.kind): value.kind for value in (*self.uses, *made)}.values()
+        dtypes = {getattr(kind, "dtype", None) for kind in kinds if is_inexact(kind)}
         # Only beside single precision does it matter whether a number is Python's or NumPy's.
         self._mixes_precisions = not dtypes <= {None, np.dtype(float), np.dtype(complex)}
         self._replacements: dict[Value, Operand] = {}
@@ -64,7 +67,8 @@ class Rewriter:
     def _visit(self, block: Block) -> None:
         outer, self._body = self._body, []
         for statement in block.body:
-            replace_inputs(statement, self._replace)
+            if not self._replacements.keys().isdisjoint(inputs_of(statement)):
+                replace_inputs(statement, self._replace)
             if isinstance(statement, Call):
                 self.current, self._site = statement, self.memory.site[statement]
                 self._add(statement)
@@ -92,7 +96,8 @@ class Rewriter:
             mark = mark if call.args is args else len(self._body)
             del self._body[mark:]
         self._body.append(call)
-        self._visible.update(dict.fromkeys(call.results, (call, self._site)))
+        for result in call.results:
+            self._visible[result] = call, self._site
         return call.results[0] if call.results else None
 
     def _can_stand_for(self, operand: Operand, value: Value) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Hashable
 import numpy as np
 
 from srcad import runtime as rt
-from srcad.compiler.analysis.aliasing import Memory, holds_memory
+from srcad.compiler.analysis.aliasing import Memory, holds_memory, is_on_numbers
 from srcad.compiler.ir.nodes import (
     Block,
     Call,
@@ -55,12 +55,14 @@ class _Sharing:
     def visit(self, block: Block) -> None:
         added, body = [], []
         for statement in block.body:
-            replace_inputs(statement, self.replace)
+            if not self.replacements.keys().isdisjoint(inputs_of(statement)):
+                replace_inputs(statement, self.replace)
             for inner in blocks_of(statement):
                 self.visit(inner)
             if isinstance(statement, Call) and self.can_share(statement):
                 function = key_of(statement.function), statement.entry.user
-                key = function, operand_key(statement.args), operand_key(statement.kwargs)
+                named = operand_key(statement.kwargs) if statement.kwargs else None
+                key = function, operand_key(statement.args), named
                 earlier = self.first.get(key)
                 if earlier is not None and self.still_holds(earlier, statement):
                     self.adopt(earlier, statement)
@@ -75,6 +77,8 @@ class _Sharing:
     def can_share(self, call: Call) -> bool:
         if call.entry.effect is not Effect.NONE or not call.results:
             return False
+        if is_on_numbers(call):
+            return True
         if any(isinstance(value.kind, Stack) for value in inputs_of(call)):
             return False
         if call.function is np.zeros or call.function is np.empty:
