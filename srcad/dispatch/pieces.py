@@ -38,6 +38,7 @@ from srcad.compiler.specialize.abstract import UNBOUND, Abstract, MaybeBound
 from srcad.compiler.specialize.handing_out import Results
 from srcad.compiler.specialize.inputs import Read
 from srcad.compiler.specialize.looping import MAX_UNROLLED_PASSES
+from srcad.compiler.specialize.machine import MAX_STEPS_IN_PIECE
 from srcad.compiler.specialize.outlines import Outline
 from srcad.compiler.specialize.outside import Access, Outside
 from srcad.compiler.specialize.plain import SITE_CALL, PlainCalls
@@ -142,6 +143,7 @@ class Variants:
     ) -> Enter:
         machine = Machine(Inputs(function, args, kwargs), self.overrides)
         machine.outside, machine.plain = Outside(), PlainCalls(blocked=self.blocked)
+        machine.step_limit = MAX_STEPS_IN_PIECE
         if unrolls:
             machine.longest_listed = MAX_UNROLLED_PASSES
         builder = Builder(machine, Shapes(Lengths(False), lambda value: None), _SETTINGS)

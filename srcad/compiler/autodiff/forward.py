@@ -62,7 +62,6 @@ class ForwardMode:
         """Emits the block's statements, and those of the tangents, into the current block."""
         for statement in block.body:
             self.builder.at(statement.origin)
-            self.builder.machine.step()
             if isinstance(statement, Call):
                 self.builder.machine.block.body.append(statement)
                 self._call(statement)

@@ -53,7 +53,6 @@ class ReverseMode:
         self.overwrites.enter(block)
         for statement in reversed(block.body):
             self.builder.at(statement.origin)
-            self.builder.machine.step()
             if isinstance(statement, Call):
                 self._call(statement)
             elif not self._matters(statement):

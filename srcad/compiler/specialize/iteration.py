@@ -45,6 +45,7 @@ from srcad.runtime.scalars import largest, smallest
 Consumer = Callable[[Abstract], None]
 
 _MAX_UNPACKED = 64
+_PASSES_TO_JUDGE_BY = 2
 
 
 @dataclass(frozen=True)
@@ -189,9 +190,15 @@ def _run_unrolled(
             machine.store[running] = True
         consume(items.item(position))
 
+    least = machine.step_limit
     for position in range(done, items.length):
+        before = machine.steps
         go_on = True if running is None else machine.store[running]
         regions.branch(machine, go_on, functools.partial(one_pass, position), regions.nothing)
+        least = min(least, machine.steps - before)
+        # Passes may differ, so the rest are judged by the cheapest of a few.
+        if position >= _PASSES_TO_JUDGE_BY and (running is None or machine.store[running]):
+            machine.expect(least * (items.length - 1 - position))
     if running is None or machine.store[running] is not False:
         items.check()
 

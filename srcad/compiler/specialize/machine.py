@@ -36,8 +36,12 @@ if TYPE_CHECKING:
     from srcad.compiler.specialize.plain import PlainCalls
     from srcad.compiler.specialize.recursion import Activation
 
-# Unrolling and inlining stop here; a larger program runs in its general form.
-MAX_STEPS = 400_000
+# Inlining, unrolling and trial passes may take this many steps, which is a second or two. The tape
+# then takes over, and may try many pieces, so each of those gets fewer.
+MAX_STEPS = 60_000
+MAX_STEPS_IN_PIECE = 8_000
+# The first visit to a statement earns this many more, so mere length never uses them up.
+_STEPS_PER_STATEMENT = 20
 MAX_NESTING = 40
 
 Handler = Callable[..., Abstract]
@@ -113,16 +117,26 @@ class Machine:
         self.dtype_asked: set[Value] = set()
         # `**` raises where it would make a complex number, so the call may have to start again.
         self.has_real_powers = False
-        self._steps = 0
+        self.steps, self.step_limit = 0, MAX_STEPS
+        self.is_exhausted = False
+        self._visited: set[Any] = set()
 
-    def step(self) -> None:
-        self._steps += 1
-        if self._steps > MAX_STEPS:
+    def step(self, statement: Any = None) -> None:
+        """Counts a statement or a call. Those of derivatives are free: they grow no faster."""
+        if self.derived:
+            return
+        if statement is not None and statement not in self._visited:
+            self._visited.add(statement)
+            self.step_limit += _STEPS_PER_STATEMENT
+        self.steps += 1
+        self.expect(0)
+
+    def expect(self, steps: int) -> None:
+        """Gives up at once if so many more steps would be too many."""
+        if self.is_exhausted or self.steps + steps > self.step_limit:
+            # These two ask for another attempt with more unrolling, which could only be larger.
+            self.is_exhausted, self.has_long_lists, self.has_shared_code = True, False, False
             raise NeverStatic("it is too large to compile in one piece")
-
-    @property
-    def is_exhausted(self) -> bool:
-        return self._steps > MAX_STEPS
 
     def lookup(self, function: Any) -> Entry | None:
         return user.lookup(function, self.overrides)

@@ -109,7 +109,7 @@ def _outermost(
             with machine.attempt():
                 return _as_subroutine(machine, activation, name, bound, inline)
         except NotStatic as failure:
-            if isinstance(failure, _Recurs):
+            if isinstance(failure, _Recurs) or machine.is_exhausted:
                 raise
             if is_needed:
                 raise NeverStatic(failure.reason) from None

@@ -9,7 +9,7 @@ from srcad import runtime as rt
 from srcad.compiler.ir.nodes import Block, calls_in, operand_kind, walk
 from srcad.compiler.specialize.abstract import Abstract, Location
 from srcad.compiler.specialize.columns import Columns, Item
-from srcad.compiler.specialize.machine import Machine, NeverStatic
+from srcad.compiler.specialize.machine import Machine
 from srcad.compiler.specialize.merging import Same
 from srcad.errors import NotStatic
 from srcad.kinds import Scalar
@@ -54,8 +54,8 @@ def begin(
     try:
         with machine.attempt():
             _roll(machine, items, loop)
-    except NotStatic as failure:
-        if isinstance(failure, NeverStatic) and machine.is_exhausted:
+    except NotStatic:
+        if machine.is_exhausted:
             raise
         return 0
     return items.length

@@ -46,7 +46,7 @@ def execute(machine: Machine, nodes: list[Any]) -> None:
             rest = functools.partial(control.resume, machine, nodes[position:])
             regions.branch(machine, skipping, regions.nothing, rest)
             return
-        machine.step()
+        machine.step(node)
         locate(machine, node)
         try:
             if not isinstance(node, gast.If):
