@@ -124,8 +124,9 @@ def called_by(outermost: Caller, function: Any = None, declined: Any = None) -> 
 
 
 def warn(category: type[SrcadWarning], message: str, filename: str, line: int) -> None:
-    """Warns at the user's line, once for each gradient function and line."""
-    warned, key = caller().warned, (category, filename, line)
+    """Warns at the user's line, once for each gradient function and line; of speed, only once."""
+    warned = caller().warned
+    key = (category, *NO_LINE) if category is PerformanceWarning else (category, filename, line)
     if key not in warned:
         warnings.warn_explicit(message, category, filename or "<unknown>", line)
         warned.add(key)
@@ -135,8 +136,6 @@ def warn_if_slow(operations: int) -> None:
     """After a function has run on the tape."""
     done = account()
     if operations <= SLOW_OPERATIONS or not caller().compiles or not done.taped:
-        return
-    if any(category is PerformanceWarning for category, *_ in caller().warned):
         return
     line, count = done.taped.most_common(1)[0]
     line = done.function[:2] if line == NO_LINE else line

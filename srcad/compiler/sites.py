@@ -59,12 +59,20 @@ class Site:
     takes_copies: bool
 
 
+def is_in(item: Any, container: Any) -> bool:
+    return item in container
+
+
+def is_not_in(item: Any, container: Any) -> bool:
+    return item not in container
+
+
 DECLARED: dict[Any, Layout] = {
     **dict.fromkeys((time.time, time.perf_counter, time.process_time, time.monotonic), FLOAT),
     **dict.fromkeys((time.time_ns, time.perf_counter_ns, time.monotonic_ns, len, int), INT),
     **dict.fromkeys((str, repr, format, iter), Other.OBJECT),
     float: FLOAT,
-    bool: BOOL,
+    **dict.fromkeys((bool, is_in, is_not_in), BOOL),
 }
 _LONGEST_TUPLE, _DEEPEST_TUPLE = 16, 3
 # A result that has changed its layout this often is left to the tape.

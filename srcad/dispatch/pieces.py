@@ -114,6 +114,7 @@ class Variants:
         self.outline, self.name, self.overrides = outline, name, overrides
         # The operations that may not be plain calls, since a derivative could pass through them.
         self.blocked: frozenset[Where] = frozenset()
+        self.peels_last = False
         self._variants: tuple[Enter, ...] = ()
         self._compilations = 0
 
@@ -139,11 +140,17 @@ class Variants:
         return found if isinstance(found, Entered | Declined) else Declined("what it reads changed")
 
     def _compile(
-        self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], unrolls: bool = False
+        self,
+        function: Any,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        unrolls: bool = False,
+        copies_lists: bool = False,
     ) -> Enter:
         machine = Machine(Inputs(function, args, kwargs), self.overrides)
-        machine.outside, machine.plain = Outside(), PlainCalls(blocked=self.blocked)
         machine.step_limit = MAX_STEPS_IN_PIECE
+        machine.outside = outside = Outside(copies_lists=copies_lists)
+        machine.plain, machine.peels_last = PlainCalls(blocked=self.blocked), self.peels_last
         if unrolls:
             machine.longest_listed = MAX_UNROLLED_PASSES
         builder = Builder(machine, Shapes(Lengths(False), lambda value: None), _SETTINGS)
@@ -151,7 +158,11 @@ class Variants:
         made: Callable[..., Entered | Declined]
         try:
             piece, params = _build(machine, self.outline, self.name)
+            if piece.gap and outside.reads_appended and not (copies_lists or unrolls):
+                raise NotStatic(piece.gap)
         except Exception as error:
+            if outside.reads_appended and not (copies_lists or unrolls):
+                return self._compile(function, args, kwargs, copies_lists=True)
             if machine.has_long_lists and not unrolls:
                 return self._compile(function, args, kwargs, unrolls=True)
             reached = machine.progress and machine.store.peek(machine.progress)

@@ -340,3 +340,43 @@ def hands_on_an_integer(p):
 @program
 def has_a_hook(p):
     return swing(srcad.map_gradient(p, lambda g: g + 0))
+
+
+DOSES, SAVED = {50: 1.0, 300: 0.5}, [100, 200]
+RATES = {"free": 0.0, "damped": 0.5}
+
+
+@program
+def follows_a_schedule(p):
+    level, cost = 0.0, 0.0
+    for k in range(STEPS):
+        level += DOSES.get(k, 0.0) - 1e-2 * p[0] * level / (p[1] + level + 1)
+        if k in SAVED or k in {7, 8} or k in range(400, 500, 3):
+            cost += level
+        if k in DOSES and k not in SAVED:
+            cost += DOSES[k] * level
+    return cost
+
+
+@program
+def switches_modes(p):
+    x, v, mode, peak = 1.0, 0.0, "free", None
+    with warnings.catch_warnings():
+        for k in range(STEPS):
+            x, v = step(x, v * (1 - 1e-2 * x * x * RATES[mode]), p)
+            if (mode == "free") != (x > 0):
+                mode = "damped" if mode == "free" else "free"
+                history.append((k, mode))
+            if v > 0 and (peak is None or v > peak):
+                peak = v
+    history.append(mode)
+    return peak
+
+
+@program
+def reads_the_list_that_it_grows(p):
+    xs, fields = [1.0] * 40, [np.ones(3), np.linspace(1, 2, 3)]
+    for k in range(STEPS):
+        xs.append(xs[k + 39] + 1e-2 * (p[1] - p[0] * xs[-40]))
+        fields.append(0.5 * fields[-2] + 0.4 * np.sin(p[0] * fields[-1]))
+    return np.mean(xs) + np.sum(fields[-1])

@@ -26,7 +26,7 @@ def assert_alike(found, expected):
         assert type(found) is type(expected) and len(found) == len(expected), (found, expected)
         for pair in zip(found, expected, strict=True):
             assert_alike(*pair)
-    elif isinstance(expected, str):
+    elif isinstance(expected, str | None):
         assert found == expected
     else:
         assert np.result_type(found).kind == np.result_type(expected).kind, (found, expected)

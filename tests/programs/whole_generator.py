@@ -17,7 +17,8 @@ HEADER = (
     + """\
 class Model:
     def __init__(self):
-        self.level, self.steps, self.trace, self.field = 0.25, 0, [], np.ones(4)
+        self.level, self.steps, self.trace, self.field = 0.25, 0, [0.1, 0.2], np.ones(4)
+        self.mode, self.best = "off", None
 
     def step(self, k):
         self.level = 0.5 * self.level + math.sin(k)
@@ -51,13 +52,15 @@ def wave(k):
 
 log = logging.Logger("program", logging.INFO)
 SINGLES = np.array([0.5, -0.25, 1.5, 0.75], np.float32)
+STEPS, EDGES = {1: 0.5, 8: -0.5}, [(k % 4, k / 600) for k in range(300)]
 
 
 def reset():
-    global out, calls, history, rows, totals, model, other, rng, last
+    global out, calls, history, rows, totals, model, other, rng, last, window
     out, calls, history, rows, last = io.StringIO(), 0, [], [], 0.125
     totals, rng = collections.defaultdict(float), np.random.default_rng(1)
     model = other = Model()
+    window = collections.deque([0.1, 0.2], 3)
     log.handlers = [logging.StreamHandler(out)]
     np.random.seed(2)
     random.seed(3)
@@ -65,7 +68,7 @@ def reset():
 
 def state():
     drawn = rng.random(), np.random.rand(), random.random()
-    return out.getvalue(), calls, history, rows, dict(totals), vars(model), last, drawn
+    return out.getvalue(), calls, history, rows, dict(totals), vars(model), last, drawn, [*window]
 
 
 """
@@ -103,6 +106,16 @@ BOOKKEEPING = [
     ["{N} = np.sin(sum(itertools.islice(wave({n}), 40)))"],
     ["for C, e in itertools.combinations({v}, 2):", "    {N} = 0.5 * {N} + np.sin(C * e) / 4"],
     ["C = []", "for e in range(40):", "    C.append((e, np.sin({N} + e)))", "{N} = C[7][1]"],
+    ["model.mode = 'on' if {n} > 0.1234 else 'off'"],
+    ["if model.mode == 'on':", "    {N} = np.sin({n})"],
+    ["history.append((calls, model.mode))"],
+    ["if {n} > 0.1234 and (model.best is None or a > model.best):", "    model.best = np.sin({n})"],
+    ["if model.best is not None:", "    {N} = np.sin({n} + model.best)"],
+    ["if calls in (1, 3, 8):", "    {N} += STEPS.get(calls, 0.1) * np.cos({n})"],
+    ["model.trace.append(0.5 * model.trace[-2] + np.sin({n}))"],
+    ["C = [0.1, {N}]", "for e in range(40):", "    C.append(np.sin(C[e] + C[-1] / 4))", "a = C[9]"],
+    ["for C, e in EDGES:", "    {N} = 0.5 * {N} + e * np.sin({V}[C])"],
+    ["window.append({n})", "{N} = np.sin(sum(window))"],
     ["C = collections.deque(maxlen=3)", "for e in {v}:", "    C.append(e)", "{N} = sum(C) / 3"],
 ]
 NUMBERS = [

@@ -64,6 +64,7 @@ class Ref(Owner):
     is_copied: bool = False
     # It is stored in an outside object, or stands for one.
     is_kept: bool = False
+    is_iterated: bool = False
     # The shape of what was last appended to it inside a branch or loop.
     row: Any = None
     # What a `defaultdict` calls for a missing key; UNBOUND if that is not known.
@@ -223,6 +224,28 @@ class Packed(NamedTuple):
     owns_rows: bool = False
 
 
+class Buffered(NamedTuple):
+    """The contents of a list that is read while it grows: the first rows of `array`."""
+
+    array: Value
+    length: Abstract
+    is_builtin: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Either:
+    """`value` if the tag is 0, and else the one of `options` whose number the tag is."""
+
+    value: Abstract
+    tag: Abstract
+    options: tuple[Any, ...]
+
+
+def is_option(value: Abstract) -> bool:
+    is_member = isinstance(value, enum.Enum) and not isinstance(value, Missing | int | float)
+    return value is None or type(value) is str or is_member
+
+
 @dataclass(frozen=True, eq=False)
 class MaybeBound:
     value: Abstract
@@ -319,5 +342,5 @@ _DESCRIPTIONS = {
     Span: "a range",
     Iterator: "an iterator",
     Super: "super()",
-    Conflict: "a value that differs from path to path",
+    **dict.fromkeys((Conflict, Either), "a value that differs from path to path"),
 }

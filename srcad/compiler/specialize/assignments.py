@@ -10,6 +10,7 @@ from srcad.compiler.ir.nodes import Block, calls_in, is_basic_index
 from srcad.compiler.specialize import (
     arrays,
     attributes,
+    choices,
     containers,
     expressions,
     iteration,
@@ -28,12 +29,13 @@ def assign(machine: Machine, target: Any, value: Abstract) -> None:
         names.store(machine, target.id, value)
     elif isinstance(target, gast.Subscript):
         container = expressions.evaluate(machine, target.value)
+        value = choices.narrowed(machine, value) if arrays.is_array(container) else value
         containers.set_item(machine, container, expressions.evaluate(machine, target.slice), value)
     elif isinstance(target, gast.Attribute):
         instance = expressions.evaluate(machine, target.value)
         attributes.set_attribute(machine, instance, target.attr, value)
     else:
-        _unpack(machine, target.elts, value)
+        _unpack(machine, target.elts, choices.narrowed(machine, value))
 
 
 def _unpack(machine: Machine, targets: list[Any], value: Abstract) -> None:
@@ -50,7 +52,7 @@ def _unpack(machine: Machine, targets: list[Any], value: Abstract) -> None:
 
 def execute_assign(machine: Machine, node: Any) -> None:
     if node.value is not None:
-        value = expressions.evaluate(machine, node.value)
+        value = expressions.evaluate_to_keep(machine, node.value)
         for target in node.targets if isinstance(node, gast.Assign) else [node.target]:
             assign(machine, target, value)
 

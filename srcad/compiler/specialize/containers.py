@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import operator
-from collections import Counter, defaultdict
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +15,7 @@ from srcad.compiler.specialize import (
     arrays,
     attributes,
     calls,
+    choices,
     constant_rows,
     growing,
     iteration,
@@ -32,6 +33,8 @@ from srcad.compiler.specialize.abstract import (
     UNBOUND,
     Abstract,
     Builtin,
+    Conflict,
+    Either,
     External,
     Partial,
     Ref,
@@ -40,7 +43,7 @@ from srcad.compiler.specialize.abstract import (
 )
 from srcad.compiler.specialize.inputs import MAX_UNROLLED_ITEMS, Read
 from srcad.compiler.specialize.looping import MAX_UNROLLED_PASSES
-from srcad.compiler.specialize.machine import Machine
+from srcad.compiler.specialize.machine import Machine, RareCase
 from srcad.errors import NotStatic
 from srcad.kinds import Scalar, is_integer
 
@@ -48,6 +51,8 @@ from srcad.kinds import Scalar, is_integer
 def class_of(value: Abstract) -> type:
     if isinstance(value, External):
         return type(value.read.value)
+    if isinstance(value, Either | Conflict):
+        raise NotStatic(f"{describe(value)} is used")
     return value.cls if isinstance(value, Ref) else type(value)
 
 
@@ -109,8 +114,12 @@ def has_key(machine: Machine, mapping: Abstract, key: Abstract) -> bool:
 def get_item(machine: Machine, container: Abstract, index: Abstract) -> Abstract:
     if isinstance(container, Value):
         return arrays.read(machine, container, index)
+    if isinstance(index, Either):
+        return choices.by_cases(machine, index, lambda key: get_item(machine, container, key))
     if (added := outside.appended(machine, container)) and type(index) is int and index == -1:
         return _last_of_all(machine, container, added)
+    if class_of(container) in (dict, OrderedDict) and machine.regions and _varies(machine, index):
+        return choices.by_key(machine, container, index, _no_such_key)
     if class_of(container) in (Counter, defaultdict) and not has_key(machine, container, index):
         return _missing(machine, container, index)
     if queues.is_queue(container) and is_integer(operand_kind(index)):
@@ -120,7 +129,7 @@ def get_item(machine: Machine, container: Abstract, index: Abstract) -> Abstract
         return lists.get_item(machine, container, index)
     is_position = isinstance(index, Value) and is_integer(index.kind)
     if is_position and isinstance(container, External) and not is_dict(container):
-        table = not _is_known(machine, index) and constant_rows.of(machine, container)
+        table = _varies(machine, index) and constant_rows.of(machine, container)
         if table:
             return table[1](index)
     if is_sequence(container):
@@ -139,10 +148,19 @@ def get_item(machine: Machine, container: Abstract, index: Abstract) -> Abstract
     return attributes.call_special(machine, container, "__getitem__", index)
 
 
-def _is_known(machine: Machine, index: Value) -> bool:
+def _varies(machine: Machine, key: Abstract) -> bool:
+    """Whether this is a number to look up at run time, and not by unrolling the loop around."""
+    if not (isinstance(key, Value) and isinstance(key.kind, Scalar)) or machine.frame.trusted:
+        return False
     with contextlib.suppress(NotStatic), machine.inputs.tentatively():
-        return machine.pin(index) is not None
-    return False
+        return machine.pin(key) is None
+    # If the code then fails, it is tried again with unrolling.
+    machine.has_long_lists = True
+    return machine.longest_listed < MAX_UNROLLED_PASSES
+
+
+def _no_such_key() -> None:
+    raise RareCase("a dict has no such key")
 
 
 def _missing(machine: Machine, mapping: Abstract, key: Abstract) -> Abstract:
@@ -257,7 +275,9 @@ def delete_item(machine: Machine, container: Abstract, index: Abstract) -> None:
     _edit(machine, container, lambda contents: operator.delitem(contents, key))
 
 
-def contains(machine: Machine, container: Abstract, item: Abstract) -> bool:
+def contains(machine: Machine, container: Abstract, item: Abstract) -> Abstract:
+    if _varies(machine, item):
+        return choices.is_among(machine, item, container)
     if is_dict(container):
         return has_key(machine, container, item)
     if is_sequence(container):
@@ -358,6 +378,8 @@ def _index(machine: Machine, items: Abstract, item: Abstract) -> Abstract:
 
 
 def _get(machine: Machine, mapping: Abstract, key: Abstract, default: Abstract = None) -> Abstract:
+    if _varies(machine, key):
+        return choices.by_key(machine, mapping, key, lambda: default)
     return get_item(machine, mapping, key) if has_key(machine, mapping, key) else default
 
 

@@ -55,7 +55,9 @@ def execute_return(machine: Machine, node: Any) -> None:
     frame, store = machine.frame, machine.store
     if frame.extent is not None:
         raise NotStatic("it returns from a function that runs on the tape")
-    store[frame.result] = None if node.value is None else expressions.evaluate(machine, node.value)
+    is_outermost = len(machine.active_frames) == 1
+    evaluate = expressions.evaluate if is_outermost else expressions.evaluate_to_keep
+    store[frame.result] = None if node.value is None else evaluate(machine, node.value)
     store[frame.skipping] = store[frame.returned] = True
     for running in frame.loops:
         store[running] = False

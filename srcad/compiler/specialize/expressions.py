@@ -10,12 +10,14 @@ from typing import Any
 
 import gast
 
+from srcad.compiler import sites
 from srcad.compiler.ir.nodes import Block
 from srcad.compiler.specialize import (
     assignments,
     attributes,
     builtins,
     calls,
+    choices,
     containers,
     iteration,
     names,
@@ -33,6 +35,7 @@ from srcad.compiler.specialize.abstract import (
     Handle,
     Location,
     Member,
+    is_constant,
 )
 from srcad.compiler.specialize.machine import Machine
 from srcad.compiler.specialize.scopes import scope_of
@@ -51,6 +54,11 @@ def _evaluates(*nodes: type) -> Callable[[Evaluator], Evaluator]:
 
 
 def evaluate(machine: Machine, node: Any) -> Abstract:
+    return choices.narrowed(machine, evaluate_to_keep(machine, node))
+
+
+def evaluate_to_keep(machine: Machine, node: Any) -> Abstract:
+    """For a value that is only stored or compared, and so may be an `Either`."""
     evaluator = _EVALUATORS.get(type(node))
     if evaluator is None:
         raise NotStatic(f"it holds a {type(node).__name__} expression")
@@ -61,7 +69,7 @@ def condition(machine: Machine, node: Any) -> Abstract:
     """The truth of an expression. Only truth is joined, so `x and y` may mix kinds."""
     if isinstance(node, gast.BoolOp):
         return _short_circuit(machine, node.op, node.values, condition)
-    return operators.truth(machine, evaluate(machine, node))
+    return operators.truth(machine, evaluate_to_keep(machine, node))
 
 
 def _short_circuit(machine: Machine, op: Any, nodes: list[Any], value_of: Evaluator) -> Abstract:
@@ -159,9 +167,11 @@ def _boolean(machine: Machine, node: Any) -> Abstract:
 @_evaluates(gast.Compare)
 def _comparison(machine: Machine, node: Any) -> Abstract:
     def link(left: Abstract, position: int) -> Abstract:
-        right = evaluate(machine, node.comparators[position])
-        apply = functools.partial(operators.compare, machine, node.ops[position], left, right)
-        if len(node.ops) == 1 and (function := operators.FUNCTIONS.get(type(node.ops[0]))):
+        op = node.ops[position]
+        right = _compared(machine, op, node.comparators[position])
+        apply = functools.partial(operators.compare, machine, op, left, right)
+        function = operators.FUNCTIONS.get(type(op), _MEMBERSHIP.get(type(op)))
+        if len(node.ops) == 1 and function:
             return _or_plainly(machine, apply, node, "operator", function, left, right)
         result = apply()
         if position + 1 == len(node.ops):
@@ -169,7 +179,18 @@ def _comparison(machine: Machine, node: Any) -> Abstract:
         holds = operators.truth(machine, result)
         return regions.branch(machine, holds, lambda: link(right, position + 1), lambda: result)
 
-    return link(evaluate(machine, node.left), 0)
+    return link(_compared(machine, node.ops[0], node.left, is_left=True), 0)
+
+
+def _compared(machine: Machine, op: Any, node: Any, is_left: bool = False) -> Abstract:
+    if isinstance(op, gast.In | gast.NotIn) and isinstance(node, gast.Set) and not is_left:
+        items = _spread(machine, node.elts)
+        return frozenset(items) if is_constant(items) else items
+    is_ordered = isinstance(op, gast.Lt | gast.LtE | gast.Gt | gast.GtE)
+    return (evaluate if is_ordered else evaluate_to_keep)(machine, node)
+
+
+_MEMBERSHIP = {gast.In: sites.is_in, gast.NotIn: sites.is_not_in}
 
 
 @_evaluates(gast.IfExp)
@@ -177,24 +198,26 @@ def _conditional(machine: Machine, node: Any) -> Abstract:
     return regions.branch(
         machine,
         condition(machine, node.test),
-        lambda: evaluate(machine, node.body),
-        lambda: evaluate(machine, node.orelse),
+        lambda: evaluate_to_keep(machine, node.body),
+        lambda: evaluate_to_keep(machine, node.orelse),
     )
 
 
-def _spread(machine: Machine, nodes: list[Any]) -> tuple[Abstract, ...]:
+def _spread(
+    machine: Machine, nodes: list[Any], evaluator: Evaluator = evaluate
+) -> tuple[Abstract, ...]:
     items: list[Abstract] = []
     for node in nodes:
         if isinstance(node, gast.Starred):
             items += iteration.unroll(machine, evaluate(machine, node.value))
         else:
-            items.append(evaluate(machine, node))
+            items.append(evaluator(machine, node))
     return tuple(items)
 
 
 @_evaluates(gast.Tuple)
 def _tuple(machine: Machine, node: Any) -> Abstract:
-    return _spread(machine, node.elts)
+    return _spread(machine, node.elts, evaluate_to_keep)
 
 
 @_evaluates(gast.List)
@@ -259,6 +282,7 @@ def _callee(machine: Machine, node: Any) -> Abstract:
         return evaluate(machine, node)
     owner = evaluate(machine, node.value)
     is_container = containers.class_of(owner) in (list, deque, *DICTS)
+    is_container &= node.attr not in plain.LOOKUPS
     is_method = isinstance(owner, Handle) or hasattr(containers.class_of(owner), node.attr)
     if plain.is_foreign(owner) and is_method and not is_container:
         return Member(owner, node.attr)

@@ -8,7 +8,7 @@ import numpy as np
 
 from srcad import runtime as rt
 from srcad.compiler.ir.nodes import Call, Value
-from srcad.compiler.specialize import arrays, containers, primitives, records, regions
+from srcad.compiler.specialize import arrays, buffers, containers, primitives, records, regions
 from srcad.compiler.specialize.abstract import DEAD, Abstract, Conflict, Growing, Packed, Pile, Ref
 from srcad.compiler.specialize.machine import Machine, NeverStatic
 from srcad.errors import NotStatic
@@ -42,8 +42,10 @@ def append(machine: Machine, ref: Abstract, item: Abstract) -> None:
     if records.of(machine, ref):
         return records.append(machine, ref, item)
     contents = contents_of(machine, ref)
+    if contents is None and isinstance(ref, Ref):
+        return buffers.append(machine, ref, item)
     if contents is None:
-        raise NotStatic("it appends to a long list that it has read, or did not make")
+        raise NotStatic("it appends to a long list that it did not make")
     pile = contents.pile
     is_row = containers.is_sequence(item)
     pushed = primitives.apply(machine, np.array, item) if is_row else item
@@ -118,7 +120,8 @@ def pack(machine: Machine, ref: Ref) -> Packed:
     contents = machine.store[ref.location]
     pile = contents.pile
     if pile.regions != machine.regions:
-        raise Unpacked(ref, pile.regions)
+        # A kept list may have begun to grow in a branch, inside the loop that has to carry it.
+        raise Unpacked(ref, ref.regions if ref.is_kept else pile.regions)
     kind, shape = pile.stack.kind.item, arrays.shape(machine, last(machine, contents))
     array = unstacked(machine, pile.stack, contents.length, shape)
     rows = machine.emit(rt.snapshot, (array,), array.kind)

@@ -10,7 +10,7 @@ import numpy as np
 
 from srcad import markers
 from srcad.compiler.analysis.aliasing import is_view
-from srcad.compiler.ir.nodes import Operand, Value
+from srcad.compiler.ir.nodes import Operand, Value, operand_kind
 from srcad.compiler.recipes import (
     Applied,
     Built,
@@ -23,10 +23,13 @@ from srcad.compiler.recipes import (
     Recipe,
     Rows,
 )
-from srcad.compiler.specialize import arrays, growing, plain, primitives, records, regions
+from srcad.compiler.specialize import arrays, growing, lists, plain, primitives, records, regions
 from srcad.compiler.specialize.abstract import (
+    DEAD,
     Abstract,
+    Buffered,
     Conflict,
+    Either,
     External,
     Growing,
     Handle,
@@ -96,9 +99,17 @@ class Arguments:
         if isinstance(value, slice | Span):
             bounds = self.recipe((value.start, value.stop, value.step))
             return Applied(slice if isinstance(value, slice) else range, bounds, _NO_KEYWORDS)
+        if isinstance(value, Either):
+            return self._either(value)
         if isinstance(value, Conflict):
             raise NotStatic(f"a value that is kept {value.reason}")
         raise NotStatic(f"{describe(value)} is kept, or given to a library")
+
+    def _either(self, either: Either) -> Recipe:
+        if not (either.value is DEAD or isinstance(operand_kind(either.value), Scalar)):
+            raise NotStatic("an object that may be missing is kept")
+        cases = (None if either.value is DEAD else either.value, *self.machine.options)
+        return Applied(operator.getitem, self.recipe((cases, either.tag)), _NO_KEYWORDS)
 
     def value(self, value: Value) -> Recipe:
         if isinstance(value.kind, Opaque) and value.kind.type is not str:
@@ -154,7 +165,11 @@ class Results(Arguments):
             raise NotStatic(f"which names share {describe(ref)} is known only at run time")
         if isinstance(contents, records.Records):
             return self._rows(contents, contents.shape, iter(contents.columns))
-        return self._column(ref) if isinstance(contents, Growing | Packed) else self.container(ref)
+        return (
+            self._column(ref)
+            if isinstance(contents, Growing | Packed | Buffered)
+            else self.container(ref)
+        )
 
     def _rows(self, kept: records.Records, shape: records.Shape | str, columns: Any) -> Recipe:
         if isinstance(shape, records.Shape):
@@ -177,12 +192,13 @@ class Results(Arguments):
             is_builtin, is_nested = getattr(item, "python", False) is True, pile.is_nested
             is_exact = not getattr(item, "may_be_int", False)
         else:
-            array, is_builtin, is_nested, _ = contents
-            pile, is_exact = machine.piles.get(array), not machine.mixes_number_types
+            array, are_builtins, is_nested, _ = lists.packed(machine, ref)
+            pile, is_exact = machine.piles.get(array), not machine.has_whole_numbers
+            is_builtin = are_builtins is True and not machine.mixes_number_types
         holds_arrays = arrays.numeric_kind(array).ndim > 1
         if is_nested or not is_exact or (holds_arrays and pile is None):
             raise NotStatic("a long list is kept, whose items an array cannot tell apart")
-        column = Column(self.output(array), is_builtin is True)
+        column = Column(self.output(array), is_builtin)
         if pile is not None and holds_arrays:
             self.columns.append((column, pile.stack, arrays.length(machine, array)))
         return column

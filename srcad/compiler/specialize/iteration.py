@@ -32,6 +32,7 @@ from srcad.compiler.specialize.abstract import (
     Iterator,
     Location,
     Owner,
+    Ref,
     Span,
     describe,
 )
@@ -94,7 +95,10 @@ def items_of(machine: Machine, iterable: Abstract) -> Items:
         bounds = 0, arrays.length(machine, iterable), 1
         return Counted(bounds, lambda i: arrays.read(machine, iterable, i))
     if lists.is_long(machine, iterable):
-        kept = records.of(machine, outside.current(machine, iterable))
+        kept = records.of(machine, current := outside.current(machine, iterable))
+        for each in (current, *(kept.columns if kept else ())):
+            if isinstance(each, Ref):
+                each.is_iterated = True
         rows = [lists.packed(machine, each) for each in (kept.columns if kept else [iterable])]
         bounds = 0, arrays.length(machine, rows[0].array), 1
         return Counted(bounds, lambda i: lists.get_item(machine, iterable, i))
@@ -139,6 +143,7 @@ def _run_counted(
     consume: Consumer,
     running: Location | None,
     may_unroll: bool = True,
+    may_peel_last: bool = True,
 ) -> None:
     def emit(items: Counted, may_peel: bool) -> None:
         def body(index: Value | None) -> None:
@@ -169,7 +174,23 @@ def _run_counted(
             return None
         return lambda: _run_unrolled(machine, known, consume, running)
 
-    looping.specialise(machine, lambda may_peel: emit(items, may_peel), peel, unrolling)
+    if machine.peels_last and not machine.regions and not machine.frame.trusted and may_peel_last:
+        return _run_with_last_apart(machine, key, positional(machine, items), consume, running)
+    return looping.specialise(machine, lambda may_peel: emit(items, may_peel), peel, unrolling)
+
+
+def _run_with_last_apart(
+    machine: Machine, key: Any, items: Counted, consume: Consumer, running: Location | None
+) -> None:
+    last = primitives.apply(machine, operator.sub, items.bounds[1], 1)
+    regions.require(
+        machine, primitives.apply(machine, operator.ge, last, 0), "a loop has no passes"
+    )
+    others = dataclasses.replace(items, bounds=(0, last, 1))
+    _run_counted(machine, key, others, consume, running, may_peel_last=False)
+    go_on = True if running is None else machine.store[running]
+    regions.require(machine, go_on, "a loop ends early, and keeps a view")
+    consume(items.item(last))
 
 
 def _run_listed(

@@ -17,6 +17,7 @@ from srcad.compiler.analysis.aliasing import Memory
 from srcad.compiler.ir.nodes import Block, Call, Value, calls_in, inputs_of, operand_kind
 from srcad.compiler.specialize import (
     arrays,
+    buffers,
     calls,
     containers,
     definitions,
@@ -25,7 +26,7 @@ from srcad.compiler.specialize import (
     primitives,
     records,
 )
-from srcad.compiler.specialize.abstract import Abstract, External, Growing, Packed, Ref
+from srcad.compiler.specialize.abstract import Abstract, Buffered, External, Growing, Packed, Ref
 from srcad.compiler.specialize.machine import Machine
 from srcad.errors import NotStatic
 from srcad.kinds import Array, Scalar, is_inexact, is_integer
@@ -46,7 +47,9 @@ _JOINERS: dict[Any, Any] = {
 def is_long(machine: Machine, value: Abstract) -> bool:
     value = outside.current(machine, value)
     if isinstance(value, Ref):
-        return isinstance(machine.store[value.location], Growing | Packed | records.Records)
+        return isinstance(
+            machine.store[value.location], Growing | Packed | Buffered | records.Records
+        )
     if not isinstance(value, External) or type(items := value.read.value) is not list:
         return False
     # Once its items are values of their own, a derivative may be taken by them.
@@ -63,6 +66,8 @@ def packed(machine: Machine, value: Abstract) -> Packed:
         array = machine.inputs.as_array(value.read)
         return Packed(array, type(value.read.value[0]) is float)
     contents = machine.store[value.location]
+    if isinstance(contents, Buffered):
+        return buffers.packed(machine, contents)
     return contents if isinstance(contents, Packed) else growing.pack(machine, value)
 
 
@@ -70,7 +75,8 @@ def length(machine: Machine, value: Abstract) -> Abstract:
     value = outside.current(machine, value)
     if kept := records.of(machine, value):
         return length(machine, kept.columns[0])
-    if contents := growing.contents_of(machine, value):
+    contents = machine.store[value.location] if isinstance(value, Ref) else None
+    if isinstance(contents, Growing | Buffered):
         return contents.length
     return arrays.length(machine, packed(machine, value).array)
 
@@ -82,6 +88,10 @@ def get_item(machine: Machine, value: Abstract, index: Abstract) -> Abstract:
     contents = growing.contents_of(machine, value)
     if contents and type(index) is int and index == -1 and not contents.pile.is_nested:
         return growing.last(machine, contents)
+    stored = machine.store[value.location] if isinstance(value, Ref) else None
+    if isinstance(stored, Buffered) and is_integer(operand_kind(index)):
+        found = buffers.item(machine, stored, index)
+        return as_item(machine, Packed(stored.array, stored.is_builtin), found)
     rows, is_position = packed(machine, value), is_integer(operand_kind(index))
     if rows.is_nested:
         if not (is_position and rows.owns_rows):

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from srcad.compiler.specialize import growing, regions, tables
+from srcad.compiler.specialize import buffers, growing, regions, tables
+from srcad.compiler.specialize.abstract import DEAD, Growing, Packed, Ref
 from srcad.compiler.specialize.machine import Machine, NeverStatic
 from srcad.errors import NotStatic
 
@@ -47,6 +48,15 @@ def specialise(
     return _with_lists(machine, lambda: whole(False), unrolling)
 
 
+def _next_form(machine: Machine, ref: Ref) -> Callable[[Machine, Ref], object]:
+    contents = machine.store[ref.location]
+    if type(contents) is tuple and ref.is_kept and ref.row is not None:
+        return growing.start
+    if isinstance(contents, Growing):
+        return buffers.start if contents.last is DEAD else growing.pack
+    return buffers.start if isinstance(contents, Packed) else tables.pack
+
+
 def _with_lists(machine: Machine, emit: Step, unrolling: Unrolling) -> None:
     """Tries again for each list that has to change its form before the loop."""
     with machine.attempt():
@@ -57,8 +67,7 @@ def _with_lists(machine: Machine, emit: Step, unrolling: Unrolling) -> None:
             except growing.Unpacked as error:
                 if error.regions != machine.regions:
                     raise
-                pack = growing.pack if growing.contents_of(machine, error.ref) else tables.pack
-                pack(machine, error.ref)
+                _next_form(machine, error.ref)(machine, error.ref)
             except regions.ListsGrow as error:
                 # A short list stays a list of values, which may differ in kind and shape.
                 if unrolling(

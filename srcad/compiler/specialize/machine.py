@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from types import CodeType
 from typing import TYPE_CHECKING, Any
@@ -11,6 +12,7 @@ from srcad import runtime as rt
 from srcad.compiler.ir.nodes import Block, Call, Operand, Origin, Value, map_values, values_in
 from srcad.compiler.specialize.abstract import (
     Abstract,
+    Buffered,
     Conflict,
     External,
     Frame,
@@ -53,6 +55,10 @@ class Terminated(Exception):
 
 class NeverStatic(NotStatic):
     """As NotStatic, but the path is sure to run, so leaving at run time would gain nothing."""
+
+
+class RareCase(NotStatic):
+    """The code could be compiled, but for a case that is seldom worth the while."""
 
 
 class Machine:
@@ -120,6 +126,10 @@ class Machine:
         self.steps, self.step_limit = 0, MAX_STEPS
         self.is_exhausted = False
         self._visited: set[Any] = set()
+        # What a variable may hold in place of a number. A tag counts them from 1.
+        self.options: list[Any] = []
+        # The last pass of each outermost loop stands apart, so that its views can be handed out.
+        self.peels_last = False
 
     def step(self, statement: Any = None) -> None:
         """Counts a statement or a call. Those of derivatives are free: they grow no faster."""
@@ -137,6 +147,13 @@ class Machine:
             # These two ask for another attempt with more unrolling, which could only be larger.
             self.is_exhausted, self.has_long_lists, self.has_shared_code = True, False, False
             raise NeverStatic("it is too large to compile in one piece")
+
+    def number_of(self, option: Any) -> int:
+        for number, known in enumerate(self.options, 1):
+            if type(known) is type(option) and known == option:
+                return number
+        self.options.append(option)
+        return len(self.options)
 
     def lookup(self, function: Any) -> Entry | None:
         return user.lookup(function, self.overrides)
@@ -211,6 +228,9 @@ class Machine:
     def leave(self, failure: NotStatic) -> Terminated:
         """Ends a path that cannot be compiled."""
         passes = () if self.progress is None else (self.store[self.progress],)
+        is_users = not (isinstance(failure, RareCase) or self.frame.trusted)
+        if failure.place is None and is_users and self.origin is not None:
+            failure.place = f"{os.path.basename(self.origin.filename)}:{self.origin.line}"
         self.emit(rt.leave, (str(failure), *passes), None)
         if failure.place is not None and isinstance(call := self.block.body[-1], Call):
             self.gaps.add(call)
@@ -230,7 +250,7 @@ class Machine:
         contents = self.store[ref.location]
         if isinstance(contents, Conflict):
             raise NotStatic(f"the {ref.cls.__name__} {contents.reason}")
-        if isinstance(contents, Growing | Packed | Owner):
+        if isinstance(contents, Growing | Packed | Buffered | Owner):
             raise NotStatic("the length of a list is known only at run time")
         return contents
 

@@ -12,6 +12,7 @@ from srcad.compiler.specialize.abstract import (
     UNBOUND,
     Abstract,
     Conflict,
+    Either,
     External,
     Growing,
     Handle,
@@ -21,10 +22,11 @@ from srcad.compiler.specialize.abstract import (
     Ref,
     is_constant,
     is_leaf,
+    is_option,
     rebuild_tuple,
 )
 from srcad.compiler.specialize.machine import Machine
-from srcad.kinds import BOOL, Kind, Scalar, join
+from srcad.kinds import BOOL, INT, Kind, Scalar, join
 
 
 @dataclass(frozen=True)
@@ -97,6 +99,8 @@ class Path:
             return Clash(value.reason)
         if isinstance(value, MaybeBound):
             return Group(MaybeBound, None, (self.template(value.value), self.template(value.bound)))
+        if isinstance(value, Either):
+            return self._either(self.template(value.value), value.options)
         if value is UNBOUND or value is DEAD or is_constant(value):
             return Same(value)
         if isinstance(value, Value):
@@ -126,6 +130,11 @@ class Path:
         if optional or value is UNBOUND or isinstance(value, MaybeBound):
             inner = template.parts[0] if isinstance(template, Group) and optional else template
             return Group(MaybeBound, None, (self.widen(inner, _bound_part(value), other), _FLAG))
+        is_either = isinstance(template, Group) and template.cls is Either
+        if is_either or is_option(value) or isinstance(value, Either):
+            group: Any = template if is_either else Group(Either, (), (template, _TAG))
+            inner, _, options = self._as_either(value)
+            return self._either(self.widen(group.parts[0], inner, other), (*group.keys, *options))
         if isinstance(template, Slot) and is_leaf(value):
             kind = operand_kind(value)
             assert kind is not None
@@ -139,12 +148,31 @@ class Path:
             return Clash("changes its length or keys at run time")
         return Clash("holds different kinds of thing on different paths")
 
+    def _either(self, inner: Template, options: tuple[Any, ...]) -> Template:
+        numbers = sorted(set(map(self.machine.number_of, options)))
+        keys = tuple(self.machine.options[number - 1] for number in numbers)
+        if isinstance(inner, Same) and inner.value is not DEAD:
+            inner = self.opened(inner.value)
+        if isinstance(inner, Clash) or len(keys) > _MOST_OPTIONS:
+            return Clash("holds different kinds of thing on different paths")
+        return Group(Either, keys, (inner, _TAG))
+
+    def _as_either(self, value: Abstract) -> tuple[Abstract, Abstract, tuple[Any, ...]]:
+        if isinstance(value, Either):
+            return value.value, value.tag, value.options
+        return (
+            (DEAD, self.machine.number_of(value), (value,)) if is_option(value) else (value, 0, ())
+        )
+
     def opened(self, value: Abstract) -> Template:
         """The narrowest template for `value` that another value could fit."""
         if value is UNBOUND:
             return Group(MaybeBound, None, (Same(DEAD), _FLAG))
         if isinstance(value, MaybeBound):
             return Group(MaybeBound, None, (Same(value.value), _FLAG))
+        if is_option(value) or isinstance(value, Either):
+            inner, _, options = self._as_either(value)
+            return self._either(Same(inner), options)
         if kind := operand_kind(value):
             return Slot(kind)
         if pieces := self.take_apart(value):
@@ -165,6 +193,8 @@ class Path:
         elif template.cls is MaybeBound:
             bound = value.bound if isinstance(value, MaybeBound) else value is not UNBOUND
             parts = [_bound_part(value), bound]
+        elif template.cls is Either:
+            parts = [*self._as_either(value)[:2]]
         else:
             pieces = self.take_apart(value)
             assert pieces is not None
@@ -178,7 +208,8 @@ class Path:
 
 
 _MAX_DEPTH = 12
-_FLAG = Slot(BOOL)
+_MOST_OPTIONS = 16
+_FLAG, _TAG = Slot(BOOL), Slot(INT)
 
 
 def _bound_part(value: Abstract) -> Abstract:
@@ -208,6 +239,8 @@ def instantiate(
     parts = [instantiate(machine, t, n, new) for t, n in zip(template.parts, names, strict=True)]
     if template.cls in (MaybeBound, Handle):
         return template.cls(*parts)
+    if template.cls is Either:
+        return Either(parts[0], parts[1], template.keys or ())
     if template.cls is dict:
         return dict(zip(template.keys or (), parts, strict=True))
     if template.cls is Ref:
@@ -231,6 +264,8 @@ def _is_one_layout(contents: Growing | Packed) -> bool:
 def _part_names(group: Group, name: str | None) -> list[str | None]:
     if group.cls is MaybeBound:
         return [name, name and f"{name}_is_set"]
+    if group.cls is Either:
+        return [name, name and f"{name}_case"]
     if group.cls in (Ref, Handle):
         return [name]
     if group.cls is Packed:

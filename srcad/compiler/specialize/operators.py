@@ -14,6 +14,7 @@ from srcad.compiler.specialize import (
     arrays,
     attributes,
     calls,
+    choices,
     containers,
     lists,
     outside,
@@ -24,6 +25,7 @@ from srcad.compiler.specialize.abstract import (
     Abstract,
     Closure,
     Conflict,
+    Either,
     External,
     Handle,
     Partial,
@@ -66,6 +68,8 @@ _COMPARISONS = (operator.lt, operator.le, operator.gt, operator.ge, operator.eq,
 
 def truth(machine: Machine, value: Abstract) -> Abstract:
     """A bool, or a boolean scalar."""
+    if isinstance(value, Either):
+        return choices.by_cases(machine, value, lambda each: truth(machine, each))
     if isinstance(value, Value):
         kind = arrays.numeric_kind(value)
         if isinstance(kind, Scalar) and kind.dtype == bool:
@@ -102,7 +106,7 @@ def identical(machine: Machine, left: Abstract, right: Abstract) -> bool:
     elif all(isinstance(each, External) or _is_unique(each) for each in (left, right)):
         return False
     for this, other in ((left, right), (right, left)):
-        if isinstance(other, Handle | Conflict) and (this is not None or type(other) is Conflict):
+        if isinstance(other, Conflict | Either) or (type(other) is Handle and this is not None):
             break
         singleton = is_constant(this) and not isinstance(this, int | float | complex | str | tuple)
         kind = operand_kind(other)
@@ -118,10 +122,15 @@ def _is_unique(value: Abstract) -> bool:
 
 
 def compare(machine: Machine, op: Any, left: Abstract, right: Abstract) -> Abstract:
+    if isinstance(left, Either):
+        return choices.by_cases(machine, left, lambda each: compare(machine, op, each, right))
+    if isinstance(right, Either):
+        return choices.by_cases(machine, right, lambda each: compare(machine, op, left, each))
     if isinstance(op, gast.Is | gast.IsNot):
         return identical(machine, left, right) == isinstance(op, gast.Is)
     if isinstance(op, gast.In | gast.NotIn):
-        return containers.contains(machine, right, left) == isinstance(op, gast.In)
+        found = containers.contains(machine, right, left)
+        return found if isinstance(op, gast.In) else negate(machine, found)
     return binary(machine, FUNCTIONS[type(op)], left, right)
 
 

@@ -72,6 +72,9 @@ class Outside:
     rivals: dict[Any, dict[Read, None]] = field(default_factory=lambda: defaultdict(dict))
     # The objects whose state the code has taken to be fixed while it runs.
     relied_on: list[tuple[Read, str]] = field(default_factory=list)
+    # Whether a loop reads a list that it appends to, which then needs a copy of all its items.
+    reads_appended: bool = False
+    copies_lists: bool = False
     # The variables that the outlined loop assigns.
     loop_variables: frozenset[str] = frozenset()
 
@@ -176,6 +179,8 @@ def current(machine: Machine, value: Abstract) -> Abstract:
     _rely_on(machine, twin.owner)
     if twin.access is Access.CONTENTS:
         return twin.ref
+    assert machine.outside is not None
+    machine.outside.reads_appended |= twin.access is not None and machine.regions > 0
     if twin.access is None or machine.store[twin.ref.location] == ():
         return value
     items = (*containers.items_from_outside(machine, twin.owner), *machine.contents(twin.ref))
@@ -186,7 +191,10 @@ def to_append_to(machine: Machine, value: Abstract) -> Abstract:
     """The list that takes the items which are appended to `value`."""
     if not isinstance(value, External):
         return value
-    twin = _changeable(machine, "a list").twin(value.read)
+    outside = _changeable(machine, "a list")
+    if outside.copies_lists and all(isinstance(item, float) for item in value.read.value):
+        return to_change(machine, value)
+    twin = outside.twin(value.read)
     if twin.access is None:
         twin.access = Access.APPEND
         machine.store.begin_with(twin.ref.location, ())

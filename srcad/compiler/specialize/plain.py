@@ -14,6 +14,7 @@ import numbers
 import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,7 @@ SITE_CALL = Entry(operator.call, "a library's function", Form.ZERO, effect=Effec
 SITE_KIND = Opaque(sites.SiteCall)
 # The operations that change nothing. If a piece fails, the tape may do them a second time.
 READS = frozenset({"attribute", "item", "element", "operator", "text"})
+LOOKUPS = frozenset({"get", "index", "count"})
 # Compiled code takes instances of these apart, and holds those of any other class by a handle.
 _TAKEN = (numbers.Number, np.generic, np.ndarray, tuple)
 
@@ -107,6 +109,8 @@ def _real(function: Abstract) -> Any:
 
 def _conduct(function: Abstract, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Conduct | None:
     """None if this must not be a plain call."""
+    if function in (sites.is_in, sites.is_not_in):
+        return Conduct.MAY_FOLLOW
     real = _real(function)
     if real is None:
         is_held = isinstance(function.owner if isinstance(function, Member) else function, Handle)
@@ -131,7 +135,7 @@ def _conduct(function: Abstract, args: tuple[Any, ...], kwargs: dict[str, Any]) 
 def _layout(at: Where, function: Abstract, args: tuple[Abstract, ...]) -> Layout:
     if at.operation == "text":
         return Other.OBJECT
-    if is_constant(function) and table.key_of(function) in sites.DECLARED:
+    if not isinstance(function, External | Member | Handle) and function in sites.DECLARED:
         return sites.DECLARED[function]
     layout = sites.expected(at)
     if layout is Other.UNUSED and isinstance(function, type) and not issubclass(function, _TAKEN):
@@ -161,12 +165,14 @@ def call(
     if isinstance(function, Member):
         callee: Any = Applied(getattr, out.recipe((function.owner, function.name)), Constant({}))
     else:
-        callee = out.recipe(function)
+        callee = Constant(function) if type(function) is FunctionType else out.recipe(function)
     recipe = Built(tuple, None, (callee, out.recipe(args), out.recipe(kwargs)))
     given, frame = tuple(out.used), machine.frame
     namespace = machine.inputs.give(machine.inputs.attribute(frame.function, "__globals__"))
     name = getattr(machine.active_frames[-1][0], "name", "<lambda>")
-    only_reads = at.operation in READS or function is len
+    is_lookup = isinstance(function, Member) and function.name in LOOKUPS
+    is_lookup &= type(_real(function)) in (list, dict)
+    only_reads = at.operation in READS or function is len or is_lookup
     is_method = isinstance(function, Member) or hasattr(_real(function), "__self__")
     param = Value(SITE_KIND, _label(function))
     machine.plain.sites[param] = Site(

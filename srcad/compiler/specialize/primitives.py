@@ -21,9 +21,11 @@ from srcad.compiler.ir.nodes import (
     values_in,
     walk,
 )
-from srcad.compiler.specialize import calls, containers, lists
+from srcad.compiler.specialize import calls, choices, containers, lists
 from srcad.compiler.specialize.abstract import (
+    DEAD,
     Abstract,
+    Either,
     External,
     Ref,
     Span,
@@ -91,6 +93,8 @@ def to_operand(machine: Machine, value: Abstract) -> Any:
         return value
     if isinstance(value, Ref | External) and containers.class_of(value) in (list, deque):
         return [to_operand(machine, item) for item in containers.items_of(machine, value)]
+    if isinstance(value, Either) and value.value is not DEAD:
+        return to_operand(machine, choices.narrowed(machine, value))
     raise NotStatic(f"{describe(value)} is given to a function that takes numbers")
 
 

@@ -14,11 +14,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from srcad.compiler.specialize import calls, containers, growing, lists, plain
+from srcad.compiler.specialize import calls, choices, containers, growing, lists, operators, plain
 from srcad.compiler.specialize.abstract import (
+    DEAD,
     UNBOUND,
     Abstract,
     Conflict,
+    Either,
     External,
     Handle,
     Owner,
@@ -28,7 +30,6 @@ from srcad.compiler.specialize.abstract import (
     rebuild_tuple,
 )
 from srcad.compiler.specialize.machine import Machine
-from srcad.compiler.specialize.operators import is_text
 from srcad.errors import NotStatic
 
 NUMBER, HANDLE, CHOICE = "number", "handle", "choice"
@@ -70,12 +71,13 @@ def _taken_apart(machine: Machine, item: Abstract) -> tuple[type, Any, tuple[Abs
 
 def shape_of(machine: Machine, item: Abstract, depth: int = 0) -> Shape | str | None:
     """None for what no list that grows at run time can hold."""
-    if is_text(item) and not isinstance(item, str):
+    if operators.is_text(item) and not isinstance(item, str):
         return HANDLE
     if is_leaf(item) or isinstance(item, Handle):
         return NUMBER if is_leaf(item) else HANDLE
     if (pieces := _taken_apart(machine, item)) is None:
-        return CHOICE if is_constant(item) or isinstance(item, External) else None
+        is_option = isinstance(item, Either) and item.value is DEAD
+        return CHOICE if is_constant(item) or isinstance(item, External) or is_option else None
     parts = [shape_of(machine, part, depth + 1) for part in pieces[2] if depth < _MAX_DEPTH]
     known = tuple(part for part in parts if part is not None)
     return Shape(pieces[0], pieces[1], known) if len(known) == len(pieces[2]) else None
@@ -123,6 +125,10 @@ def _leaves(
             item.frozen = item.is_copied = True  # the columns would not show a later change
         for pair in zip(shape.parts, pieces[2], strict=True):
             yield from _leaves(machine, records, *pair)
+    elif isinstance(item, Either):
+        yield choices.by_cases(
+            machine, item, lambda each: next(_leaves(machine, records, shape, each))
+        )
     elif shape == CHOICE:
         if not any(choice is item for choice in records.choices):
             records.choices.append(item)

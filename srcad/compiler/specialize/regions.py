@@ -13,6 +13,7 @@ from srcad.compiler.specialize.abstract import (
     UNBOUND,
     Abstract,
     Conflict,
+    Either,
     External,
     Frame,
     Growing,
@@ -23,9 +24,16 @@ from srcad.compiler.specialize.abstract import (
     clock,
     is_leaf,
 )
-from srcad.compiler.specialize.machine import MAX_NESTING, Machine, NeverStatic, Terminated
+from srcad.compiler.specialize.machine import (
+    MAX_NESTING,
+    Machine,
+    NeverStatic,
+    RareCase,
+    Terminated,
+)
 from srcad.compiler.specialize.merging import (
     Clash,
+    Group,
     Path,
     Same,
     Slot,
@@ -107,7 +115,7 @@ def require(machine: Machine, condition: Abstract, otherwise: str) -> None:
     """Where `condition` is false, the call runs in its general form."""
 
     def fail() -> None:
-        raise NotStatic(otherwise)
+        raise RareCase(otherwise)
 
     branch(machine, condition, nothing, fail)
 
@@ -241,8 +249,14 @@ def _report_clashes(templates: dict[Location, Template], before: Path, may_peel:
     ]
     if grown:
         raise ListsGrow(grown)
+    clashes += [location for location, each in templates.items() if _starts_as_none(each)]
     if may_peel and any(type(before[each]) in _STARTERS for each in clashes):
         raise FirstPassDiffers("a variable changes its kind in the first pass of a loop")
+
+
+def _starts_as_none(template: Template) -> bool:
+    """After a first pass that stands apart, such a variable most often needs no tag."""
+    return isinstance(template, Group) and template.cls is Either and template.keys == (None,)
 
 
 def _first_guess(machine: Machine, key: Any, before: Path) -> dict[Location, Template]:
@@ -274,7 +288,7 @@ def _still_fits(template: Template, value: Abstract) -> bool:
         return is_unset or is_leaf(value)
     if isinstance(template, Same):
         return template.value is DEAD or template == Same(value)
-    if isinstance(template, Clash) or template.cls is Ref:
+    if isinstance(template, Clash) or template.cls in (Ref, Either):
         return False
     if template.cls is MaybeBound:
         return _still_fits(template.parts[0], value)

@@ -50,7 +50,7 @@ def _holds_floats(machine: Machine, ref: Ref) -> bool:
     contents = machine.store[ref.location]
     if isinstance(contents, Packed):
         return _is_row_of_floats(contents)
-    return type(contents) is tuple and all(_admits(machine, item) for item in contents)
+    return type(contents) is tuple and all(admits(machine, item) for item in contents)
 
 
 def _is_row_of_floats(rows: Packed) -> bool:
@@ -58,7 +58,7 @@ def _is_row_of_floats(rows: Packed) -> bool:
     return kind.ndim == 1 and kind.dtype == float
 
 
-def _admits(machine: Machine, item: Abstract, is_builtin: Abstract = True) -> bool:
+def admits(machine: Machine, item: Abstract, is_builtin: Abstract = True) -> bool:
     """Whether a table can hold the item. A written 0 or 1 stands for the float that it equals."""
     kind, is_whole = operand_kind(item), type(item) is int and abs(item) < 2
     if not (isinstance(kind, Scalar) and (is_whole or kind.dtype == float)):
@@ -71,7 +71,7 @@ def _admits(machine: Machine, item: Abstract, is_builtin: Abstract = True) -> bo
 def repeated(machine: Machine, items: Abstract, count: Abstract) -> Abstract | None:
     """`[0.0] * count` as a table; None for any other product, or a short one."""
     contents = machine.store[items.location] if isinstance(items, Ref) else None
-    if not (type(contents) is tuple and len(contents) == 1 and _admits(machine, contents[0])):
+    if not (type(contents) is tuple and len(contents) == 1 and admits(machine, contents[0])):
         return None
     if not is_integer(operand_kind(count)) or machine.frame.trusted:
         return None
@@ -95,7 +95,7 @@ def _floats_in(machine: Machine, items: Abstract, is_builtin: Abstract = True) -
             return rows.array
     elif containers.class_of(items) is list:
         known = containers.items_of(machine, items)
-        if all(_admits(machine, item, is_builtin) for item in known):
+        if all(admits(machine, item, is_builtin) for item in known):
             return primitives.apply(machine, np.array, known, np.float64)
     raise NotStatic("a long list is joined with something other than a list of floats")
 
@@ -117,6 +117,6 @@ def set_item(machine: Machine, ref: Abstract, index: Abstract, value: Abstract) 
         lengths = arrays.length(machine, replaced), arrays.length(machine, value)
         fits = primitives.apply(machine, operator.eq, *lengths)
         regions.require(machine, fits, "a slice assignment changes the length of a long list")
-    elif not (is_integer(operand_kind(index)) and _admits(machine, value, rows.is_builtin)):
+    elif not (is_integer(operand_kind(index)) and admits(machine, value, rows.is_builtin)):
         raise NotStatic("a long list is changed other than by setting floats")
     arrays.write(machine, rows.array, index, value)
