@@ -380,3 +380,25 @@ def reads_the_list_that_it_grows(p):
         xs.append(xs[k + 39] + 1e-2 * (p[1] - p[0] * xs[-40]))
         fields.append(0.5 * fields[-2] + 0.4 * np.sin(p[0] * fields[-1]))
     return np.mean(xs) + np.sum(fields[-1])
+
+
+@program
+def watches_its_residuals(p):
+    x, v, residuals = 1.0, 0.0, []
+    for _ in tqdm(range(STEPS), file=io.StringIO()):
+        x, v = step(x, v, p)
+        residuals.append(abs(v))
+        if len(residuals) > 5 and max(residuals[-5:]) < 1e-9:
+            break
+    return x + sum(residuals)
+
+
+@program
+def keeps_the_last_batch(p):
+    cost = 0.0
+    for start in range(0, 60, 4):
+        for _ in range(40):
+            world.batch = batch = points[start : start + 4]
+            cost += np.sum(np.tanh(batch @ p))
+    history.append(int(np.shares_memory(world.batch, points)))
+    return cost

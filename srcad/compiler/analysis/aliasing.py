@@ -24,6 +24,7 @@ from srcad.compiler.ir.nodes import (
     Operand,
     Statement,
     Value,
+    blocks_of,
     inputs_of,
     is_basic_index,
     values_in,
@@ -48,6 +49,15 @@ class Span:
 class Site:
     position: int
     loops: tuple[Span, ...] = ()
+    # The branches around it: each with the arm that it is in, and the number of loops outside.
+    arms: tuple[tuple[If, Block, int], ...] = field(default=(), compare=False)
+
+    def excludes(self, other: Site, depth: int) -> bool:
+        """Whether at most one of the two runs, within one pass of `depth` loops."""
+        for (branch, arm, loops), (same, its_arm, _) in zip(self.arms, other.arms, strict=False):
+            if branch is not same or arm is not its_arm:
+                return branch is same and loops <= depth
+        return False
 
     def earliest(self, depth: int) -> int:
         """The first position that can run after this one, within one pass of `depth` loops."""
@@ -146,6 +156,7 @@ class Memory:
         self.transfers: list[Transfer] = []
         self._families: dict[Value, Family] = {}
         self._clock = 0
+        self._arms: tuple[tuple[If, Block, int], ...] = ()
         self._visit(block, ())
         for value in filter(holds_memory, values_in(block.yields)):
             self._use(value, Site(FOREVER))
@@ -214,7 +225,7 @@ class Memory:
 
     def _tick(self, loops: tuple[Span, ...]) -> Site:
         self._clock += 1
-        return Site(self._clock, loops)
+        return Site(self._clock, loops, self._arms)
 
     def _root(self, value: Value, site: Site, receives: bool = False) -> Family:
         family = self._families[value] = Family(value, site, Region([]), receives)
@@ -271,19 +282,25 @@ class Memory:
     def _visit(self, block: Block, loops: tuple[Span, ...]) -> None:
         for statement in block.body:
             self._clock += 1
-            site = self.site[statement] = Site(self._clock, loops)
+            site = self.site[statement] = Site(self._clock, loops, self._arms)
             if isinstance(statement, Call):
                 if not is_on_numbers(statement):
                     self._visit_call(statement, site)
             elif isinstance(statement, If):
-                self._visit(statement.then, loops)
-                self._visit(statement.orelse, loops)
-                end = self._tick(loops)
-                self._receive(statement.results, end)
-                for arm in (statement.then, statement.orelse):
-                    self._transfer(arm.yields, statement.results, end, statement)
+                self._visit_branch(statement, site)
             else:
                 self._visit_loop(statement, site)
+
+    def _visit_branch(self, branch: If, site: Site) -> None:
+        inside = {arm: (*site.arms, (branch, arm, len(site.loops))) for arm in blocks_of(branch)}
+        for arm, arms in inside.items():
+            self._arms = arms
+            self._visit(arm, site.loops)
+        self._arms = site.arms
+        end = self._tick(site.loops)
+        self._receive(branch.results, end)
+        for arm, arms in inside.items():
+            self._transfer(arm.yields, branch.results, Site(end.position, end.loops, arms), branch)
 
     def _visit_loop(self, loop: Loop, site: Site) -> None:
         span = Span(site.position)

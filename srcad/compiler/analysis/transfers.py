@@ -19,8 +19,9 @@ def first_shared_write(memory: Memory) -> Transfer | None:
 
 
 def is_move(transfer: Transfer) -> bool:
-    source = transfer.source
-    return not transfer.doubled and source.last_use <= transfer.site.position
+    site, depth = transfer.site, transfer.source.depth
+    later = (use for use in transfer.source.uses if use.latest(depth) > site.position)
+    return not transfer.doubled and all(use.excludes(site, depth) for use in later)
 
 
 def _written_while_shared(transfer: Transfer) -> bool:
