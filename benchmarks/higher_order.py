@@ -15,7 +15,7 @@ TIMES = np.linspace(0, 10, 2000)
 PARAMETERS = np.linspace(0.1, 1, 20)
 EXAMPLES, FEATURES, CLASSES = 2000, 64, 10
 STENCIL = 250, 400
-STEPS, SIDE = 10_000, 128
+STEPS, SIDE, BUDGET = 20_000, 128, 100e6
 
 
 def fit_with_a_loop(p, t):
@@ -148,40 +148,58 @@ def sparse_targets(rounds):
         yield what, "≤ 20", number(ratio), ratio <= 20
 
 
-def diffuse(start, steps):
+def diffuse(u):
+    around = u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2]
+    u[1:-1, 1:-1] += 0.1 * (around - 4 * u[1:-1, 1:-1]) - 1e-4 * u[1:-1, 1:-1] ** 3
+
+
+def for_loop(start):
     u = start.copy()
-    for _ in steps:
-        around = u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2]
-        u[1:-1, 1:-1] += 0.1 * (around - 4 * u[1:-1, 1:-1]) - 1e-4 * u[1:-1, 1:-1] ** 3
+    for _ in range(STEPS):
+        diffuse(u)
     return np.sum(u**2)
 
 
-def saving_every_step(start):
-    return diffuse(start, range(STEPS))
+def while_loop(start):
+    u, time = start.copy(), 0.0
+    while time < STEPS / 8:
+        diffuse(u)
+        time += 1 / 8
+    return np.sum(u**2)
 
 
-def with_checkpoints(start):
-    return diffuse(start, srcad.checkpointed(range(STEPS)))
+def checkpointed_loop(start):
+    u = start.copy()
+    for _ in srcad.checkpointed(range(STEPS)):
+        diffuse(u)
+    return np.sum(u**2)
 
 
-def simulation_by(function, backend):
+def simulation_by(function, backend, memory=None):
     start = np.random.default_rng(0).random((SIDE, SIDE))
-    return functools.partial(srcad.grad(function, backend=backend), start)
+    return functools.partial(srcad.grad(function, backend=backend, memory=memory), start)
 
 
 def checkpoint_targets(rounds):
-    expected = contest.result_of(Contestant([], simulation_by, (saving_every_step, "python")))
+    expected = contest.result_of(Contestant([], simulation_by, (for_loop, "python")))
+    ways = {
+        "plain": (for_loop, None),
+        "checkpointed": (checkpointed_loop, None),
+        "memory=100e6, for loop": (for_loop, BUDGET),
+        "memory=100e6, while loop": (while_loop, BUDGET),
+    }
     for backend in tools.BACKENDS:
         contestants = {
-            each: Contestant([], simulation_by, (each, backend), expected, backend=backend)
-            for each in (saving_every_step, with_checkpoints)
+            way: Contestant([], simulation_by, (f, backend, memory), expected, backend=backend)
+            for way, (f, memory) in ways.items()
         }
-        contestants = {function.__name__: each for function, each in contestants.items()}
-        plain, saved = _checked(contest.hold(contestants, min(rounds, 2), memory=True)).values()
-        measured = f"{number(saved.memory, 1e-6)} MB, of {number(plain.memory, 1e-6)}"
-        yield f"checkpointed memory, {backend}", "< 60 MB", measured, saved.memory < 60e6
-        ratio = saved.time / plain.time
-        yield f"checkpointed time / plain, {backend}", "≤ 2", number(ratio), ratio <= 2
+        found = _checked(contest.hold(contestants, min(rounds, 2), memory=True))
+        plain = found.pop("plain")
+        for way, saved in found.items():
+            measured = f"{number(saved.memory, 1e-6)} MB, of {number(plain.memory, 1e-6)}"
+            yield f"{way}: memory, {backend}", "≤ 100 MB", measured, saved.memory <= BUDGET
+            ratio = saved.time / plain.time
+            yield f"{way}: time / plain, {backend}", "≤ 2", number(ratio), ratio <= 2
 
 
 def _checked(outcomes):

@@ -14,10 +14,12 @@ from srcad.api.options import (
     Selector,
     checked_backend,
     checked_function,
+    checked_memory,
     checked_unconnected,
     selectors,
 )
 from srcad.api.pickling import Picklable
+from srcad.budgets import Budget, limiting
 from srcad.dispatch.examples import Example
 from srcad.dispatch.jobs import Job
 from srcad.dispatch.outcomes import GENERAL, latest
@@ -43,6 +45,7 @@ class Derivative(Operator, Picklable, Generic[P]):
 
     suffix: str  # added to the function's name
     summary: str  # how the docstring starts
+    share = 1.0  # of `memory`, for what the backward sweep saves; the rest is for its tangents
 
     def __init__(
         self,
@@ -53,6 +56,7 @@ class Derivative(Operator, Picklable, Generic[P]):
         unconnected: str = "zero",
         backend: str = "python",
         overrides: Mapping[Any, Any] | None = None,
+        memory: float | None = None,
     ) -> None:
         self.function = checked_function(function, self.operator)
         self.wrt, self.is_tuple = selectors(wrt)
@@ -60,6 +64,8 @@ class Derivative(Operator, Picklable, Generic[P]):
         self.unconnected = checked_unconnected(unconnected)
         self.backend = checked_backend(backend)
         self.overrides = user.as_overrides(overrides)
+        self.memory = checked_memory(memory)
+        self.budget = None if self.memory is None else Budget(self.memory, self.share)
         name = str(getattr(function, "__name__", type(function).__name__))
         self.__name__ = function_name(function, self.suffix)
         scope = str(getattr(function, "__qualname__", "")).rpartition(".")
@@ -92,9 +98,8 @@ class Derivative(Operator, Picklable, Generic[P]):
         if self.job is None:
             return None
         summary = str(self.__doc__).partition("\n")[0]
-        return Compiled(
-            self.function, self.job, self.backend, self.overrides, self.__name__, summary, optimize
-        )
+        about = self.backend, self.overrides, self.__name__, summary
+        return Compiled(self.function, self.job, *about, optimize, self.budget)
 
     def cache_info(self) -> CacheInfo:
         """How many calls found compiled code, had to compile it, or loaded it from disk."""
@@ -112,7 +117,10 @@ class Derivative(Operator, Picklable, Generic[P]):
         return context.Caller(self.backend)
 
     def at_level(self, level: Level, /, *args: Any, **kwargs: Any) -> Any:
-        with user.overriding(self.overrides) if self.overrides else contextlib.nullcontext():
+        with (
+            user.overriding(self.overrides) if self.overrides else contextlib.nullcontext(),
+            limiting(self.budget, self.function, args, kwargs),
+        ):
             return self.evaluate(level, args, kwargs)
 
     def evaluate(self, level: Level, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

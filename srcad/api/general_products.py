@@ -12,7 +12,14 @@ import numpy as np
 from srcad import context
 from srcad.api import running
 from srcad.api.gradients import without_aux
-from srcad.api.options import ArgumentError, checked_backend, checked_function, locate
+from srcad.api.options import (
+    ArgumentError,
+    checked_backend,
+    checked_function,
+    checked_memory,
+    locate,
+)
+from srcad.budgets import Budget, limiting
 from srcad.rules import user
 from srcad.tape.arguments import holds_integers
 from srcad.tape.levels import PLAIN, Level, Operator
@@ -51,9 +58,12 @@ def general_vjp(
     has_aux: bool = False,
     backend: str = "python",
     overrides: Mapping[Any, Any] | None = None,
+    memory: float | None = None,
 ) -> tuple[Any, ...]:
     checked_backend(backend)
-    recording = Recording(level)
+    size = checked_memory(memory)
+    with limiting(Budget(size) if size else None, f, args):
+        recording = Recording(level)
     names = _names(checked_function(f, "vjp"), args)
     adopted = [
         recording.arguments.adopt(*pair, integers=False) for pair in zip(names, args, strict=True)

@@ -26,6 +26,7 @@ class Options(TypedDict, total=False):
     overrides: Mapping[Any, Any] | None
     argnums: Wrt | None
     check_finite: bool
+    memory: float | None
 
 
 class Decorator(Protocol):
@@ -150,6 +151,7 @@ def grad(
     overrides: Mapping[Any, Any] | None = None,
     argnums: Wrt | None = None,
     check_finite: bool = False,
+    memory: float | None = None,
 ) -> Any:
     """A function with the signature of `f` that returns the gradient of its real result of size 1.
 
@@ -157,7 +159,8 @@ def grad(
     returns `(value, aux)` and the new function `(gradient, aux)`. For an argument that no path
     reaches, `unconnected` chooses "zero", "none" or "error". `backend` is "python" or "native",
     and `overrides` maps functions to gradient rules. `check_finite` stops at the first NaN or
-    infinity in the backward sweep. Without `f` this is a decorator.
+    infinity in the backward sweep. `memory` is a budget in bytes for the saved values, which
+    checkpoints are placed to meet. Without `f` this is a decorator.
     """
     return _made(Gradient, **locals())
 
@@ -178,6 +181,7 @@ def value_and_grad(
     overrides: Mapping[Any, Any] | None = None,
     argnums: Wrt | None = None,
     check_finite: bool = False,
+    memory: float | None = None,
 ) -> Any:
     """As `grad`, but returns `(value, gradient)`, or with `has_aux` `((value, aux), gradient)`."""
     return _made(ValueAndGradient, **locals())
@@ -199,6 +203,7 @@ def elementwise_grad(
     overrides: Mapping[Any, Any] | None = None,
     argnums: Wrt | None = None,
     check_finite: bool = False,
+    memory: float | None = None,
 ) -> Any:
     """As `grad`, of the sum of the result: the slope at each entry, if `f` treats them apart."""
     return _made(ElementwiseGradient, **locals())

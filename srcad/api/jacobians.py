@@ -91,6 +91,7 @@ class Jacobian(Derivative[P]):
 
 class Hessian(Jacobian[P]):
     operator, suffix, summary = "hessian", "hessian", "The Hessian of"
+    share = 0.5
 
     @property
     def options(self) -> dict[str, Any]:
@@ -152,6 +153,7 @@ class SparseHessian(SparseJacobian[P], Hessian[P]):
 class HessianProduct(Derivative[...]):
     operator, suffix, summary = "hvp", "hvp", "The product of a vector with the Hessian of"
     job = jobs.HessianProduct()
+    share = 0.5
 
     @property
     def options(self) -> dict[str, Any]:
@@ -194,17 +196,24 @@ def jacobian(
     backend: str = "python",
     overrides: Mapping[Any, Any] | None = None,
     argnums: Wrt | None = None,
+    memory: float | None = None,
 ) -> Derivative[P]:
     """A function that returns the Jacobian of `f`, with shape `result.shape + argument.shape`.
 
     For structures, each leaf of the result is replaced by the structure of the argument. `mode` is
     "forward", "reverse", or "auto" for whichever needs fewer directions. With `sparse`, it is a
     `scipy.sparse.csr_array` of shape `(result.size, argument.size)`. With `has_aux`, `f` returns
-    `(value, aux)` and the new function `(jacobian, aux)`.
+    `(value, aux)` and the new function `(jacobian, aux)`. `memory` is as for `grad`.
     """
     kind = SparseJacobian if sparse else Jacobian
     return kind(
-        f, either(wrt, argnums), mode=mode, has_aux=has_aux, backend=backend, overrides=overrides
+        f,
+        either(wrt, argnums),
+        mode=mode,
+        has_aux=has_aux,
+        backend=backend,
+        overrides=overrides,
+        memory=memory,
     )
 
 
@@ -217,17 +226,29 @@ def hessian(
     backend: str = "python",
     overrides: Mapping[Any, Any] | None = None,
     argnums: Wrt | None = None,
+    memory: float | None = None,
 ) -> Derivative[P]:
     """A function that returns the Hessian of `f`: the Jacobian of its gradient.
 
-    `sparse` and `has_aux` are as for `jacobian`.
+    `sparse`, `has_aux` and `memory` are as for `jacobian`.
     """
     kind = SparseHessian if sparse else Hessian
-    return kind(f, either(wrt, argnums), has_aux=has_aux, backend=backend, overrides=overrides)
+    return kind(
+        f,
+        either(wrt, argnums),
+        has_aux=has_aux,
+        backend=backend,
+        overrides=overrides,
+        memory=memory,
+    )
 
 
 def hvp(
-    f: Callable[..., Any], *, backend: str = "python", overrides: Mapping[Any, Any] | None = None
+    f: Callable[..., Any],
+    *,
+    backend: str = "python",
+    overrides: Mapping[Any, Any] | None = None,
+    memory: float | None = None,
 ) -> Derivative[...]:
     """A function of `(x, v, *rest)` that returns the Hessian of `f` at `x` times `v`."""
-    return HessianProduct(f, backend=backend, overrides=overrides)
+    return HessianProduct(f, backend=backend, overrides=overrides, memory=memory)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import inspect
+import math
+import numbers
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -34,6 +36,16 @@ def checked_backend(backend: str) -> str:
 
 def checked_unconnected(unconnected: str) -> str:
     return one_of("unconnected", unconnected, "zero", "none", "error")
+
+
+def checked_memory(memory: Any) -> int | None:
+    """In bytes. None and infinity set no budget."""
+    is_number = isinstance(memory, numbers.Real) and not isinstance(memory, bool)
+    if memory is None or (is_number and memory == math.inf):
+        return None
+    if not (is_number and memory >= 1):
+        raise OptionError(f"memory must be a number of bytes, such as 100e6, not {memory!r}")
+    return int(memory)
 
 
 def checked_function(function: Any, operator: str) -> Callable[..., Any]:

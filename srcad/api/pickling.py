@@ -29,6 +29,7 @@ class Picklable:
     operator: str
     function: Callable[..., Any]
     overrides: user.Overrides
+    memory: int | None
 
     @property
     def options(self) -> dict[str, Any]:
@@ -55,7 +56,9 @@ def _reduced(derivative: Picklable) -> tuple[Any, ...]:
         if id(entry.function) in reached or table.builtin(entry.function) is not None
     ]
     sources = _sources([*reached.values(), *_named_from(registered).values()])
-    parts = derivative.operator, function, derivative.options, overrides, registered, sources
+    # Without a budget the pickle also opens where that option is unknown.
+    options = derivative.options | ({"memory": derivative.memory} if derivative.memory else {})
+    parts = derivative.operator, function, options, overrides, registered, sources
     return restore, (FORMAT, *parts)
 
 

@@ -23,16 +23,18 @@ def vjp(
     has_aux: bool = False,
     backend: str = "python",
     overrides: Mapping[Any, Any] | None = None,
+    memory: float | None = None,
 ) -> tuple[Any, ...]:
     """Calls `f(*args)` and returns `(result, pullback)`.
 
     `pullback(cotangent)` returns one gradient for each argument, None for one that holds no
     floats. It can be called many times, and later changes to the arguments do not affect it.
     With `has_aux`, `f` returns `(result, aux)`, and this `(result, pullback, aux)`.
+    `memory` is as for `grad`.
     """
     with context.called_by(context.caller_of(f, checked_backend(backend)), f):
         return levels.at_level[vjp](  # type: ignore[no-any-return]
-            PLAIN, f, *args, has_aux=has_aux, backend=backend, overrides=overrides
+            PLAIN, f, *args, has_aux=has_aux, backend=backend, overrides=overrides, memory=memory
         )
 
 

@@ -9,11 +9,12 @@ from types import FunctionType
 from typing import Any
 
 from srcad import markers
+from srcad.budgets import Budget
 from srcad.compiler.specialize import Machine, containers
 from srcad.compiler.specialize.abstract import Abstract, External, is_constant
 from srcad.dispatch import callbacks, jobs
 from srcad.dispatch.flattening import TREE_FUNCTIONS, stopped
-from srcad.dispatch.operators import Operators
+from srcad.dispatch.operators import Derived, Operators
 from srcad.errors import NotStatic, SrcadError
 from srcad.libraries import module_of
 from srcad.rules.nesting import call_back
@@ -51,12 +52,28 @@ def _call(
         raise NotStatic(f"{read.value.operator} runs in the general form")
     overrides = inputs.fact(read, "{0}.overrides", None, read.value.overrides)
     function = inputs.load(inputs.attribute(read, "function"))
+    budget = inputs.fact(read, "{0}.budget", None, read.value.budget)
     outer = machine.overrides
     machine.overrides = (outer or {}) | overrides or None
     try:
-        return operators.carry_out(job, function, args, kwargs)
+        return _keeping_to(operators, budget, job, function, machine, *args, **kwargs)
     finally:
         machine.overrides = outer
+
+
+def _keeping_to(
+    operators: Operators,
+    budget: Budget | None,
+    job: jobs.Job,
+    function: Abstract,
+    machine: Machine,
+    /,
+    *args: Any,
+    **kwargs: Any,
+) -> Abstract:
+    """Without a budget of its own, an operator keeps that of the one around it."""
+    with operators.builder.keeping_to(budget or operators.builder.settings.budget):
+        return operators.carry_out(job, function, args, kwargs)
 
 
 def _make(
@@ -66,10 +83,11 @@ def _make(
     if not args or not is_constant((*args[1:], *kwargs.values())):
         raise NotStatic(f"the options of {maker.__name__} are not constants")
     try:
-        job = maker(_stand_in, *args[1:], **kwargs).job
+        made = maker(_stand_in, *args[1:], **kwargs)
     except (SrcadError, TypeError) as error:
         raise NotStatic(str(error)) from None
-    return operators.derivative(job, args[0])
+    run = functools.partial(_keeping_to, operators, made.budget, made.job, args[0])
+    return Derived(run, args[0])
 
 
 def _stand_in() -> None:

@@ -7,6 +7,7 @@ from collections import OrderedDict
 from collections.abc import Hashable
 from typing import Any
 
+from srcad.budgets import Budget
 from srcad.dispatch.jobs import Job
 from srcad.dispatch.outcomes import Counts
 from srcad.dispatch.requests import Request
@@ -32,11 +33,12 @@ class Compiled:
         name: str,
         doc: str = "",
         optimize: bool = True,
+        budget: Budget | None = None,
     ) -> None:
         self.counts = Counts()
         self._code = _code_of(function)
         self._overrides = overrides
-        self._options = job, backend, name, doc, optimize
+        self._options = job, backend, name, doc, optimize, budget
         self._dispatchers: dict[Hashable, Dispatcher] = {}
 
     def dispatcher(self) -> Dispatcher:
@@ -51,11 +53,11 @@ class Compiled:
         return found
 
     def _pool(self, overrides: user.Overrides) -> Pool:
-        job, backend, name, doc, optimize = self._options
+        job, backend, name, doc, optimize, budget = self._options
         key = self._code, self._options, table.version, _rules_of(overrides)
         with compiling:
             if key not in _pools:
-                request = Request(job, backend, overrides or None, name, doc, optimize)
+                request = Request(job, backend, overrides or None, name, doc, optimize, budget)
                 _pools[key] = Pool(request)
             _pools.move_to_end(key)
             if len(_pools) > _MAX_POOLS:

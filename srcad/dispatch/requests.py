@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 from dataclasses import dataclass
 
+from srcad.budgets import Budget
 from srcad.compiler.optimize.settings import Settings
 from srcad.dispatch.jobs import Derived, Job
 from srcad.rules.entry import Entry
@@ -18,11 +19,15 @@ class Request:
     name: str
     doc: str = ""
     optimize: bool = True
+    budget: Budget | None = None
 
     @property
     def settings(self) -> Settings:
         # Vectorised code runs with floating-point errors raised, which a library must not meet.
         calls_out = isinstance(self.job, Derived) and self.job.is_live and self.job.kernel.sites
         return Settings(
-            self.optimize, interpreted=self.backend == "python", vectorizes=not calls_out
+            self.optimize,
+            interpreted=self.backend == "python",
+            vectorizes=not calls_out,
+            budget=self.budget,
         )

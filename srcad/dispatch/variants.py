@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from srcad import diskcache
 from srcad.compiler.optimize.settings import Settings
+from srcad.dispatch import memory
 from srcad.dispatch.examples import Example
 from srcad.dispatch.jobs import Derived
 from srcad.dispatch.outcomes import (
@@ -79,6 +80,11 @@ class Pool:
             return build_unit(self.request, function, args, kwargs, chosen)
 
     def compile(
+        self, function: Any, args: Arguments, kwargs: Keywords, settings: Settings
+    ) -> Variant:
+        return memory.compiled(self._compile, (function, args, kwargs), settings)
+
+    def _compile(
         self, function: Any, args: Arguments, kwargs: Keywords, settings: Settings
     ) -> Variant:
         store, about = None, (self.request, Example.of(args, kwargs))
@@ -196,7 +202,8 @@ class Dispatcher:
     def _recover(
         self, variant: Variant, outcome: Any, function: Any, args: Arguments, kwargs: Keywords
     ) -> Any:
-        self.counts.last = variant
+        self.counts.last, call = variant, (function, args, kwargs)
+        outcome = memory.replanned(self.pool.compile, variant, outcome, call)
         if type(outcome) is not Outcome:
             return outcome
         if outcome is GENERAL and latest.declined.has_run:
@@ -209,6 +216,7 @@ class Dispatcher:
             settings = dataclasses.replace(variant.settings, careful=True)
             variant.careful = self.pool.compile(function, args, kwargs, settings)
         result = variant.careful.enter(function, args, kwargs)
+        result = memory.replanned(self.pool.compile, variant.careful, result, call)
         if type(result) is Outcome:
             return GENERAL
         variant.calls_left, variant.turn = variant.turn, 4 * variant.turn + 4

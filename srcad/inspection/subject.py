@@ -63,7 +63,7 @@ class Subject:
         call = example and example.arguments()
         return Subject(self.derivative, call[0], call[1], True) if call else None
 
-    def unit(self, **settings: bool) -> Unit:
+    def unit(self, **settings: Any) -> Unit:
         return self._unit(lambda usual: dataclasses.replace(usual, **settings))
 
     def shown(self, optimized: bool, is_careful: bool) -> Unit:
@@ -98,7 +98,9 @@ class Subject:
             inputs = Inputs(function, self.args, self.kwargs)
             return Unit(inputs, reason=f"{what} follows each operation as it runs")
         pool = compiled.dispatcher().pool
-        return pool.unit(function, self.args, self.kwargs, chosen(pool.request.settings))
+        seen = pool.variants[0].settings.seen if pool.variants else ()
+        usual = dataclasses.replace(pool.request.settings, seen=seen, replans=False)
+        return pool.unit(function, self.args, self.kwargs, chosen(usual))
 
 
 def as_native(unit: Unit) -> tuple[NativeFunction, list[Any]]:

@@ -30,6 +30,7 @@ from srcad.tape.values import structures
 from srcad.tape.values.activity import ALIASED
 from srcad.tape.values.buffers import Ref
 from srcad.tape.values.classes import python_method
+from srcad.tape.values.meter import blame_tape
 from srcad.tape.values.reach import reachable
 
 # While it is set, every step notes its place, and this is called to take each step backward.
@@ -95,6 +96,8 @@ class Recording:
                 returned = (through or sweep.link(function))(*args, **kwargs)
             except RecursionError as error:
                 raise TooDeep.after(error) from None
+            except MemoryError as error:
+                raise blame_tape(error, sweep.tape, sweep.bytes_made) from None
             finally:
                 self.arguments.finish((function, args, kwargs))
             self.returned = returned
@@ -105,6 +108,7 @@ class Recording:
             sweep.close()
             if not sweep.is_nested and through is None:
                 sweep.account.pending.clear()
+        sweep.saved.finish()
         if any(leaf.twins for leaf in self.arguments.leaves):
             self.origins |= ALIASED
         for refusal in sweep.failures:

@@ -30,6 +30,7 @@ from srcad.tape.rewriting import general_form
 from srcad.tape.steps.basic import Step
 from srcad.tape.values.activity import Activity
 from srcad.tape.values.classes import find, python_method
+from srcad.tape.values.meter import Lookout
 from srcad.tape.values.reach import LEAVES, has_loops, origins_within, reachable
 from srcad.tape.values.saving import SavedArrays
 
@@ -63,6 +64,9 @@ class Sweep(Activity):
         self.record_linear = record_linear
         self.tape: list[Step] = []
         self.saved = SavedArrays(outer)
+        self._lookout = Lookout()
+        if self.saved.meter is not None:
+            self.saved.meter.tape = self.tape
         self.is_nested = bool(outer.sweeps)
         # Whether every step notes its place in the user's code, and not only those that may fail.
         self.keeps_places = False
@@ -196,6 +200,10 @@ class Sweep(Activity):
         """Before each statement of the user's, so that its operations can be counted."""
         if len(self.tape) != self._counted:
             self.account.taped[self._line] += len(self.tape) - self._counted
+            if self.saved.meter is not None:
+                self.saved.meter.check()
+            elif self.bytes_made > self._lookout.next_look:
+                self._lookout.look(self.bytes_made)
             self._counted = len(self.tape)
         self._line = line
 

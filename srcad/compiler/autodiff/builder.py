@@ -6,12 +6,13 @@ import contextlib
 import functools
 import operator
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar, overload
 
 import numpy as np
 
 from srcad import runtime as rt
+from srcad.budgets import Budget
 from srcad.compiler.analysis import effects
 from srcad.compiler.analysis.shapes import Shapes
 from srcad.compiler.ir.errstate import errors_are_watched
@@ -44,6 +45,16 @@ class Builder:
     is_wary: bool = field(default=False, init=False)
     # Whether a NaN made now is sure to show in the unit's result: no user's code sees it first.
     shows_nan: bool = field(default=True, init=False)
+    # Under a budget, the most that the backward sweeps so far will hold.
+    saved_bytes: float = field(default=0, init=False)
+
+    @contextlib.contextmanager
+    def keeping_to(self, budget: Budget | None) -> Iterator[None]:
+        before, self.settings = self.settings, replace(self.settings, budget=budget)
+        try:
+            yield
+        finally:
+            self.settings = before
 
     @contextlib.contextmanager
     def deriving(self, block: Block) -> Iterator[None]:

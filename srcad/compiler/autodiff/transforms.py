@@ -14,6 +14,7 @@ import numpy as np
 from srcad.compiler.analysis.activity import active_values
 from srcad.compiler.analysis.aliasing import Memory
 from srcad.compiler.analysis.transfers import first_shared_write
+from srcad.compiler.autodiff.budgeting import budgeted
 from srcad.compiler.autodiff.builder import Builder, label
 from srcad.compiler.autodiff.saving import bring_into_scope
 from srcad.compiler.autodiff.subroutines import (
@@ -42,6 +43,7 @@ from srcad.errors import NotStatic
 from srcad.kinds import Array, is_inexact
 
 
+@budgeted
 @verified
 def with_gradients(
     builder: Builder,

@@ -52,6 +52,10 @@ def sweep(
     del block.yields[kept:]
     builder.shapes.analyse(block)
     chunk = chunk_length(builder.shapes, block, directed_values(block, Memory(block)), total)
+    if is_forward and builder.settings.budget and builder.saved_bytes:
+        # Each direction saves the tangents of all that a backward sweep in the block saves.
+        fitting = max(int(2 * builder.settings.budget.size / builder.saved_bytes) - 1, 1)
+        chunk = min(chunk or fitting, fitting)
     if chunk is None:
         return carry_directions(builder, block, found, coloured)
 

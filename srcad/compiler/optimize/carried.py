@@ -20,15 +20,18 @@ from srcad.compiler.optimize.share import operand_key
 
 
 @verified
-def unwrap_single_passes(block: Block) -> None:
+def unwrap_single_passes(block: Block) -> bool:
     """A checkpointed call is a loop of one pass, which is of use only until it is reversed."""
+    found = False
     for inner in all_blocks(block):
         for position, loop in enumerate(inner.body):
             if isinstance(loop, Loop) and loop.bounds == (0, 1, 1) and loop.condition is None:
                 start = dict(zip(loop.body.params, loop.inits, strict=True))
                 substitute(loop.body, start | ({loop.index: 0} if loop.index else {}))
                 inner.body[position] = If(True, loop.body, Block(), loop.results)
+                found = True
     drop_unchanged(block)
+    return found
 
 
 @verified

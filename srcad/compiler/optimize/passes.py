@@ -82,12 +82,12 @@ def finish(block: Block, shapes: Shapes, settings: Settings, may_raise: bool) ->
 
 def _finish_body(block: Block, shapes: Shapes, settings: Settings, may_raise: bool) -> None:
     _drop_markers(block)
-    unwrap_single_passes(block)
     if settings.readable:
         for_reading.drop_checks(block, shapes)
     if settings.optimize:
         optimize(block, shapes)
-    else:
+    # Any sooner, what a checkpoint computes again would be shared with its first run, and so kept.
+    if unwrap_single_passes(block) or not settings.optimize:
         shapes.analyse(block)
     drop_dead_code(block, shapes)
     if settings.readable:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from srcad.budgets import Budget
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -16,6 +18,12 @@ class Settings:
     speculates: bool = True
     # Long loops of independent passes may become array operations.
     vectorizes: bool = True
+    # Checkpoints are placed so that the saved values keep to it.
+    budget: Budget | None = None
+    # For the loops and arrays whose lengths the data decide, what earlier calls have come to.
+    seen: tuple[tuple[str, int], ...] = ()
+    # If they come to more, the call can be compiled again. Otherwise it goes on, over the budget.
+    replans: bool = True
     # Note why gradients are zero, for a report.
     explains: bool = False
     # Lists stay lists of values wherever their loops can be unrolled.

@@ -7,7 +7,7 @@ import math
 import operator
 from typing import Any
 
-from srcad.compiler.ir.nodes import Block, Loop, Value
+from srcad.compiler.ir.nodes import Block, Loop, Operand, Value
 from srcad.compiler.specialize import calls, containers, iteration, primitives, regions
 from srcad.compiler.specialize.abstract import DEAD, Abstract, Builtin, Conflict, Location, Owner
 from srcad.compiler.specialize.machine import Machine
@@ -47,13 +47,17 @@ def checkpointed(machine: Machine, steps: Abstract) -> Abstract:
     return iteration.once(dataclasses.replace(items, is_checkpointed=True))
 
 
-def split_into_segments(machine: Machine, loop: Loop) -> None:
-    """Nests the loop just emitted in another, of about as many segments as each has passes."""
+def split_into_segments(machine: Machine, loop: Loop, size: Operand = None) -> Loop:
+    """Nests the loop just emitted in another, which it returns, over segments of `size` passes.
+
+    By default there are about as many segments as each has passes.
+    """
     assert loop.bounds is not None
     machine.block.body.remove(loop)
     start, stop, _ = loop.bounds
-    root = primitives.apply(machine, math.sqrt, stop)
-    size = primitives.apply(machine, operator.add, primitives.apply(machine, int, root), 1)
+    if size is None:
+        root = primitives.apply(machine, math.sqrt, stop)
+        size = primitives.apply(machine, operator.add, primitives.apply(machine, int, root), 1)
     if isinstance(size, Value):
         size.name = "segment_length"
     first = Value(INT, "segment")
@@ -69,3 +73,4 @@ def split_into_segments(machine: Machine, loop: Loop) -> None:
     loop.bounds, loop.inits, loop.results = (first, end, 1), list(params), results
     outer.body.body.append(loop)
     machine.block.body.append(outer)
+    return outer

@@ -125,7 +125,9 @@ def _passes(machine: Machine, node: Any, items: Abstract, start: Abstract, stop:
             store[running] = regions.branch(machine, has_item, lambda: one_pass(item), bool)
 
     positions = iteration.Counted((start, stop, 1), lambda k: k)
-    iteration.for_each(machine, node, positions, consume, running if is_iterator else None)
+    # Unrolled, it would serve only these positions.
+    flag = running if is_iterator else None
+    iteration._run_counted(machine, node, positions, consume, flag, may_unroll=False)
     return store[running]
 
 

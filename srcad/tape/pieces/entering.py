@@ -16,7 +16,7 @@ from srcad.dispatch.pieces import Entered, Piece, Variants
 from srcad.dispatch.pools import rules_in_force
 from srcad.rules import user
 from srcad.tape.operations.opaque import NO_RULE, taint, taint_if_hiding
-from srcad.tape.pieces import admission, committing, lists
+from srcad.tape.pieces import admission, committing, lists, pacing
 from srcad.tape.pieces.executions import Compiled, Execution, Stopped
 from srcad.tape.pieces.journal import Journal, restore
 from srcad.tape.refusals import REGISTER_OR_STOP, Refusal, trail
@@ -124,7 +124,11 @@ class Candidate:
         piece, inputs = entered.piece, list(entered.inputs)
         if piece.gap is not None and piece.has_loop and not self.allows_gaps:
             raise admission.Refused(piece.gap)
-        if not is_last and not self._pays(sweep, piece, inputs):
+        if (meter := sweep.saved.meter) and piece.has_loop:
+            if not pacing.takes_checkpoints(piece.kernel, self.allows_gaps, sweep.is_nested):
+                raise admission.Refused("under a budget, this loop runs in stretches")
+            meter.reserve(meter.budget.half().size)
+        elif not is_last and not self._pays(sweep, piece, inputs):
             raise admission.Refused("it does too little to be worth compiling")
         if sweep.renamed and self.outline and any(c.name in sweep.renamed for c in piece.changes):
             raise admission.Refused("calc_gradient follows one of its variables")

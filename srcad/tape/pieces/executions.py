@@ -57,6 +57,8 @@ class Execution:
         self, sweep: Sweep, kernel: Kernel, inputs: Sequence[Any], given: Any, journal: Journal
     ) -> None:
         self.kernel, self.backend, self.overrides = kernel, sweep.backend, user.overrides.get()
+        # The other half is for what the tape holds.
+        self.budget = sweep.saved.meter.budget.half() if sweep.saved.meter else None
         self.generators = [inputs[k] for k in kernel.generators]
         self.states = [*map(state_of, self.generators)]
         self.journal: Journal | None = journal
@@ -119,11 +121,12 @@ class Execution:
             return expanding.on_tape(level, self.kernel, transforms, args, calls, self.overrides)
 
     def _dispatch(self, transforms: Any, rewind: Callable[[], None], args: tuple[Any, ...]) -> Any:
-        kernel, key = self.kernel, (transforms, self.backend)
+        kernel, key = self.kernel, (transforms, self.backend, self.budget)
         dispatcher = kernel.dispatchers.get(key)
         if dispatcher is None:
             name = "_".join([kernel.name, *(each.mode.value for each in transforms)])
-            request = Request(jobs.Derived(kernel, transforms), self.backend, self.overrides, name)
+            job, budget = jobs.Derived(kernel, transforms), self.budget
+            request = Request(job, self.backend, self.overrides, name, budget=budget)
             dispatcher = kernel.dispatchers.setdefault(key, Dispatcher(Pool(request), Counts()))
         found = dispatcher.call(rewind, args, {})
         if type(found) is Outcome:

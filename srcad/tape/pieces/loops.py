@@ -18,7 +18,7 @@ from srcad.compiler.specialize.abstract import Extent
 from srcad.compiler.specialize.outlines import Outline
 from srcad.dispatch.outcomes import Declined
 from srcad.libraries import is_installed
-from srcad.tape.pieces import iterables
+from srcad.tape.pieces import iterables, pacing
 from srcad.tape.pieces.entering import Candidate, Done
 from srcad.tape.pieces.journal import Journal
 from srcad.tape.rewriting.regions import Region, regions
@@ -138,6 +138,7 @@ class Loop:
         self.by_statement = self.plans.exits_often
         self._position = self._exits = self._failures = self._compiled_passes = 0
         self._limit = _LONGEST_STRETCH
+        self._pace = pacing.Pace() if sweep.saved.meter else None
         self._news: int | None = None
         self._compiled_to = self._taped_to = 0
 
@@ -279,8 +280,12 @@ class Loop:
 
         while self._position < end:
             count = min(self._limit, end - self._position)
+            count = min(count, self._pace.passes) if self._pace else count
+            mark = len(self.sweep.tape)
             declined = run(self._position + count)
             if declined is None:
+                if self._pace:
+                    self._pace.update(self.sweep, mark, count)
                 self._limit = (
                     self._limit if is_searching else min(2 * self._limit, _LONGEST_STRETCH)
                 )

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from srcad.tape.values.buffers import Array, address, root_of
+from srcad.tape.values.meter import Meter
 
 # An older array is logged only once this share of it is used, for its replay starts from a copy.
 _WORTH_LOGGING = 1 / 4
@@ -137,6 +138,10 @@ def _value(saved: Any, arrays: dict[Storage, Array]) -> Any:
     return np.ndarray(shape, dtype, whole.ravel("K"), offset, strides)
 
 
+def _reshaped(shape: tuple[int, ...], function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return function(*args, **kwargs).reshape(shape)
+
+
 def _is_loggable(owner: Array) -> bool:
     is_numbers = type(owner) is np.ndarray and owner.dtype.kind in "biufc"
     return is_numbers and owner.flags.owndata and owner.ndim > 0 and owner.size > 0
@@ -145,8 +150,13 @@ def _is_loggable(owner: Array) -> bool:
 class Logger:
     """Writes the log of the segment that is open. `refer_to(array)` saves an older array."""
 
-    def __init__(self, refer_to: Callable[[Array], Any], latest: list[Any]) -> None:
-        self.refer_to = refer_to
+    def __init__(
+        self, refer_to: Callable[[Array], Any], latest: list[Any], meter: Meter | None
+    ) -> None:
+        self.refer_to, self.meter = refer_to, meter
+        # Under a budget: the bytes that the segment's replay will hold, and in which memories.
+        self._size = 0
+        self._counted: set[Storage] = set()
         self.segment = Segment(latest)
         self.owners: dict[int, tuple[weakref.ref[Array], Storage]] = {}
         self._layouts: dict[Any, Any] = {}
@@ -156,6 +166,7 @@ class Logger:
         self.segment.prune()
         self.segment = Segment(self.segment.latest)
         self.owners.clear()
+        self._size, self._counted = 0, set()
 
     def forget(self, array: Array) -> None:
         """Its memory is about to change in a way that the log will not show."""
@@ -172,12 +183,14 @@ class Logger:
         self.owners[id(owner)] = weakref.ref(owner, drop), memory
         return memory
 
-    def _part(self, array: Array, used: int) -> Part | None:
+    def _part(self, array: Array, used: int, is_written: bool = False) -> Part | None:
         owner = root_of(array)
         if not array.size:
             return None
         if id(owner) in self.owners:
             memory = self.owners[id(owner)][1]
+        elif self.meter and self.meter.is_given(owner) and not is_written:
+            return None  # its replay would start from a copy
         elif _is_loggable(owner) and used >= _WORTH_LOGGING * owner.nbytes:
             memory = self._follow(owner, Storage(owner.strides, self.refer_to(owner)))
         else:
@@ -202,11 +215,29 @@ class Logger:
         if part is None:
             return None
         self.segment.log.append(found := Recomputed(self.segment, part))
+        if self.meter and (part.memory.is_written or part.memory not in self._counted):
+            self._counted.add(part.memory)
+            self._size += (array if part.memory.is_written else root_of(array)).nbytes
+            self.meter.reserve(self._size)
+            if self._size >= self.meter.segment_size:
+                self.cut()
         return found
 
     def made(self, result: Any, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         """Notes that a call without effects returned `result`."""
-        if type(result) is not np.ndarray or not _is_loggable(result) or id(result) in self.owners:
+        if type(result) is not np.ndarray:
+            return
+        owner = root_of(result)
+        is_whole = (result.nbytes, result.dtype) == (owner.nbytes, owner.dtype)
+        if (
+            result is not owner
+            and is_whole
+            and result.flags.c_contiguous
+            and owner.flags.c_contiguous
+        ):
+            # It is a new array in another shape, as `np.roll` gives.
+            function, result = functools.partial(_reshaped, owner.shape, function), owner
+        if not _is_loggable(result) or id(result) in self.owners:
             return
         if any(type(a) is np.ndarray and root_of(a) is result for a in (*args, *kwargs.values())):
             return
@@ -223,7 +254,8 @@ class Logger:
         array, operation = args[0], None
         is_partial = len(args) > 2 and type(args[2]) is np.ndarray
         try:
-            if target := self._part(array, args[2].nbytes if is_partial else array.nbytes // 8):
+            used = args[2].nbytes if is_partial else array.nbytes // 8
+            if target := self._part(array, used, is_written=True):
                 operands = target, *self._operand(args[1:])
                 operation = Operation(function, operands, None, target.memory, True)
         except Unloggable:
