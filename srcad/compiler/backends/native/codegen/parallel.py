@@ -31,6 +31,7 @@ from srcad.compiler.backends.native.loops.indices import (
     largest_size,
     length_variable,
     lowest,
+    variables_in,
 )
 from srcad.compiler.backends.native.loops.nodes import (
     Buffer,
@@ -78,6 +79,10 @@ def split_of(
         return None
     totals = shared_totals(loop, axis)
     if totals is None:
+        return None
+    # The copies of a total need its size, which may have been computed out of this code's sight.
+    sizes = variables_in(out.unit.storage.sizes[buffer] for buffer in totals)
+    if not all(variable in out.values for variable in sizes):
         return None
     entries = sum(max(lowest(out.unit.storage.sizes[buffer]), 0) for buffer in totals)
     return (
