@@ -9,16 +9,12 @@ and the compiler both apply the facts in this module, and only under an outer de
 from __future__ import annotations
 
 import operator
-import sys
-import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from srcad import context
-from srcad.errors import SrcadWarning
 from srcad.rules import table
 from srcad.rules.entry import Entry, Rule
 
@@ -27,8 +23,9 @@ R = TypeVar("R", bound=Rule)
 
 @dataclass(frozen=True)
 class Kink:
-    """Both functions take `(out, *args)`."""
+    """`at` and `square` take `(out, *args)`."""
 
+    name: str
     # Where the call has no derivative.
     at: Rule
     # For a magnitude, its square in smooth operations; None for a call that has no such square.
@@ -40,8 +37,9 @@ kinks: dict[Entry, Kink] = {}
 revisions: dict[Entry, Rule] = {}
 
 
-def kinked(*functions: Any, at: Rule, square: Rule | None = None) -> None:
-    kinks.update(dict.fromkeys(map(table.declared_so_far, functions), Kink(at, square)))
+def kinked(*functions: Any, at: Rule, square: Rule | None = None, name: str = "") -> None:
+    for entry in map(table.declared_so_far, functions):
+        kinks[entry] = Kink(name or entry.name, at, square)
 
 
 def revision(*functions: Any) -> Callable[[R], R]:
@@ -69,27 +67,6 @@ def squared_size(out: Any, x: Any) -> Any:
 
 def sum_of_squares(out: Any, *coordinates: Any) -> Any:
     return sum([x * (1.0 * x) for x in coordinates])
-
-
-def warn_of_kink(name: str, filename: str, line: int) -> None:
-    message = (
-        f"a higher derivative is taken exactly at a kink of {name}, and may be wrong even if your "
-        "function is smooth there. Write the function without the kink, as in terms of a square, "
-        "or move the point off it."
-    )
-    warned, key = _caller().warned, (SrcadWarning, filename, line)
-    if key not in warned:
-        context.warn(SrcadWarning, message, filename, line)
-        warned.add(key)
-
-
-def _caller() -> context.Caller:
-    """To keep calls cheap, compiled code runs with no caller set, so it is found on the stack."""
-    found = context.caller()
-    for frame, _ in traceback.walk_stack(sys._getframe()):
-        if frame.f_code.co_qualname == "Derivative.__call__":
-            found = getattr(frame.f_locals.get("self"), "caller", found)
-    return found
 
 
 class Multiple(NamedTuple):

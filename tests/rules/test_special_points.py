@@ -1,6 +1,7 @@
 """Second derivatives at kinks and at repeated eigenvalues, against closed forms."""
 
 import math
+import runpy
 import warnings
 
 import numpy as np
@@ -247,3 +248,21 @@ def test_nearly_equal_values_are_right_or_refused(f, centre):
 def test_directions_keep_the_subscripts_after_an_ellipsis():
     jacobian = srcad.jacobian(lambda x: x[..., None, :] - x[..., None], mode="forward")
     np.testing.assert_array_equal(jacobian(np.zeros(3)), EYE[None] - EYE[:, None])
+
+
+def test_an_exported_hessian_warns_at_a_kink(tmp_path):
+    hessian, path = srcad.hessian(spring_and_turn), tmp_path / "exported.py"
+    srcad.export(hessian, np.ones(3), path=path)
+    with pytest.warns(UserWarning, match="kink"):
+        found = runpy.run_path(str(path))[hessian.__name__](np.zeros(3))
+    np.testing.assert_allclose(found, 3 * EYE)
+
+
+def spring_and_turn(x):
+    return spring(x) + np.linalg.norm(2 * x) ** 3
+
+
+@pytest.mark.filterwarnings("error::srcad.SrcadWarning")
+def test_finding_a_sparsity_pattern_meets_no_kink():
+    hessian = srcad.hessian(lambda x: np.sum(np.maximum(x, 1.0) ** 2), sparse=True)
+    np.testing.assert_allclose(hessian(np.array([0.0, 2.0])).toarray(), np.diag([0, 2]))

@@ -36,7 +36,8 @@ from srcad.compiler.specialize.abstract import Abstract
 from srcad.kinds import Scalar
 from srcad.rules import higher_order
 from srcad.rules.entry import Entry, Form, Rule
-from srcad.rules.higher_order import Multiple, kinks, revisions, warn_of_kink
+from srcad.rules.higher_order import Multiple, kinks, revisions
+from srcad.runtime.kinks import warn_of_kink
 
 # It is not `total`, so it stays although it has no result.
 _WARNING = Entry(warn_of_kink, "warn_of_kink", Form.ZERO)
@@ -127,7 +128,7 @@ class _Rewriting:
             return
         is_met = self.builder.apply(np.any, self._run(kinks[call.entry].at, call))
         if type(is_met) is Value or is_met:
-            args = call.entry.name, call.origin.filename, call.origin.line
+            args = is_met, kinks[call.entry].name, call.origin.filename, call.origin.line
             warning = Call(warn_of_kink, _WARNING, args, {}, [], call.origin)
             self.builder.machine.block.body.append(
                 If(is_met, Block([warning]), Block(), [], call.origin)

@@ -86,7 +86,8 @@ def smallest_shares(out: Any, *numbers: Any) -> Any:
     return _even_shares(out, numbers)
 
 
-kinked(largest, smallest, at=at_tie)
+kinked(largest, at=at_tie, name="max")
+kinked(smallest, at=at_tie, name="min")
 
 
 def _first_best(items: Any, key: Any, beats: Any) -> Any:

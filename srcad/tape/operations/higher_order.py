@@ -7,9 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from srcad import context
+from srcad.errors import SrcadWarning
 from srcad.rules import higher_order
 from srcad.rules.entry import Entry
 from srcad.rules.higher_order import Multiple
+from srcad.runtime.kinks import AT_KINK
 from srcad.tape.operations.operands import Args, Kwargs
 from srcad.tape.refusals import Trail, place, trail
 from srcad.tape.steps.basic import Step
@@ -34,7 +37,7 @@ class AtKink(Step):
     def backward(self, shadows: Shadows) -> None:
         if shadows.has(self.result):
             filename, _, line = (place(*self.where[0]) if self.where else ":0").rpartition(":")
-            higher_order.warn_of_kink(self.name, filename, int(line))
+            context.warn(SrcadWarning, AT_KINK.format(self.name), filename, int(line))
 
     def forward(self, shadows: Shadows) -> None:
         """It is not yet known whether the result is used, so a pass backward follows."""
@@ -56,7 +59,7 @@ def revised(sweep: Sweep, entry: Entry, out: Any, args: Args, kwargs: Kwargs) ->
         return structures.with_leaves(out, structures.leaves(found))
     if kink and np.any(kink.at(out, *args, **kwargs)) and (result := sweep.ref(out)):
         sweep.has_met_kink = True
-        sweep.tape.append(AtKink(entry.name, result, trail()))
+        sweep.tape.append(AtKink(kink.name, result, trail()))
         if kink.square and (square := sweep.call(kink.square, out, *args, **kwargs)) is not None:
             _remember(sweep, out, Multiple(square))
     return out
