@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from srcad.rules import shapes
+from srcad.rules import layouts, shapes
 from srcad.rules.declare import composite, elementwise, linear
 from srcad.rules.entry import Complex, View
 
+_REAL_OR_COMPLEX: dict[str, Any] = {"result": layouts.unknown}  # as the values decide
 _PART: dict[str, Any] = {"shape": shapes.same, "complex": Complex.HANDLED, "total": True}
 
 
@@ -55,7 +56,7 @@ def rect(out: Any, r: Any, phi: Any) -> Any:
     return cmath.rect(1.0, phi), 1j * out
 
 
-@composite(np.real_if_close)
+@composite(np.real_if_close, **_REAL_OR_COMPLEX)
 def real_if_close(a: Any, tol: Any = 100) -> Any:
     a = np.asarray(a)
     if not np.iscomplexobj(a):
@@ -77,17 +78,19 @@ def _widening(ufunc: Any, low: float, high: float) -> Any:
 
 
 for _name in ("sqrt", "log", "log2", "log10"):
-    composite(getattr(np.emath, _name))(_widening(getattr(np, _name), 0, math.inf))
+    composite(getattr(np.emath, _name), **_REAL_OR_COMPLEX)(
+        _widening(getattr(np, _name), 0, math.inf)
+    )
 for _name in ("arcsin", "arccos", "arctanh"):
-    composite(getattr(np.emath, _name))(_widening(getattr(np, _name), -1, 1))
+    composite(getattr(np.emath, _name), **_REAL_OR_COMPLEX)(_widening(getattr(np, _name), -1, 1))
 
 
-@composite(np.emath.power)
+@composite(np.emath.power, **_REAL_OR_COMPLEX)
 def complex_power(x: Any, p: Any) -> Any:
     p = np.asarray(p)
     return np.power(_complex_outside(x, 0, math.inf), p * 1.0 if np.any(p < 0) else p)
 
 
-@composite(np.emath.logn)
+@composite(np.emath.logn, **_REAL_OR_COMPLEX)
 def complex_logn(n: Any, x: Any) -> Any:
     return np.emath.log(x) / np.emath.log(n)

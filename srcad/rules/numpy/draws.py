@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator, RandomState
 
-from srcad.kinds import FLOAT, Array, Kind, Opaque, Scalar
+from srcad.kinds import BOOL, FLOAT, Array, Kind, Opaque, Scalar
 from srcad.rules import layouts
 from srcad.rules.axes import along, as_tuple
 from srcad.rules.declare import composite, declare, explicit, zero_gradient
@@ -53,6 +53,7 @@ _CONTINUOUS = {
     "wald": 2,
     "weibull": 1,
 }
+_INDEFINITE = "covariance is not symmetric positive-semidefinite."
 _SETTINGS = ("size", "dtype", "endpoint", "method")
 
 
@@ -102,6 +103,25 @@ def _drawn_kind(count: int, scalar: Scalar) -> Rule:
     return result
 
 
+def _index_dtype(generator: Any) -> np.dtype[Any]:
+    return np.dtype("long" if generator == Opaque(RandomState) else np.int64)
+
+
+def _vectors_kind(dtype: Any, parameters: Any, size: Any) -> Kind | None:
+    """Of a draw that gives one vector, or `size` of them, from a vector of parameters."""
+    kind, ndim = layouts.numeric(parameters), 0 if size is None else layouts.rank(size)
+    return Array(dtype, ndim + 1, True) if kind and kind.ndim == 1 and ndim is not None else None
+
+
+def _counts_kind(self: Any, n: Any, pvals: Any, size: Any = None) -> Kind | None:
+    is_single = isinstance(layouts.numeric(n), Scalar)
+    return _vectors_kind(_index_dtype(self), pvals, size) if is_single else None
+
+
+def _shares_kind(self: Any, alpha: Any, size: Any = None) -> Kind | None:
+    return _vectors_kind(FLOAT.dtype, alpha, size)
+
+
 def _lengths_kind(self: Any, *lengths: Any) -> Kind:
     return Array(FLOAT.dtype, len(lengths), True) if lengths else FLOAT
 
@@ -124,9 +144,12 @@ for _name, _count in _DISCRETE.items():
         _result = _drawn_kind(_count, Scalar(_integer, None))
         declare(_method, form=Form.ZERO, result=_result, **_facts)
 
-for _name in ("multinomial", "multivariate_hypergeometric", "bytes", "seed", "spawn"):
+for _name in ("multivariate_hypergeometric", "bytes", "seed", "spawn"):
     for _method, _facts in _methods(_name):
         declare(_method, form=Form.ZERO, result=layouts.unknown, **_facts)
+
+for _method, _facts in _methods("multinomial"):
+    declare(_method, form=Form.ZERO, result=_counts_kind, **_facts)
 
 for _name in ("rand", "randn"):
     for _method, _facts in _methods(_name):
@@ -144,9 +167,7 @@ _FILLERS = (Generator.random, Generator.standard_normal, Generator.standard_expo
 for _name in (*_CONTINUOUS, "dirichlet"):
     for _method, _facts in _methods(_name):
         _rule = _noise_only if _method in _FILLERS else _no_derivative
-        _result = (
-            _drawn_kind(_CONTINUOUS[_name], FLOAT) if _name in _CONTINUOUS else layouts.unknown
-        )
+        _result = _drawn_kind(_CONTINUOUS[_name], FLOAT) if _name in _CONTINUOUS else _shares_kind
         explicit(_method, jvp=_rule, operands=0, result=_result, **_facts)(_rule)
 
 
@@ -197,27 +218,39 @@ def gamma(self: Any, shape: Any, scale: Any = 1.0, size: Any = None) -> Any:
     return _scale(scale) * self.standard_gamma(shape, _shape_of_draw(size, shape, scale))
 
 
-def multivariate_normal(
-    self: Any,
-    mean: Any,
-    cov: Any,
-    size: Any = None,
-    check_valid: str = "warn",
-    tol: float = 1e-8,
-    *,
-    method: str = "svd",
-) -> Any:
-    mean, cov = np.asarray(mean, float), np.asarray(cov, float)
-    if mean.ndim != 1 or cov.shape != mean.shape * 2:
-        raise ValueError("mean must be 1 dimensional, and cov square and of the same length")
-    shape = (() if size is None else as_tuple(size)) + mean.shape
-    noise = np.reshape(self.standard_normal(shape), (-1, mean.shape[0]))
-    factor = _square_root(cov, method, isinstance(self, RandomState))
-    if check_valid != "ignore" and not np.allclose(factor.T @ factor, cov, tol, tol):
-        if check_valid == "raise":
-            raise ValueError("covariance is not symmetric positive-semidefinite.")
-        warnings.warn("covariance is not symmetric positive-semidefinite.", RuntimeWarning, 2)
-    return np.reshape(mean + noise @ factor, shape)
+def warn_of_indefinite_covariance() -> bool:
+    """A primitive, so that the draw compiles. A result fact cannot say that there is no result."""
+    warnings.warn(_INDEFINITE, RuntimeWarning, 2)
+    return True
+
+
+zero_gradient(warn_of_indefinite_covariance, result=lambda: BOOL, effect=Effect.OBSERVABLE)
+
+
+def _multivariate_normal(is_legacy: bool) -> Rule:
+    def multivariate_normal(
+        self: Any,
+        mean: Any,
+        cov: Any,
+        size: Any = None,
+        check_valid: str = "warn",
+        tol: float = 1e-8,
+        *,
+        method: str = "svd",
+    ) -> Any:
+        mean, cov = np.asarray(mean, float), np.asarray(cov, float)
+        if mean.ndim != 1 or cov.shape != mean.shape * 2:
+            raise ValueError("mean must be 1 dimensional, and cov square and of the same length")
+        shape = (() if size is None else as_tuple(size)) + mean.shape
+        noise = np.reshape(self.standard_normal(shape), (-1, mean.shape[0]))
+        factor = _square_root(cov, method, is_legacy)
+        if check_valid != "ignore" and not np.allclose(factor.T @ factor, cov, tol, tol):
+            if check_valid == "raise":
+                raise ValueError(_INDEFINITE)
+            warn_of_indefinite_covariance()
+        return np.reshape(mean + noise @ factor, shape)
+
+    return multivariate_normal
 
 
 def _square_root(cov: Any, method: str, is_legacy: bool) -> Any:
@@ -233,7 +266,7 @@ def _square_root(cov: Any, method: str, is_legacy: bool) -> Any:
     return np.sqrt(values)[:, None] * right if is_legacy else (left * np.sqrt(values)).T
 
 
-_define(normal, exponential, gamma, multivariate_normal)
+_define(normal, exponential, gamma)
 
 
 # The other families keep NumPy's own rounding, and recover the noise from the value drawn.
@@ -298,10 +331,34 @@ _declare_reparameterised("rayleigh", _rayleigh)
 # Drawing the indices uses the generator exactly as drawing the entries does.
 
 
+def drawn_order(generator: Any, count: Any) -> Any:
+    return generator.permutation(count)
+
+
+def drawn_places(
+    generator: Any, count: Any, size: Any, replace: Any, p: Any, **options: Any
+) -> Any:
+    return generator.choice(count, size, replace, p, **options)
+
+
+def _order_kind(generator: Any, count: Any) -> Kind:
+    return Array(_index_dtype(generator), 1, True)
+
+
+def _places_kind(generator: Any, count: Any, size: Any, *args: Any, **options: Any) -> Kind | None:
+    if size is None:
+        return Scalar(_index_dtype(generator), None)
+    return layouts.of_dtype(_index_dtype(generator), layouts.rank(size) or None)
+
+
+zero_gradient(drawn_order, result=_order_kind, effect=Effect.OBSERVABLE)
+zero_gradient(drawn_places, result=_places_kind, effect=Effect.OBSERVABLE)
+
+
 def permutation(self: Any, x: Any, axis: int = 0) -> Any:
-    count = x if np.ndim(x) == 0 else np.shape(x)[axis]
-    order = plainly(type(self).permutation, self, count)
-    return order if np.ndim(x) == 0 else np.take(x, order, axis)
+    if np.ndim(x) == 0:
+        return drawn_order(self, x)
+    return np.take(x, drawn_order(self, np.shape(x)[axis]), axis)
 
 
 def shuffle(self: Any, x: Any, axis: int = 0) -> None:
@@ -316,17 +373,23 @@ def permuted(self: Any, x: Any, *, axis: int | None = None) -> Any:
     return np.take(x, plainly(Generator.permuted, self, places, axis=axis))
 
 
-def choice(
-    self: Any, a: Any, size: Any = None, replace: bool = True, p: Any = None, **options: Any
-) -> Any:
-    if np.ndim(a) == 0:
-        return plainly(type(self).choice, self, a, size, replace, p, **options)
-    a, axis = np.asarray(a), options.get("axis", 0)
-    if a.ndim > 1 and isinstance(self, RandomState):
-        raise ValueError("a must be 1-dimensional")
-    options = {name: value for name, value in options.items() if name != "axis"}
-    picks = plainly(type(self).choice, self, a.shape[axis], size, replace, p, **options)
-    return a[along(axis, a.ndim, np.asarray(picks))]
+def _choice(is_legacy: bool) -> Rule:
+    def choice(
+        self: Any, a: Any, size: Any = None, replace: bool = True, p: Any = None, **options: Any
+    ) -> Any:
+        if np.ndim(a) == 0:
+            return drawn_places(self, a, size, replace, p, **options)
+        a, axis = np.asarray(a), options.get("axis", 0)
+        if a.ndim > 1 and is_legacy:
+            raise ValueError("a must be 1-dimensional")
+        options = {name: value for name, value in options.items() if name != "axis"}
+        picks = drawn_places(self, a.shape[axis], size, replace, p, **options)
+        return a[along(axis, a.ndim, np.asarray(picks))]
+
+    return choice
 
 
-_define(permutation, shuffle, permuted, choice)
+_define(permutation, shuffle, permuted)
+for _name, _make in (("multivariate_normal", _multivariate_normal), ("choice", _choice)):
+    for _method, _facts in _methods(_name):
+        composite(_method, **_facts)(_make("RandomState" in _facts["name"]))

@@ -101,13 +101,17 @@ def _declare_median(statistic: Any) -> None:
         return _statistic_gradient(g, _shares(statistic, a, axis, {}), a, axis)
 
 
+def _quantile_shape(a: Any, q: Any, axis: Any = None, **options: Any) -> shapes.Lengths:
+    return (*shapes.shape_of(q), *shapes.reduced(a, axis, **options))
+
+
 def _declare_quantile(statistic: Any) -> None:
     def tangent(tangents: Any, out: Any, a: Any, q: Any, axis: Any = None, **options: Any) -> Any:
         method, weights = options.get("method", "linear"), options.get("weights")
         shares = _shares(statistic, a, axis, {"q": q, "method": method, "weights": weights})
         return _statistic_tangent(tangents[0], out, shares, a, axis)
 
-    @explicit(statistic, jvp=tangent, discards=True)
+    @explicit(statistic, jvp=tangent, shape=_quantile_shape, discards=True)
     def quantile(
         g: Any,
         out: Any,

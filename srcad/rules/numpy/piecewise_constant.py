@@ -61,7 +61,13 @@ def complex_sign(z: Any) -> Any:
 zero_gradient(np.sign, definition=complex_sign, shape=shapes.same, total=True)
 
 for _name in ("any", "all", "argmax", "argmin"):
-    declare(getattr(np, _name), getattr(np.ndarray, _name), form=Form.ZERO, shape=shapes.reduced)
+    declare(
+        getattr(np, _name),
+        getattr(np.ndarray, _name),
+        form=Form.ZERO,
+        shape=shapes.reduced,
+        total=_name in ("any", "all"),
+    )
 zero_gradient(np.nanargmax, np.nanargmin, np.count_nonzero, shape=shapes.reduced)
 for _name in ("argsort", "argpartition", "nonzero", "searchsorted"):
     declare(getattr(np, _name), getattr(np.ndarray, _name), form=Form.ZERO)

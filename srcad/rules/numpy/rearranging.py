@@ -148,7 +148,7 @@ def extract(condition: Any, arr: Any) -> Any:
     return np.take(arr, np.flatnonzero(condition))
 
 
-@composite(np.trim_zeros)
+@composite(np.trim_zeros, result=layouts.unknown)
 def trim_zeros(filt: Any, trim: str = "fb") -> Any:
     if np.ndim(filt) != 1:
         raise UnhandledArgument("only one-dimensional input is supported")

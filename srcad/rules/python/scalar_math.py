@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from srcad.kinds import FLOAT
 from srcad.rules.declare import composite, elementwise, linear
 from srcad.rules.higher_order import at_zero, kinked, sum_of_squares
 from srcad.runtime.scalars import exact_sum
@@ -51,7 +52,7 @@ def asinh(out: Any, x: Any) -> Any:
     return 1 / math.cosh(out)
 
 
-@elementwise(math.acosh)
+@elementwise(math.acosh, result=lambda x: FLOAT)  # a trial would be outside its domain
 def acosh(out: Any, x: Any) -> Any:
     return 1 / math.sinh(out)
 

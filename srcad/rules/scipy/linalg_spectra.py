@@ -8,7 +8,7 @@ from scipy import linalg
 from srcad.markers import stop_gradient
 from srcad.rules import layouts
 from srcad.rules.conjugation import adjoint
-from srcad.rules.declare import composite, explicit, zero_gradient
+from srcad.rules.declare import composite, explicit
 from srcad.rules.entry import Complex, UnhandledArgument
 from srcad.rules.higher_order import revision
 from srcad.rules.numpy import linalg_factors as factors
@@ -16,18 +16,12 @@ from srcad.rules.numpy import linalg_spectra as spectra
 from srcad.rules.numpy import linalg_systems as systems
 from srcad.rules.numpy import linalg_ties as ties
 from srcad.rules.numpy.linalg_parts import hermitian_from
+from srcad.rules.python.library_values import library_result
 from srcad.rules.scipy.linalg_options import (
     allow_overwriting,
     operand,
     overwriting,
 )
-
-
-def plain_eigh(a: Any, b: Any, options: Any) -> Any:
-    return linalg.eigh(a, b, **options)
-
-
-zero_gradient(plain_eigh, result=layouts.unknown)
 
 
 def _standard_eigh(a: Any, uplo: Any, values_only: bool) -> Any:
@@ -70,7 +64,7 @@ def eigh(
         return values
     # SciPy's drivers choose other signs than NumPy's, so the vectors returned are SciPy's own.
     options = {"lower": lower, "subset_by_index": subset_by_index, "driver": driver}
-    wanted = plain_eigh(a, b, options)[1]
+    wanted = library_result((values, vectors), "scipy.linalg.eigh", a, b, **options)[1]
     overlaps = np.real(np.sum(np.conj(wanted) * stop_gradient(vectors), axis=-2, keepdims=True))
     vectors = np.where(overlaps < 0, -vectors, vectors)
     return values, wanted + (vectors - stop_gradient(vectors))

@@ -201,7 +201,11 @@ def row_order(pivots: Any, rows: int) -> Any:
     return order
 
 
-zero_gradient(row_order, result=layouts.unknown)
+def _order_kind(pivots: Any, rows: Any) -> Any:
+    return layouts.of_dtype(np.intp, pivots.ndim, True)
+
+
+zero_gradient(row_order, result=_order_kind)
 
 
 def _rows(a: Any, order: Any) -> Any:
@@ -246,7 +250,7 @@ def _each_factored(a: Any, check_finite: bool) -> Any:
     return np.stack([pair[0] for pair in pairs]), np.stack([pair[1] for pair in pairs])
 
 
-@composite(linalg.lu)
+@composite(linalg.lu, result=layouts.unknown)
 @overwriting(linalg.lu)
 def lu(
     a: Any,
@@ -308,12 +312,18 @@ def solve_banded_tangent(
     return linalg.solve_banded(l_and_u, ab, or_zeros(tangents[2], b) - moved, check_finite=False)
 
 
+def _banded_kind(l_and_u: Any, ab: Any, b: Any, *, check_finite: bool = True) -> Any:
+    """With mixed dtypes, SciPy's result depends on the size of the system."""
+    is_plain = ab.ndim == 2 and b.ndim in (1, 2) and ab.dtype == b.dtype and b.dtype.char in "fdFD"
+    return layouts.with_rank(b, b.ndim) if is_plain else None
+
+
 @explicit(
     linalg.solve_banded,
     jvp=solve_banded_tangent,
     operands=3,
     complex=Complex.HOLOMORPHIC,
-    result=layouts.unknown,
+    result=_banded_kind,
 )
 def solve_banded_gradient(
     g: Any, out: Any, l_and_u: Any, ab: Any, b: Any, *, check_finite: bool = True

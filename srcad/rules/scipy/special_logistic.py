@@ -55,22 +55,20 @@ def logsumexp(
         terms = chain(b, np.exp(a - shift))
     total = np.sum(terms, axis=axis, keepdims=keepdims)
     with np.errstate(divide="ignore", invalid="ignore"):
-        log, offset = (
-            np.log(np.abs(total) if return_sign else total),
-            np.reshape(shift, total.shape),
-        )
+        log = np.log(np.abs(total) if return_sign else total)
+        offset = np.reshape(shift, total.shape)
         result = log + offset
         is_tiny = np.abs(log) + np.abs(offset) < np.finfo(log.dtype).eps ** 0.25
         if not np.iscomplexobj(total) and np.any(is_tiny):
-            exact = _log_near_one(stop_gradient(terms), a == shift, np.sign(total), axis) + offset
-            result = result + np.where(is_tiny, exact - stop_gradient(result), 0)[()]
+            exact = _log_near_one(stop_gradient(terms), a == shift, np.sign(total), axis, keepdims)
+            result = result + np.where(is_tiny, exact + offset - stop_gradient(result), 0)[()]
     return (result, np.sign(total)) if return_sign else result
 
 
-def _log_near_one(terms: Any, is_largest: Any, sign: Any, axis: Any) -> Any:
+def _log_near_one(terms: Any, is_largest: Any, sign: Any, axis: Any, keepdims: bool) -> Any:
     """The logarithm of a sum, with the small terms that adding them to 1 would round away."""
-    largest = np.reshape(np.sum(np.where(is_largest, terms, 0), axis=axis), sign.shape)
-    rest = np.reshape(np.sum(np.where(is_largest, 0, terms), axis=axis), sign.shape)
+    largest = np.sum(np.where(is_largest, terms, 0), axis=axis, keepdims=keepdims)
+    rest = np.sum(np.where(is_largest, 0, terms), axis=axis, keepdims=keepdims)
     return np.log1p((sign * largest - 1) + sign * rest)
 
 

@@ -8,6 +8,7 @@ from scipy.stats._covariance import CovViaPSD
 from scipy.stats._multivariate import _PSD
 
 from srcad.markers import stop_gradient
+from srcad.rules import layouts
 from srcad.rules.declare import composite
 from srcad.rules.entry import Effect
 from srcad.rules.scipy.stats_continuous import LOG_ROOT_TWO_PI
@@ -105,7 +106,11 @@ def _normal(x: Any, mean: Any, cov: Any, may_be_singular: Any, is_on_a_line: boo
     return _log_density(np.atleast_1d(x), mean, cov, may_be_singular)
 
 
-@composite(stats.multivariate_normal.logpdf, name="scipy.stats.multivariate_normal.logpdf")
+@composite(
+    stats.multivariate_normal.logpdf,
+    name="scipy.stats.multivariate_normal.logpdf",
+    result=layouts.unknown,
+)
 def normal_logpdf(x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False) -> Any:
     is_given = isinstance(cov, stats.Covariance)
     is_on_a_line = not is_given and np.ndim(mean) == 0 and np.ndim(cov) == 0
@@ -113,7 +118,11 @@ def normal_logpdf(x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool =
     return _normal(x, mean, cov, allow_singular or is_given, is_on_a_line)
 
 
-@composite(stats.multivariate_normal.pdf, name="scipy.stats.multivariate_normal.pdf")
+@composite(
+    stats.multivariate_normal.pdf,
+    name="scipy.stats.multivariate_normal.pdf",
+    result=layouts.unknown,
+)
 def normal_pdf(x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False) -> Any:
     return np.exp(normal_logpdf(x, mean, cov, allow_singular))
 
@@ -142,12 +151,14 @@ def _generator(distribution: Any, seed: Any) -> Any:
     return private_copy(distribution) if seed is None else type(distribution)(seed)
 
 
-@composite(_Normal.logpdf, name="scipy.stats.multivariate_normal_frozen.logpdf")
+@composite(
+    _Normal.logpdf, name="scipy.stats.multivariate_normal_frozen.logpdf", result=layouts.unknown
+)
 def frozen_normal_logpdf(self: Any, x: Any) -> Any:
     return _normal(x, self.mean, self.cov_object, self.allow_singular, False)
 
 
-@composite(_Normal.pdf, name="scipy.stats.multivariate_normal_frozen.pdf")
+@composite(_Normal.pdf, name="scipy.stats.multivariate_normal_frozen.pdf", result=layouts.unknown)
 def frozen_normal_pdf(self: Any, x: Any) -> Any:
     return np.exp(frozen_normal_logpdf(self, x))
 
