@@ -4,6 +4,9 @@ import math
 
 import numpy as np
 
+from srcad.compiler.ir.nodes import Value
+from srcad.compiler.specialize.inference import infer
+from srcad.errors import NotStatic
 from srcad.kinds import Array, kind_of
 from srcad.rules import table
 from srcad.rules.entry import Effect, Form, View
@@ -28,6 +31,8 @@ def check_facts(case, inputs):
         _check_shape(entry, result, args, kwargs)
     if entry.result is not None:
         _check_kind(entry, result, args, kwargs)
+    elif entry.effect is Effect.NONE and entry.form is not Form.MEMORY:
+        _check_trial(entry, function, result, args, kwargs)
 
 
 def _check_same(found, expected, what):
@@ -99,8 +104,21 @@ def _check_shape(entry, result, args, kwargs):
 def _check_kind(entry, result, args, kwargs):
     args, kwargs = _replace_values((args, kwargs), kind_of)
     declared = entry.result(*args, **kwargs)
-    if declared is None:
+    if declared is not None:
+        _check_kinds(declared, result)
+
+
+def _check_trial(entry, function, result, args, kwargs):
+    """What the compiler concludes from a trial on small arrays holds for this call too."""
+    args, kwargs = _replace_values((args, kwargs), lambda x: Value(kind_of(x)))
+    try:
+        found = infer(entry, function, args, kwargs).kind
+    except (NotStatic, TypeError):  # an argument is no operand of the IR
         return
+    _check_kinds(found, result)
+
+
+def _check_kinds(declared, result):
     pairs = zip(declared, result, strict=True) if type(declared) is tuple else [(declared, result)]
     for kind, value in pairs:
         actual = kind_of(value)

@@ -88,6 +88,7 @@ class Case:
         """
         function = self.sample.caller or self.sample.function
         args, kwargs = self.arguments()
+        self.sample.reset()
         before = [array.copy() for array in arrays_in((args, kwargs))]
         result = as_called(function)(*args, **kwargs)
         written = [
@@ -224,6 +225,27 @@ class Compiled:
         gradients, results = self.gradient(program, len(inputs), weights)(*inputs)
         return results, gradients
 
+    def vjp_of_each(self, references):
+        """The results and gradients of several programs, from one function that calls them all."""
+        inputs = list(itertools.accumulate((len(r.inputs) for r in references), initial=0))
+        outputs = list(itertools.accumulate((len(r.results) for r in references), initial=0))
+        calls = [
+            f"*f{k}({', '.join(f'x{j}' for j in range(*bounds))})"
+            for k, bounds in enumerate(itertools.pairwise(inputs))
+        ]
+        names = {f"f{k}": reference.program for k, reference in enumerate(references)}
+        program = define(inputs[-1], [f"return ({', '.join(calls)},)"], names)
+        references[0].reset()
+        results, gradients = self.vjp(
+            program,
+            [x for reference in references for x in reference.inputs],
+            [w for reference in references for w in reference.weights],
+        )
+        return [
+            (results[slice(*y)], gradients[slice(*x)])
+            for y, x in zip(itertools.pairwise(outputs), itertools.pairwise(inputs), strict=True)
+        ]
+
     def gradient(self, program, count, weights):
         """Of the results' inner product with the weights. It returns the results too."""
         names = {"np": np, "f": program} | {f"w{k}": w for k, w in enumerate(weights)}
@@ -250,21 +272,25 @@ def _parameters(count):
 class Reference:
     """What plain calls say of a program: its results, and their slopes in one direction."""
 
-    def __init__(self, program, inputs, rng):
-        self.program, self.inputs = program, inputs
-        self.results = program(*inputs)
+    def __init__(self, program, inputs, rng, reset=lambda: None):
+        self.program, self.inputs, self.reset = program, inputs, reset
+        self.results = self._plain(*inputs)
         self.direction = tuple(random_like(rng, x) for x in inputs)
-        self.slopes = finite_difference(program, inputs, self.direction)
+        self.slopes = finite_difference(self._plain, inputs, self.direction)
         self.weights = tuple(
             None if slope is None else same_kind(random_like(rng, y) * np.isfinite(y), y)
             for y, slope in zip(self.results, self.slopes, strict=True)
         )
 
+    def _plain(self, *inputs):
+        self.reset()
+        return self.program(*inputs)
+
     def in_single_precision(self):
         """Keeps the slopes, which finite differences cannot give in float32."""
         self.inputs = [single_precision(x) for x in self.inputs]
         self.direction = tuple(map(same_kind, self.direction, self.inputs))
-        self.results = self.program(*self.inputs)
+        self.results = self._plain(*self.inputs)
         self.weights = tuple(
             None if w is None else same_kind(w, y)
             for w, y in zip(self.weights, self.results, strict=True)
@@ -275,6 +301,7 @@ class Reference:
             assert_same_value(found, expected, f"result {k}")
 
     def check_forward(self, route, tolerance):
+        self.reset()
         results, tangents = route.jvp(self.program, self.inputs, self.direction)
         self._check_results(results)
         for k, (y, tangent, slope) in enumerate(zip(results, tangents, self.slopes, strict=True)):
@@ -285,7 +312,10 @@ class Reference:
                 assert_close(checked, slope, tolerance, f"tangent {k}")
 
     def check_reverse(self, route, tolerance):
-        results, gradients = route.vjp(self.program, self.inputs, self.weights)
+        self.reset()
+        self.check_gradients(*route.vjp(self.program, self.inputs, self.weights), tolerance)
+
+    def check_gradients(self, results, gradients, tolerance):
         self._check_results(results)
         for k, (x, gradient) in enumerate(zip(self.inputs, gradients, strict=True)):
             assert np.shape(gradient) == np.shape(x), f"shape of gradient {k}"

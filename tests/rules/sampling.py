@@ -64,17 +64,19 @@ class Sample:
     args: tuple
     kwargs: dict
     caller: Callable | None = None
+    reset: Callable = lambda: None
     complex_too: bool = False
     float32_too: bool = True
     tolerance: float = 1e-6
 
-    def through(self, caller):
+    def through(self, caller, reset=lambda: None):
         """Checks `caller(*args, **kwargs)`, a function with source that uses the entry.
 
         For results that need a sign fixed, inputs that must stay symmetric, and seeded draws.
-        The entry's declared facts are checked only on samples that call it directly.
+        The entry's declared facts are checked only on samples that call it directly. `reset()` runs
+        before each call.
         """
-        return replace(self, caller=caller)
+        return replace(self, caller=caller, reset=reset)
 
     def also_complex(self):
         """Checks it again with an imaginary part added to every input."""

@@ -3,26 +3,36 @@ from numpy.random import Generator, RandomState
 
 from tests.rules.sampling import normal, positive, positive_definite, sample
 
+GENERATOR, LEGACY = np.random.default_rng(), RandomState()
+SOURCES = {Generator: GENERATOR, RandomState: LEGACY, np.random: np.random}
 
-def seeded(owner, name):
-    """The draw from a fresh state, and one more that shows the state it left."""
+
+def reseed():
+    GENERATOR.bit_generator.state = np.random.PCG64(5).state
+    LEGACY.seed(5)
+    np.random.seed(5)
+
+
+def drawing(source, name):
+    """The draw, and one more that shows the state it left."""
 
     def draw(*args, **kwargs):
-        if owner is np.random:
-            np.random.seed(5)
-        source = owner if owner is np.random else make(5)
         return getattr(source, name)(*args, **kwargs), source.random()
 
-    make = np.random.default_rng if owner is Generator else RandomState
     return draw
 
 
 def draws(name, *args, **kwargs):
     return [
-        sample(getattr(owner, name), *args, **kwargs).through(seeded(owner, name))
-        for owner in (Generator, RandomState, np.random)
+        sample(getattr(owner, name), *args, **kwargs).through(drawing(source, name), reseed)
+        for owner, source in SOURCES.items()
         if hasattr(owner, name)
     ]
+
+
+def after_seeding(x):
+    np.random.seed(5)
+    return x * np.random.rand()
 
 
 def scaled(draw, parameters):
@@ -32,7 +42,7 @@ def scaled(draw, parameters):
 def noise(names, *parameters):
     """Draws that take no derivative in their parameters, beside a value that has one."""
     return [
-        sample(one.function, normal()).through(scaled(one.caller, parameters))
+        sample(one.function, normal()).through(scaled(one.caller, parameters), reseed)
         for name in names.split()
         for one in draws(name)
     ]
@@ -49,7 +59,7 @@ SAMPLES = [
     *noise("hypergeometric", 5, 4, 6),
     *noise("multinomial", 5, [0.4, 0.6]),
     *noise("rand randn", 2),
-    sample(np.random.seed, normal()).through(scaled(seeded(np.random, "rand"), ())),
+    sample(np.random.seed, normal()).through(after_seeding),
     sample(np.random.bytes, normal()).through(lambda x: x * len(np.random.bytes(3))),
     *noise("dirichlet", [1.5, 2.5]),
     *draws("normal", normal(2), positive(), (3, 2)),
