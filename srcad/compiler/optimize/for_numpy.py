@@ -33,6 +33,7 @@ from srcad.compiler.optimize.copies import borrowed_families, is_spent
 from srcad.compiler.optimize.dead_code import drop_dead_code
 from srcad.compiler.optimize.early_lengths import read_lengths_early
 from srcad.compiler.optimize.hoist import hoist_invariants
+from srcad.compiler.optimize.large_arrays import respell
 from srcad.compiler.optimize.rewriting import Rewrite, Rewriter, turn_into
 from srcad.compiler.optimize.sink import sink_to_uses
 from srcad.kinds import FLOAT, Array, Scalar, is_complex, is_integer
@@ -60,6 +61,7 @@ def tune(block: Block, shapes: Shapes, may_raise: bool) -> None:
     _accumulate_in_place(block, shapes)
     if may_raise:
         _use_math(block)
+        respell(block, shapes)
 
 
 def never_raise(block: Block) -> None:
