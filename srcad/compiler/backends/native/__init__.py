@@ -2,7 +2,8 @@
 
 `lowering` turns operations on arrays into the loop IR of `loops`, `passes` rearrange that, and
 `codegen` writes it as LLVM text that stands on `support`. Code found in the disk cache needs only
-the last of these, so the others are imported when they are first used.
+the last of these, so the others are imported when they are first used. So is llvmlite, which some
+platforms lack.
 """
 
 from collections.abc import Callable

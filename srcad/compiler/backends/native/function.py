@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import importlib.util
 import json
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from srcad import context
 from srcad.compiler.backends.native.callsites import (
     ABANDONED,
     ENTRY,
@@ -23,13 +25,13 @@ from srcad.compiler.backends.native.signatures import (
     exact_signature,
     generalized,
 )
-from srcad.compiler.backends.native.support.cpython import as_builtin
-from srcad.compiler.backends.native.support.engine import Library, load_library
 from srcad.compiler.ir import nodes as ir
+from srcad.errors import PerformanceWarning
 from srcad.recursion import deep_recursion
 
 if TYPE_CHECKING:
     from srcad.compiler.backends.native.report import Report
+    from srcad.compiler.backends.native.support.engine import Library
 
 _MOST_VERSIONS = 16
 _GAVE_UP = "the call met an error, or a number that machine code leaves to Python"
@@ -46,6 +48,8 @@ class _Version:
         self.call: Callable[..., Any] = _mismatch
         if isinstance(made, str):
             return
+        from srcad.compiler.backends.native.support.cpython import as_builtin
+
         facts = json.loads(made.metadata)
         statements: list[Any] = list(ir.walk(function.body))
         self.draws: list[ir.Call] = [statements[position] for position in facts["draws"]]
@@ -199,12 +203,26 @@ class NativeFunction:
         return version.obstacle or version
 
     def _load_or_compile(self, signature: Signature) -> _Version:
+        if importlib.util.find_spec("llvmlite") is None:
+            return _Version(self._function, signature, self._warn_of_missing_llvmlite())
+        from srcad.compiler.backends.native.support.engine import load_library
+
         key = f"{self._fingerprint}{signature}{sorted(self._watched)}"
         made: Library | str | None = load_library(key)
         if made is None:
             from srcad.compiler.backends.native.translate import translate
 
             made = translate(self._function, signature, self._watched)
-            if isinstance(made, Library):
+            if not isinstance(made, str):
                 made.store(key)
         return _Version(self._function, signature, made)
+
+    def _warn_of_missing_llvmlite(self) -> str:
+        origins = (each.origin for each in ir.walk(self._function.body) if each.origin)
+        place = next(((origin.filename, origin.line) for origin in origins), ("srcad", 0))
+        message = (
+            'backend="native" needs llvmlite, which is not installed, so this runs as Python. '
+            'Install it with `pip install "srcad[native]"`, or pass backend="python".'
+        )
+        context.warn(PerformanceWarning, message, *place)
+        return "llvmlite is not installed"

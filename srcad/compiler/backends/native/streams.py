@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from srcad.compiler.backends.native.support.cpython import capsule_pointer
 from srcad.compiler.ir import nodes as ir
 
 # A generator as machine code sees it. `RandomState` makes normal numbers in pairs.
@@ -35,6 +34,8 @@ class Streams:
         self.history: deque[States] = deque()
 
     def open(self, is_noted: bool) -> None:
+        from srcad.compiler.backends.native.support.cpython import capsule_pointer
+
         found = [self._objects.get(x) if type(x) is ir.Value else x for x in self._operands]
         generators = {id(each): each for each in found if each is not None}
         self._states = [(each, _state_of(each)) for each in generators.values()]

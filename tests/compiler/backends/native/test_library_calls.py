@@ -73,6 +73,10 @@ def until_convergence(x):
     return total + y[0]
 
 
+def classified(x):
+    return nn.cross_entropy(x, np.arange(len(x)) % 3) + nn.cross_entropy(x, np.arange(5) // 2, 0)
+
+
 def rearranged(x):
     return np.sum(
         np.tile(x, (2, 1, 2))[:, :, :5] ** 2 * np.roll(x, (1, -2), (0, 1)) * np.roll(x, 3)
@@ -89,6 +93,7 @@ def rearranged(x):
         (binned, RNG.normal(size=300)),
         (shuffled_in_place, RNG.normal(size=24)),
         (until_convergence, RNG.normal(size=5)),
+        (classified, RNG.normal(size=(7, 5))),
         (rearranged, RNG.normal(size=(4, 5))),
     ],
 )

@@ -94,3 +94,25 @@ def test_a_fork_while_another_thread_compiles(request):
         command, env=environment, cwd=request.config.rootpath, timeout=120
     )
     assert output.strip() == b"0"
+
+
+WITHOUT_LLVMLITE = """
+import sys
+sys.modules["llvmlite"] = None
+import numpy as np, pytest, srcad
+
+def f(x):
+    return np.sum(x**3)
+
+derivative, x = srcad.grad(f, backend="native"), np.arange(3.0)
+with pytest.warns(srcad.PerformanceWarning, match="needs llvmlite") as caught:
+    assert derivative(x).tolist() == [0, 3, 12]
+assert [warning.filename for warning in caught] == [__file__]
+assert "llvmlite is not installed" in srcad.explain(derivative, x)
+assert srcad.grad(f)(x).tolist() == [0, 3, 12]
+"""
+
+
+def test_python_serves_where_llvmlite_is_missing(tmp_path):
+    (script := tmp_path / "script.py").write_text(WITHOUT_LLVMLITE)
+    subprocess.run([sys.executable, script], check=True)

@@ -153,3 +153,21 @@ def _one_hot(site: Site, indices: Any, depth: Any, dtype: Any = None) -> Strided
     return build.tabulate(
         shape, site.dtype, lambda at: build.apply("equal", at[-1], label(at[:-1]))
     )
+
+
+@lowers("srcad.nn.layers.class_positions")
+def _class_positions(site: Site, labels: Any, shape: Any, axis: Any) -> Strided:
+    build, numbers = site.build, _integers(site.build, labels)
+    lengths = build.lengths(shape)
+    along = build.normal_axis(setting(axis), len(lengths))
+    others = *lengths[:along], *lengths[along + 1 :]
+    if numbers.ndim != len(others):
+        raise Abandon
+    strides = build.packed_strides(lengths)
+
+    def position(point: Point) -> Index:
+        label = build.between(build.integer(build.load(numbers, point)), 0, lengths[along] - 1)
+        place = *point[:along], label, *point[along:]
+        return sum((build.product(pair) for pair in zip(place, strides, strict=True)), 0)
+
+    return build.tabulate(build.same_shape(numbers.shape, others), site.dtype, position)
