@@ -36,7 +36,7 @@ from srcad.compiler.specialize import Machine, Terminated, arrays, calls, lists,
 from srcad.compiler.specialize.abstract import Abstract, Builtin, Closure, External, clock
 from srcad.compiler.specialize.columns import place_columns
 from srcad.compiler.specialize.repeats import Repeats, noting
-from srcad.dispatch import jobs, kernels, trees
+from srcad.dispatch import caches, jobs, kernels, trees
 from srcad.dispatch.flattening import abstract_of, tree_of
 from srcad.dispatch.jobs import Selector
 from srcad.dispatch.trees import Node, Tree
@@ -261,6 +261,7 @@ class Operators:
             if any(region.external and region.writes for region in regions):
                 raise NotStatic("a differentiated function writes to arrays around it")
         trace = Trace(block, arguments, result)
+        caches.leave_at_hits(machine, block, trace.inputs)
         if self.builder.settings.explains:
             self.cuts += cuts_in(block, trace.inputs)
             self.cuts += [c for body in bodies_in(block)[1:] for c in cuts_in(body, body.params)]

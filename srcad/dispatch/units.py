@@ -32,7 +32,7 @@ from srcad.compiler.specialize import Inputs, Machine
 from srcad.compiler.specialize.inputs import Read
 from srcad.compiler.specialize.looping import MAX_UNROLLED_PASSES
 from srcad.compiler.specialize.plain import SITE_CALL
-from srcad.dispatch import caches, jobs, nesting, trees
+from srcad.dispatch import jobs, nesting, trees
 from srcad.dispatch.columns import Column, by_columns, take_columns, used_columns
 from srcad.dispatch.flattening import tree_of
 from srcad.dispatch.naming import name_by_paths
@@ -126,9 +126,7 @@ class _NeedsCare(Exception):
 
 
 def recognize_operators(operators: Operators) -> None:
-    operators.machine.operators = lambda callee: (
-        nesting.recognize(operators, callee) or caches.recognize(callee)
-    )
+    operators.machine.operators = lambda callee: nesting.recognize(operators, callee)
 
 
 def _build(request: Request, operators: Operators) -> Unit:

@@ -18,7 +18,6 @@ from srcad.sources.typed import typed_texts
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 _IMPORT = re.compile(r"\n[ \t]*(?:from +\S+ +)?import +(\([^)]*\)|.*)")
-_DEF = re.compile(r"\s*def +(\w+)")
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _UNREADABLE = (OSError, ImportError, SyntaxError, ValueError)
 
@@ -45,15 +44,6 @@ class SourceFile:
         if isinstance(statement, ast.If):
             statement = statement.body[0]
         return statement if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef) else None
-
-    @cached_property
-    def likely_definitions(self) -> dict[str, list[int]]:
-        """The lines that look like a `def` of each name, found without parsing the file."""
-        found: defaultdict[str, list[int]] = defaultdict(list)
-        for number, line in enumerate(self.lines, 1):
-            if match := _DEF.match(line):
-                found[match[1]].append(number)
-        return dict(found)
 
     @cached_property
     def likely_imports(self) -> frozenset[str]:

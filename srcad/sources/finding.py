@@ -5,7 +5,6 @@ tree is accepted only if it compiles to the same instructions as the running cod
 """
 
 import ast
-import functools
 import warnings
 import weakref
 from collections.abc import Iterator
@@ -19,7 +18,6 @@ from srcad.recursion import deep_recursion
 from srcad.sources.files import (
     Definition,
     SourceFile,
-    file_of,
     first_line,
     is_typed_in,
     source_files,
@@ -57,32 +55,11 @@ class Source:
         opening = "\n" * (first - 2) + "if 1:\n" if text[0].isspace() else "\n" * (first - 1)
         return opening + text + "".join(f"import {name}\n" for name in sorted(self.imports))
 
-    def neighbour(self, name: str) -> Any:
-        """The tree of the nearest function or method of this name in the file, or None.
-
-        It is not proven, so it may only be used for hints.
-        """
-        lines = self._file.likely_definitions.get(name)
-        if not lines:
-            return None
-        return _tree_at(self._file, min(lines, key=lambda line: abs(line - self.tree.lineno)))
-
-    @functools.cached_property
-    def _file(self) -> SourceFile:
-        return file_of("".join(self.lines))
-
     def mangle(self, name: str) -> str:
         """What a name or attribute in `tree` stands for: `_Model__cache` for `__cache`."""
         owner = (self.class_name or "").lstrip("_")
         is_private = name.startswith("__") and not name.endswith("__")
         return f"_{owner}{name}" if owner and is_private else name
-
-
-@functools.lru_cache(maxsize=1024)
-def _tree_at(file: SourceFile, line: int) -> Any:
-    with warnings.catch_warnings(action="ignore"):
-        definition = file.definition_at(line, line)
-    return definition and gast.ast_to_gast(definition)
 
 
 # Equal code objects may come from different files, so these are keyed by identity.

@@ -21,7 +21,7 @@ from srcad.rules import table, user
 from srcad.rules.entry import Entry
 from srcad.sources.finding import NoSource
 from srcad.tape.levels import Level
-from srcad.tape.operations import attributes, caches, calls, indexing, iteration, operators, proxies
+from srcad.tape.operations import attributes, calls, indexing, iteration, operators, proxies, ties
 from srcad.tape.operations.opaque import call_opaque, taint
 from srcad.tape.pieces import loops
 from srcad.tape.pieces.watching import Watcher
@@ -193,7 +193,7 @@ class Sweep(Activity):
     delete_attr = attributes.delete_attribute
     iterate, unpack = iteration.iterate, iteration.unpack
     share, mapping = iteration.share, iteration.mapping
-    check_cache = caches.check_guard
+    is_in, is_not_in, condition = ties.is_in, ties.is_not_in, ties.condition
     whole, loop = loops.whole, loops.start
 
     def line(self, line: tuple[str, int]) -> None:

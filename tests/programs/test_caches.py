@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import math
 import types
 import zlib
 
@@ -10,7 +11,7 @@ import pytest
 import scipy.sparse.linalg
 
 import srcad
-from tests.reference import assert_close, check_gradient, differences, is_compiled
+from tests.reference import BACKENDS, assert_close, check_gradient, differences, is_compiled
 
 X = np.array([0.6, -1.4, 2.0, 0.8])
 last_x = last_y = None
@@ -74,7 +75,7 @@ def test_a_hit_is_refused_however_it_is_packed_and_found(kind, packed, found):
 class Model:
     def __init__(self):
         self.x = self.y = self.pair = self.__x = None
-        self.is_stale = True
+        self.is_stale, self.entries = True, []
         self.kept, self.squares = np.zeros(4), np.zeros(4)
 
     def early_return(self, x):
@@ -143,6 +144,90 @@ class Model:
             self.y, self.is_stale = np.sum(self.x**2), False
         return self.y
 
+    def conditional_expression(self, x):
+        self.y = self.y if x[0] == self.x else x[0] ** 3
+        self.x = x[0]
+        return self.y
+
+    def in_a_while(self, x):
+        while x[0] != self.x:
+            self.x, self.y = x[0], x[0] ** 3
+        return self.y
+
+    def from_both_sides(self, x):
+        if self.x is None or x[0] < self.x or x[0] > self.x:
+            self.x, self.y = x[0], x[0] ** 3
+        return self.y
+
+    def by_membership(self, x):
+        if x[0] not in (self.x,):
+            self.x, self.y = x[0], x[0] ** 3
+        return self.y
+
+    def by_truth(self, x):
+        if np.sum(np.abs(x - self.kept)):
+            self.kept, self.y = x.copy(), np.sum(x * x)
+        return self.y
+
+    def by_hash(self, x):
+        if hash(x.tobytes()) != self.x:
+            self.x, self.y = hash(x.tobytes()), np.sum(x * x)
+        return self.y
+
+    def by_a_computed_key(self, x):
+        if self.x is None or not math.isclose(np.exp(x[0]), self.x, rel_tol=1e-14):
+            self.x, self.y = np.exp(x[0]), x[0] ** 3
+        return self.y
+
+    def chosen_then_stored(self, x):
+        if x[0] == self.x:  # noqa: SIM108
+            y = self.y
+        else:
+            y = x[0] ** 3
+        self.x, self.y = x[0], y
+        return y
+
+    def searched_in_a_loop(self, x):
+        for key, value in self.entries:
+            if key == x[0]:
+                return value
+        self.entries.append((x[0], x[0] ** 3))
+        return self.entries[-1][1]
+
+    def entry_by_entry(self, x):
+        for i in range(len(x)):
+            if abs(x[i] - self.kept[i]) > 1e-12:
+                self.kept[i], self.squares[i] = x[i], x[i] ** 2
+        return np.sum(self.squares)
+
+    def by_a_sum_in_a_loop(self, x):
+        distance = 0.0
+        for i in range(len(x)):
+            distance += (x[i] - self.kept[i]) ** 2
+        if distance > 1e-24:
+            self.kept[:], self.squares[:] = x, x * x
+        return np.sum(self.squares)
+
+    def through_a_property(self, x):
+        if not np.array_equal(x, self.point):
+            self.point = x
+        return self.y
+
+    @property
+    def point(self):
+        return self.x
+
+    @point.setter
+    def point(self, x):
+        self.x, self.y = x.copy(), np.sum(x * x)
+
+
+def in_scipy():
+    from scipy.optimize._optimize import MemoizeJac
+
+    memoized = MemoizeJac(lambda x: (np.sum(x * x), 2 * x))
+    return lambda x: memoized(x)
+
 
 def in_globals():
     def f(x):
@@ -209,10 +294,13 @@ def method(name):
 METHODS = (
     *("early_return", "unequal", "key_is_used", "in_place", "tolerance"),
     *("through_locals", "by_bytes", "through_helpers", "with_a_flag"),
+    *("conditional_expression", "in_a_while", "from_both_sides", "by_membership", "by_truth"),
+    *("by_hash", "by_a_computed_key", "chosen_then_stored", "searched_in_a_loop"),
+    *("entry_by_entry", "by_a_sum_in_a_loop", "through_a_property"),
 )
 MAKERS = {name: functools.partial(method, name) for name in METHODS} | {
     make.__name__: make
-    for make in (in_globals, in_cells, in_a_dict, in_a_default, in_an_inner_function)
+    for make in (in_globals, in_cells, in_a_dict, in_a_default, in_an_inner_function, in_scipy)
 }
 OPERATORS = {
     "compiled": lambda f, x: srcad.grad(f)(x),
@@ -230,6 +318,95 @@ def test_a_last_value_cache_is_right_on_a_miss_and_refused_on_a_hit(name, operat
     f(point)
     with pytest.raises(srcad.SrcadError, match=r"(?s)test_caches.py:\d+: .*bypass the cache"):
         gradient(f, point)
+
+
+@pytest.mark.parametrize("name", ["in_place", "entry_by_entry", "by_a_sum_in_a_loop"])
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_miss_stays_compiled(name, backend):
+    derivative = srcad.grad(method(name), backend=backend)
+    assert_close(derivative(X), 2 * X)
+    assert is_compiled(derivative, X + 1)
+    with pytest.raises(srcad.SrcadError, match="bypass the cache"):
+        derivative(X + 1)
+
+
+def test_a_hit_at_zero_is_refused():
+    f = Model().tolerance
+    f(X), f(0 * X)
+    with pytest.raises(srcad.SrcadError, match="bypass the cache"):
+        srcad.grad(f)(0 * X)
+
+
+class Reactor:
+    """Its cache is looked up in a hot loop."""
+
+    def __init__(self):
+        self.temperature, self.rate = -1.0, 0.0
+
+    def run(self, temperature):
+        amount = 1.0
+        for _ in range(200):
+            if temperature != self.temperature:
+                self.temperature, self.rate = temperature, math.exp(-5 / temperature)
+            amount -= self.rate * amount
+        return amount
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_cache_in_a_loop_is_compiled_until_an_earlier_call_is_hit(backend):
+    derivative = srcad.grad(Reactor().run, backend=backend)
+    assert_close(derivative(0.9), differences(Reactor().run, (0.9,)))
+    assert derivative.caller.last.taped.total() < 10
+    with pytest.raises(srcad.SrcadError, match="`temperature` already equals"):
+        derivative(0.9)
+
+
+class Controls:
+    """Each ties its state at 2, and has a derivative there."""
+
+    def __init__(self):
+        self.position, self.cost, self.low, self.speed, self.calls = 2.0, 5.0, 2.0, 0.0, 0
+
+    def deadband(self, x):
+        if abs(x - self.position) > 1.0:
+            self.position, self.cost = x, self.cost + x
+        return self.cost * x * self.position / 2
+
+    def wide_tolerance(self, x):
+        if not np.isclose(x, self.position, atol=0.5):
+            self.position = x
+        return 2.5 * x * self.position
+
+    def running_extremes(self, x):
+        if x > self.position:
+            self.position = x
+        if x < self.low:
+            self.low = x
+        return x * (self.position + self.low + 1)
+
+    def penalises_change(self, x):
+        penalty = (x - self.position) ** 2
+        if self.calls:
+            self.position = x
+        return penalty + 2.5 * self.position * x
+
+    def counts_new_points(self, x):
+        if x != self.position:
+            self.position, self.calls = x, self.calls + 1
+        if self.calls > 9:
+            self.cost = 0.0
+        return self.cost * x
+
+    def rests(self, x):
+        if abs(self.speed * x) > 1e-12:
+            self.speed -= x * self.speed
+        return 5 * x + self.speed
+
+
+@pytest.mark.parametrize("name", [name for name in vars(Controls) if not name.startswith("_")])
+@pytest.mark.parametrize("operator", OPERATORS)
+def test_a_tie_is_not_always_a_hit(name, operator):
+    assert_close(OPERATORS[operator](getattr(Controls(), name), 2.0), 5.0)
 
 
 def test_a_cache_by_identity_misses():

@@ -15,6 +15,7 @@ from typing import Any
 from srcad import runtime as rt
 from srcad.compiler.analysis.aliasing import Memory
 from srcad.compiler.analysis.effects import is_seen_outside
+from srcad.compiler.analysis.ties import ties_in
 from srcad.compiler.ir.iterating import as_loop
 from srcad.compiler.ir.nodes import (
     Block,
@@ -141,6 +142,9 @@ def _as_subroutine(
             raise NotStatic(f"the result of the recursive function {name} {reason}")
         if (arguments, result) == (activation.arguments, activation.result):
             subroutine.body.yields = after.operands(result, value)
+            has_gap = not machine.gaps.isdisjoint(calls_in(subroutine.body))
+            if has_gap and ties_in(subroutine.body, machine.inputs.params):
+                raise NotStatic(f"the recursive function {name} may keep a cache")
             returned = _emit_call(machine, activation, bound)
             _close(machine, subroutine)
             return returned

@@ -3,23 +3,18 @@
 from __future__ import annotations
 
 import functools
+import gc
 import operator
-import sys
+from collections.abc import Iterable
 from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from srcad.errors import SrcadError
-from srcad.sources.places import Place, value_at
 from srcad.structures import is_structure
 from srcad.tape.operations.opaque import record_unknown_write, taint_if_hiding
 from srcad.tape.operations.operands import is_involved
 from srcad.tape.refusals import Refusal, trail
 from srcad.tape.steps.basic import Unknown
 from srcad.tape.values import structures
-from srcad.tape.values.activity import ALIASED
-from srcad.tape.values.buffers import Array
 from srcad.tape.values.reach import origins_within, reachable
 
 if TYPE_CHECKING:
@@ -76,58 +71,22 @@ def taken_from(method: Any, sweep: Sweep, mapping: Any, /, *args: Any, **kwargs:
     return found if is_default else looked_up(sweep, found, key)
 
 
-def check_guard(
-    sweep: Sweep, sought: tuple[Place, ...], key: Place, stored: tuple[Place, ...]
-) -> None:
-    """Runs before the `if` of a `CacheGuard`, in whose frame the places are."""
-    frame = sys._getframe(1)
-    variables = dict(frame.f_locals)  # it is no dict since Python 3.13
-
-    def at(place: Place) -> Any:
-        return value_at(variables if place[0] in variables else frame.f_globals, place)
-
-    def holder(place: Place) -> Any:
-        """An entry of an array has no identity of its own."""
-        owner = at(place[:-1]) if len(place) > 1 else None
-        return owner if type(owner) is np.ndarray else at(place)
-
-    sought = tuple(place for place in sought if _is_key(at(place)))
-    if not _is_key(at(key)) or not _is_equal([*map(at, sought)], at(key)):
-        return
-    for each in sweep.sweeps:
-        wanted = _key_origins(each, tuple(map(holder, sought)))
-        if origins := wanted & ~_key_origins(each, holder(key)) & ~ALIASED:
-            cause = (
-                f"`{key[-1] if isinstance(key[-1], str) else key[0]}` already equals the active "
-                "value, and what was cached with it was stored without that value's derivative"
-            )
-            refusal = Refusal("this cache", cause, _WAY_OUT, trail(), origins)
-            for item in reachable([*map(holder, stored)]):
-                _mark(each, item, refusal)
+def mark_hit(sweep: Sweep, key: str, cached: Any, origins: int) -> None:
+    """For a last-value cache, whose key has this name."""
+    cause = (
+        f"`{key}` already equals the active value, and what was cached with it was stored "
+        "without that value's derivative"
+    )
+    refusal = Refusal("this cache", cause, _WAY_OUT, trail(), origins)
+    for item in reachable(cached, _own_parts):
+        _mark(sweep, item, refusal)
 
 
-def _is_key(value: Any) -> bool:
-    try:
-        leaves = list(structures.leaves(value))
-    except SrcadError:  # it contains itself
-        return False
-    return all(structures.is_plain(leaf) or isinstance(leaf, str | bytes | None) for leaf in leaves)
-
-
-def _is_equal(sought: Any, key: Any) -> bool:
-    """Whether both hold the same numbers and text, however those are packed."""
-    numbers, text = _contents(sought)
-    if type(key) is bytes and not text:
-        return numbers.tobytes() == key
-    key_numbers, key_text = _contents(key)
-    return text == key_text and np.array_equal(numbers, key_numbers)
-
-
-def _contents(value: Any) -> tuple[Array, list[Any]]:
-    leaves = list(structures.leaves(value))
-    numbers = [np.ravel(leaf) for leaf in leaves if structures.is_plain(leaf)]
-    text = [leaf for leaf in leaves if isinstance(leaf, str | bytes)]
-    return np.concatenate(numbers or [np.zeros(0)]), text
+def _own_parts(item: Any) -> Iterable[Any]:
+    """What an object holds, without the classes and globals that it shares with other code."""
+    if type(item) is FunctionType:
+        return (*(item.__closure__ or ()), *(item.__defaults__ or ()))
+    return () if isinstance(item, type | ModuleType) else gc.get_referents(item)
 
 
 def _mark_contents(sweep: Sweep, value: Any, refusal: Refusal) -> None:

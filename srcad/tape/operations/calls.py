@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from srcad import markers
+from srcad.compiler.analysis.ties import test_of
 from srcad.libraries import module_of, only_reports
 from srcad.rules import nesting, table
 from srcad.rules.declare import name_of
@@ -160,7 +161,8 @@ def _with_entry(sweep: Sweep, function: Any, entry: Entry) -> Linked:
     if special := _CONVERSIONS.get(table.key_of(function), ""):
         return converting
     has_out = entry.name.startswith(("numpy.", "scipy."))
-    return function if entry.form is Form.ZERO and not has_out and sweep.cuts is None else linked
+    is_idle = entry.form is Form.ZERO and not has_out and not test_of(entry.function)
+    return function if is_idle and sweep.cuts is None else linked
 
 
 def _structural(sweep: Sweep, function: Any, uses: Uses) -> Linked:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import operator
+import sys
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from types import (
@@ -25,6 +26,7 @@ from srcad.tape.refusals import REGISTER_OR_STOP, Refusal, trail
 from srcad.tape.steps.basic import Unknown, Write
 from srcad.tape.values import structures
 from srcad.tape.values.buffers import Array, Buffer, Region, root_of
+from srcad.tape.values.holders import native_package
 from srcad.tape.values.libraries import is_followed
 from srcad.tape.values.reach import LEAVES, reachable
 
@@ -76,7 +78,7 @@ def call_opaque(
         if issubclass(type(item), np.ndarray) and item.dtype.kind in "fcV" and item.flags.writeable
     ]
     if not active and not any(map(sweep.touches, arrays)):
-        return call_unseen(sweep, function, args, kwargs)
+        return _call_noting_holders(sweep, function, args, kwargs)
     refusal = refusal_for(sweep, active, what or name_of(function), cause, way_out)
     marker = _Marker(sweep, refusal, before)
     contents = [array.tobytes() for array in arrays]
@@ -98,6 +100,21 @@ def call_opaque(
         # A method may keep numbers in its object.
         if len(given) > 1 and not shows_its_numbers(given[0]):
             taint_if_hiding(sweep, given[0], refusal)
+    return result
+
+
+def _call_noting_holders(
+    sweep: Sweep, function: Any, args: Sequence[Any], kwargs: dict[str, Any]
+) -> Any:
+    """Compiled code may keep an array that it is given, which gets active values only later."""
+    arrays = [each for each in (*args, *kwargs.values()) if type(each) is np.ndarray]
+    before = [*map(sys.getrefcount, arrays)]
+    result = call_unseen(sweep, function, args, kwargs)
+    after = [*map(sys.getrefcount, arrays)]
+    if kept := [array for array, old, new in zip(arrays, before, after, strict=True) if new > old]:
+        for holder in (result, getattr(function, "__self__", function), *args[:1]):
+            if native_package(type(holder)):
+                sweep.holders.note(holder, kept)
     return result
 
 

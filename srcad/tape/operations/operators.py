@@ -14,6 +14,7 @@ from srcad import runtime
 from srcad.rules import table, user
 from srcad.rules.entry import Entry, Form, UnhandledArgument
 from srcad.tape.libraries import is_frame
+from srcad.tape.operations import ties
 from srcad.tape.operations.indexing import record_write, write
 from srcad.tape.operations.opaque import call_opaque
 from srcad.tape.operations.operands import OTHER_TYPE, as_operand, is_involved
@@ -62,7 +63,10 @@ def binary(name: str) -> Binary:
 
     def piecewise_constant(sweep: Sweep, a: Any, b: Any) -> Any:
         if type(a) in NUMBERS and type(b) in NUMBERS and sweep.is_simple and not _overrides():
+            if a == b or not (a and b):
+                ties.compared(sweep, entry.function, (a, b), {})
             return function(a, b)
+        ties.compared(sweep, entry.function, (a, b), {})
         return general(sweep, a, b)
 
     def arithmetic(sweep: Sweep, a: Any, b: Any) -> Any:

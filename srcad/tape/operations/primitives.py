@@ -10,6 +10,7 @@ import numpy as np
 from srcad.rules import outputs
 from srcad.rules.entry import Complex, Effect, Entry, Form, UnhandledArgument
 from srcad.tape.libraries import Unsupported, adapter_for
+from srcad.tape.operations import ties
 from srcad.tape.operations.higher_order import revised
 from srcad.tape.operations.opaque import call_opaque, call_unseen
 from srcad.tape.operations.operands import (
@@ -90,6 +91,7 @@ def _computed(sweep: Sweep, function: Any, entry: Entry, args: Args, kwargs: Kwa
 def _call_zero(sweep: Sweep, function: Any, entry: Entry, args: Args, kwargs: Kwargs) -> Any:
     if entry.definition is not None and len(args) == 1 and np.iscomplexobj(args[0]):
         return sweep.call(entry.definition, *args, **kwargs)
+    ties.compared(sweep, entry.function, args, kwargs)
     if sweep.cuts is not None and not entry.inspects:
         sweep.note_cut(entry.name, args)
     if len(args) > 2 and isinstance(args[2], np.ndarray) and entry.name.endswith("round"):

@@ -16,7 +16,7 @@ from srcad.dispatch.pieces import Entered, Piece, Variants
 from srcad.dispatch.pools import rules_in_force
 from srcad.rules import user
 from srcad.tape.operations.opaque import NO_RULE, taint, taint_if_hiding
-from srcad.tape.pieces import admission, committing, lists, pacing
+from srcad.tape.pieces import admission, caches, committing, lists, pacing
 from srcad.tape.pieces.executions import Compiled, Execution, Stopped
 from srcad.tape.pieces.journal import Journal, restore
 from srcad.tape.refusals import REGISTER_OR_STOP, Refusal, trail
@@ -105,7 +105,7 @@ class Candidate:
             found = variants.enter(function, args, kwargs)
             try:
                 if isinstance(found, Entered):
-                    return self._run(sweep, found, journal, is_last)
+                    return self._run(sweep, function, found, journal, is_last)
             except Stopped as stopped:
                 found = stopped.declined
             except admission.Refused as refused:
@@ -120,7 +120,9 @@ class Candidate:
                 sweep.account.note_reason(self.lines(function), found)
             return found
 
-    def _run(self, sweep: Sweep, entered: Entered, journal: Journal, is_last: bool) -> Done:
+    def _run(
+        self, sweep: Sweep, function: Any, entered: Entered, journal: Journal, is_last: bool
+    ) -> Done:
         piece, inputs = entered.piece, list(entered.inputs)
         if piece.gap is not None and piece.has_loop and not self.allows_gaps:
             raise admission.Refused(piece.gap)
@@ -135,7 +137,8 @@ class Candidate:
         for position, source in piece.converted.items():
             inputs[position] = lists.as_array(sweep, entered.given[source])
         marked = admission.admit(sweep, entered, inputs)
-        execution = Execution(sweep, piece.kernel, inputs, entered.given, journal)
+        kernel = caches.kernel_for(sweep, entered, inputs, function)
+        execution = Execution(sweep, kernel, inputs, entered.given, journal)
         if piece.kernel.sites:
             for each in sweep.sweeps:
                 each.saved.copy_all(each.owns)

@@ -14,8 +14,7 @@ import gast
 
 from srcad.libraries import module_of
 from srcad.recursion import deep_recursion
-from srcad.sources.cache_guards import cache_guards
-from srcad.sources.finding import TOO_DEEP, NoSource, find_source
+from srcad.sources.finding import TOO_DEEP, NoSource, Source, find_source
 from srcad.tape.rewriting.joining import Host, Joiner
 from srcad.tape.rewriting.recompile import definition, nested_code, recompile
 from srcad.tape.rewriting.rewrite import copied, placed, rewrite
@@ -28,6 +27,7 @@ _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _forms: dict[tuple[int, frozenset[str]], tuple[CodeType, GeneralForm | str]] = {}
 _derived_trees: dict[int, tuple[CodeType, Any]] = {}
 _sweep_names: dict[int, tuple[CodeType, str]] = {}
+_originals: dict[int, tuple[Source, CodeType]] = {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +70,11 @@ def is_general(code: CodeType) -> str | None:
     """The name of the sweep in this code, if it is part of a general form."""
     found = _sweep_names.get(id(code))
     return found[1] if found else None
+
+
+def original_of(code: CodeType) -> tuple[Source, CodeType] | None:
+    """What this is the general form of, unless that is one of srcad's rules."""
+    return _originals.get(id(code))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -116,7 +121,6 @@ def _form_or_reason(function: FunctionType, watched: frozenset[str]) -> GeneralF
 def _make_form(function: FunctionType, watched: frozenset[str]) -> GeneralForm:
     original, tree = function.__code__, tree_of(function)
     is_rule = module_of(function).startswith("srcad.") or id(original) in _derived_trees
-    guards = {} if is_rule else cache_guards(tree, find_source(function))
     taken = {
         name
         for code in (original, *nested_code(original))
@@ -125,18 +129,20 @@ def _make_form(function: FunctionType, watched: frozenset[str]) -> GeneralForm:
     sweep_name = "sweep"
     while any(name.startswith(sweep_name) for name in taken):
         sweep_name += "_"
-    shown = functools.partial(rewrite, _body_of(tree), sweep_name, watched, guards)
+    shown = functools.partial(rewrite, _body_of(tree), sweep_name, watched)
     if id(original) in _derived_trees:
         body = shown()
     else:
         host = Host(tree, find_source(function), module_of(function))
-        body = Joiner(sweep_name, watched, guards, host).block(_body_of(tree))
+        body = Joiner(sweep_name, watched, host).block(_body_of(tree))
     code = recompile(original, tree.args, body, sweep_name)
     untouched = {id(inner) for inner in nested_code(original)}
     for inner in (code, *nested_code(code)):
         is_expression = inner.co_name == "<genexpr>" and id(inner) not in untouched
         if inner is code or is_expression or sweep_name in inner.co_freevars:
             _sweep_names[id(inner)] = inner, sweep_name
+    if not is_rule:
+        _originals[id(code)] = find_source(function), original
     return GeneralForm(code, sweep_name, copied(tree.args), shown)
 
 

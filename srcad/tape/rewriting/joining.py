@@ -17,7 +17,6 @@ from srcad.sources.finding import Source
 from srcad.tape.rewriting.regions import Region, names_in, regions
 from srcad.tape.rewriting.rewrite import (
     DISPLAYS,
-    Guards,
     Rewriter,
     constant,
     pattern_of,
@@ -35,8 +34,8 @@ class Host(NamedTuple):
 
 
 class Joiner(Rewriter):
-    def __init__(self, sweep: str, watched: frozenset[str], guards: Guards, host: Host) -> None:
-        super().__init__(sweep, watched, guards)
+    def __init__(self, sweep: str, watched: frozenset[str], host: Host) -> None:
+        super().__init__(sweep, watched)
         self.host = host
 
     def block(self, statements: list[Any]) -> list[Any]:
@@ -51,7 +50,7 @@ class Joiner(Rewriter):
 
     def region(self, method: str, node: Any) -> Any:
         number = len(regions)
-        regions.append(Region(node, *self.host, self.watched, not self.guards))
+        regions.append(Region(node, *self.host, self.watched))
         names = [variable(name, gast.Load(), node) for name in names_in(node)]
         nothing = gast.arguments([], [], None, [], [], None, [])
         scope = placed(gast.Lambda(nothing, placed(gast.Tuple(names, gast.Load()), node)), node)
@@ -89,7 +88,7 @@ class Joiner(Rewriter):
 
     def visit_While(self, node: Any) -> Any:
         loop = self.loop_name(node)
-        tests = [self.through("ahead", node.test, owner=loop), self.visit(node.test)]
+        tests = [self.through("ahead", node.test, owner=loop), self.condition(node.test)]
         return self.driven(node, loop, [], test=placed(gast.BoolOp(gast.And(), tests), node.test))
 
     def visit_Call(self, node: Any) -> Any:

@@ -31,7 +31,6 @@ class Region:
     module: str
     # The variables that `calc_gradient` follows.
     watched: frozenset[str]
-    is_allowed: bool
     plans: Any = None
 
     @property
@@ -44,7 +43,7 @@ class Region:
 
     @functools.cached_property
     def can_compile(self) -> bool:
-        return self.is_allowed and not any(isinstance(n, _SUSPENDING) for n in gast.walk(self.node))
+        return not any(isinstance(n, _SUSPENDING) for n in gast.walk(self.node))
 
     def where(self, operation: str) -> Where:
         node = self.node.iter

@@ -14,10 +14,6 @@ from typing import Any
 
 import gast
 
-from srcad.sources.cache_guards import CacheGuard
-
-Guards = dict[Any, list[CacheGuard]]
-
 _OPERATORS = {
     gast.Add: "add",
     gast.Sub: "sub",
@@ -42,13 +38,14 @@ _OPERATORS = {
     gast.Eq: "eq",
     gast.NotEq: "ne",
 }
+_MEMBERSHIPS = {gast.In: "is_in", gast.NotIn: "is_not_in"}
 DISPLAYS = (gast.Tuple, gast.List)
 _POSITION = ("lineno", "col_offset", "end_lineno", "end_col_offset")
 
 
-def rewrite(body: list[Any], sweep: str, watched: frozenset[str], guards: Guards) -> list[Any]:
+def rewrite(body: list[Any], sweep: str, watched: frozenset[str]) -> list[Any]:
     """New statements for `body`. Each value assigned to a `watched` name is shown to the sweep."""
-    return Rewriter(sweep, watched, guards).block(body)
+    return Rewriter(sweep, watched).block(body)
 
 
 def placed(node: Any, like: Any) -> Any:
@@ -91,10 +88,9 @@ def _is_spelled_out(target: Any, value: Any) -> bool:
 
 
 class Rewriter:
-    def __init__(self, sweep: str, watched: frozenset[str], guards: Guards) -> None:
+    def __init__(self, sweep: str, watched: frozenset[str]) -> None:
         self.sweep = sweep
         self.watched = watched
-        self.guards = guards
 
     def visit(self, node: Any) -> Any:
         if isinstance(node, list):
@@ -111,8 +107,6 @@ class Rewriter:
     def block(self, statements: list[Any]) -> list[Any]:
         result = []
         for statement in statements:
-            for guard in self.guards.get(statement, ()):
-                result.append(self.cache_check(guard, statement.test))
             result.append(self.visit(statement))
             if isinstance(statement, gast.Assign):
                 result += self.notices(statement.targets)
@@ -130,9 +124,13 @@ class Rewriter:
         function.col_offset = function.end_col_offset = like.col_offset
         return placed(gast.Call(function, list(args), []), like)
 
-    def cache_check(self, guard: CacheGuard, test: Any) -> Any:
-        places = (constant(part, test) for part in guard)
-        return placed(gast.Expr(self.through("check_cache", test, *places)), test)
+    def condition(self, node: Any) -> Any:
+        """An expression whose truth is taken. If it may be a number, the sweep is shown it."""
+        if isinstance(node, gast.BoolOp):
+            return copied(node, values=[*map(self.condition, node.values)])
+        if isinstance(node, gast.BinOp | gast.Call | gast.Name):
+            return self.through("condition", node, self.visit(node))
+        return self.visit(node)
 
     def notices(self, targets: list[Any]) -> list[Any]:
         """`name = sweep.assigned("name", name)` for each watched name that `targets` bind."""
@@ -157,11 +155,20 @@ class Rewriter:
         return self.through(_OPERATORS[type(node.op)], node, left, right)
 
     def visit_UnaryOp(self, node: Any) -> Any:
-        if isinstance(node.op, gast.Not) or isinstance(node.operand, gast.Constant):
+        if isinstance(node.op, gast.Not):
+            return copied(node, operand=self.condition(node.operand))
+        if isinstance(node.operand, gast.Constant):
             return self.children(node)
         return self.through(_OPERATORS[type(node.op)], node, self.visit(node.operand))
 
+    def visit_IfExp(self, node: Any) -> Any:
+        return self.children(node, test=self.condition(node.test))
+
+    visit_If = visit_While = visit_IfExp
+
     def visit_Compare(self, node: Any) -> Any:
+        if len(node.ops) == 1 and (method := _MEMBERSHIPS.get(type(node.ops[0]))):
+            return self.through(method, node, *self.visit([node.left, *node.comparators]))
         if not all(type(op) in _OPERATORS for op in node.ops):
             return self.children(node)
         if len(node.ops) > 1:
@@ -299,7 +306,7 @@ class Rewriter:
     visit_AsyncFunctionDef = visit_FunctionDef
 
     def visit_ClassDef(self, node: Any) -> Any:
-        body = Rewriter(self.sweep, frozenset(), {}).block(node.body)
+        body = Rewriter(self.sweep, frozenset()).block(node.body)
         return self.children(node, body=body, decorator_list=self.decorators(node))
 
     def visit_TypeAlias(self, node: Any) -> Any:

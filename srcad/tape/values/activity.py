@@ -53,6 +53,9 @@ class Activity(Level):
         self.last_seen: dict[int, tuple[Any, dict[str, Any]]] = {}
         # The hashes of active values, with their origins. A cache may be keyed by one.
         self.digests: dict[int, int] = {}
+        # For caches: the state that each test may read, and the sides from which keys were tested.
+        self.states: dict[Any, tuple[Any, set[str], Any]] = {}
+        self.sides_tested: set[tuple[int, str, int]] = set()
         # A function that is followed even if it can reach nothing active.
         self.watched: Any = self.key
         # For `operations/higher_order.py`.
@@ -68,6 +71,7 @@ class Activity(Level):
         for table in (self.cells, self.buffers, self.sharings, self.tainted, self.withheld):
             table.clear()
         self.last_seen.clear()
+        self.states.clear()
         self.magnitudes.clear()
         self.aliases.clear()
 
