@@ -25,7 +25,7 @@ version = 0
 def key_of(function: Any) -> Hashable:
     try:
         hash(function)
-    except TypeError:
+    except (TypeError, ValueError):  # a writable memoryview raises the second
         return id(function)
     key: Hashable = function
     return key

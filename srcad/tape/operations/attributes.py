@@ -61,7 +61,7 @@ def get_attribute(sweep: Sweep, owner: Any, name: str) -> Any:
 def _is_foreign(sweep: Sweep, owner: Any) -> bool:
     """Whether some sweep cannot see how this object holds its numbers."""
     for each in sweep.sweeps:
-        if id(owner) in each.tainted:
+        if id(owner) in each.tainted or each.is_holder(owner):
             return True
     return isinstance(owner, np.ndarray) and any(each.touches(owner) for each in sweep.sweeps)
 

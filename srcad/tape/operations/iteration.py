@@ -19,6 +19,7 @@ from srcad.tape.operations.opaque import call_opaque, call_unseen
 from srcad.tape.operations.operands import is_involved
 from srcad.tape.rewriting import is_general
 from srcad.tape.values.classes import MISSING, python_method, special_method
+from srcad.tape.values.holders import native_package
 
 if TYPE_CHECKING:
     from srcad.tape.sweep import Sweep
@@ -66,7 +67,7 @@ def _entries(sweep: Sweep, array: Any) -> Iterator[Any]:
 
 def _items_of_object(sweep: Sweep, iterable: Any) -> Any:
     kind = type(iterable)
-    if not hasattr(kind, "__iter__") and not python_method(kind, "__getitem__"):
+    if not hasattr(kind, "__iter__") and not _is_indexed(kind):
         return iterable
     if _is_plain_progress_bar(iterable):
         iterator = call_unseen(sweep, iter, (iterable,), {})
@@ -75,6 +76,12 @@ def _items_of_object(sweep: Sweep, iterable: Any) -> Any:
         return iterator
     iterator = make_iterator(sweep, iterable)
     return iterator if is_followed(sweep, iterator) else _Stepper(sweep, iterator)
+
+
+def _is_indexed(kind: type) -> bool:
+    """Whether Python would iterate by position, through code that a sweep has to see."""
+    is_native = native_package(kind) and hasattr(kind, "__getitem__")
+    return bool(is_native or python_method(kind, "__getitem__"))
 
 
 def _is_plain_progress_bar(iterable: Any) -> bool:
@@ -111,7 +118,7 @@ def make_iterator(sweep: Sweep, iterable: Any, sentinel: Any = MISSING, /) -> An
         return make_iterator(sweep, np.asarray(iterable))
     if python_method(kind, "__iter__"):
         return sweep.call(special_method(iterable, "__iter__"))
-    if not hasattr(kind, "__iter__") and python_method(kind, "__getitem__"):
+    if not hasattr(kind, "__iter__") and _is_indexed(kind):
         return _by_position(sweep, iterable)
     if hasattr(kind, "__next__") or issubclass(kind, _CONTAINERS):
         return iter(iterable)

@@ -18,6 +18,7 @@ from srcad.tape.levels import Level
 from srcad.tape.refusals import REGISTER_OR_STOP, Refusal, trail
 from srcad.tape.values import buffers
 from srcad.tape.values.buffers import Array, Buffer, BufferView, Cell, Ref, Region, root_of
+from srcad.tape.values.holders import Holders, native_package
 from srcad.tape.values.structures import FLOATS
 
 DTYPES = {kind: np.dtype(kind) for kind in FLOATS}
@@ -45,6 +46,11 @@ class Activity(Level):
         self.aliases: list[Any] = []  # keeps alive the scalars that share another's cell
         self.buffers: dict[int, Buffer] = {}
         self.sharings: dict[int, Sharing] = {}
+        # The arrays that had no derivative until one was written into them. Others may hold them.
+        self.filled: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
+        self.fillings = 0
+        self.has_filled_foreign = False
+        self.holders = Holders()
         # Objects made from active values by code that no sweep could follow.
         self.tainted: dict[int, tuple[Any, Refusal]] = {}
         # By class and name: attributes that hold floats without their derivative, and why.
@@ -71,6 +77,8 @@ class Activity(Level):
         for table in (self.cells, self.buffers, self.sharings, self.tainted, self.withheld):
             table.clear()
         self.last_seen.clear()
+        self.filled.clear()
+        self.holders = Holders()
         self.states.clear()
         self.magnitudes.clear()
         self.aliases.clear()
@@ -89,9 +97,43 @@ class Activity(Level):
 
     def _aliased(self, root: Array, array: Array) -> Buffer | None:
         sharing = self.sharings.get(id(root))
-        if sharing is None or not _overlapping(sharing.arguments, array):
-            return None
-        return self._activate_memory(root, root, array, ALIASED)
+        if sharing is not None and _overlapping(sharing.arguments, array):
+            return self._activate_memory(root, root, array, ALIASED)
+        if self.has_filled_foreign or (root.base is not None and self.fillings):
+            self._require_one_owner(array)
+        return None
+
+    def _require_one_owner(self, array: Array) -> None:
+        """Two arrays that are made over the same foreign memory have no root in common."""
+        owner = root_of(array)
+        is_foreign = owner.base is not None or self.has_filled_foreign
+        if is_foreign and (origins := self._filled_origins([array], owner)):
+            cause = "active values were written to its memory through an unrelated array"
+            self.refuse("this array", cause, origins, "Use one array, or views of it, for both.")
+
+    def _filled_origins(self, arrays: Sequence[Array], besides: Array | None = None) -> int:
+        origins = 0
+        for key, owner in list(self.filled.items()) if arrays else ():
+            if owner is not besides and any(buffers.shares_memory(owner, a) for a in arrays):
+                origins |= self.buffers[key].origins
+        return origins & ~ALIASED
+
+    def is_holder(self, item: Any) -> bool:
+        """Whether this object is written in C, and holds memory that has got active values.
+
+        If so it is marked, so that whatever comes out of it is unknown.
+        """
+        if not self.fillings or not native_package(type(item)) or not self.filled:
+            return False
+        if origins := self._filled_origins(self.holders.memory_of(item, self.fillings)):
+            what = f"a {type(item).__name__}"
+            cause = "it is compiled code that holds an array to which active values were written"
+            way_out = (
+                "Wrap the write and the read in one function, and register a rule for it with "
+                "srcad.register_gradient."
+            )
+            self.tainted[id(item)] = item, Refusal(what, cause, way_out, (), origins)
+        return bool(origins)
 
     def _region(self, buffer: Buffer, array: Array, root: Array) -> Region:
         if array is root and array.shape == buffer.shape:
@@ -113,7 +155,9 @@ class Activity(Level):
                 return buffer.origins
         if id(value) in self.cells:
             return self.cells[id(value)].origins
-        return self.tainted[id(value)][1].origins if id(value) in self.tainted else 0
+        if id(value) in self.tainted or (self.fillings and self.is_holder(value)):
+            return self.tainted[id(value)][1].origins
+        return 0
 
     def touches(self, array: Array) -> bool:
         """Whether a write to this array could change a derivative."""
@@ -125,6 +169,8 @@ class Activity(Level):
             owner = array
         if id(owner) in self.buffers:
             return True
+        if self.has_filled_foreign or (owner.base is not None and self.fillings):
+            self._require_one_owner(array)
         sharing = self.sharings.get(id(owner))
         return sharing is not None and bool(_overlapping(sharing.members, array))
 
@@ -214,6 +260,10 @@ class Activity(Level):
                     buffer = self._activate_memory(each, owner, array, ALIASED)
                 elif origins:
                     buffer = self._activate_memory(each, owner, array, origins)
+                if buffer is not None and each is owner:
+                    self.filled[identity] = owner
+                    self.fillings += 1
+                    self.has_filled_foreign |= owner.base is not None
             if buffer is not None:
                 buffer.origins |= origins
                 regions.append(self._region(buffer, array, each))

@@ -82,7 +82,9 @@ def may_reach(
             return True
         kind = type(item)
         if kind not in LEAVES and (
-            sweep.touches(item) if issubclass(kind, np.ndarray) else _runs_later(item)
+            sweep.touches(item)
+            if issubclass(kind, np.ndarray)
+            else _runs_later(item) or sweep.is_holder(item)
         ):
             return True
     return False
