@@ -11,9 +11,20 @@ import numpy as np
 from srcad import runtime as rt
 from srcad.compiler.analysis.aliasing import Memory, is_write
 from srcad.compiler.autodiff.builder import Builder, derivative_kind
-from srcad.compiler.ir.nodes import Block, Call, Operand, Value, calls_in, operand_kind, values_in
+from srcad.compiler.ir.nodes import (
+    Block,
+    Call,
+    If,
+    Operand,
+    Value,
+    calls_in,
+    clone,
+    operand_kind,
+    values_in,
+)
 from srcad.compiler.specialize import Terminated, arrays, calls, containers, primitives
 from srcad.compiler.specialize.abstract import Abstract, rebuild_tuple
+from srcad.compiler.specialize.mapping import Mapping
 from srcad.errors import NotStatic
 from srcad.kinds import Array, Scalar, is_complex, is_inexact
 from srcad.rules.entry import Complex, Effect, Form
@@ -32,6 +43,9 @@ def gradients(
         for operand, slope in _slopes(builder, call, seen, is_active):
             g = _chain(builder, call, cotangents[0], builder.conjugate(slope))
             yield operand, builder.reduce_to(g, operand, builder.same_shape(operand, out))
+        return
+    if isinstance(entry.gradient, Mapping):
+        yield call.subject, _mapped(builder, entry.gradient.block, cotangents[0], seen)
         return
     if entry.gradient is None:
         raise NotStatic(f"{entry.name} has no rule for reverse mode")
@@ -56,6 +70,8 @@ def tangents(builder: Builder, call: Call, tangent_of: Callable[[Operand], Any])
 
     _check(call, is_active)
     entry, (out, *_) = call.entry, call.results
+    if isinstance(entry.gradient, Mapping):
+        return [tangent_of(call.subject)]
     if entry.form is Form.ELEMENTWISE:
         terms, is_full = [], False
         for operand, slope in _slopes(builder, call, call, is_active):
@@ -85,6 +101,26 @@ def tangents(builder: Builder, call: Call, tangent_of: Callable[[Operand], Any])
     parts = _items(builder, found, len(call.results)) if call.unpack else [found]
     pairs = zip(parts, call.results, strict=True)
     return [_fitted_tangent(builder, call, part, result) for part, result in pairs]
+
+
+def _mapped(builder: Builder, mapping: Block, g: Operand, seen: Call) -> Operand:
+    """The cotangent that `map_gradient` hands on."""
+    machine, like = builder.machine, seen.results[0]
+    is_array = arrays.is_array(like)
+    own = builder.copy(g) if is_array else builder.apply(arrays.numeric_kind(like).dtype.type, g)
+    is_zero = builder.apply(np.logical_not, builder.apply(np.any, own))
+    given = dict(zip(mapping.params, (own, *seen.args[2:]), strict=True))
+    block = clone(Block(mapping.body, mapping.yields), given)
+    machine.block.body += block.body
+    machine.definitions.update((value, call) for call in calls_in(block) for value in call.results)
+    result = _conformed(builder, block.yields[0], like, "the cotangent from map_gradient")
+    # The function is not called where no cotangent arrives, and only the tape can tell that from 0.
+    with machine.inside(Block()) as leaving:
+        machine.emit(rt.leave, ("map_gradient makes a zero cotangent into another",), None)
+    with machine.inside(Block()) as checking:
+        checking.body.append(If(builder.apply(np.any, result), leaving, Block(), [], derived=True))
+    machine.block.body.append(If(is_zero, checking, Block(), [], derived=True))
+    return builder.as_kind(result, like)
 
 
 def _fitted_tangent(builder: Builder, call: Call, tangent: Abstract, result: Value) -> Any:

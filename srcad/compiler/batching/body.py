@@ -70,6 +70,8 @@ class Body:
         elif call.entry.effect is not Effect.NONE and self.plan.is_hopeful:
             raise NotStatic("a pass has an effect")
         elif not table.varies(inputs_of(call)):
+            if call.entry.user and call.entry.gradient and self.plan.is_hopeful:
+                raise NotStatic("a rule of the user's need not be linear, so each pass applies it")
             self._uniform_call(call)
         elif call.entry.effect is not Effect.NONE:
             raise NotStatic("an effect depends on a derivative")

@@ -28,7 +28,7 @@ from srcad.compiler.optimize.dead_code import drop_dead_code
 from srcad.compiler.optimize.rewriting import Rewrite, Rewriter, turn_into
 from srcad.compiler.optimize.settings import Settings
 from srcad.compiler.optimize.share import share_repeats
-from srcad.markers import stop_gradient
+from srcad.markers import map_gradient, stop_gradient
 
 _REWRITES: dict[Any, list[Rewrite]] = {
     function: [*broadcasts.REWRITES.get(function, ()), *algebra.REWRITES.get(function, ())]
@@ -103,11 +103,12 @@ def _finish_body(block: Block, shapes: Shapes, settings: Settings, may_raise: bo
 
 @verified
 def _drop_markers(block: Block) -> None:
-    """Once every derivative is taken, `stop_gradient` is only its argument."""
-    markers = {call: None for call in calls_in(block) if call.function is stop_gradient}
+    """Once every derivative is taken, `stop_gradient` or `map_gradient` is only its argument."""
+    functions = stop_gradient, map_gradient
+    markers = {c: None for c in calls_in(block) if any(c.function is f for f in functions)}
     originals: dict[Value, Operand] = {}
     for call in markers:
-        (argument,) = call.args
+        argument = call.args[0]
         originals[call.results[0]] = map_values(argument, lambda v: originals.get(v, v))
     if markers:
         for inner in all_blocks(block):

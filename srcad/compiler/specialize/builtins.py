@@ -29,6 +29,7 @@ from srcad.compiler.specialize import (
     iteration,
     iterators,
     lists,
+    mapping,
     names,
     operators,
     primitives,
@@ -382,5 +383,5 @@ def call_string_method(
 
 
 @_handles(markers.map_gradient)
-def _map_gradient(machine: Machine, *args: Abstract, **kwargs: Abstract) -> Abstract:
-    raise NotStatic("map_gradient calls its function in the backward sweep, exactly once")
+def _map_gradient(machine: Machine, x: Abstract, fn: Abstract) -> Abstract:
+    return mapping.map_gradient(machine, x, fn)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
+from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
@@ -15,14 +16,15 @@ import numpy as np
 
 from srcad import runtime
 from srcad.compiler.ir.interpreter import Interpreter
-from srcad.compiler.ir.nodes import Call
+from srcad.compiler.ir.nodes import Block, Call
 from srcad.compiler.sites import SiteCall
+from srcad.compiler.specialize.mapping import Mapping
 from srcad.dispatch.jobs import Mode, Transform
 from srcad.dispatch.kernels import Kernel
 from srcad.errors import SrcadError
 from srcad.rules import user
 from srcad.runtime.control import Interrupted
-from srcad.tape.levels import Level
+from srcad.tape.levels import PLAIN, Level, Operator
 from srcad.tape.operations.user_calls import call_user_entry
 from srcad.tape.rewriting.form import caller_at
 
@@ -62,6 +64,20 @@ def on_tape(
     return tuple((recording.pull if last.mode is Mode.PULL else recording.push)(level, shadows))
 
 
+@dataclass(frozen=True, eq=False)
+class _Interpreted(Operator):
+    """The function of a compiled `map_gradient`, with the values that it reads."""
+
+    block: Block
+    read: tuple[Any, ...]
+
+    def __call__(self, cotangent: Any) -> Any:
+        return self.at_level(PLAIN, cotangent)
+
+    def at_level(self, level: Level, /, *args: Any, **kwargs: Any) -> Any:
+        return _Following(level, None).run(self.block, [*args, *self.read])[0]
+
+
 class _Following(Interpreter):
     def __init__(self, level: Level, overrides: user.Overrides | None) -> None:
         super().__init__()
@@ -78,7 +94,10 @@ class _Following(Interpreter):
         if function in (runtime.push, runtime.pop, runtime.new_stack, runtime.leave):
             return function(*args)
         function = function if callable(function) else call.entry.function
-        if call.entry.user and level.sweeps:
+        if isinstance(mapping := call.entry.gradient, Mapping):
+            args = function, args[0], _Interpreted(mapping.block, args[2:])
+            function, overrides = level.call, None
+        elif call.entry.user and level.sweeps:
             args, kwargs = (level.sweeps[0], function, call.entry, args, kwargs), {}
             function, overrides = call_user_entry, self.overrides
         else:
