@@ -20,8 +20,10 @@ from srcad.tape import derived
 from srcad.tape.arguments import Leaf
 from srcad.tape.levels import Level
 from srcad.tape.partial_graphs import Found, Observing, Variables, copied, snapshot
+from srcad.tape.pieces.executions import PieceStep
 from srcad.tape.recording import Recording, gathered, is_zero
 from srcad.tape.steps.basic import Holder
+from srcad.tape.steps.user_steps import Mapped
 from srcad.tape.taps import RESULT, Tap, variables_of
 from srcad.tape.values import structures
 
@@ -109,7 +111,8 @@ class PartialGradient(Derivative[...]):
             recording, self.body, taps, self.inputs, self.no_grad_set, tracked, self.with_values
         )
 
-        recording.sweep.doubts = is_zero
+        is_thorough = False
+        recording.sweep.doubts = lambda gradient: is_thorough and is_zero(gradient)
 
         def select(returned: Any) -> Any:
             sweep = recording.sweep
@@ -127,7 +130,15 @@ class PartialGradient(Derivative[...]):
             raise SrcadError(
                 f"target {missing[0]!r} was not assigned in this call of {self.body.__name__}"
             )
+        # Only the tape tells a gradient of zero from None, so a piece is looked into just for that.
+        # The function of a `map_gradient` may have effects, and then there can be no second pass.
+        is_thorough = any(type(step) is Mapped for step in recording.sweep.tape)
         gradients = self._pull(level, recording, seen)
+        found = [part for part in structures.leaves(gradients) if part is not None]
+        has_pieces = any(type(step) is PieceStep for step in recording.sweep.tape)
+        if has_pieces and not is_thorough and any(map(is_zero, found)):
+            is_thorough = True
+            gradients = self._pull(level, recording, seen)
         if not self.with_values:
             return gradients
         values |= {name: found.kept for name, found in seen.found.items()}

@@ -1,4 +1,4 @@
-"""Makes compiled code leave for the tape where a cache may hit, which it would take for a constant.
+"""Makes compiled code leave for the tape at a hit in a cache, which it would take for a constant.
 
     if x == key:                   if x == key: leave
         ...              becomes   if x == key:
@@ -34,6 +34,7 @@ from srcad.compiler.ir.nodes import (
     values_in,
 )
 from srcad.compiler.specialize import Inputs, Machine, primitives
+from srcad.compiler.specialize.arrays import numeric_kind
 from srcad.dispatch.kernels import Kernel
 from srcad.kinds import Scalar
 
@@ -125,7 +126,7 @@ def _check(tie: Tie, inputs: Collection[Value]) -> Block:
     broadcasts = tie.call.entry.function not in (np.array_equal, np.array_equiv) and all(kinds)
     require(operator.eq if broadcasts else np.array_equal, tie.held, tie.other)
     # What a loop carries is a key only while it has the value that it came in with.
-    if tie.held is not tie.key and getattr(kinds[0], "ndim", None) == tie.key.kind.ndim:
+    if tie.held is not tie.key and getattr(kinds[0], "ndim", None) == numeric_kind(tie.key).ndim:
         require(operator.eq if type(kinds[0]) is Scalar else np.array_equal, tie.held, tie.key)
     if type(tie.tolerance) is Value and tie.tolerance in inputs:
         require(operator.le, tie.tolerance, NARROW)

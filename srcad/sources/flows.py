@@ -160,11 +160,11 @@ def _writes(node: Any) -> Iterator[tuple[Any, Any]]:
     """The targets that a node assigns or fills, each with an expression for what it gets."""
     if isinstance(node, gast.Assign):
         for target in node.targets:
-            yield from _unpacked(target, node.value)
+            yield from unpacked(target, node.value)
     elif isinstance(node, gast.AugAssign | gast.AnnAssign | gast.NamedExpr) and node.value:
         yield node.target, node.value
     elif isinstance(node, gast.For | gast.comprehension):
-        yield from _unpacked(node.target, node.iter)
+        yield from unpacked(node.target, node.iter)
     elif isinstance(node, gast.Call):
         name = getattr(node.func, "attr", getattr(node.func, "id", None))
         yield from ((each.value, node) for each in node.keywords if each.arg == "out")
@@ -177,10 +177,11 @@ def _writes(node: Any) -> Iterator[tuple[Any, Any]]:
             yield node.args[-2], node.args[-1]
 
 
-def _unpacked(target: Any, value: Any) -> Iterator[tuple[Any, Any]]:
+def unpacked(target: Any, value: Any) -> Iterator[tuple[Any, Any]]:
+    """Each single target in `target = value`, with the least part of `value` that it comes from."""
     if not isinstance(target, gast.Tuple | gast.List):
         yield getattr(target, "value", None) if type(target) is gast.Starred else target, value
         return
     is_spelled_out = isinstance(value, gast.Tuple) and len(value.elts) == len(target.elts)
     for position, part in enumerate(target.elts):
-        yield from _unpacked(part, value.elts[position] if is_spelled_out else value)
+        yield from unpacked(part, value.elts[position] if is_spelled_out else value)

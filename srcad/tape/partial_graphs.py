@@ -7,10 +7,11 @@ its uses under every name. All that is needed is that the object be active befor
 from __future__ import annotations
 
 import collections
+import contextlib
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from types import CodeType, FunctionType
 from typing import Any
@@ -25,7 +26,14 @@ from srcad.tape.levels import Level
 from srcad.tape.recording import Recording, observer
 from srcad.tape.steps.basic import Holder, Rename, Write
 from srcad.tape.steps.shadows import Shadows
-from srcad.tape.taps import RESULT, Tap, name_of_code, qualified_name, variables_of
+from srcad.tape.taps import (
+    RESULT,
+    Tap,
+    assigned_by_each_pass,
+    name_of_code,
+    qualified_name,
+    variables_of,
+)
 from srcad.tape.values import structures
 from srcad.tape.values.buffers import Buffer, BufferView, Cell, Ref
 
@@ -87,6 +95,7 @@ class Variables:
         # Every use of these must be on the tape, so no piece may assign them.
         needed = [tap for tap in taps if tap.text in (*inputs, *blocked)]
         self.sweep.renamed = frozenset(tap.variable for tap in needed)
+        self._blocked = frozenset(tap.variable for tap in taps if tap.text in blocked)
         self.may_come_late = not all(tap.is_always_new(own) for tap in needed)
 
     # What the sweep asks
@@ -103,6 +112,20 @@ class Variables:
         names = [code.co_name for code in inlined]
         names += [item.__name__ for item in read if isinstance(item, _NAMED)] * bool(self.callees)
         return not self.callees.isdisjoint(names)
+
+    @contextlib.contextmanager
+    def before_last_pass(self, loop: Any, function: Any) -> Iterator[bool]:
+        """Lets a piece assign the inputs that the last pass of this loop is sure to assign again.
+
+        Only a variable's last value counts. It gives whether there are any such.
+        """
+        renamed = self.sweep.renamed
+        again = assigned_by_each_pass(loop, function) & renamed - self._blocked
+        self.sweep.renamed = renamed - again
+        try:
+            yield bool(again)
+        finally:
+            self.sweep.renamed = renamed
 
     def linked(self, function: Any, linked: Callable[..., Any]) -> Callable[..., Any]:
         """What to call in place of `function`, given what would be called otherwise."""

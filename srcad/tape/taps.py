@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import re
 from dataclasses import dataclass
 from types import CodeType, FunctionType
@@ -13,6 +14,7 @@ import gast
 from srcad.rules import table
 from srcad.rules.entry import Form, View
 from srcad.sources.finding import find_source
+from srcad.sources.flows import unpacked
 from srcad.tape.values.classes import find
 
 RESULT = "return"
@@ -54,10 +56,11 @@ class Tap:
             return False
         nodes = list(gast.walk(find_source(function).tree))
         new = {
-            id(target)
+            id(part)
             for node in nodes
-            if isinstance(node, gast.Assign) and _makes_new(function, node.value)
-            for target in node.targets
+            for target in (node.targets if isinstance(node, gast.Assign) else ())
+            for part, value in unpacked(target, node.value)
+            if _makes_new(function, value) and (part is target or value is not node.value)
         } | {id(node.target) for node in nodes if isinstance(node, gast.AugAssign)}
         bindings = [
             node
@@ -82,6 +85,23 @@ def name_of_code(code: CodeType) -> str:
 
 def variables_of(code: CodeType) -> list[str]:
     return list(dict.fromkeys((*code.co_varnames, *code.co_cellvars, RESULT)))
+
+
+@functools.lru_cache(maxsize=256)
+def assigned_by_each_pass(loop: Any, function: Any) -> frozenset[str]:
+    """The variables that the body of this loop always assigns, if all its passes always run."""
+    exits = (gast.Break, gast.Continue, gast.Return)
+    is_cut = any(isinstance(node, exits) for node in gast.walk(loop))
+    if is_cut or any(isinstance(node, gast.Try | gast.With) for node in gast.walk(function)):
+        return frozenset()
+    assignments = (node for node in loop.body if isinstance(node, gast.Assign | gast.AugAssign))
+    nodes = (node for statement in assignments for node in _targets(statement))
+    return frozenset(node.id for node in nodes if isinstance(node, gast.Name))
+
+
+def _targets(statement: Any) -> list[Any]:
+    targets = statement.targets if isinstance(statement, gast.Assign) else [statement.target]
+    return [part for target in targets for part in getattr(target, "elts", [target])]
 
 
 def _makes_new(function: FunctionType, node: Any) -> bool:

@@ -211,3 +211,22 @@ def test_values_and_calls_inside_loops_that_could_be_compiled():
         assert_close(slopes(f, "features", point), 3)
         assert_close(slopes(many, ["block.h[120]", "positive.return[199]"], point), 3)
         assert_close(slopes(many, "positive.return[100]", point), 3)
+
+
+def decays(rate, steps):
+    u, total = 1.0, 0.0
+    for _ in range(steps):
+        u = u - rate * u
+        total += u * u
+    return total + 3 * u
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_variable_of_a_hot_loop_leaves_all_but_the_last_pass_compiled(backend):
+    tap = srcad.calc_gradient(decays, "return", ["u", "rate"], backend=backend)
+    by_u, by_rate = tap(0.001, 500)
+    assert_close([by_u, by_rate], [2 * 0.999**500 + 3, srcad.grad(decays)(0.001, 500)])
+    assert tap.caller.last.taped.total() < 20
+    assert_close(srcad.calc_gradient(decays, "return", "u", backend=backend)(0.001, 500), [by_u])
+    blocked = srcad.calc_gradient(decays, "return", "rate", no_grad_set="u", backend=backend)
+    assert blocked(0.001, 500) == [None]

@@ -125,8 +125,8 @@ def _meetings(
             sources[target].append(value)
     differences = {c.results[0]: c for c in calls if c.entry.function is np.subtract and c.results}
     limits = defaultdict(list)
-    for value, limit in measured:
-        for source in reachable(values_in(value), sources.__getitem__) & differences.keys():
+    for size, limit in measured:
+        for source in reachable(values_in(size), sources.__getitem__) & differences.keys():
             limits[differences[source]].append(limit)
     for call, found in limits.items():
         yield call, found[0] if len(found) == 1 else None
@@ -151,7 +151,7 @@ def _spellings(calls: list[Call]) -> Callable[[Operand], Any]:
 
 
 def _is_wide(tolerance: Operand) -> bool:
-    return isinstance(tolerance, float | int | np.floating) and bool(abs(tolerance) > NARROW)
+    return isinstance(tolerance, float | int | np.floating) and abs(float(tolerance)) > NARROW
 
 
 def _keeps_zero(call: Call) -> bool:

@@ -20,6 +20,7 @@ from srcad.compiler.specialize.abstract import Abstract, Closure, External, Part
 from srcad.compiler.specialize.machine import Machine, Terminated
 from srcad.errors import NotStatic
 from srcad.kinds import Array, Scalar, is_inexact
+from srcad.libraries import is_library, module_of
 from srcad.rules.entry import Complex, Effect, Entry, Form, View
 from srcad.sources.files import file_of
 from srcad.sources.finding import NoSource, Source, find_source
@@ -104,11 +105,13 @@ def _changing_variable(fn: Abstract) -> str | None:
         function = function.func if isinstance(function, functools.partial) else function.__func__
     if type(function) is not FunctionType:
         function = getattr(type(function), "__call__", None)  # noqa: B004
+    if type(function) is not FunctionType or is_library(module_of(function)):
+        return None
     try:
-        source = find_source(function) if type(function) is FunctionType else None
+        source = find_source(function)
     except NoSource:
         return None  # then it does not compile either
-    return source and _changing_in(source, source.tree.lineno, source.tree.col_offset)
+    return _changing_in(source, source.tree.lineno, source.tree.col_offset)
 
 
 @functools.lru_cache(maxsize=256)

@@ -170,7 +170,8 @@ def _numbers(value: Any) -> Array:
 
 def _one_is_part(a: Array, b: Array) -> bool:
     """A key may be one entry of an argument, or lie in one tuple with the cached value."""
-    return bool(a.size and b.size and np.isin(*sorted((a, b), key=len)).all())
+    part, whole = sorted((a, b), key=len)
+    return bool(part.size and np.isin(part, whole).all())
 
 
 def _are_equal(a: Any, b: Any) -> bool:

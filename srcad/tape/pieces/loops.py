@@ -8,6 +8,7 @@ between the ones that it is needed for are pieces.
 from __future__ import annotations
 
 import collections
+import contextlib
 import functools
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
@@ -207,13 +208,21 @@ class Loop:
         given = None if is_count else iterables.for_piece(items)
         try:
             while self._position < first + iterables.length(items):
-                position = self._advance(given, first + iterables.length(items))
+                with self._before_last_pass() as keeps_last:
+                    position = self._advance(given, first + iterables.length(items) - keeps_last)
                 if position < first + iterables.length(items):
                     yield iterables.item_at(self.sweep, items, position - first)
                 else:
                     self._position = position
         finally:
             self._stop_profile()
+
+    def _before_last_pass(self) -> contextlib.AbstractContextManager[bool]:
+        """Gives whether `calc_gradient` needs the last pass on the tape."""
+        variables, region = self.sweep.variables, self.region
+        if variables is None:
+            return contextlib.nullcontext(False)
+        return variables.before_last_pass(region.node, region.tree)
 
     def _one_by_one(self, described: Any) -> Iterator[Any]:
         sweep, where = self.sweep, self.region.where("next")

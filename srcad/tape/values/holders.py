@@ -10,6 +10,7 @@ import collections
 import contextlib
 import functools
 import gc
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -24,8 +25,7 @@ _BUFFERS = frozenset({"_ctypes", "ctypes", "array", "mmap"})
 _MOST_SEARCHES = 3
 
 
-@functools.lru_cache(maxsize=4096)
-def native_package(kind: type) -> str | None:
+def _native_package(kind: type) -> str | None:
     """The package of the C class that `kind` is built on, if that could hold an array unseen."""
     if kind in (bytearray, memoryview):
         return "builtins"
@@ -36,6 +36,9 @@ def native_package(kind: type) -> str | None:
         if package in _BUFFERS or not (is_python or is_library(package)):
             return package
     return None
+
+
+native_package: Callable[[type], str | None] = functools.lru_cache(4096)(_native_package)
 
 
 class Holders:
@@ -78,7 +81,7 @@ def _typed_memoryviews() -> dict[str, list[Array]]:
     objects = gc.get_objects()
     kinds = {kind for kind in set(map(type, objects)) if kind.__name__ == "memoryview"}
     kinds.discard(memoryview)
-    found = collections.defaultdict(list)
+    found: dict[str, list[Array]] = collections.defaultdict(list)
     for view in [item for item in objects if type(item) in kinds] if kinds else ():
         arrays = (each for each in gc.get_referents(view) if isinstance(each, np.ndarray))
         found[str(type(view).__module__).partition(".")[0]] += arrays

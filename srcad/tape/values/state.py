@@ -137,14 +137,14 @@ class State:
 
     @functools.cached_property
     def _sources(self) -> dict[str, set[str]]:
-        found = collections.defaultdict(set)
+        found: dict[str, set[str]] = collections.defaultdict(set)
         for flow in self.flows:
             if is_local(flow.target) or any(name.endswith(":return") for name in flow.sources):
                 found[flow.target] |= flow.sources
         return found
 
     def _edges(self, starts: Callable[[Flow], Iterable[str]]) -> dict[str, set[str]]:
-        found = collections.defaultdict(set)
+        found: dict[str, set[str]] = collections.defaultdict(set)
         for flow in self.flows:
             for name in starts(flow):
                 found[name].add(flow.target)
