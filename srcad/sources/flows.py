@@ -95,6 +95,8 @@ class Flows:
         nodes = [node for part in own for node in gast.walk(part)]
         tests = self._reads(*(node for node in nodes if isinstance(node, _TESTS)))
         inside = conditions | (self._reads(*own) if blocks else tests)
+        # A search that fails raises, so what a `try` reads decides whether its handlers run.
+        inside |= self._reads(*statement.body) if hasattr(statement, "handlers") else _NONE
         for part in own:
             for line in range(part.lineno, part.end_lineno + 1):
                 self.lines[line] |= self._reads(part)

@@ -208,6 +208,28 @@ class Model:
             self.kept[:], self.squares[:] = x, x * x
         return np.sum(self.squares)
 
+    def by_any(self, x):
+        if any(x - self.kept):
+            self.kept, self.y = x.copy(), np.sum(x * x)
+        return self.y
+
+    def by_position(self, x):
+        try:
+            return self.entries[self.entries.index(x[0]) + 1]
+        except ValueError:
+            self.entries += [x[0], x[0] ** 3]
+        return self.entries[-1]
+
+    def in_a_recursion(self, x, depth=3):
+        if depth > x[0]:
+            return self.in_a_recursion(x, depth - 1)
+        if x[0] != self.x:
+            self.x, self.y = x[0], x[0] ** 3
+        return self.y
+
+    def in_a_repeated_helper(self, x):
+        return sum(self.in_place(x) * k for k in range(6))
+
     def through_a_property(self, x):
         if not np.array_equal(x, self.point):
             self.point = x
@@ -296,7 +318,8 @@ METHODS = (
     *("through_locals", "by_bytes", "through_helpers", "with_a_flag"),
     *("conditional_expression", "in_a_while", "from_both_sides", "by_membership", "by_truth"),
     *("by_hash", "by_a_computed_key", "chosen_then_stored", "searched_in_a_loop"),
-    *("entry_by_entry", "by_a_sum_in_a_loop", "through_a_property"),
+    *("entry_by_entry", "by_a_sum_in_a_loop", "through_a_property", "by_any", "by_position"),
+    *("in_a_recursion", "in_a_repeated_helper"),
 )
 MAKERS = {name: functools.partial(method, name) for name in METHODS} | {
     make.__name__: make
@@ -359,6 +382,27 @@ def test_a_cache_in_a_loop_is_compiled_until_an_earlier_call_is_hit(backend):
     assert derivative.caller.last.taped.total() < 10
     with pytest.raises(srcad.SrcadError, match="`temperature` already equals"):
         derivative(0.9)
+
+
+class Ball:
+    def __init__(self):
+        self.height = self.speed = self.floor = 0.0
+
+    def drop(self, gravity):
+        for _ in range(200):
+            self.speed -= gravity
+            self.height += self.speed
+            if self.height < self.floor:
+                self.height, self.speed = self.floor * gravity, 0.0
+            if abs(self.height - self.floor) < 1e-9:
+                self.speed *= gravity
+        return self.height + gravity
+
+
+def test_a_body_at_rest_on_a_setting_stays_compiled():
+    derivative = srcad.grad(Ball().drop)
+    assert derivative(9.8) == 1
+    assert derivative.caller.last.taped.total() < 10
 
 
 class Controls:

@@ -49,7 +49,7 @@ def summed_by_python():
 
 def iterated():
     held = (ctypes.c_double * 2)()
-    return np.ctypeslib.as_array(held), lambda: [*held][0]
+    return np.ctypeslib.as_array(held), lambda: next(iter(held))
 
 
 def converted_again():

@@ -7,7 +7,7 @@ import itertools
 import operator
 import sys
 import types
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
@@ -32,6 +32,7 @@ from srcad.tape.operations import (
     indexing,
     iteration,
     objects,
+    ties,
 )
 from srcad.tape.operations.objects import Linked
 from srcad.tape.operations.opaque import call_opaque, call_unseen
@@ -80,6 +81,7 @@ _CARRIED_OUT: dict[Any, Linked] = {
     dict.__getitem__: indexing.dict_item,
     **{method: functools.partial(caches.taken_from, method) for method in _DICT_LOOKUPS},
     hash: caches.hash_of,
+    **{kind.index: functools.partial(ties.index_in, kind) for kind in (list, tuple, deque)},
     getattr: attributes.builtin_getattr,
     hasattr: attributes.builtin_hasattr,
     setattr: attributes.set_attribute,
@@ -177,6 +179,8 @@ def _structural(sweep: Sweep, function: Any, uses: Uses) -> Linked:
         return items if use is Use.ITERATES else map(sweep.iterate, items)
 
     def linked(*args: Any, **kwargs: Any) -> Any:
+        if function is any and args and type(args[0]) is np.ndarray:
+            ties.compared(sweep, np.any, args, {})
         each = itertools.chain(uses.leading, itertools.repeat(uses.rest))
         named = {name: prepared(uses.named.get(name), value) for name, value in kwargs.items()}
         return function(*map(prepared, each, args), **named)

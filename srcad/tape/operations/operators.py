@@ -61,9 +61,13 @@ def binary(name: str) -> Binary:
             return call_entry(sweep, function, entry, (a, b), {}) if is_logged else function(a, b)
         return apply_rule(sweep, function, entry, (a, b), {})
 
+    def may_be_active(sweep: Sweep, a: Any, b: Any) -> bool:
+        cells = sweep.cells
+        return id(a) in cells or id(b) in cells or sweep.is_nested or bool(sweep.digests)
+
     def piecewise_constant(sweep: Sweep, a: Any, b: Any) -> Any:
         if type(a) in NUMBERS and type(b) in NUMBERS and sweep.is_simple and not _overrides():
-            if a == b or not (a and b):
+            if (a == b or not (a and b)) and may_be_active(sweep, a, b):
                 ties.compared(sweep, entry.function, (a, b), {})
             return function(a, b)
         ties.compared(sweep, entry.function, (a, b), {})

@@ -44,19 +44,31 @@ def compared(sweep: Sweep, function: Any, args: Sequence[Any], kwargs: dict[str,
     pair = (args[0], 0) if test is Test.NONZERO else args[:2]
     for each in sweep.sweeps if len(pair) == 2 else ():
         for position, (value, other) in enumerate((pair, pair[::-1])):
-            is_zero = _is_zero(value) and _is_narrow(other)
-            if (is_zero or _are_equal(value, other)) and _origins(each, value):
-                is_one_sided = test is Test.ORDER and _are_equal(value, other)
-                side = SIDES[function] * (-1) ** position if is_one_sided else 0
+            if type(value) in LEAVES and not _origins(each, value):
+                continue
+            is_tie = _are_equal(value, other)
+            if (is_tie or (_is_zero(value) and _is_narrow(other))) and _origins(each, value):
+                side = SIDES[function] * (-1) ** position if is_tie and test is Test.ORDER else 0
                 _find_hits(each, value, other, side)
 
 
 def is_in(sweep: Sweep, value: Any, container: Any) -> bool:
     is_found = value in container
-    for each in sweep.sweeps if is_found and not isinstance(container, dict | str) else ():
+    if is_found and not isinstance(container, dict | str):
+        _found(sweep, value)
+    return is_found
+
+
+def index_in(kind: Any, sweep: Sweep, sequence: Any, /, *args: Any) -> Any:
+    position = kind.index(sequence, *args)
+    _found(sweep, args[0])
+    return position
+
+
+def _found(sweep: Sweep, value: Any) -> None:
+    for each in sweep.sweeps:
         if _origins(each, value):
             _find_hits(each, value, value, 0)
-    return is_found
 
 
 def is_not_in(sweep: Sweep, value: Any, container: Any) -> bool:
@@ -70,16 +82,27 @@ def condition(sweep: Sweep, value: Any) -> Any:
     return value
 
 
-def may_be_keys(values: Sequence[Any], roots: Sequence[Any], sweep: Sweep) -> list[bool]:
-    """Whether each value is held where code that is running, or among `roots`, keeps a key."""
+def may_be_keys(
+    sweep: Sweep, inputs: Sequence[tuple[str | None, Any]], roots: Sequence[Any]
+) -> list[bool]:
+    """Whether each value, which was read under that name, may be the key of a cache.
+
+    That cache is kept by code that is running, or that is among `roots`.
+    """
     calls = running()
     state = State(calls, roots)
     held = state.values(calls)
     active = _active_names(sweep, held)
-    keys = [_numbers(held[name]) for name in held if state.cached_with(name, active)]
+    names = {name for name in held if state.cached_with(name, active)}
+    keys = [_numbers(held[name]) for name in names]
     if any(state.cached_with(name, active) for name in state.parameters):
         keys += [_numbers(root) for root in roots if isinstance(root, list | deque)]
-    return [any(_one_is_part(_numbers(value), key) for key in keys) for value in values]
+
+    def may_be_key(name: str | None, value: Any) -> bool:
+        is_setting = f".{name}" not in names and any(value is x for x in held.get(f".{name}", ()))
+        return not is_setting and any(_one_is_part(_numbers(value), key) for key in keys)
+
+    return [may_be_key(*pair) for pair in inputs]
 
 
 def _find_hits(sweep: Sweep, value: Any, other: Any, side: int) -> None:
@@ -89,12 +112,15 @@ def _find_hits(sweep: Sweep, value: Any, other: Any, side: int) -> None:
     maximum. That is a kink and no hit, until the other side is tested against the same key too.
     """
     calls = running()
-    state, read = _state_at(sweep, calls)
-    if state is None:
+    if (found := _state_at(sweep, calls)) is None:
         return
+    state, read = found
     held = state.values(calls)
+    read = {name for name in read.intersection(held) if not _has_all(sweep, held[name], value)}
+    if not read:
+        return
     active = _active_names(sweep, held)
-    for name in read.intersection(held):
+    for name in read:
         cached = state.cached_with(name, active)
         for key in held[name] if cached else ():
             stale = [held[each] for each in cached.intersection(held) - {name}]
@@ -111,18 +137,30 @@ def _find_hits(sweep: Sweep, value: Any, other: Any, side: int) -> None:
             caches.mark_hit(sweep, name.rpartition(":")[2].lstrip("."), stale, origins)
 
 
-def _state_at(sweep: Sweep, calls: list[Running]) -> tuple[State | None, set[str]]:
-    """The state, if the present lines read any that could be a key, and the names they read."""
+def _state_at(sweep: Sweep, calls: list[Running]) -> tuple[State, set[str]] | None:
+    """The state, and the names that the present lines read; None if none can be a key."""
+    site = tuple([(call.flows, call.frame.f_lineno) for call in calls])
+    known = sweep.states.setdefault(site, {})
+    if known is None:
+        return None
     owners = [call.frame.f_locals.get("self") for call in calls]
-    site = (*((call.flows, call.frame.f_lineno) for call in calls), *map(id, owners))
-    if site not in sweep.states:
+    if (identity := tuple(map(id, owners))) not in known:
         state = State(calls)
-        read = state.feeding(n for call in calls for n in call.flows.lines[call.frame.f_lineno])
+        read = state.feeding(name for flows, line in site for name in flows.lines[line])
         held = state.values(calls)
         active = _active_names(sweep, held)
-        has_key = any(state.cached_with(name, active) for name in read.intersection(held))
-        sweep.states[site] = state if has_key else None, read, owners
-    return sweep.states[site][:2]
+        if not any(state.cached_with(name, active) for name in read.intersection(held)):
+            sweep.states[site] = None
+            return None
+        known[identity] = (state, read), owners  # their ids must not go to other objects
+    found: tuple[State, set[str]] = known[identity][0]
+    return found
+
+
+def _has_all(sweep: Sweep, keys: list[Any], value: Any) -> bool:
+    """Whether these floats depend on all that `value` depends on, and so are no stale keys."""
+    wanted = _origins(sweep, value)
+    return all(structures.holds_floats(k) and not wanted & ~_origins(sweep, k) for k in keys)
 
 
 def _active_names(sweep: Sweep, held: dict[str, list[Any]]) -> frozenset[str]:

@@ -32,7 +32,8 @@ def kernel_for(sweep: Sweep, entered: Entered, inputs: Sequence[Any], function: 
         return kernel
     verdicts, callers = _verdicts.setdefault(kernel, {}), tuple(call.flows for call in running())
     if new := [k for k in keys if (callers, k) not in verdicts]:
-        found = ties.may_be_keys([inputs[k] for k in new], (function, *entered.seen), sweep)
+        named = [(kernel.inputs[k].name, inputs[k]) for k in new]
+        found = ties.may_be_keys(sweep, named, (function, *entered.seen))
         verdicts.update(((callers, k), is_key) for k, is_key in zip(new, found, strict=True))
     checked = tuple(k for k in sorted(keys) if verdicts[callers, k])
     return leaving_at_hits(kernel, checked) if checked else kernel

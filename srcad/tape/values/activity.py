@@ -60,7 +60,7 @@ class Activity(Level):
         # The hashes of active values, with their origins. A cache may be keyed by one.
         self.digests: dict[int, int] = {}
         # For caches: the state that each test may read, and the sides from which keys were tested.
-        self.states: dict[Any, tuple[Any, set[str], Any]] = {}
+        self.states: dict[Any, dict[Any, Any] | None] = {}
         self.sides_tested: set[tuple[int, str, int]] = set()
         # A function that is followed even if it can reach nothing active.
         self.watched: Any = self.key
