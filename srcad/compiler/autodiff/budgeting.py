@@ -144,7 +144,9 @@ class _Planner:
     def choose(self) -> Schedule:
         size = self.budget.size
         if self.budget == MEASURE:
-            raise self.budget.exceeded("", "it", self.schedule(0).peak)
+            needed = self.schedule(0).peak
+            is_bounded = all(self.states[loop] is not None for loop in self.limits)
+            raise self.budget.exceeded("", "it", needed if is_bounded else MOST_PASSES)
         # A loop that has outrun one plan should not soon outrun the next.
         for growth, room in ((1.5, size * _FILLED), (1.0, size)):
             self.growth = [growth, 1.0]
@@ -192,7 +194,7 @@ class _Planner:
 
     def _demand(self, loop: Loop, is_in_open_loop: bool) -> Demand:
         sizes, passes, state = self.sizes, self.sizes.passes(loop), self.states[loop]
-        is_open = passes is None or loop.condition is not None
+        is_open = passes is None or (loop.condition is not None and self.budget != MEASURE)
         inner = [self._demand(e, is_in_open_loop or is_open) for e in loops_in(loop.body.body)]
         saved = sizes.of(self.footprint.saved[loop])
         if is_open:

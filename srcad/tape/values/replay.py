@@ -84,7 +84,8 @@ class Segment:
 
     def value_of(self, wanted: Recomputed) -> Array:
         segment, values = self.latest[0]
-        if segment is not self:
+        # A segment that is still open may have grown since it was replayed.
+        if segment is not self or wanted not in values:
             self.latest[0] = segment, values = None, None
             values = self._replayed()
             self.latest[0] = self, values
