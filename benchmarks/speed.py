@@ -24,7 +24,10 @@ def parse():
     options = parser.parse_args()
     if unknown := set(options.workloads) - set(WORKLOADS):
         parser.error(f"unknown workloads: {', '.join(sorted(unknown))}")
-    if options.write and (options.workloads or options.quick or options.tools != TOOLS):
+    is_both = options.cores == "both"
+    if options.write and (
+        options.workloads or options.quick or options.tools != TOOLS or not is_both
+    ):
         parser.error("--write needs every workload, tool and measurement")
     for package in {"autograd", *options.tools} & set(tools.PEERS):
         if not importlib.util.find_spec(package):
@@ -66,17 +69,14 @@ def fixed_cost_targets(options):
 
 
 def one_core_sections(results, options):
-    sections = {
-        "milliseconds on one core": standings.times(results),
-        "cost in plain calls": standings.costs(results),
-        "seconds to the first result": standings.start_up(results),
-    }
     targets = [*standings.speed_targets(results), *standings.resource_targets(results)]
     if not options.quick:
-        sections["megabytes for a call"] = standings.memory(results)
         targets += fixed_cost_targets(options)
     peers = [tool for tool in options.tools if tool in tools.PEERS]
-    return sections | {"targets": f"{report.targets(targets)}\n\n{report.machine(*peers)}"}
+    return {
+        "first call and memory": standings.resources(results),
+        "summary": f"{report.targets(targets)}\n\n{report.machine(*peers)}",
+    }
 
 
 def main():
@@ -88,9 +88,7 @@ def main():
         sections |= one_core_sections(one, options)
     if not options.quick and options.cores != "one":
         every = measure(references, options, all_cores=True)
-        sections["milliseconds on all cores"] = standings.times(every)
-    if one and every:
-        sections["gain from all cores"] = standings.core_gains(one, every)
+    sections["milliseconds"] = standings.times(one, every)
 
     rows = [*one.items(), *every.items()]
     failures = [line for name, row in rows for line in report.failures(row, f"{name}, ")]

@@ -44,33 +44,17 @@ def by_tool(results, field, scale, tools=TITLES, suffix=""):
     }
 
 
-def times(results):
-    columns = by_tool(results, "time", 1e3)
-    return tabulate(results, {**columns, "peer / native": gains(results, "native", PEERS)})
+def times(one, every):
+    """On one core, and the native back end's lead on one core and on all."""
+    columns = by_tool(one or every, "time", 1e3)
+    columns["best peer / native"] = gains(one, "native", PEERS)
+    columns["the same, all cores"] = gains(every, "native", PEERS)
+    return tabulate(one or every, columns)
 
 
-def costs(results):
-    def cost(tool):
-        return {name: 1 / gain for name, gain in gains(results, tool, ["plain"]).items()}
-
-    return tabulate(results, {TITLES[tool]: cost(tool) for tool in TITLES if tool != "plain"})
-
-
-def start_up(results):
-    cold = by_tool(results, "cold", 1, [tool for tool in TITLES if tool != "plain"])
-    return tabulate(results, cold | by_tool(results, "cached", 1, BACKENDS[::-1], ", cached"))
-
-
-def memory(results):
-    return tabulate(results, by_tool(results, "memory", 1e-6))
-
-
-def core_gains(one, every):
-    def gain(tool):
-        alone = values(one, tool, "time")
-        return {n: alone[n] / t for n, t in values(every, tool, "time").items() if n in alone}
-
-    return tabulate(every, {TITLES[tool]: gain(tool) for tool in TITLES})
+def resources(results):
+    cold = by_tool(results, "cold", 1, ["native", "python", "jax"], ", s")
+    return tabulate(results, cold | by_tool(results, "memory", 1e-6, ["native", "jax"], ", MB"))
 
 
 def speed_targets(results):

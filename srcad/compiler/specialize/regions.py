@@ -171,7 +171,7 @@ def _merge_arms(
             machine.store[location]  # one arm hands on the earlier value, which is a use of it
         a, b = _live_value(then, location), _live_value(orelse, location)
         template = then.widen(Same(DEAD), a, then)
-        if location not in then.changes and a is not DEAD:
+        if (location not in then.changes or a is b) and a is not DEAD:
             template = Same(a)
         template = orelse.widen(template, b, then)
         if a is DEAD and location not in orelse.changes:
