@@ -402,3 +402,15 @@ def keeps_the_last_batch(p):
             cost += np.sum(np.tanh(batch @ p))
     history.append(int(np.shares_memory(world.batch, points)))
     return cost
+
+
+@program
+def fills_a_window_and_sorts_once(p):
+    x, v, cost, recent = 1.0, 0.0, 0.0, collections.deque(maxlen=3)
+    for k in range(STEPS):
+        x, v = step(x, v, p)
+        recent.append(x)
+        cost += sum(recent)
+        if k == 100:
+            cost += sorted([x, v], key=abs)[0]
+    return cost

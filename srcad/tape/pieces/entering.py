@@ -32,6 +32,7 @@ _FREE_ENTRIES = 8
 _MAX_RULE_SETS = 16
 # After this many failures in a row, it is left to the tape for good.
 _MOST_FAILURES = 4
+_KEEPS_A_VIEW = Declined("it keeps a view that is chosen at run time", has_run=True)
 
 
 @dataclass(frozen=True)
@@ -107,6 +108,10 @@ class Candidate:
                 if isinstance(found, Entered):
                     return self._run(sweep, function, found, journal, is_last)
             except Stopped as stopped:
+                if stopped.declined is _KEEPS_A_VIEW and not variants.peels_last:
+                    variants.peels_last = True
+                    variants.forget()
+                    continue
                 found = stopped.declined
             except admission.Refused as refused:
                 blocked = variants.blocked | {site.where for site in refused.sites}
@@ -146,8 +151,7 @@ class Candidate:
         outputs = Compiled(execution, (), wanted).at_level(sweep, *inputs)
         if not committing.keeps_identities(entered, outputs):
             restore(execution.generators, execution.states)
-            reason = "which arrays share memory afterwards is known only at run time"
-            raise Stopped(Declined(reason, has_run=True))
+            raise Stopped(_KEEPS_A_VIEW)
         for each, site in marked:
             _mark(each, [made for made in journal.made if made.site is site], inputs)
         value = committing.commit(sweep, entered, outputs, journal.handles)

@@ -174,6 +174,8 @@ class Compiled(Operator):
         for k, origin in origins.items():
             if outputs[k] is None:  # it is for a variable that this run did not assign
                 continue
+            if outputs[k] is None:  # a variable that this path has not assigned
+                continue
             # Python code hands on an integer as it is, where the kernel's kind says float.
             output = outputs[k] if structures.holds_floats(outputs[k]) else float(outputs[k])
             outputs[k], results[k] = sweep.adopt(output, origin)

@@ -31,8 +31,8 @@ if TYPE_CHECKING:
 _ENDLESS = 1 << 40
 # Machine code makes room for the saved values of every pass that it may come to.
 _LONGEST_STRETCH = 1 << 16
-# Stretches are given up after this many have been this short on average.
-_FREE_EXITS, _LEAST_STRETCH = 4, 8
+# Stretches are paused after this many have been this short on average.
+_FREE_EXITS, _LEAST_STRETCH, _SHORTEST_PAUSE = 4, 8, 4
 _MOST_IDLE_PROFILES = 3
 # A library's loop, and the statements of any loop, are compiled after this many passes on the tape.
 _HOT_PASSES = 64
@@ -46,8 +46,9 @@ class Plans:
     def __init__(self, region: Region) -> None:
         self.region = region
         self.is_users = not is_installed(region.module)
-        self.passes = self.idle_profiles = 0
-        self.exits_often = False
+        self.passes = self.idle_profiles = self.exits = 0
+        # Stretches are not tried again before this many passes. Each pause is longer than the last.
+        self.paused_until, self.pause = 0, _SHORTEST_PAUSE
         # By their positions in the body: the statements left to the tape, and how often each stops.
         self.taped: set[int] = set()
         self.stops: collections.Counter[int] = collections.Counter()
@@ -76,6 +77,12 @@ class Plans:
             nodes, live = self.region.node.body[start:stop], self.region.live_at(stop)
             self._spans[start, stop] = self._candidate(Extent.STATEMENTS, nodes, live, start)
         return self._spans[start, stop]
+
+    def note_stretch(self, passes: int) -> None:
+        """Compiled passes make up for exits."""
+        self.exits = max(self.exits - passes // _LEAST_STRETCH, 0)
+        if not self.exits:
+            self.pause = _SHORTEST_PAUSE
 
     @property
     def is_hot(self) -> bool:
@@ -136,8 +143,8 @@ class Loop:
         self.sweep, self.region, self.scope = sweep, region, scope
         self.plans = plans_for(region)
         self.compiles = sweep.compiles and region.can_compile
-        self.by_statement = self.plans.exits_often
-        self._position = self._exits = self._failures = self._compiled_passes = 0
+        self.by_statement = False
+        self._position = 0
         self._limit = _LONGEST_STRETCH
         self._pace = pacing.Pace() if sweep.saved.meter else None
         self._news: int | None = None
@@ -260,6 +267,7 @@ class Loop:
         """Runs what passes it can as pieces, and returns the position of the tape's next pass."""
         plans, sweep = self.plans, self.sweep
         self._stop_profile()
+        self.by_statement = plans.passes < plans.paused_until
         if (
             not self.by_statement
             and plans.is_hot
@@ -283,7 +291,7 @@ class Loop:
             outcome = self.plans.stretch.run(self.sweep, self.scope, args, {}, journal)
             if isinstance(outcome, Declined):
                 return outcome
-            self._compiled_passes += stop - self._position
+            self.plans.note_stretch(stop - self._position)
             self._position = stop if outcome.value else _ENDLESS
             return None
 
@@ -318,13 +326,9 @@ class Loop:
         if plans.idle_profiles < _MOST_IDLE_PROFILES:
             self._news = self.sweep.watcher.news
             self.sweep.watcher.profile(True)
-        if declined.has_run:
-            self._exits += 1
-            if self._exits > _FREE_EXITS and self._compiled_passes < _LEAST_STRETCH * self._exits:
-                self.by_statement = plans.exits_often = True
-        else:
-            self._failures += 1
-            self.by_statement = self._failures > 2
+        plans.exits = min(plans.exits, _FREE_EXITS) + (1 if declined.has_run else _FREE_EXITS // 2)
+        if plans.exits > _FREE_EXITS:
+            plans.paused_until, plans.pause = plans.passes + plans.pause, 2 * plans.pause
 
     def _stop_profile(self) -> None:
         if self._news is None:
@@ -332,8 +336,7 @@ class Loop:
         watcher, plans = self.sweep.watcher, self.plans
         if watcher.news > self._news and self.sweep.is_open:
             plans.stretch.forget()
-            self._failures = min(self._failures, 1)
-            self.by_statement = plans.exits_often
+            plans.exits = plans.paused_until = 0
         else:
             plans.idle_profiles += 1
         self._news = None
