@@ -7,7 +7,8 @@ guard joins the columns before the call, and `trees.restored` makes items of the
 from __future__ import annotations
 
 import operator
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from srcad.compiler.autodiff.builder import Builder
 from srcad.compiler.ir.nodes import (
     Block,
     Call,
+    Loop,
     Operand,
     Statement,
     Value,
@@ -27,9 +29,10 @@ from srcad.compiler.ir.nodes import (
     values_in,
     walk,
 )
+from srcad.compiler.specialize import arrays
 from srcad.dispatch import trees
 from srcad.dispatch.trees import Node, Rows, Tree
-from srcad.kinds import is_integer
+from srcad.kinds import Array, Stack, is_integer
 from srcad.runtime.arrays import Stacked
 
 
@@ -66,12 +69,8 @@ def used_columns(
 ) -> dict[Value, Column]:
     """Those that the finished block reads. Python can read the items where they lie."""
     users: dict[Value, list[Statement | None]] = defaultdict(list)
-    for statement in walk(block) if columns else ():
-        for value in inputs_of(statement):
-            users[value].append(statement)
-    for inner in all_blocks(block) if columns else ():
-        for value in values_in(inner.yields):
-            users[value].append(None)
+    for value, user in _uses(block) if columns else ():
+        users[value].append(user)
 
     def cheapest(value: Value, column: Column) -> Column:
         if column.join is not np.stack:
@@ -94,7 +93,10 @@ def by_columns(builder: Builder, tree: Tree, derivatives: set[Value]) -> Tree:
     """The result, with columns in place of each list whose items are rows of the same arrays."""
     if not builder.machine.columns:
         return tree
+    builder.shapes.analyse(builder.machine.block)
     makers = {value: call for call in calls_in(builder.machine.block) for value in call.results}
+
+    uses = Counter(value for value, _ in _uses(builder.machine.block, but=rt.dim))
 
     def row_of(leaf: Operand, position: int) -> Value | None:
         copy = makers.get(leaf) if type(leaf) is Value and leaf in derivatives else None
@@ -108,7 +110,9 @@ def by_columns(builder: Builder, tree: Tree, derivatives: set[Value]) -> Tree:
             return Node(list, None, leaves)
         with builder.deriving(builder.machine.block):
             builder.at(None)
-            derivatives.add(whole := builder.copy(first))
+            is_sole = uses[first] == len(leaves) + 1 and builder.settings.interpreted
+            listed = _as_list(builder, makers.get(first), len(leaves)) if is_sole else None
+            derivatives.add(whole := listed or builder.copy(first))
         return whole
 
     def visit(tree: Tree) -> Tree:
@@ -124,6 +128,53 @@ def by_columns(builder: Builder, tree: Tree, derivatives: set[Value]) -> Tree:
         return Node(tree.cls, tree.keys, tuple(map(visit, tree.children)))
 
     return visit(tree)
+
+
+def _as_list(builder: Builder, zeros: Call | None, count: int) -> Value | None:
+    """Collects the rows in a list, if a loop only adds each once to an array of zeros.
+
+    That spares NumPy a pass over all the gradients, and a second copy of them.
+    """
+    block, shapes = builder.machine.block, builder.shapes
+    if zeros is None or zeros.function is not np.zeros or zeros not in block.body:
+        return None
+    (total,) = zeros.results
+    adds = (
+        (loop, call)
+        for loop in block.body
+        if isinstance(loop, Loop) and loop.bounds == (0, count, 1) and loop.condition is None
+        for call in loop.body.body
+        if isinstance(call, Call) and call.function is rt.add_to and call.args[0] is total
+    )
+    loop, add = next(adds, (None, None))
+    if loop is None or add is None or add.args[1] is not loop.index:
+        return None
+    row, whole = add.args[2], arrays.numeric_kind(total)
+    is_alike = arrays.is_array(row) and arrays.numeric_kind(row).dtype == whole.dtype
+    if not (is_alike and shapes.same(shapes.of(row), shapes.of(total)[1:])):
+        return None
+    with builder.deriving(Block()):
+        rows = builder.emit(rt.new_stack, kind=Stack(Array(whole.dtype, whole.ndim - 1)))
+        block.body.insert(block.body.index(loop), builder.machine.definitions[rows])
+    with builder.deriving(pushing := Block()):
+        builder.at(add.origin)
+        builder.emit(rt.push, rows, builder.copy(row))
+    position = loop.body.body.index(add)
+    loop.body.body[position : position + 1] = pushing.body
+    rows.role, rows.of = total.role, total.of
+    if loop.reverse:
+        rows = builder.emit(operator.getitem, rows, slice(None, None, -1), kind=rows.kind)
+        rows.role, rows.of = total.role, total.of
+    return rows
+
+
+def _uses(block: Block, but: Any = None) -> Iterator[tuple[Value, Statement | None]]:
+    """Each read of a value, with the statement that reads it: None for a yield."""
+    for statement in walk(block):
+        if not (isinstance(statement, Call) and statement.function is but):
+            yield from ((value, statement) for value in inputs_of(statement))
+    for inner in all_blocks(block):
+        yield from ((value, None) for value in values_in(inner.yields))
 
 
 def _field_names(item: Tree) -> tuple[Any, ...]:

@@ -17,7 +17,7 @@ from srcad.dispatch.flattening import spelled
 from srcad.dispatch.outcomes import Declined
 from srcad.dispatch.programs import Guard, sharing
 from srcad.dispatch.units import Unit
-from srcad.kinds import Array, is_inexact
+from srcad.kinds import Array, Stack, is_inexact
 
 
 def write_guard(unit: Unit, reports_nan: bool) -> Guard:
@@ -178,6 +178,8 @@ class _Writer:
     def has_nan(self, path: tuple[Any, ...], value: Value) -> str:
         leaf = "result" + "".join(f"[{self.constant(key)}]" for key in path)
         # `argmax` finds a NaN in one quick pass, and does no arithmetic that NumPy could warn of.
+        if isinstance(value.kind, Stack):
+            return f"any([(total := g.size and g.item(g.argmax())) != total for g in {leaf}])"
         is_array = getattr(value.kind, "ndim", 0)
         total = f"(g := {leaf}).size and g.item(g.argmax())" if is_array else leaf
         return f"(total := {total}) != total"

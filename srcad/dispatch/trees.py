@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -83,8 +84,8 @@ def restored(tree: Tree, value: Any) -> Any:
     if is_plain(tree):
         return value
     if isinstance(rows := tree.cls, Rows):
-        fields = [iter([column[k] for column in value.values()]) for k in range(rows.count)]
-        return rows.cls([_filled(rows.item, each) for each in fields])
+        fields = itertools.islice(zip(*value.values(), strict=False), rows.count)
+        return rows.cls([_filled(rows.item, iter(each)) for each in fields])
     parts = value if tree.keys is None else value.values()
     items = [restored(*pair) for pair in zip(tree.children, parts, strict=True)]
     return _instance(tree, items)
@@ -93,7 +94,9 @@ def restored(tree: Tree, value: Any) -> Any:
 def _filled(tree: Tree, leaves: Iterator[Any]) -> Any:
     if not isinstance(tree, Node):
         return next(leaves)
-    return _instance(tree, [_filled(child, leaves) for child in tree.children])
+    return _instance(
+        tree, [next(leaves) if c is None else _filled(c, leaves) for c in tree.children]
+    )
 
 
 def _instance(tree: Node, items: list[Any]) -> Any:

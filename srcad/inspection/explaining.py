@@ -11,14 +11,25 @@ from srcad import runtime as rt
 from srcad.api.derivative import Derivative
 from srcad.compiler.analysis.aliasing import Memory
 from srcad.compiler.backends.python.text import printable
-from srcad.compiler.ir.nodes import Block, Call, Origin, Statement, Value, calls_in, inputs_of, walk
-from srcad.compiler.ir.subroutines import bodies_in
+from srcad.compiler.ir.nodes import (
+    Block,
+    Call,
+    Origin,
+    Statement,
+    Value,
+    calls_in,
+    inputs_of,
+    operand_kind,
+    values_in,
+    walk,
+)
+from srcad.compiler.ir.subroutines import as_tape, bodies_in
 from srcad.dispatch.units import Unit
 from srcad.inspection import last_call
 from srcad.inspection.general import Listing
 from srcad.inspection.sources import compiled_for
 from srcad.inspection.subject import Subject, as_native
-from srcad.kinds import Array
+from srcad.kinds import Array, Opaque, Stack
 from srcad.libraries import is_installed_file
 from srcad.markers import stop_gradient
 from srcad.recursion import deep_recursion
@@ -121,9 +132,20 @@ def _saved(block: Block) -> Iterator[str]:
         return _name(value, maker.origin if maker else None)
 
     for call in calls_in(block):
-        if call.function is rt.push and call.subject.role == "saved":
+        if call.function is as_tape and not call.unpack:
+            for kept in values_in(call.args):
+                if (
+                    kept in makers
+                    and kept not in views
+                    and not isinstance(kept.kind, Opaque | Stack)
+                ):
+                    reported.add(kept)
+                    yield f"{named(kept)}, on every call: its function's backward half reads it"
+        elif call.function is rt.push and call.subject.role == "saved":
             stack, value = call.args
-            reported.add(value)
+            if isinstance(operand_kind(value), Opaque):
+                continue  # the tape of a call, whose values are listed with the function
+            reported.update(values_in(value))
             what = named(value) if type(value) is Value else repr(value)
             reader = _line(pops[stack].origin if stack in pops else call.origin)
             yield f"{what}, on every pass: the adjoint of {reader} reads it after the loop moves on"

@@ -1,12 +1,14 @@
 """Helpers that stay functions, and loops over lists that stay loops."""
 
 import copy
+import itertools
 import runpy
 
 import numpy as np
 import pytest
 
 import srcad
+from srcad.compiler.specialize.machine import MAX_STEPS, Machine
 from tests.reference import BACKENDS, assert_close, check_gradient, differences, is_compiled
 
 RNG = np.random.default_rng(0)
@@ -274,6 +276,55 @@ def test_a_later_call_may_have_layers_of_other_shapes():
     found, expected = derivative(params, X), derivative.general(params, X)
     assert found[2]["b"].shape == (1,)
     assert_close(srcad.tree.ravel(found)[0], srcad.tree.ravel(expected)[0])
+
+
+def with_an_unused_root(params, x):
+    for p in params:
+        x = block(x, p["w"], B) * np.maximum(np.sqrt(p["b"]), 0.5)
+    return np.sum(x * x)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_an_infinite_slope_in_one_layer_that_is_thrown_away_gives_zero(backend):
+    params = [{"w": p["w"], "b": p["b"] ** 2} for p in layers(4)]
+    params[2]["b"][1] = 0.0
+    with np.errstate(all="ignore"):
+        gradient = srcad.grad(with_an_unused_root, backend=backend)(params, X)
+    assert gradient[2]["b"][1] == 0
+    assert np.isfinite(srcad.tree.ravel(gradient)[0]).all()
+
+
+def test_the_gradients_of_layers_share_no_memory():
+    def shifted(params, x):
+        for p in params:
+            x = block(x, W, B) + p["a"] + p["b"]
+        return np.sum(x * x)
+
+    params = [{"a": X * k, "b": X + k} for k in range(4)]
+    leaves = srcad.tree.leaves(srcad.grad(shifted)(params, X))
+    assert not any(np.shares_memory(a, b) for a, b in itertools.combinations(leaves, 2))
+    check_direction(shifted, params, X)
+
+
+def test_explain_lists_what_a_helper_saves():
+    assert "`gate`, on every call" in srcad.explain(srcad.grad(different_shapes), X)
+
+
+FUNCTIONS = [np.sin, np.cos] * 100
+
+
+def test_too_much_unrolling_is_seen_from_the_first_passes(monkeypatch):
+    def nest(x):
+        for first in FUNCTIONS:
+            for second in FUNCTIONS:
+                x = first(x) + second(x)
+        return x
+
+    steps, step = [], Machine.step
+    monkeypatch.setattr(Machine, "step", lambda *args: steps.append(step(*args)))
+    unit = srcad.grad(nest).compiled.dispatcher().pool.unit(nest, (0.5,), {})
+    assert "too large" in unit.reason
+    assert len(steps) < MAX_STEPS / 10
 
 
 def recurrent(w, data):

@@ -3,6 +3,7 @@
 from collections import Counter
 
 from srcad.compiler.ir.nodes import Block, Call, Function, If, Operand, Statement, Value, map_values
+from srcad.compiler.ir.subroutines import subroutines_in
 from srcad.rules.declare import name_of
 
 
@@ -69,6 +70,11 @@ def _stem(value: Value) -> str:
 
 
 def format_function(function: Function) -> str:
+    called = (subroutine.as_function() for subroutine in subroutines_in(function.body))
+    return "\n".join(map(_format_one, (function, *called)))
+
+
+def _format_one(function: Function) -> str:
     printer = _Printer()
     printer.lines.append(f"function {function.name}({printer.typed(function.params)}):")
     printer.block(function.body, "    ", "return")

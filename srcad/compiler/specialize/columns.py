@@ -7,6 +7,7 @@ A column is a copy, so `place_columns` checks that nothing could tell it from th
 
 from __future__ import annotations
 
+import math
 import operator
 import types
 from collections.abc import Callable, Sequence
@@ -41,7 +42,9 @@ class Columns:
             raise NotStatic("an item of a list is needed at compile time")
         self.machine, self.shapes, self.only_inputs = machine, machine.repeats.shapes, only_inputs
         self.refs: dict[Ref, Any] = {}
-        self.is_ragged = self.has_arrays = self._has_shapes = False
+        self.is_ragged = self._has_shapes = False
+        # How many entries the arrays of the first item have, in the call at hand.
+        self.entries = 0
         with machine.inputs.tentatively():
             self.item = self._joined(items, 0)
 
@@ -131,7 +134,8 @@ class Columns:
         first, *others = zip(*map(self.shapes.of, items), strict=True)
         if not all(map(self._are_same, others)):
             raise NotStatic(_UNLIKE)
-        dtype, ndim, self.has_arrays = kinds[0].dtype, kinds[0].ndim, True
+        dtype, ndim = kinds[0].dtype, kinds[0].ndim
+        self.entries += math.prod(getattr(n, "value", n) or 1 for n in self.shapes.of(items[0]))
         in_order = all(isinstance(kind, Array) and kind.contiguous for kind in kinds)
         name = _names(machine, items)[0]
 

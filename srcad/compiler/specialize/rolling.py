@@ -22,6 +22,10 @@ _FEWEST_ITEMS = 4
 _MOST_UNROLLED_STATEMENTS = 200
 # Arrays of different lengths cost more: the loops over them cannot become array operations.
 _FEWEST_RAGGED_ITEMS = 16
+# Machine code and higher orders copy the items into columns on each call. With more entries in an
+# item than this, that shows, and the loop is unrolled unless compiling it would then take long.
+_MOST_COPIED_ENTRIES = 2**14
+_MOST_STATEMENTS_TO_SPARE_A_COPY = 1_500
 
 
 class _Rolls(NotStatic):
@@ -53,7 +57,7 @@ def begin(
         pass
     try:
         with machine.attempt():
-            _roll(machine, items, loop)
+            _roll(machine, items, loop, size * items.length)
     except NotStatic:
         if machine.is_exhausted:
             raise
@@ -61,7 +65,7 @@ def begin(
     return items.length
 
 
-def _roll(machine: Machine, items: Listed, loop: Callable[[Item], None]) -> None:
+def _roll(machine: Machine, items: Listed, loop: Callable[[Item], None], size: int) -> None:
     start = len(machine.block.body)
     known = [items.item(position) for position in range(items.length)]
     if len(machine.block.body) > start:
@@ -69,6 +73,9 @@ def _roll(machine: Machine, items: Listed, loop: Callable[[Item], None]) -> None
     columns = Columns(machine, known, only_inputs=False)
     if columns.is_ragged and items.length < _FEWEST_RAGGED_ITEMS:
         raise NotStatic("there are few items")
+    is_copied = not machine.repeats.keeps_calls and columns.entries > _MOST_COPIED_ENTRIES
+    if is_copied and size <= _MOST_STATEMENTS_TO_SPARE_A_COPY:
+        raise NotStatic("copying the items would take long")
     loop(columns.item)
     emitted = calls_in(Block(machine.block.body[start:]))
     if any(call.function is rt.leave and call in machine.gaps for call in emitted):
@@ -100,4 +107,4 @@ def item_at(machine: Machine, items: Sequence[Abstract], index: Abstract) -> Abs
     if columns.is_ragged and len(items) < _FEWEST_RAGGED_ITEMS:
         return None
     # Reading a column checks the index, and counts a negative one from the end, as the list would.
-    return columns.item(index) if columns.has_arrays else None
+    return columns.item(index) if columns.entries else None
