@@ -66,6 +66,8 @@ def text_at(stage: str, subject: Subject, optimized: bool = False) -> str:
         if account is not None and stage == "python":
             return _of_account(subject, account, optimized)
         subject, unit, notes = compiled_for(subject, lambda each: _unit(each, stage, optimized))
+        if stage == "python" and _writes_shared_memory(unit):
+            unit = Unit(unit.inputs, reason="it writes to an array that shares memory with another")
         if unit.function is None and stage == "python":
             return _before_a_call(subject, unit.reason, notes, optimized)
         if unit.function is None:
@@ -116,6 +118,16 @@ def _unit(subject: Subject, stage: str, optimized: bool) -> Unit:
     if unit.function is not None and not (optimized or unit.is_careful) and _has_nan_or_inf(unit):
         return subject.shown(optimized, True)
     return unit
+
+
+def _writes_shared_memory(unit: Unit) -> bool:
+    reads = unit.inputs.read_of
+    return any(
+        np.may_share_memory(reads[written].value, read.value)
+        for written in unit.written
+        for value, read in reads.items()
+        if value is not written and type(read.value) is np.ndarray
+    )
 
 
 def _has_nan_or_inf(unit: Unit) -> bool:

@@ -353,3 +353,42 @@ def test_helpers_and_recursion_are_shown_once_and_exported(name, tmp_path):
     expected = srcad.tree.ravel(derivative.general(*args))[0]
     for each in (exported, text):
         assert_close(srcad.tree.ravel(run(each, derivative, *args))[0], expected)
+
+
+def test_a_loop_keeps_its_break_and_gains_no_idle_counter():
+    def f(x, limit):
+        level = 0.0
+        for v in x:
+            level = 0.5 * level + v * v
+            if level > limit:
+                break
+        while level < 9 * limit:
+            level = level * level + 1
+        return level
+
+    derivative = srcad.grad(f)
+    text = srcad.source(derivative, X, 0.6)
+    assert "if level > limit:\n            break" in text and code_of(text).count("+= 1") == 1
+    assert_close(run(text, derivative, X, 0.6), differences(f, (X, 0.6)))
+
+
+def test_a_definitions_loops_over_axes_and_its_checks_are_gone():
+    def f(a):
+        for _ in a:
+            total = np.sum(np.tensordot(a, DATA[:3], axes=([0, 1], [1, 0])) ** 2)
+        return total
+
+    derivative, a = srcad.grad(f), DATA[3:6]
+    text = srcad.source(derivative, a)
+    assert "raise" not in text and "range(1" not in text
+    assert_close(run(text, derivative, a), differences(f, (a,)))
+
+
+def test_arguments_that_share_written_memory_get_no_function_that_assumes_otherwise():
+    def f(a, b):
+        a[0] = b[1] ** 2
+        return b @ b
+
+    x, derivative = X.copy(), srcad.grad(f, (0, 1))
+    assert "def f_grad" in srcad.source(derivative, x, X)
+    assert "shares memory with another" in srcad.source(derivative, x, x).replace("\n#", "")

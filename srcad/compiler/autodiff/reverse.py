@@ -205,7 +205,7 @@ class ReverseMode:
         )
         name = forward.index.name if forward.index and shares_index(forward) else None
         block = Block(params=params)
-        mirror = Loop(_passes(builder, forward), Value(INT, name), inits, block, results)
+        mirror = Loop(None, Value(INT, name), inits, block, results)
         mirror.reverse = forward.condition is not None or not forward.reverse
         mirror.origin, mirror.derived, mirror.mirror = forward.origin, True, forward
 
@@ -220,7 +220,7 @@ class ReverseMode:
                 self.reverse(body)
             builder.at(None)
             block.yields = [cotangents.take_or_zeros(value) for value in carried]
-        cotangents.pinned = pinned
+        cotangents.pinned, mirror.bounds = pinned, _passes(builder, forward)
         builder.machine.block.body.append(mirror)
         builder.at(forward.origin)
         cotangents.current.update(zip(scalars, results[len(slots) :], strict=True))
@@ -256,9 +256,11 @@ def _passes(builder: Builder, loop: Loop) -> tuple[Operand, Operand, Operand]:
         assert loop.bounds is not None
         return loop.bounds
     count, total = Value(INT, role="count"), Value(INT, role="count")
-    with builder.deriving(loop.body):
+    with builder.deriving(counting := Block()):
         builder.at(None)
         loop.body.yields.append(builder.emit(operator.add, count, 1, kind=INT))
+    # It counts first, so that nothing stands between a `break` and the end of the pass.
+    loop.body.body[:0] = counting.body
     loop.inits.append(0)
     loop.body.params.append(count)
     loop.results.append(total)

@@ -41,9 +41,9 @@ from srcad.rules.entry import Effect
 def drop_checks(block: Block, shapes: Shapes) -> None:
     """Drops what is there only to raise the library's error for bad arguments.
 
-    The user's own `raise` and `assert` stay, and so do checks on anything but lengths.
+    The user's own `raise` and `assert` stay, and so do a rule's checks on the entries of an array.
     """
-    _drop_length_checks(block)
+    _drop_throws(block)
     pure = [c for c in calls_in(block) if not c.derived and c.entry.effect is Effect.NONE]
     for call in pure:
         call.derived, call.is_watched = True, False
@@ -53,7 +53,7 @@ def drop_checks(block: Block, shapes: Shapes) -> None:
 
 
 @verified
-def _drop_length_checks(block: Block) -> None:
+def _drop_throws(block: Block) -> None:
     lengths: set[Value] = set()
     for call in calls_in(block):
         inputs = inputs_of(call)
@@ -66,9 +66,10 @@ def _drop_length_checks(block: Block) -> None:
         body = [*statement.then.body, *statement.orelse.body]
         calls = [each for each in body if isinstance(each, Call)]
         acting = [call for call in calls if call.entry.effect is not Effect.NONE]
-        if calls != body or len(acting) != 1 or statement.condition not in lengths:
+        if calls != body or len(acting) != 1 or (throw := acting[0]).function is not rt.throw:
             return False
-        if (throw := acting[0]).function is not rt.throw:
+        is_unbound = any(call.function is UnboundLocalError for call in calls)
+        if not is_unbound and statement.condition not in lengths:
             return False
         return not (throw.origin and throw.origin.text.startswith(("raise", "assert", "if ")))
 

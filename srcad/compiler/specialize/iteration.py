@@ -45,6 +45,7 @@ from srcad.runtime.scalars import largest, smallest
 
 Consumer = Callable[[Abstract], None]
 
+_MOST_AXES = 4
 _MAX_UNPACKED = 64
 _PASSES_TO_JUDGE_BY = 2
 
@@ -174,6 +175,10 @@ def _run_counted(
             return None
         return lambda: _run_unrolled(machine, known, consume, running)
 
+    # A short loop in a definition counts axes, which are wanted as constants.
+    is_fixed = machine.frame.trusted and all(type(bound) is int for bound in items.bounds)
+    if is_fixed and not items.is_checkpointed and (unrolled := unrolling(_MOST_AXES)):
+        return unrolled()
     if machine.peels_last and not machine.regions and not machine.frame.trusted and may_peel_last:
         return _run_with_last_apart(machine, key, positional(machine, items), consume, running)
     return looping.specialise(machine, lambda may_peel: emit(items, may_peel), peel, unrolling)

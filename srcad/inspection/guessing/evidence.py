@@ -23,7 +23,7 @@ _REDUCTIONS |= {"sort", "diff", "argmax", "argmin", "softmax", "log_softmax", "r
 _OF_MATRICES = {"inv", "det", "slogdet", "cholesky", "eigh", "eigvalsh", "svd", "qr", "trace"}
 _OF_MATRICES |= {"solve", "pinv", "expm", "lstsq", "matrix_power", "tril", "triu", "cho_factor"}
 _OF_IMAGES = {"conv2d": 2, "conv2d_transpose": 2, "max_pool2d": 1, "avg_pool2d": 1}
-_KEEP_SHAPES = {"abs", "where", "clip", "relu", "sigmoid", "softplus", "stop_gradient", "astype"}
+_KEEP_SHAPES = {"abs", "where", "clip", "relu", "sigmoid", "softplus", "stop_gradient"}
 _TAKE_LENGTHS = {"range", "zeros", "ones", "empty", "eye", "identity", "arange", "full"}
 _INDEX_NAME = re.compile(r"[a-z]|index|position|label|token|start|stop|row|col(umn)?")
 _DRAWS = {"normal", "standard_normal", "uniform", "integers", "random", "choice", "permutation"}
@@ -242,8 +242,8 @@ class _Scope(ast.NodeVisitor):
         for each in indices:
             each.is_integer = True
         if len(items) == 1 and isinstance(items[0], ast.Slice):
-            owner.suggest(1)
-            owner.is_array = False
+            # A list can be sliced too.
+            owner.likely = max(owner.likely, 1)
             return Evidence(item=owner.each(), sources=[owner])
         if len(items) == 1 and len(indices) == 1 and indices[0].is_many_indices:
             owner.require(1)
@@ -308,6 +308,10 @@ def _library_call(name: str, callee: Any, args: list[Evidence], axis: Any) -> Ev
             each.require(4)
     elif name in _REDUCTIONS:
         first.suggest(1 if type(axis) is not int else max(axis + 1, -axis, 2))
+    elif name in ("at", "take", "bincount"):
+        for each in args:
+            each.suggest(1)
+        args[min(name != "bincount", len(args) - 1)].is_integer = True
     elif name in ("diag", "outer", "convolve", "interp", "polyval"):
         for each in args:
             each.suggest(1)

@@ -195,7 +195,7 @@ class _Lowering:
         step = Repeat(ast.Constant(True), loop.bounds is None, values_in(loop.index), [], [])
         step.origin, step.derived = loop.origin, loop.derived
         _summarize(step, inner.remaining())
-        kept = list(range(len(loop.inits)))
+        kept = [k for k, param in enumerate(loop.body.params) if param not in self.uses.idle]
         before: list[Step] = []
         after: list[Step] = []
         if loop.condition is not None:

@@ -49,6 +49,7 @@ _NOUNS = {
     "unbroadcast": "summed",
     "new_stack": "saved",
     "pop": "restored",
+    "refuse_if": "checked",
 }
 # Results that are best named after their first operand, as `x_copy`.
 _SUFFIXES = {"snapshot": "copy", "copy": "copy", "T": "T", "transpose": "T", "shape": "shape"}
@@ -128,7 +129,10 @@ class Stems:
         if value.of is not None and (call is None or call.derived):
             is_item = call is not None and call.function is operator.getitem
             item = call and is_item and self._formula(operator.getitem, "", call.args)
-            return item or self.of(value.of)
+            primal = value.of.of
+            # What is no longer computed has no name to lend.
+            if item or call is None or primal is None or self.of(primal) != "value":
+                return item or self.of(value.of)
         if call is not None:
             stem = self._describe(value, call)
             return f"{stem}_value" if hasattr(builtins, stem) else stem
@@ -149,6 +153,8 @@ class Stems:
             return self._after(call.args[0], "slice" if isinstance(value.kind, Array) else "item")
         if function is rt.dim:
             return self._after(call.args[0], _axis_name(*call.args))
+        if name == "transpose" and len(call.args) > 1:
+            return "transposed"
         if name in _SUFFIXES and call.args:
             return self._after(call.args[0], _SUFFIXES[name])
         if is_integer(value.kind) and function in (operator.add, operator.sub, operator.mul):
@@ -192,8 +198,9 @@ class Stems:
                 return _joined(self._word(a), "squared")
             if type(a) is float and a == 0.5:
                 return _joined("half", self._word(b))
-            if type(a) is int:
-                return _joined(self._word(b), "times", self._word(a))
+            if type(a) is int or type(b) is int:
+                value, number = (b, a) if type(a) is int else (a, b)
+                return _joined(self._word(value), "times", self._word(number))
         left = self._word(a) if type(a) is Value else ""
         return _joined(left, *_JOINTS[function].split(), self._word(b))
 

@@ -44,7 +44,12 @@ class Uses:
         self._shapes: dict[Value, Value] = {}
         self._taped, self.twins = with_tapes(function, splits_pairs=not readable)
         self._visit(function.body)
+        # The variables that count passes for a backward loop which iterates over its tape instead.
+        self.idle: set[Value] = set()
         for statements in reversed(self.statements.values()):
+            for loop in statements:
+                if isinstance(loop, Loop):
+                    self._drop_counter(loop)
             statements[:] = [each for each in statements if not self._drop_if_unused(each)]
 
     def _visit(self, block: Block) -> None:
@@ -68,7 +73,7 @@ class Uses:
 
     def _iterate(self, loop: Loop, around: list[Statement]) -> None:
         body, index = self.statements[loop.body], loop.index
-        if loop.bounds is None or index is None or loop.condition is not None:
+        if loop.bounds is None or index is None:
             return
         calls = [each for each in body if isinstance(each, Call)]
         if self.counts[index] == 0:
@@ -85,6 +90,17 @@ class Uses:
         body.remove(read)
         self.counts.subtract(values_in(loop.bounds))
         self.iterations[loop] = read
+
+    def _drop_counter(self, loop: Loop) -> None:
+        body = self.statements[loop.body]
+        slots = zip(loop.body.params, loop.body.yields, loop.results, strict=True)
+        for param, following, result in slots:
+            if param.role != "count" or self.counts[result] or self.counts[param] != 1:
+                continue
+            step = next((each for each in body if each.results == [following]), None)
+            if step and inputs_of(step) == [param] and self.counts[step.results[0]] == 1:
+                body.remove(step)
+                self.idle.add(param)
 
     def _reads_whole_tape(self, call: Call, around: list[Statement]) -> bool:
         """Whether it pops from a tape with one record for each pass of its loop."""
