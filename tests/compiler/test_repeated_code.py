@@ -269,6 +269,20 @@ def test_layers_may_be_objects():
     check_direction(objects, model, X)
 
 
+def test_a_layer_that_is_listed_several_times_has_a_gradient_at_each_place():
+    tied = layers(1) * 4
+    found = srcad.grad(network)(tied, X)
+    expected = srcad.grad(network).general([copy.deepcopy(p) for p in tied], X)
+    assert_close(srcad.tree.ravel(found)[0], srcad.tree.ravel(expected)[0])
+
+
+def test_layers_may_refer_to_the_list_that_holds_them():
+    model = [Layer(**p) for p in layers(4)]
+    for layer in model:
+        layer.siblings = model
+    check_gradient(lambda x: objects(model, x), X, compiled=True)
+
+
 def test_a_later_call_may_have_layers_of_other_shapes():
     derivative, params = srcad.grad(network), layers(5)
     derivative(params, X)

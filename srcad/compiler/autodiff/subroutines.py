@@ -114,6 +114,8 @@ def _copy_of(builder: Builder, body: Block) -> Block:
     copies: dict[Value, Operand] = {}
     block = clone(Block(body.body, body.yields), copies)
     note_copies(builder.machine, copies)
+    gaps, pairs = builder.machine.gaps, zip(calls_in(body), calls_in(block), strict=True)
+    gaps.update([copy for call, copy in pairs if call in gaps])
     return block
 
 

@@ -30,7 +30,8 @@ from srcad.kinds import INT, Array, Scalar, is_heap_type, is_integer
 
 Item = Callable[[Abstract], Abstract]
 
-_MAX_DEPTH = 8
+# An item with more parts than this is not taken apart. That also ends a cycle of references.
+_MOST_PARTS = 200
 _UNLIKE = "the items of a list differ in kind or in shape"
 
 
@@ -45,30 +46,29 @@ class Columns:
         self.is_ragged = self._has_shapes = False
         # How many entries the arrays of the first item have, in the call at hand.
         self.entries = 0
+        self._parts = 0
         with machine.inputs.tentatively():
-            self.item = self._joined(items, 0)
+            self.item = self._joined(items)
 
-    def _joined(self, items: Sequence[Abstract], depth: int) -> Item:
-        first = items[0]
+    def _joined(self, items: Sequence[Abstract]) -> Item:
+        first, self._parts = items[0], self._parts + 1
         if all(Same(first) == Same(item) for item in items):
             return lambda position: first
         if all(isinstance(operand_kind(item), Scalar) for item in items):
             return self._numbers(items)
         if all(map(arrays.is_array, items)):
             return self._arrays(items)
-        if all(
-            isinstance(item, External) and item.read.value is first.read.value for item in items
-        ):
+        if _are_one_function(items):
             for item in items:
                 item.read.checks.add(Check.IDENTITY)
             return lambda position: first
         cls = containers.class_of(first)
-        if depth == _MAX_DEPTH or any(containers.class_of(item) is not cls for item in items):
+        if self._parts > _MOST_PARTS or any(containers.class_of(item) is not cls for item in items):
             raise NotStatic(_UNLIKE)
         fields = [self._fields(item) for item in items]
         if any(list(each) != list(fields[0]) for each in fields):
             raise NotStatic(_UNLIKE)
-        parts = {key: self._joined([each[key] for each in fields], depth + 1) for key in fields[0]}
+        parts = {key: self._joined([each[key] for each in fields]) for key in fields[0]}
 
         def container(position: Abstract) -> Abstract:
             found = {key: part(position) for key, part in parts.items()}
@@ -180,6 +180,14 @@ class Columns:
         if name := _names(machine, items)[1]:
             column.name = name + suffix
         return column
+
+
+def _are_one_function(items: Sequence[Abstract]) -> bool:
+    """Any other object may hold floats, which get a gradient at each place where it is held."""
+    if not all(isinstance(item, External) for item in items):
+        return False
+    first = items[0].read.value
+    return isinstance(first, types.FunctionType) and all(x.read.value is first for x in items)
 
 
 def _is_plain_object(machine: Machine, value: Any) -> bool:
