@@ -252,6 +252,7 @@ def calc_gradient(
     with_values: bool = False,
     backend: str = "python",
     overrides: Mapping[Any, Any] | None = None,
+    memory: float | None = None,
 ) -> Derivative[...]:
     """A function of the arguments of `f` that returns a list with one gradient for each input.
 
@@ -263,4 +264,6 @@ def calc_gradient(
     the inputs' values, then their gradients.
     """
     names = targets, inputs, target_gradients, no_grad_set
-    return PartialGradient(f, *names, with_values, backend=backend, overrides=overrides)
+    return PartialGradient(
+        f, *names, with_values, backend=backend, overrides=overrides, memory=memory
+    )

@@ -8,11 +8,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from srcad.budgets import LARGE
 from srcad.compiler.analysis.lengths import spell
 from srcad.compiler.ir.errstate import without_warnings
 from srcad.compiler.ir.nodes import Value
 from srcad.compiler.specialize.inputs import Check, Inputs, Read
-from srcad.dispatch import trees
+from srcad.dispatch import memory, trees
 from srcad.dispatch.flattening import spelled
 from srcad.dispatch.outcomes import Declined
 from srcad.dispatch.programs import Guard, sharing
@@ -137,12 +138,15 @@ class _Writer:
         written = [self.name(value) for value in unit.written]
         lines += self.check_routes()
         lines += ["function()"] * unit.rewinds
+        room, out_of_memory = self.memory_checks()
+        lines += room
         finished = "result"
         if not trees.is_plain(unit.result):
             finished = f"restored({self.constant(trees.map_leaves(unit.result, _nothing))}, result)"
         if unit.is_observable:
             noted = ["except Exception as error:", "    note_origin(error)", "    raise"]
-            return [*lines, "try:", f"    result = {call}", *noted, f"return {finished}"]
+            attempt = ["try:", f"    result = {call}", *out_of_memory, *noted]
+            return [*lines, *attempt, f"return {finished}"]
         lines += [f"{name}_before = {name}.copy()" for name in written]
         undefined = " or ".join(self.has_nan(path, value) for path, value in unit.to_check)
         attempt = [f"result = {call}", f"if not ({undefined or False}): return {finished}"]
@@ -150,13 +154,24 @@ class _Writer:
             attempt = [f"result, total = {call}", f"if total == total: return {finished}"]
         lines += ["try:", *_indented([*attempt, "outcome = UNSURE"])]
         lines += [
-            "except MemoryError:",
-            "    raise",
+            *out_of_memory,
             "except (Unspecialized, Interrupted) as error:",
             "    outcome = stopped(error, GENERAL)",
         ]
         lines += ["except Exception as error:", "    outcome = stopped(error, RAISED)"]
         return [*lines, *(f"{name}[...] = {name}_before" for name in written), "return outcome"]
+
+    def memory_checks(self) -> tuple[list[str], list[str]]:
+        """What comes before the call, and the handler for a failed allocation in it."""
+        tape, before = self.unit.tape, []
+        if tape is None:
+            return [], ["except MemoryError:", "    raise"]
+        about = f"{self.constant(tape.place)}, {'None' if tape.size is None else 'saved'}"
+        if tape.size is not None:
+            check = f"{self.constant(memory.require_room)}({about})"
+            before = [f"if (saved := {spell(tape.size, self.name)}) > {LARGE}: {check}"]
+        blame = f"    {self.constant(memory.blame_loop)}(error, {about})"
+        return before, ["except MemoryError as error:", blame, "    raise"]
 
     def check_routes(self) -> list[str]:
         """An array that gets no gradient may be one that the code reads under another name."""

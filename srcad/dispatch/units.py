@@ -12,6 +12,7 @@ from srcad.compiler.analysis.aliasing import Memory, is_write
 from srcad.compiler.analysis.effects import is_seen_outside
 from srcad.compiler.analysis.lengths import Length, Lengths
 from srcad.compiler.analysis.shapes import Shapes
+from srcad.compiler.analysis.tapes import Tape, largest_tape
 from srcad.compiler.autodiff.builder import Builder
 from srcad.compiler.ir.nodes import (
     Block,
@@ -71,6 +72,8 @@ class Unit:
     ignores_handlers: bool = False
     # Why each path that cannot be compiled sends the call to the tape.
     gaps: list[str] = field(default_factory=list)
+    # The loop to blame if memory runs out.
+    tape: Tape | None = None
     cuts: list[Call] = field(default_factory=list)
     unconnected: list[Value] = field(default_factory=list)
     differentiated: set[Value] = field(default_factory=set)
@@ -171,6 +174,7 @@ def _build(request: Request, operators: Operators) -> Unit:
     unit.written = written_inputs(machine, block)
     unit.assumed, unit.limits = shapes.lengths.assumed, list(dict.fromkeys(shapes.lengths.limits))
     unit.vectorized = operators.vectorized
+    unit.tape = largest_tape(block, shapes, settings.interpreted)
     block.yields, block.params = [trees.plain(unit.result)], used_inputs(inputs, block)
     unit.columns = used_columns(columns, block, settings.interpreted)
     name_by_paths(inputs, block.params)
