@@ -1,13 +1,17 @@
 """`memory=`: the same derivatives as a closed form gives, in no more than the budget."""
 
+import itertools
 import pickle
 import re
+import subprocess
+import sys
 import tracemalloc
 
 import numpy as np
 import pytest
 
 import srcad
+from srcad import capacity
 
 STEPS, RATE = 600, 0.01
 U = np.random.default_rng(0).random(1500)
@@ -85,11 +89,27 @@ def draws(u, steps=STEPS):
     return np.sum(u)
 
 
+def draws_in_substeps(u, steps=STEPS):
+    rng = np.random.default_rng(0)
+    for _ in range(steps // 3):
+        for _ in range(3):
+            u = step(u) + 0 * rng.normal()
+    return np.sum(u)
+
+
+def iterates(u, steps=STEPS):
+    for _ in itertools.repeat(None, steps):
+        u = step(u)
+        seen.append(None)
+    return np.sum(u)
+
+
 def lists(u, steps=STEPS):
     totals = []
-    for _ in range(steps):
+    for t in range(steps):
         u = step(u)
-        totals.append(np.sum(u))
+        if t % 100 == 99:
+            totals.append(np.sum(u))
     return np.array(totals)[-1]
 
 
@@ -119,7 +139,9 @@ def traced(call, *args):
         tracemalloc.stop()
 
 
-@pytest.mark.parametrize("f", [*WHOLE, draws, lists, reports, under_the_tape])
+@pytest.mark.parametrize(
+    "f", [*WHOLE, draws, draws_in_substeps, iterates, lists, reports, under_the_tape]
+)
 def test_loops_keep_to_the_budget(f):
     gradient = srcad.grad(f, memory=BUDGET)
     found, peak = traced(gradient, U)
@@ -223,6 +245,10 @@ OPERATORS = {
     "vjp": (lambda **m: lambda: srcad.vjp(until, U, **m)[1](1.0)[0], 1),
     "jacobian": (lambda **m: lambda: srcad.jacobian(ends, **m)(U).sum(0)[:2], 1),
     "hvp": (lambda **m: lambda: srcad.hvp(until, **m)(U, np.ones_like(U)), 2),
+    "calc_gradient": (
+        lambda **m: lambda: srcad.calc_gradient(under_the_tape, "return", "u", **m)(U)[0],
+        1,
+    ),
     "vmap": (lambda **m: lambda: srcad.vmap(srcad.grad(until, **m))(np.array([U, U]))[1], 1),
     "nested": (
         lambda **m: lambda: srcad.grad(lambda u: np.sum(srcad.grad(counted)(u)), **m)(U),
@@ -298,3 +324,54 @@ def test_the_source_has_the_checkpoints_of_the_last_call(tmp_path):
     exec(text, namespace := {})
     found = namespace["until_grad"](U[:3], 10 * STEPS)
     np.testing.assert_allclose(found, slopes(U[:3], 10 * STEPS)[1], rtol=1e-9)
+
+
+@pytest.mark.parametrize("backend", ["python", "native"])
+def test_a_loop_that_cannot_fit_is_refused_at_once(backend, monkeypatch):
+    monkeypatch.setattr(capacity, "total", lambda: 1e9)
+    gradient, line = srcad.grad(counted, backend=backend), counted.__code__.co_firstlineno + 1
+    np.testing.assert_allclose(gradient(U, STEPS), slopes(U)[1], rtol=1e-10)
+    with pytest.raises(MemoryError, match=rf"py:{line}: .* loop saves at least 12.0 GB.* memory="):
+        gradient(U, 10**6)
+
+
+def test_the_tape_stops_before_the_system_kills_it(monkeypatch):
+    sizes = iter([0, 10**9])
+    monkeypatch.setattr(capacity, "resident", lambda: next(sizes))
+    monkeypatch.setattr(capacity, "available", lambda: 10**6)
+    line = counted.__code__.co_firstlineno + 1
+    with pytest.raises(MemoryError, match=rf"py:{line}: .* this loop .* memory="):
+        srcad.grad(counted).general(np.zeros(10**6), 100)
+
+
+def test_the_function_s_own_memory_error_is_kept():
+    def f(u):
+        counted(u)
+        return np.sum(np.ones(2**50) * counted(u))
+
+    with pytest.raises(MemoryError, match="Unable to allocate"):
+        srcad.grad(f)(U)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the limit on memory works only on Linux")
+def test_a_failed_allocation_names_the_loop(tmp_path):
+    (tmp_path / "long.py").write_text(
+        """
+import resource, numpy as np, srcad
+def f(u, end):
+    while u[0] < end:
+        u = u + 1 + 1e-3 * np.sin(u)
+    return np.sum(u)
+u, gradient = np.zeros(10**5), srcad.grad(f)
+for call in (gradient, gradient.general):
+    call(u, 3.0)
+    size = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (size + 10**8, resource.RLIM_INFINITY))
+    try:
+        call(u, 1e9)
+    except MemoryError as error:
+        print(error)
+"""
+    )
+    shown = subprocess.check_output([sys.executable, tmp_path / "long.py"], text=True)
+    assert len(re.findall(r"long.py:4: .* this loop .* memory=", shown)) == 2

@@ -145,7 +145,7 @@ class _Planner:
         size = self.budget.size
         if self.budget == MEASURE:
             needed = self.schedule(0).peak
-            is_bounded = all(self.states[loop] is not None for loop in self.limits)
+            is_bounded = all(self.states[loop] is not None or loop.bounds for loop in self.limits)
             raise self.budget.exceeded("", "it", needed if is_bounded else MOST_PASSES)
         # A loop that has outrun one plan should not soon outrun the next.
         for growth, room in ((1.5, size * _FILLED), (1.0, size)):

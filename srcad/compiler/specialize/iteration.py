@@ -134,10 +134,10 @@ def for_each(
     elif isinstance(items, Listed):
         _run_listed(machine, key, items, consume, running)
     else:
-        _run_counted(machine, key, items, consume, running)
+        run_counted(machine, key, items, consume, running)
 
 
-def _run_counted(
+def run_counted(
     machine: Machine,
     key: Any,
     items: Counted,
@@ -192,7 +192,7 @@ def _run_with_last_apart(
         machine, primitives.apply(machine, operator.ge, last, 0), "a loop has no passes"
     )
     others = dataclasses.replace(items, bounds=(0, last, 1))
-    _run_counted(machine, key, others, consume, running, may_peel_last=False)
+    run_counted(machine, key, others, consume, running, may_peel_last=False)
     go_on = True if running is None else machine.store[running]
     regions.require(machine, go_on, "a loop ends early, and keeps a view")
     consume(items.item(last))
@@ -202,7 +202,7 @@ def _run_listed(
     machine: Machine, key: Any, items: Listed, consume: Consumer, running: Location | None
 ) -> None:
     def loop(item: Callable[[Abstract], Abstract]) -> None:
-        _run_counted(machine, key, Counted((0, items.length, 1), item), consume, running, False)
+        run_counted(machine, key, Counted((0, items.length, 1), item), consume, running, False)
 
     done = rolling.begin(machine, items, consume, running, loop)
     _run_unrolled(machine, items, consume, running, done)

@@ -127,7 +127,7 @@ def _passes(machine: Machine, node: Any, items: Abstract, start: Abstract, stop:
     positions = iteration.Counted((start, stop, 1), lambda k: k)
     # Unrolled, it would serve only these positions.
     flag = running if is_iterator else None
-    iteration._run_counted(machine, node, positions, consume, flag, may_unroll=False)
+    iteration.run_counted(machine, node, positions, consume, flag, may_unroll=False)
     return store[running]
 
 

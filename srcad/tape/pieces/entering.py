@@ -100,13 +100,14 @@ class Candidate:
         kwargs: dict[str, Any],
         journal: Journal,
         is_last: bool = False,
+        pace: pacing.Pace | None = None,
     ) -> Done | Declined:
         variants = self.variants()
         while True:
             found = variants.enter(function, args, kwargs)
             try:
                 if isinstance(found, Entered):
-                    return self._run(sweep, function, found, journal, is_last)
+                    return self._run(sweep, function, found, journal, is_last, pace)
             except Stopped as stopped:
                 if stopped.declined is _KEEPS_A_VIEW and not variants.peels_last:
                     variants.peels_last = True
@@ -126,16 +127,19 @@ class Candidate:
             return found
 
     def _run(
-        self, sweep: Sweep, function: Any, entered: Entered, journal: Journal, is_last: bool
+        self,
+        sweep: Sweep,
+        function: Any,
+        entered: Entered,
+        journal: Journal,
+        is_last: bool,
+        pace: pacing.Pace | None,
     ) -> Done:
         piece, inputs = entered.piece, list(entered.inputs)
         if piece.gap is not None and piece.has_loop and not self.allows_gaps:
             raise admission.Refused(piece.gap)
-        if (meter := sweep.saved.meter) and piece.has_loop:
-            if not pacing.takes_checkpoints(piece.kernel, self.allows_gaps, sweep.is_nested):
-                raise admission.Refused("under a budget, this loop runs in stretches")
-            meter.reserve(meter.budget.half().size)
-        elif not is_last and not self._pays(sweep, piece, inputs):
+        is_checkpoint = piece.has_loop and sweep.saved.meter is not None
+        if not (is_last or is_checkpoint) and not self._pays(sweep, piece, inputs):
             raise admission.Refused("it does too little to be worth compiling")
         if sweep.renamed and self.outline and any(c.name in sweep.renamed for c in piece.changes):
             raise admission.Refused("calc_gradient follows one of its variables")
@@ -144,6 +148,8 @@ class Candidate:
         marked = admission.admit(sweep, entered, inputs)
         kernel = caches.kernel_for(sweep, entered, inputs, function)
         execution = Execution(sweep, kernel, inputs, entered.given, journal)
+        if is_checkpoint:
+            pacing.admit(sweep, execution, inputs, pace)
         if piece.kernel.sites:
             for each in sweep.sweeps:
                 each.saved.copy_all(each.owns)

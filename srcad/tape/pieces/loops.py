@@ -288,7 +288,9 @@ class Loop:
 
         def run(stop: int) -> Declined | None:
             args = items, self._position, stop
-            outcome = self.plans.stretch.run(self.sweep, self.scope, args, {}, journal)
+            outcome = self.plans.stretch.run(
+                self.sweep, self.scope, args, {}, journal, pace=self._pace
+            )
             if isinstance(outcome, Declined):
                 return outcome
             self.plans.note_stretch(stop - self._position)
@@ -297,12 +299,9 @@ class Loop:
 
         while self._position < end:
             count = min(self._limit, end - self._position)
-            count = min(count, self._pace.passes) if self._pace else count
-            mark = len(self.sweep.tape)
+            count = self._pace.limit(count) if self._pace else count
             declined = run(self._position + count)
             if declined is None:
-                if self._pace:
-                    self._pace.update(self.sweep, mark, count)
                 self._limit = (
                     self._limit if is_searching else min(2 * self._limit, _LONGEST_STRETCH)
                 )
