@@ -16,14 +16,13 @@ from scipy import integrate
 
 from srcad.solvers import derivatives, shifts
 from srcad.solvers.calls import Call
-from srcad.solvers.closures import Closed
+from srcad.solvers.closures import Closed, closing
 from srcad.solvers.dense import DenseOutput, Interpolant
 from srcad.solvers.derivatives import Field
 from srcad.solvers.problems import Problem, Unsolved, is_active, solved, with_value
 from srcad.solvers.stepping import failure
 from srcad.solvers.switches import Scanner
 from srcad.tape.levels import Level
-from srcad.tape.refusals import Refusal
 from srcad.tape.snapshots import Sealed
 from srcad.tape.values.buffers import Array
 
@@ -37,7 +36,6 @@ class Solved(Sealed):
     """What the plain solver found, with `mesh` in [0, 1]."""
 
     closed: Closed
-    refusal: Refusal
     mesh: Array
     y: Array
     p: Array
@@ -137,11 +135,10 @@ def solve_bvp(call: Call) -> Any:
     a, b = (level.call(operator.getitem, given.x, k) for k in (0, -1))
     mesh = (result.x - result.x[0]) / (result.x[-1] - result.x[0])
     p = np.zeros(0) if result.p is None else result.p.copy()
-    with call.rewound():
-        function = _on_unit_interval(given.fun, given.bc, a, b, len(result.y), p.size)
-        closed = Closed(call, function, given.fun)
-    plain = Solved(closed, call.refusal, mesh, result.y.copy(), p, singular, given.tol)
-    _require_smooth(plain, len(level.sweeps))
+    function = _on_unit_interval(given.fun, given.bc, a, b, len(result.y), p.size)
+    with closing(call, function, given.fun) as closed:
+        plain = Solved(closed, mesh, result.y.copy(), p, singular, given.tol)
+        _require_smooth(plain, len(level.sweeps))
     inputs = closed.active_theta, a, b
     y, found = _unknowns(level, plain, closed.active_theta, mesh, plain.y)
     result["x"] = with_value(level, result.x, level.call(_mapped, a, b, mesh))
@@ -173,7 +170,7 @@ def _mapped(a: Any, b: Any, s: Any) -> Any:
 def _unknowns(level: Level, plain: Solved, theta: Any, s: Array, y: Array) -> tuple[Any, Any]:
     closed = plain.closed
     problem = Boundary(plain, s, closed.theta, closed.moves, np.concatenate([y.ravel(), plain.p]))
-    found = solved(level, problem, level.copy(theta), plain.refusal)
+    found = solved(level, problem, level.copy(theta), closed.refusal)
     return found[: y.size].reshape(y.shape), found[y.size :]
 
 
@@ -198,7 +195,7 @@ def _position(x: Any, a: Any, b: Any) -> Any:
 
 class _Spline(Interpolant):
     def __init__(self, plain: Any, found: Solved) -> None:
-        self.plain, self.found, self.refusal = plain, found, found.refusal
+        self.plain, self.found, self.refusal = plain, found, found.closed.refusal
 
     def differentiated(
         self, level: Level, inputs: Any, values: Any, x: Any, nu: int = 0, extrapolate: Any = None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import inspect
 import itertools
@@ -87,6 +88,7 @@ class Call:
 
         That is computed again on the tape, and takes the place of the solver's if it is equal.
         """
+        point = tuple(map(copy.copy, point))
         places = [(holder, key) for holder in self.snapshot.changed for key in holder.filled]
         if not places:
             return
@@ -106,7 +108,7 @@ class Call:
         values = []
         for rewinds in (True, False):
             with self.snapshot.installed(rewinds):
-                values.append(np.array(function(*point)))
+                values.append(np.array(function(*map(copy.copy, point))))
         scale = np.max(np.abs(values), initial=0, where=np.isfinite(values))
         if not np.allclose(values[0], values[1], 0, 1e-6 * scale, equal_nan=True):
             raise Unsolved(

@@ -14,11 +14,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from srcad import context
+from srcad.errors import PerformanceWarning
 from srcad.rules import user
 from srcad.solvers.calls import Call
 from srcad.solvers.problems import Unsolved, is_active
 from srcad.tape import levels
 from srcad.tape.levels import Level
+from srcad.tape.refusals import warn
 from srcad.tape.snapshots import Holder, Sealed, Snapshot
 from srcad.tape.values import structures
 from srcad.tape.values.reach import origins_within
@@ -55,7 +57,7 @@ def as_complex(x: Any) -> Any:
 
 
 class Closed(Sealed):
-    """It is made while the call's own snapshot is installed, and can be used at any later time.
+    """It is made by `closing`, and can be used at any later time.
 
     `owner` is the user's own function, by which compiled code is filed. `theta` ends in a spare
     entry, so that it is never empty.
@@ -80,7 +82,7 @@ class Closed(Sealed):
             for holder in snapshot.holders
             if id(holder.owner) in changed or any(map(self._holds_leaf, holder.items.values()))
         ]
-        self._depth = 0
+        self.is_installed, self.slow_because = True, ""
 
     def _holds_leaf(self, item: Any) -> bool:
         if isinstance(item, tuple):
@@ -99,16 +101,34 @@ class Closed(Sealed):
     @contextlib.contextmanager
     def installed(self) -> Iterator[None]:
         """The setting in which `function`, and compiled code that inlines it, can be called."""
-        with contextlib.ExitStack() as stack:
-            if not self._depth:
-                stack.enter_context(self.snapshot.installed())
-                stack.enter_context(user.overriding(self.overrides or {}))
-                stack.enter_context(context.called_by(self.caller))
-            self._depth += 1
+        if self.is_installed:
+            yield
+            return
+        overriding = user.overriding(self.overrides or {})
+        with self.snapshot.installed(), overriding, context.called_by(self.caller):
+            self.is_installed = True
             try:
                 yield
             finally:
-                self._depth -= 1
+                self.is_installed = False
+        if self.slow_because:  # no warning is shown inside the block
+            message = f"{self.refusal.what}: its function runs on the tape, which is far slower "
+            message += f"than compiled code. The cause: {self.slow_because}."
+            warn(message, self.refusal.trail, PerformanceWarning)
+
+
+@contextlib.contextmanager
+def closing(call: Call, function: Any, owner: Any, *point: Any) -> Iterator[Closed]:
+    """Rewinds the call, and closes over `function`, which can be called with `point`."""
+    if point:
+        call.require_no_memory(function, *point)
+        call.fill_caches(function, *point)
+    with call.rewound():
+        closed = Closed(call, function, owner)
+        try:
+            yield closed
+        finally:
+            closed.is_installed = False
 
 
 def evaluate(closed: Closed, theta: Any, *args: Any) -> Any:

@@ -25,13 +25,12 @@ from srcad.compiler.specialize.outside import Outside
 from srcad.dispatch import jobs
 from srcad.dispatch.outcomes import Outcome, latest
 from srcad.dispatch.pools import Compiled, dispatcher_for, function_name
-from srcad.errors import NotStatic, PerformanceWarning
+from srcad.errors import NotStatic
 from srcad.solvers.closures import Closed, evaluate, unpacked
 from srcad.tape import levels
 from srcad.tape.levels import PLAIN, Level
 from srcad.tape.pieces.entering import Candidate, Done
 from srcad.tape.recording import Recording
-from srcad.tape.refusals import warn
 from srcad.tape.values.buffers import Array
 
 # After this many calls on the tape in one solve, the user is told why.
@@ -141,9 +140,7 @@ def compiled(function: Callable[..., Array], closed: Closed, *fixed: Any) -> Cal
             cause = latest.declined.reason
         calls_on_tape += 1
         if calls_on_tape == _SLOW_CALLS and closed.caller.compiles:
-            message = f"{closed.refusal.what}: its function runs on the tape, which is far slower "
-            message += f"than compiled code. The cause: {cause}."
-            warn(message, closed.refusal.trail, PerformanceWarning)
+            closed.slow_because = cause
         return function(*args, *fixed)
 
     return quickly
@@ -295,7 +292,8 @@ def _without_changes(machine: Machine, function: Any, args: Any) -> Any:
         machine.outside = None
     changed: list[Any] = [(p.access, p.name) for p in outside.places.values() if p.is_written]
     changed += [twin.ref.cls for twin in outside.twins.values() if twin.access]
-    if any(len(outside.rivals[key]) > 1 for key in changed):
+    types = [[type(read.value) for read in outside.rivals[key]] for key in changed]
+    if any(len(set(each)) < len(each) for each in types):
         raise NotStatic("a solver's function changes one of several objects that may be the same")
     machine.store.roll_back(mark)
     return result

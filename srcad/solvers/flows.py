@@ -6,6 +6,7 @@ equation. Each is integrated with error control of its own.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable
 from dataclasses import replace
@@ -16,7 +17,7 @@ import numpy as np
 from srcad.solvers import derivatives
 from srcad.solvers.derivatives import Field
 from srcad.solvers.problems import Problem, Unsolved
-from srcad.solvers.stepping import Equations, System, at_one_time
+from srcad.solvers.stepping import Attempt, Equations, System, at_one_time
 from srcad.tape.refusals import warn
 from srcad.tape.values.buffers import Array
 
@@ -67,23 +68,23 @@ class Flow(Problem):
         rows, size = self.x.reshape(self.scales.size, -1), self.system.atol.size
         return rows[:, :size].flatten(), rows[:, size:].flatten()
 
-    def _equations(self, system: System, is_cautious: bool) -> Equations:
+    def _equations(self, system: System, attempt: Attempt) -> Equations:
         closed, theta = system.closed, self._split()[1]
         rate = derivatives.compiled(self.rate, closed, theta) if self.base else closed.function
         atol = np.outer(self.scales, system.atol).ravel()
-        return Equations(system, rate, atol, system.slopes, self.scales.size, is_cautious)
+        return Equations(system, rate, atol, system.slopes, self.scales.size, attempt)
 
-    def _solution(self, system: System, is_cautious: bool) -> Any:
-        return self._equations(system, is_cautious).solution(self._split()[0], *self.span)
+    def _solution(self, system: System, attempt: Attempt) -> Any:
+        return self._equations(system, attempt).solution(self._split()[0], *self.span)
 
-    def _integrated(self, system: System, is_cautious: bool) -> Array:
+    def _integrated(self, system: System, attempt: Attempt) -> Array:
         kept = system.solutions
         if kept is None or self.span[0] == self.span[1]:
-            equations = self._equations(system, is_cautious)
+            equations = self._equations(system, attempt)
             states = equations.states(self._split()[0], self.span[0], self.times)
         else:
-            key = self.span, self.x.tobytes(), is_cautious
-            kept[key] = kept.pop(key, None) or self._solution(system, is_cautious)
+            key = self.span, self.x.tobytes(), attempt
+            kept[key] = kept.pop(key, None) or self._solution(system, attempt)
             states = kept[key](self.times).T
             if len(kept) > _KEPT_SOLUTIONS:
                 del kept[next(iter(kept))]
@@ -96,21 +97,25 @@ class Flow(Problem):
         blocks = self._agreeing(self._integrated, lambda found: found[0])
         return np.concatenate([self.base.value, blocks[self.base.scales.size :].ravel()])
 
-    def _agreeing(self, solve: Callable[[System, bool], Any], states_of: Any) -> Any:
+    def _agreeing(self, solve: Callable[[System, Attempt], Any], states_of: Any) -> Any:
         """What `solve` finds. It tries harder if it strays from the plain solver's path."""
-        system = self.system
-        allowed = 0.05 * np.max(np.abs(self.states), axis=0) + 1e3 * system.atol
+        system, sizes = self.system, abs(self.states).max(axis=0)
+
+        def agrees(found: Any, share: float) -> bool:
+            errors = abs(states_of(found) - self.states)
+            return bool((errors <= min(share, 0.05) * sizes + 1e3 * system.atol).all())
+
         with system.closed.installed():
-            try:
-                found = solve(system, False)
-                if np.all(np.abs(states_of(found) - self.states) <= allowed):
-                    return found
-            except Unsolved:
-                pass
-            # It may have stepped over a short pulse.
+            # A later attempt takes short steps, since the first may have stepped over a pulse.
             step = min(system.max_step, abs(self.span[1] - self.span[0]) / 1000)
-            found = solve(replace(system, max_step=step), True)
-        if not np.all(np.abs(states_of(found) - self.states) <= allowed):
+            for attempt in system.first_attempts:
+                with contextlib.suppress(Unsolved):
+                    found = solve(system, attempt)
+                    if agrees(found, 1e4 * system.rtol if system.is_forced else 1):
+                        return found
+                system = replace(system, max_step=step)
+            found = solve(system, Attempt.LAST)
+        if not agrees(found, 1):
             warn(
                 f"{system.closed.refusal.what}: a more careful solve gives other values, and the "
                 "derivative is that of those. Tighten rtol and atol, or set max_step.",
@@ -158,5 +163,11 @@ class Flow(Problem):
         z, kicked = np.zeros(self.x.size), np.flatnonzero(kicks.any(axis=1))[::-1]
         for k, until in zip(kicked, [*self.times[kicked[1:]], self.span[0]], strict=True):
             z[:count] += kicks[k]
-            z = equations.states(z, float(self.times[k]), np.array([until]))[0]
+            stretch = float(self.times[k]), np.array([until])
+            for attempt in system.first_attempts:
+                with contextlib.suppress(Unsolved):
+                    z = replace(equations, attempt=attempt).states(z, *stretch)[0]
+                    break
+            else:
+                z = replace(equations, attempt=Attempt.LAST).states(z, *stretch)[0]
         return z

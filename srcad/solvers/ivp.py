@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+import sys
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +14,7 @@ from scipy import integrate
 from srcad.api.general_products import general_jvp
 from srcad.solvers import shifts
 from srcad.solvers.calls import Call
-from srcad.solvers.closures import Closed, as_complex, as_real
+from srcad.solvers.closures import as_complex, as_real, closing
 from srcad.solvers.dense import DenseOutput, Interpolant
 from srcad.solvers.paths import Path
 from srcad.solvers.problems import Unsolved, is_active, with_value
@@ -60,21 +61,18 @@ def _path(
     call: Call, rate: Any, owner: Any, span: Any, y0: Any, probe: Any, **options: Any
 ) -> Path:
     level, is_complex = call.level, np.iscomplexobj(y0)
-    call.require_no_memory(rate, float(probe[0]), probe[1])
-    call.fill_caches(rate, float(probe[0]), probe[1].copy())
-    with call.rewound():
-        closed = Closed(call, rate, owner)
+    with closing(call, rate, owner, float(probe[0]), probe[1]) as closed:
         start = level.call(np.array, y0, complex if is_complex else float).reshape(-1)
         moves = np.full(start.size, is_active(level, start))
         if isinstance(y0, list | tuple) and len(y0) == start.size:
             moves = np.array([is_active(level, item) for item in y0])
-        rtol = max(float(np.min(options["rtol"])), 100 * float(np.finfo(float).eps))
-        atol = np.broadcast_to(np.asarray(options["atol"], float), start.shape)
+        rtol = max(float(np.min(options["rtol"])), 100 * sys.float_info.epsilon)
+        atol = np.zeros(start.size) + options["atol"]
         if is_complex:
             start, moves, atol = level.call(as_real, start), np.tile(moves, 2), np.tile(atol, 2)
-        # A sensitivity starts from 0, where a purely relative tolerance cannot be met.
-        floor = 1e-3 * rtol * np.abs(probe[1])
-        atol = np.where(atol > 0, atol, np.where(floor > 0, floor, 1e-3 * rtol))
+        if not atol.all():
+            # A sensitivity starts from 0, where a purely relative tolerance cannot be met.
+            atol = np.where(atol > 0, atol, 1e-3 * rtol * np.where(probe[1], abs(probe[1]), 1))
         options.update(rtol=rtol, atol=atol, probe=probe)
         system = System(closed, **options)
         return Path(level, system, span, start, moves)
@@ -102,13 +100,15 @@ def odeint(call: Call) -> Any:
         given.y0,
         (fixed[len(fixed) // 2], states[len(fixed) // 2].copy()),
         method=integrate.LSODA,
-        is_stiff=bool(np.any(call.report["nje"] > 0)),
+        evaluations=int(call.report["nfe"].max(initial=0)),
+        is_stiff=bool(call.report["nje"].any()),
         rtol=_ODEINT_TOLERANCE if given.rtol is None else given.rtol,
         atol=_ODEINT_TOLERANCE if given.atol is None else given.atol,
         max_step=float(given.hmax) or np.inf,
     )
     found = path.states(level, path.starts, fixed, states)
-    found = with_value(level, states, path.moved(level, path.starts, times, found))
+    if is_active(level, times):
+        found = with_value(level, states, path.moved(level, path.starts, times, found))
     return (found, result[1]) if given.full_output else found
 
 
@@ -197,6 +197,7 @@ class _Solution:
             given.y0,
             probe,
             method=getattr(integrate, method) if isinstance(method, str) else method,
+            evaluations=self.call.result.nfev,
             is_stiff=self.call.result.njev > 0,
             rtol=given.options.get("rtol", 1e-3),
             atol=given.options.get("atol", 1e-6),

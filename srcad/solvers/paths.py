@@ -32,16 +32,16 @@ class Path(Sealed):
         closed, probe, (start, end) = system.closed, system.probe, map(constant, span)
         self.rate, self.sign = derivatives.field_of(closed), 1.0 if end >= start else -1.0
         self.scanner = Scanner(closed, len(level.sweeps), True)
-        theta, (may_switch, reads_time) = closed.active_theta, self.scanner.survey(*probe)
+        theta, (may_switch, reads_time) = closed.active_theta, self.scanner.survey(level, *probe)
         if reads_time and start != end:
             # From an equilibrium the steps grow without bound, and could miss a forcing.
             system = replace(system, max_step=min(system.max_step, abs(end - start) / 101))
-        self.system = system
-        if any(sweep.cuts is not None for sweep in level.sweeps):
-            level.call(self.rate, float(probe[0]), probe[1], theta)  # an outer solve is watching
+        self.system = replace(system, is_forced=True) if reads_time else system
         self.switches = self._scan(start, end, np.array(y0)) if may_switch and start != end else []
-        y = shifts.returned(level, self.rate, start, y0, theta, shifts.shift_of(level, span[0]))
-        moves = moves | is_active(level, span[0])
+        y = y0
+        if is_active(level, span[0]):
+            y = shifts.returned(level, self.rate, start, y, theta, shifts.shift_of(level, span[0]))
+            moves = np.ones_like(moves)
         self.pieces: list[Piece] = []
         self.starts: list[Any] = []
         for switch in [*self.switches, None]:
@@ -55,14 +55,13 @@ class Path(Sealed):
 
     def _scan(self, start: float, end: float, y: Array) -> list[Switch]:
         switches: list[Switch] = []
-        with self.system.closed.installed():
-            point = self.scanner.point(start, y)
-            while point.t != end and (switch := self._next_switch(point, end)):
-                switches.append(switch)
-                point, earlier = switch.after, switches[-_MOST_SWITCHES_AT_ONCE:][0].before
-                is_stuck = abs(point.t - earlier.t) < 1e-6 * abs(end - start)
-                if is_stuck and len(switches) >= _MOST_SWITCHES_AT_ONCE:
-                    raise Unsolved("its solution slides along a switch, or chatters", SPLIT)
+        point = self.scanner.point(start, y)
+        while point.t != end and (switch := self._next_switch(point, end)):
+            switches.append(switch)
+            point, earlier = switch.after, switches[-_MOST_SWITCHES_AT_ONCE:][0].before
+            is_stuck = abs(point.t - earlier.t) < 1e-6 * abs(end - start)
+            if is_stuck and len(switches) >= _MOST_SWITCHES_AT_ONCE:
+                raise Unsolved("its solution slides along a switch, or chatters", SPLIT)
         return switches
 
     def _next_switch(self, point: Point, end: float) -> Switch | None:
@@ -85,12 +84,14 @@ class Path(Sealed):
     def _flow(self, level: Level, starts: Any, k: int, times: Array, states: Array) -> Array:
         (start, until), x = self.pieces[k].span, starts[k]
         # A time may lie in the narrow gap before the next piece.
-        times = np.clip(times, min(start, until), max(start, until))
+        times = np.minimum(np.maximum(times, min(start, until)), max(start, until))
         flow = Flow(self.system, (start, until), times, x.copy(), self.pieces[k].moves, states)
         return solved(level, flow, x, self.system.closed.refusal).reshape(states.shape)
 
     def states(self, level: Level, starts: Any, times: Array, values: Array) -> Any:
         """`values`, the states at these fixed times in any order, with their derivative."""
+        if not self.switches and (self.sign * (times[1:] - times[:-1]) >= 0).all():
+            return self._flow(level, starts, 0, times, values.copy())
         order = np.argsort(self.sign * times, kind="stable")
         edges = [self.sign * switch.after.t for switch in self.switches]
         groups = np.split(order, np.searchsorted(self.sign * times[order], edges))
@@ -99,9 +100,7 @@ class Path(Sealed):
             for k, group in enumerate(groups)
             if group.size
         ]
-        joined = parts[0] if len(parts) == 1 else level.call(np.concatenate, parts)
-        is_sorted = np.array_equal(order, np.arange(order.size))
-        return joined if is_sorted else level.call(np.take, joined, np.argsort(order), 0)
+        return level.call(np.take, level.call(np.concatenate, parts), np.argsort(order), 0)
 
     def theta(self, starts: Any) -> Any:
         return starts[0][self.system.atol.size :]

@@ -17,7 +17,7 @@ from scipy import integrate
 
 from srcad.solvers import derivatives, shifts
 from srcad.solvers.calls import Call, run_as_given
-from srcad.solvers.closures import Closed, as_complex, as_real
+from srcad.solvers.closures import Closed, as_complex, as_real, closing
 from srcad.solvers.derivatives import Field
 from srcad.solvers.problems import Problem, Unsolved, constant, is_active, solved, with_value
 from srcad.solvers.roots import as_arguments
@@ -136,20 +136,27 @@ def quad(call: Call) -> Any:
     given, level, plain = call.given, call.level, call.result[0]
     function, is_complex = _integrand_of(call), np.iscomplexobj(plain)
     integrand = _real_integrand(function, as_arguments(given.args), is_complex)
-    ends = [given.a, given.b] if given.a <= given.b else [given.b, given.a]
-    sign, (low, high) = 1.0 if given.a <= given.b else -1.0, map(constant, ends)
-    samples = _samples(call.report, low, high)
-    state, value = np.zeros(1), sign * np.ravel(as_real(np.ravel(plain)) if is_complex else plain)
-    call.require_no_memory(integrand, samples[len(samples) // 2], state)
-    call.fill_caches(integrand, samples[len(samples) // 2], state.copy())
-    with call.rewound():
-        closed = Closed(call, integrand, function)
+    is_ascending = given.a <= given.b
+    ends = [given.a, given.b] if is_ascending else [given.b, given.a]
+    value = np.ravel(as_real(np.ravel(plain)) if is_complex else plain)
+    probe = constant((call.report or _samples([], *map(constant, ends)))[0]), np.zeros(1)
+    with closing(call, integrand, function, *probe) as closed:
+        total = _total(call, closed, ends, value if is_ascending else -value, probe)
+    if not np.isfinite(total).all() and np.isfinite(value).all():
+        raise _DIVERGES
+    total = level.call(as_complex, total) if is_complex else total
+    total = total if is_ascending else level.call(np.negative, total)
+    return with_value(level, plain, total), *call.result[1:]
+
+
+def _total(call: Call, closed: Closed, ends: list[Any], value: Array, probe: Any) -> Any:
+    """`value`, the integral between `ends` that ascend, with its derivative."""
+    given, level, (low, high), state = call.given, call.level, map(constant, ends), probe[1]
     field, theta = derivatives.field_of(closed), closed.active_theta
     scanner = Scanner(closed, len(level.sweeps), False)
-    may_switch = scanner.survey(samples[len(samples) // 2], state)[0]
-    if may_switch and any(sweep.cuts is not None for sweep in level.sweeps):
-        level.call(field, samples[len(samples) // 2], state, theta)  # an outer solve is watching
-    switches = _switches(scanner, samples) if may_switch else []
+    # A switch may lie on a limit, and only its inner side counts.
+    samples = _samples(call.report, low, high) if scanner.survey(level, *probe)[0] else []
+    switches = _switches(scanner, samples) if samples else []
     weight = _weight(call, switches)
     breaks = [constant(t) for t in given.points] if given.points is not None and not weight else []
     inner = {t for t in (*breaks, *(switch.after.t for switch in switches)) if low < t < high}
@@ -164,15 +171,11 @@ def quad(call: Call) -> Any:
 
     for switch in switches:
         total = shifts.across(level, scanner, rate, switch, total, theta)
-    # A switch may lie on a limit, and only its inner side counts.
-    inside = (samples[0], samples[-1]) if may_switch else (low, high)
+    inside = (samples[0], samples[-1]) if samples else (low, high)
     for move, end, t in zip((shifts.returned, shifts.advanced), ends, inside, strict=True):
         if is_active(level, end) and np.isfinite(end):
             total = move(level, rate, t, total, theta, shifts.shift_of(level, end))
-    if not np.isfinite(total).all() and np.isfinite(value).all():
-        raise _DIVERGES
-    total = level.call(as_complex, total) if is_complex else total
-    return with_value(level, plain, level.call(np.multiply, sign, total)), *call.result[1:]
+    return total
 
 
 def _samples(nodes: list[Any], low: float, high: float) -> list[float]:
@@ -195,14 +198,13 @@ def _samples(nodes: list[Any], low: float, high: float) -> list[float]:
 
 def _switches(scanner: Scanner, samples: list[float]) -> list[Switch]:
     state, found = np.zeros(1), []
-    with scanner.closed.installed():
-        point = scanner.point(samples[0], state)
-        for t in samples[1:]:
-            reached = scanner.point(t, state)
-            while point.outcomes != reached.outcomes:
-                point, switch = scanner.first_change(point, reached, lambda t: state)
-                found += [switch] if switch else []
-            point = reached
+    point = scanner.point(samples[0], state)
+    for t in samples[1:]:
+        reached = scanner.point(t, state)
+        while point.outcomes != reached.outcomes:
+            point, switch = scanner.first_change(point, reached, lambda t: state)
+            found += [switch] if switch else []
+        point = reached
     return found
 
 

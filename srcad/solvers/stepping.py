@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import bisect
+import enum
 import functools
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -24,6 +26,12 @@ _NARROW, _SMALL = 50, 500
 _EPS = float(np.finfo(float).eps)
 
 
+class Attempt(enum.Enum):
+    QUICK = "LSODA, where the size allows"
+    EXPLICIT = "a method that steps over a point where the slope is infinite"
+    LAST = "a method of the user's own kind, which may take long"
+
+
 def failure(message: Any) -> Unsolved:
     return Unsolved(
         f"the equations for its derivative could not be integrated ({message})",
@@ -42,13 +50,19 @@ class System(Sealed):
 
     closed: Closed
     method: Any
+    evaluations: int
     is_stiff: bool
     rtol: float
     atol: Array
     max_step: float
     probe: tuple[float, Array]  # some time and state on the solution
+    is_forced: bool = False  # whether the rate depends on the time
     # Solutions that are asked for again and again, by the problem's inputs; None to keep none.
     solutions: dict[Any, Any] | None = field(default=None, compare=False)
+
+    @property
+    def first_attempts(self) -> list[Attempt]:
+        return [Attempt.QUICK, Attempt.EXPLICIT][: 1 + self.is_stiff]
 
     @functools.cached_property
     def _jacobian(self) -> Any:
@@ -81,8 +95,7 @@ class System(Sealed):
 class Equations:
     """`z' = rate(t, z)`, whose Jacobian has `blocks` copies of `slopes(t, z)` on its diagonal.
 
-    The rest of the Jacobian lies below these, and only delays Newton's iteration by a step. With
-    `is_cautious`, the method is of the user's own kind.
+    The rest of the Jacobian lies below these, and only delays Newton's iteration by a step.
     """
 
     system: System
@@ -90,14 +103,14 @@ class Equations:
     atol: Array
     slopes: Callable[[Any, Array], Any]
     blocks: int = 1
-    is_cautious: bool = False
+    attempt: Attempt = Attempt.QUICK
 
     def options(self, marches: bool = False) -> dict[str, Any]:
         """For `solve_ivp`; or if it `marches`, perhaps for `odeint`."""
         system, size = self.system, self.atol.size
         # Differences find a band only where nothing lies outside it.
         is_banded = system.band is not None and (marches or size == system.atol.size)
-        if (is_banded or size <= _SMALL) and not self.is_cautious:
+        if (is_banded or size <= _SMALL) and self.attempt is Attempt.QUICK:
             # LSODA's global error is some ten times that of the other methods.
             margin = 1 if system.method is integrate.LSODA else 10
             rtol = max(min(system.rtol / margin, 1e-6), 500 * _EPS)
@@ -105,14 +118,20 @@ class Equations:
             chosen = {"method": integrate.LSODA, "rtol": rtol, "atol": atol}
             if is_banded and size > system.band + 1:  # type: ignore[operator]
                 chosen |= {"lband": system.band, "uband": system.band}
-        elif system.is_stiff:
+        elif system.is_stiff and self.attempt is not Attempt.EXPLICIT:
             method = integrate.Radau if system.method is integrate.Radau else integrate.BDF
             rtol = min(system.rtol, 1e-5)
             chosen = {"method": method, "rtol": rtol, "atol": self.atol, "jac": self._as_sparse}
         else:
-            method = integrate.DOP853 if system.rtol < 1e-7 else integrate.RK45
+            is_smooth = system.rtol < 1e-7 and self.attempt is Attempt.QUICK
+            method = integrate.DOP853 if is_smooth else integrate.RK45
             chosen = {"method": method, "rtol": min(system.rtol, 1e-4), "atol": self.atol}
         return chosen | {"max_step": system.max_step}
+
+    @property
+    def _budget(self) -> int:
+        """About how many steps it may take. LSODA can stall after a steep stretch."""
+        return (2000 + 10 * self.system.evaluations) * (20 if self.attempt is Attempt.LAST else 1)
 
     def _entries(self, t: Any, z: Array) -> tuple[Array, Array, Array]:
         entries, rows, columns = self.slopes(t, z)
@@ -131,8 +150,7 @@ class Equations:
 
     def states(self, z: Array, start: float, times: Array) -> Array:
         """From `z` at `start`, at `times` that are in order and may repeat."""
-        states = np.tile(z, (len(times), 1))
-        later = np.abs(times - start) > 8 * _EPS * np.abs(times)
+        states, later = np.zeros((len(times), 1)) + z, abs(times - start) > 8 * _EPS * abs(times)
         if not later.any():
             return states
         end, options = times[-1], self.options(marches=True)
@@ -149,7 +167,7 @@ class Equations:
                 atol=options["atol"],
                 hmax=options["max_step"] if options["max_step"] < np.inf else 0.0,
                 tcrit=[end],
-                mxstep=1_000_000,
+                mxstep=self._budget,
                 tfirst=True,
                 full_output=True,
             )
@@ -170,10 +188,16 @@ class Equations:
         return self._solved(z, start, end, dense_output=True, **self.options()).sol
 
     def _solved(self, z: Array, start: float, end: float, **options: Any) -> Any:
-        rate = self.rate
+        calls = itertools.count(-5 * self._budget)
+
+        def rate(t: Any, z: Array) -> Array:
+            if next(calls) > 0:
+                raise failure("they take too many steps")
+            return self.rate(float(t), z)
+
         if not np.isfinite(rate(start, z)).all():
             raise failure("they start with NaN or infinity")
-        solution = integrate.solve_ivp(lambda t, z: rate(float(t), z), (start, end), z, **options)
+        solution = integrate.solve_ivp(rate, (start, end), z, **options)
         if not solution.success:
             raise failure(solution.message)
         return solution

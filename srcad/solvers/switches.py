@@ -286,7 +286,10 @@ class Switch:
 
 
 class Scanner:
-    """`order` is that of the derivative. `has_state` says whether the field is the rate of `y`."""
+    """`order` is that of the derivative. `has_state` says whether the field is the rate of `y`.
+
+    It is used while `closed` is installed.
+    """
 
     def __init__(self, closed: Closed, order: int, has_state: bool) -> None:
         self.closed, self.order, self.has_state = closed, order, has_state
@@ -301,14 +304,15 @@ class Scanner:
         point = t if np.ndim(t) else float(t), y.copy(), self.theta
         return Watched(PLAIN, self.field, point, self.order > 1, margins)
 
-    def survey(self, t: float, y: Array) -> tuple[bool, bool]:
+    def survey(self, level: Level, t: float, y: Array) -> tuple[bool, bool]:
         """Whether the field may have a switch that moves, and whether it reads the time.
 
         If one call meets nothing that could switch, every other call takes the same path.
         """
-        with self.closed.installed():
-            found = self._noting(float(t), y.copy())
-            _log.clear()
+        if any(sweep.cuts is not None for sweep in level.sweeps):
+            level.call(self.field, float(t), y, self.closed.active_theta)  # an outer solve watches
+        found = self._noting(float(t), y.copy())
+        _log.clear()
         if found is not None:
             return found[0] is not None, found[2]
         self._noting, watched = None, self.watch(t, y)

@@ -85,6 +85,8 @@ class Holder:
         owner = self.owner
         if self.keys is None:
             return dict(owner) if isinstance(owner, dict) else dict(enumerate(owner))
+        if type(owner) is CellType:
+            return {"cell_contents": _attribute(owner, "cell_contents")}
         if type(owner) is dict:
             return {key: owner.get(key, _ABSENT) for key in self.keys}
         if isinstance(owner, type):
@@ -104,8 +106,7 @@ class Holder:
         ]
 
     def holds(self, items: Items) -> bool:
-        now = self.read()
-        return len(now) == len(items) and all(map(operator.is_, now.values(), items.values()))
+        return _are_identical(self.read(), items)
 
     def write(self, items: Items) -> None:
         owner = self.owner
@@ -123,6 +124,10 @@ class Holder:
         else:
             owner.clear()
             (owner.update if isinstance(owner, set) else owner.extend)(items.values())
+
+
+def _are_identical(a: Items, b: Items) -> bool:
+    return len(a) == len(b) and all(map(operator.is_, a.values(), b.values()))
 
 
 def _attribute(owner: Any, name: str) -> Any:
@@ -297,38 +302,40 @@ class Snapshot:
     @contextlib.contextmanager
     def installed(self, rewinds: bool = True) -> Iterator[None]:
         """Changes last only for the block, which starts from the kept state if it `rewinds`."""
-        with _lock, contextlib.ExitStack() as stack:
+        with _lock, np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
             present = [holder.read() for holder in self.holders]
             arrays = [kept if _is_same(a, kept) else a.copy() for a, kept in self.arrays]
             states = [read() for read, _, _ in self.generators]
-            stack.callback(self._put, present, arrays, states)
-            pairs = zip(self.holders, present, strict=True)
-            self._put(
-                [self.contents(h, self.stand_ins, None if rewinds else now) for h, now in pairs],
-                [kept for _, kept in self.arrays] if rewinds else arrays,
-                [state for _, _, state in self.generators] if rewinds else states,
-            )
-            self._silence(stack)
-            yield
+            try:
+                for holder, now in zip(self.holders, present, strict=True):
+                    wanted = self.contents(holder, self.stand_ins, None if rewinds else now)
+                    if not _are_identical(wanted, now):
+                        holder.write(wanted)
+                if rewinds:
+                    self._put([kept for _, kept in self.arrays], [s for *_, s in self.generators])
+                with self._silenced():
+                    yield
+            finally:
+                for holder, items in zip(self.holders, present, strict=True):
+                    holder.write(items)
+                self._put(arrays, states)
 
-    def _put(self, contents: list[Items], arrays: list[Any], states: list[Any]) -> None:
-        for holder, items in zip(self.holders, contents, strict=True):
-            holder.write(items)
+    def _put(self, arrays: list[Any], states: list[Any]) -> None:
         for (array, _), kept in zip(self.arrays, arrays, strict=True):
             if not _is_same(array, kept):
                 array[...] = kept
         for (_, write, _), state in zip(self.generators, states, strict=True):
             write(state)
 
-    def _silence(self, stack: contextlib.ExitStack) -> None:
-        stack.enter_context(np.errstate(all="ignore"))
-        stack.enter_context(warnings.catch_warnings(action="ignore"))
+    def _silenced(self) -> contextlib.ExitStack:
+        stack = contextlib.ExitStack()
         if not self._names.isdisjoint(("stdout", "stderr", "pprint")):
             stack.enter_context(contextlib.redirect_stdout(_Sink()))
             stack.enter_context(contextlib.redirect_stderr(_Sink()))
         if not self._names.isdisjoint(("logging", "getLogger")):
             stack.callback(logging.disable, logging.root.manager.disable)
             logging.disable(logging.CRITICAL)
+        return stack
 
     @property
     def is_current(self) -> bool:

@@ -89,7 +89,16 @@ def through_buffer(k):
     return slope
 
 
+class Counted(Model):
+    calls = 0
+
+    def __call__(self, y, t):
+        self.calls += 1
+        return -self.rate * y
+
+
 ROUTES = {
+    "counter": Counted,
     "object": Model,
     "global": through_global,
     "slots": through_slots,
@@ -124,8 +133,8 @@ def test_an_array_as_args():
 
 def test_second_derivatives_of_a_function_that_does_not_compile():
     def f(p):
-        log = []
-        slope = lambda y, t: log.append(t) or [p[0] * y[1], p[1]]  # noqa: E731
+        log = set()
+        slope = lambda y, t: log.add(t) or [p[0] * y[1], p[1]]  # noqa: E731
         return odeint(slope, [0.0, 0.0], [0, 1])[-1, 0]
 
     check(f, lambda p: p[0] * p[1] / 2, [1, 2])
@@ -225,9 +234,17 @@ def test_numbers_kept_aside_and_memory_are_refused():
     check_refused(drawing, [1.0], "random")
 
 
-@pytest.mark.parametrize("route", ["object", "global", "view", "partial"])
+@pytest.mark.parametrize("route", ["counter", "global", "view", "partial"])
 def test_the_extra_solve_runs_compiled_code(route, monkeypatch):
     monkeypatch.setattr(derivatives, "_recorded_tangents", None)
     gradient = srcad.grad(lambda k: odeint(ROUTES[route](k), 1.0, [0, 1])[-1, 0])
     assert gradient(1.0) == pytest.approx(-1 / np.e)
     assert srcad.grad(gradient)(1.0) == pytest.approx(1 / np.e)
+
+
+def test_a_long_solve_on_the_tape_warns_at_the_call(monkeypatch):
+    monkeypatch.setattr(derivatives, "_SLOW_CALLS", 10)
+    seen = set()
+    with pytest.warns(srcad.PerformanceWarning, match="runs on the tape") as caught:
+        srcad.grad(lambda k: odeint(lambda y, t: seen.add(t) or -k * y, 1.0, [0, 1])[-1, 0])(1.0)
+    assert [each.filename for each in caught] == [__file__]

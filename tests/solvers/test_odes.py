@@ -168,6 +168,14 @@ def test_doses_with_a_period_and_a_width():
     )
 
 
+def test_the_scan_for_switches_runs_compiled_code(monkeypatch):
+    def f(p):
+        return odeint(lambda y, t: -p[0] * y if y[0] > 0 else 0 * y, 1.0, [0, 1])[-1, 0]
+
+    monkeypatch.setattr(switches, "Watched", None)
+    check(f, lambda p: np.exp(-p[0]), [1.0])
+
+
 def test_a_switch_in_the_state_and_a_kink():
     def switched(p):
         rate = lambda t, y: -p[0] * y if y[0] > p[1] else -3 * y  # noqa: E731
@@ -252,3 +260,23 @@ def test_a_failed_solve_is_refused():
 def test_errors_are_those_of_the_plain_call():
     with pytest.raises(ValueError, match="not within"):
         srcad.grad(lambda k: solve_ivp(tank, (0, 1), [1], args=(k, k), t_eval=[2]).y.sum())(1.0)
+
+
+def test_a_tank_that_runs_dry():
+    times = np.linspace(0, 9, 7)
+
+    def f(p):
+        return np.sum(odeint(lambda h, t: -p[0] * np.sqrt(np.maximum(h, 0)), p[1], times))
+
+    def exact(p):
+        return np.sum(np.maximum(np.sqrt(p[1]) - p[0] * times / 2, 0) ** 2)
+
+    check(f, exact, [0.5, 2], 1e-5, order=1)
+
+
+def test_a_faint_pulse_that_only_the_plain_solver_was_told_of():
+    def f(p):
+        times, rate = [0, 5.001, 5.02, 9], lambda y, t: p[0] * (5 < t < 5.03) + 0 * y
+        return odeint(rate, 1.0, times, tcrit=times[1:3], **TIGHT)[-1, 0]
+
+    check(f, lambda p: 0.03 * p[0], [1.0], order=1)
