@@ -22,6 +22,8 @@ ON_THE_TAPE = {
         "it runs SciPy's own classes"
     ),
     r"Rotation\.(mean|align_vectors)|stats\._PSD\.__init__": "it runs SciPy's own classes",
+    r"invwishart\._logpdf|gaussian_kde\.\w+": "it runs SciPy's own classes",
+    r"ndimage\.affine_transform": _BY_LENGTH,
     r"rv_continuous\.(stats|moment|entropy|support)|stats_parts\.lost_slope": (
         "SciPy parses the arguments in code that has no source"
     ),
