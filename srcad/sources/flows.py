@@ -59,12 +59,9 @@ class Flows:
         self._aliases: dict[str, set[str]] = collections.defaultdict(set)
         tree = source.tree
         given = (node.id for node in gast.walk(tree.args) if isinstance(node, gast.Name))
-        self.parameters = [name for name in given if name in code.co_varnames]
-        self.flows = [
-            Flow(self.variable(name), frozenset({GIVEN}), _NONE)
-            for name in self.parameters
-            if name not in ("self", "cls")
-        ]
+        self.parameters = {self.variable(name) for name in given if name in code.co_varnames}
+        varied = self.parameters - {self.variable("self"), self.variable("cls")}
+        self.flows = [Flow(name, frozenset({GIVEN}), _NONE) for name in varied]
         self.filled_parameters: set[str] = set()
         is_lambda = isinstance(tree, gast.Lambda)
         self._block([gast.Return(tree.body)] if is_lambda else tree.body, frozenset({self.runs}))
@@ -119,7 +116,7 @@ class Flows:
         # A property's setter is called, and a write into a list reaches its other names.
         names = (name, called(name), *(() if is_rebound else self._aliases[name])) if name else ()
         if not is_rebound:
-            self.filled_parameters.update(set(map(self.variable, self.parameters)) & set(names))
+            self.filled_parameters.update(self.parameters.intersection(names))
         self.flows += [Flow(each, self._reads(value), conditions) for each in names]
 
     def _name(self, node: Any) -> str | None:

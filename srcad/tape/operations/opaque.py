@@ -114,7 +114,7 @@ def _call_noting_holders(
     if kept := [array for array, old, new in zip(arrays, before, after, strict=True) if new > old]:
         for holder in (result, getattr(function, "__self__", function), *args[:1]):
             if native_package(type(holder)):
-                sweep.holders.note(holder, kept)
+                sweep.holders.note_kept(holder, kept)
     return result
 
 

@@ -115,10 +115,11 @@ def _find_hits(sweep: Sweep, value: Any, other: Any, side: int) -> None:
     if (found := _state_at(sweep, calls)) is None:
         return
     state, read = found
-    held = state.values(calls)
-    read = {name for name in read.intersection(held) if not _has_all(sweep, held[name], value)}
+    keys = state.values(calls, read)
+    read = {name for name in keys if not _has_all(sweep, keys[name], value)}
     if not read:
         return
+    held = state.values(calls)
     active = _active_names(sweep, held)
     for name in read:
         cached = state.cached_with(name, active)
@@ -138,7 +139,7 @@ def _find_hits(sweep: Sweep, value: Any, other: Any, side: int) -> None:
 
 
 def _state_at(sweep: Sweep, calls: list[Running]) -> tuple[State, set[str]] | None:
-    """The state, and the names that the present lines read; None if none can be a key."""
+    """The state, and the possible keys that the present lines read; None if there are none."""
     site = tuple([(call.flows, call.frame.f_lineno) for call in calls])
     known = sweep.states.setdefault(site, {})
     if known is None:
@@ -149,7 +150,8 @@ def _state_at(sweep: Sweep, calls: list[Running]) -> tuple[State, set[str]] | No
         read = state.feeding(name for flows, line in site for name in flows.lines[line])
         held = state.values(calls)
         active = _active_names(sweep, held)
-        if not any(state.cached_with(name, active) for name in read.intersection(held)):
+        read = {name for name in read.intersection(held) if state.cached_with(name, active)}
+        if not read:
             sweep.states[site] = None
             return None
         known[identity] = (state, read), owners  # their ids must not go to other objects
@@ -175,10 +177,9 @@ def _is_tied(sweep: Sweep, key: Any, value: Any, calls: list[Running], active: A
     numbers = _numbers(key)
     candidates = list(_leaves(active))
     for call in calls:
-        given = set(map(call.flows.variable, call.flows.parameters))
         for name, item in call.variables().items():
             # Zeros tie by chance: a body at rest has a speed of zero whatever the arguments are.
-            if name in given or not is_local(name) or not _is_zero(item):
+            if name in call.flows.parameters or not is_local(name) or not _is_zero(item):
                 candidates += _leaves(item)
     candidates += [] if _is_zero(value) else [value]
     return any(_origins(sweep, x) and _one_is_part(_numbers(x), numbers) for x in candidates)

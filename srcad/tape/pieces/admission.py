@@ -54,7 +54,7 @@ def admit(sweep: Sweep, entered: Entered, inputs: Sequence[Any]) -> list[tuple[S
         raise Refused("a long list of rows holds a derivative, or is changed")
     reached = {site: _reached(site, entered.given) for site in kernel.sites}
     for items in reached.values() if piece.written else ():
-        items += [array for item in items for array in sweep.holders.memory_of(item, 0)]
+        items += [array for item in items for array in sweep.holders.memory_of(item)]
     if clashing := [site for site in reached if _interferes(site, reached[site], entered)]:
         raise Refused("a library's function may use the same state as the code around it", clashing)
     marked = []

@@ -46,10 +46,6 @@ class Activity(Level):
         self.aliases: list[Any] = []  # keeps alive the scalars that share another's cell
         self.buffers: dict[int, Buffer] = {}
         self.sharings: dict[int, Sharing] = {}
-        # The arrays that had no derivative until one was written into them. Others may hold them.
-        self.filled: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
-        self.fillings = 0
-        self.has_filled_foreign = False
         self.holders = Holders()
         # Objects made from active values by code that no sweep could follow.
         self.tainted: dict[int, tuple[Any, Refusal]] = {}
@@ -77,7 +73,6 @@ class Activity(Level):
         for table in (self.cells, self.buffers, self.sharings, self.tainted, self.withheld):
             table.clear()
         self.last_seen.clear()
-        self.filled.clear()
         self.holders = Holders()
         self.states.clear()
         self.magnitudes.clear()
@@ -99,23 +94,21 @@ class Activity(Level):
         sharing = self.sharings.get(id(root))
         if sharing is not None and _overlapping(sharing.arguments, array):
             return self._activate_memory(root, root, array, ALIASED)
-        if self.has_filled_foreign or (root.base is not None and self.fillings):
-            self._require_one_owner(array)
+        if self.holders.filled:
+            self._require_one_owner(root)
         return None
 
-    def _require_one_owner(self, array: Array) -> None:
+    def _require_one_owner(self, root: Array) -> None:
         """Two arrays that are made over the same foreign memory have no root in common."""
-        owner = root_of(array)
-        is_foreign = owner.base is not None or self.has_filled_foreign
-        if is_foreign and (origins := self._filled_origins([array], owner)):
+        is_possible = root.base is not None or self.holders.foreign
+        if is_possible and (origins := self._origins_in(self.holders.twins_of(root_of(root)))):
             cause = "active values were written to its memory through an unrelated array"
             self.refuse("this array", cause, origins, "Use one array, or views of it, for both.")
 
-    def _filled_origins(self, arrays: Sequence[Array], besides: Array | None = None) -> int:
+    def _origins_in(self, owners: list[Array]) -> int:
         origins = 0
-        for key, owner in list(self.filled.items()) if arrays else ():
-            if owner is not besides and any(buffers.shares_memory(owner, a) for a in arrays):
-                origins |= self.buffers[key].origins
+        for owner in owners:
+            origins |= self.buffers[id(owner)].origins
         return origins & ~ALIASED
 
     def is_holder(self, item: Any) -> bool:
@@ -123,10 +116,10 @@ class Activity(Level):
 
         If so it is marked, so that whatever comes out of it is unknown.
         """
-        if not self.fillings or not native_package(type(item)) or not self.filled:
+        if not self.holders.filled or not native_package(type(item)):
             return False
-        if origins := self._filled_origins(self.holders.memory_of(item, self.fillings)):
-            what = f"a {type(item).__name__}"
+        if origins := self._origins_in(self.holders.filled_in(item)):
+            what = f"this {type(item).__name__}"
             cause = "it is compiled code that holds an array to which active values were written"
             way_out = (
                 "Wrap the write and the read in one function, and register a rule for it with "
@@ -155,7 +148,7 @@ class Activity(Level):
                 return buffer.origins
         if id(value) in self.cells:
             return self.cells[id(value)].origins
-        if id(value) in self.tainted or (self.fillings and self.is_holder(value)):
+        if id(value) in self.tainted or self.is_holder(value):
             return self.tainted[id(value)][1].origins
         return 0
 
@@ -169,8 +162,8 @@ class Activity(Level):
             owner = array
         if id(owner) in self.buffers:
             return True
-        if self.has_filled_foreign or (owner.base is not None and self.fillings):
-            self._require_one_owner(array)
+        if self.holders.filled:
+            self._require_one_owner(owner)
         sharing = self.sharings.get(id(owner))
         return sharing is not None and bool(_overlapping(sharing.members, array))
 
@@ -255,16 +248,15 @@ class Activity(Level):
         regions = []
         for identity, each in roots.items():
             buffer = self.buffers.get(identity)
+            had = buffer.origins if buffer else 0
             if buffer is None:
                 if is_argument and each is owner:
                     buffer = self._activate_memory(each, owner, array, ALIASED)
                 elif origins:
                     buffer = self._activate_memory(each, owner, array, origins)
-                if buffer is not None and each is owner:
-                    self.filled[identity] = owner
-                    self.fillings += 1
-                    self.has_filled_foreign |= owner.base is not None
             if buffer is not None:
+                if each is owner and origins & ~ALIASED and not had & ~ALIASED:
+                    self.holders.note_filled(owner)
                 buffer.origins |= origins
                 regions.append(self._region(buffer, array, each))
         return regions

@@ -10,6 +10,7 @@ import collections
 import contextlib
 import functools
 import gc
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -17,12 +18,13 @@ import numpy as np
 
 from srcad.kinds import is_heap_type
 from srcad.libraries import is_library
-from srcad.tape.values.buffers import Array
+from srcad.tape.values.buffers import Array, shares_memory
 
 _IMMUTABLE_TYPE = 1 << 8
 _BUFFERS = frozenset({"_ctypes", "ctypes", "array", "mmap"})
 # A search of the heap takes tens of milliseconds, so one call of a gradient makes only this many.
 _MOST_SEARCHES = 3
+_MOST_REMEMBERED = 64
 
 
 def _native_package(kind: type) -> str | None:
@@ -45,25 +47,60 @@ class Holders:
     """What one sweep has found out about such objects."""
 
     def __init__(self) -> None:
+        # The owners of memory that had no derivative until one was written to it, in that order;
+        # and those of them whose memory is another object's.
+        self.filled: list[weakref.ref[Array]] = []
+        self.foreign: list[weakref.ref[Array]] = []
         self._lent: dict[int, tuple[Any, list[Array]]] = {}
         self._views: dict[str, list[Array]] = {}
-        self._searches, self._epoch = 0, -1
+        self._searches, self._searched_at = 0, -1
+        # For each object, how many of `filled` it is known not to overlap. The last few are kept.
+        self._clear: dict[int, tuple[Any, int]] = {}
 
-    def note(self, holder: Any, arrays: list[Array]) -> None:
-        """`holder` has been seen to keep these."""
+    def note_filled(self, owner: Array) -> None:
+        self.filled.append(weakref.ref(owner))
+        self.foreign += self.filled[-1:] * (owner.base is not None)
+
+    def note_kept(self, holder: Any, arrays: list[Array]) -> None:
         self._lent.setdefault(id(holder), (holder, []))[1].extend(arrays)
+        self._clear.pop(id(holder), None)
 
-    def memory_of(self, item: Any, epoch: int) -> list[Array]:
-        """Arrays over what it may read. The heap is searched again only in a new `epoch`."""
+    def filled_in(self, item: Any) -> list[Array]:
+        """The filled arrays that this object may read."""
+        return self._overlapping(item, lambda: self.memory_of(item))
+
+    def twins_of(self, owner: Array) -> list[Array]:
+        """The other filled arrays that lie on the memory of this one."""
+        if owner.base is not None:
+            return self._overlapping(owner, lambda: [owner])
+        self.foreign = [each for each in self.foreign if each() is not None]
+        return _sharing(self.foreign, [owner], owner)
+
+    def memory_of(self, item: Any) -> list[Array]:
+        """Arrays over what it may read."""
         package = native_package(type(item))
         if package is None:
             return []
         if (exposed := _exposed(item)) is not None:
             return [exposed]
-        if epoch != self._epoch and self._searches < _MOST_SEARCHES:
-            self._views, self._epoch = _typed_memoryviews(), epoch
+        if self._searched_at != len(self.filled) and self._searches < _MOST_SEARCHES:
+            self._views, self._searched_at = _typed_memoryviews(), len(self.filled)
             self._searches += 1
         return [*self._lent.get(id(item), (None, ()))[1], *self._views.get(package, ())]
+
+    def _overlapping(self, item: Any, memory: Callable[[], list[Array]]) -> list[Array]:
+        new = self.filled[self._clear.get(id(item), (None, 0))[1] :]
+        found = _sharing(new, memory(), item) if new else []
+        if not found:
+            if len(self._clear) >= _MOST_REMEMBERED:
+                del self._clear[next(iter(self._clear))]
+            self._clear[id(item)] = item, len(self.filled)
+        return found
+
+
+def _sharing(owners: list[weakref.ref[Array]], arrays: list[Array], besides: Any) -> list[Array]:
+    alive = (owner for each in owners if (owner := each()) is not None and owner is not besides)
+    return [owner for owner in alive if any(shares_memory(owner, array) for array in arrays)]
 
 
 def _exposed(item: Any) -> Array | None:

@@ -10,7 +10,7 @@ import collections
 import contextlib
 import functools
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from types import FrameType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -42,8 +42,8 @@ class Running(NamedTuple):
 
     def outlives(self, name: str, value: Any) -> bool:
         """Whether this variable may hold what an earlier call has left."""
-        is_given = name in map(self.flows.variable, self.flows.parameters)
-        return not is_local(name) or (is_given and isinstance(value, list | collections.deque))
+        is_list = isinstance(value, list | collections.deque)
+        return not is_local(name) or (is_list and name in self.flows.parameters)
 
 
 def running() -> list[Running]:
@@ -96,16 +96,16 @@ class State:
 
     # What it tells
 
-    def values(self, calls: list[Running]) -> dict[str, list[Any]]:
-        """What each name holds now."""
+    def values(self, calls: list[Running], names: Set[str] | None = None) -> dict[str, list[Any]]:
+        """What each of these names holds now; without them, each that the code mentions."""
+        names = self._mentioned if names is None else names
         found = {
-            name: [namespace().get(key) for namespace, key in places]
-            for name, places in self._places.items()
-            if name in self._mentioned
+            name: [namespace().get(key) for namespace, key in self._places[name]]
+            for name in self._places.keys() & names
         }
         for call in calls:
             for name, value in call.variables().items():
-                if call.outlives(name, value):
+                if name in names and call.outlives(name, value):
                     found.setdefault(name, []).append(value)
         return found
 
