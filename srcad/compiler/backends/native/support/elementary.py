@@ -51,6 +51,9 @@ _HALF_PI = (
     2.0222662487111665e-21,
     8.4784276603689e-32,
 )
+# pi / 4 in two parts. The first is short, so that its multiples are exact in single precision too.
+_QUARTER_PI = 0.78515625, 0.00024191339744830962
+_TAN_SIXTEENTH = math.sqrt(2) - 1  # of a turn
 SINE_LIMIT = 1e6
 _LARGEST_RISE = 1e38
 # Beyond this size of `y * log(x)`, the logarithm's own error would show in `power`.
@@ -88,6 +91,11 @@ def _sine_series(k: int) -> Decimal:
 def _cosine_series(k: int) -> Decimal:
     """(cos(r) - 1 + r**2 / 2) / r**4, in powers of r**2"""
     return Decimal(-1) ** k / Decimal(math.factorial(2 * k + 4))
+
+
+def _arctangent_series(k: int) -> Decimal:
+    """(atan(r) - r) / r**3, in powers of r**2"""
+    return Decimal(-1) ** (k + 1) / Decimal(2 * k + 3)
 
 
 def _split_exponential(x: Term, tail: Term | None = None) -> tuple[Term, Term]:
@@ -218,6 +226,39 @@ def sin(x: Term) -> tuple[Term, Term]:
 def cos(x: Term) -> tuple[Term, Term]:
     """The result, and the lanes in which it cannot be trusted."""
     return _sine_in_quadrant(x, 1), abs(x) > SINE_LIMIT
+
+
+def atan2(y: Term, x: Term) -> tuple[Term, Term]:
+    """The result, and the lanes in which it cannot be trusted."""
+    rise, run = abs(y), abs(x)
+    # The angle is a whole number of eighths of a turn, plus one whose tangent is `r`.
+    is_steep, is_flat = rise * _TAN_SIXTEENTH > run, rise <= run * _TAN_SIXTEENTH
+    top = is_steep.select(-run, is_flat.select(rise, rise - run))
+    r = top / is_steep.select(rise, is_flat.select(run, rise + run))
+    eighths = is_steep.select(2.0, is_flat.select(0.0, Term(x.builder, 1.0, x.type)))
+    r, eighths = (x < 0.0).select(-r, r), (x < 0.0).select(4.0 - eighths, eighths)
+    square = r * r
+    curve = evaluate(fit(_arctangent_series, 0.0, 0.1716, _format(x).exp_degree), square)
+    high, low = _QUARTER_PI
+    angle = muladd(eighths, high, r + muladd(r * square, curve, eighths * low))
+    is_moderate = (rise + run > 1e-30) & (rise + run < 1e30)
+    return intrinsic(x.builder, "copysign", angle, y), ~is_moderate
+
+
+def atan(x: Term) -> tuple[Term, Term]:
+    return atan2(x, Term(x.builder, 1.0, x.type))
+
+
+def asin(x: Term) -> tuple[Term, Term]:
+    return atan2(x, _other_side(x))
+
+
+def acos(x: Term) -> tuple[Term, Term]:
+    return atan2(_other_side(x), x)
+
+
+def _other_side(x: Term) -> Term:
+    return intrinsic(x.builder, "sqrt", (1.0 - x) * (x + 1.0))
 
 
 def _long_logarithm(x: Term) -> tuple[Term, Term]:

@@ -27,17 +27,21 @@ _MOSTLY_INLINE: dict[str, Callable[..., tuple[Term, Term]]] = {
     "cos": elementary.cos,
     "sinh": elementary.sinh,
     "cosh": elementary.cosh,
+    "atan2": elementary.atan2,
+    "atan": elementary.atan,
+    "asin": elementary.asin,
+    "acos": elementary.acos,
     "pow": elementary.power,
     "lgamma": gamma.lgamma,
 }
 _BINARY = {"pow", "atan2", "hypot", "fmod"}
 _LIBRARY_ONLY = {
-    *("tan", "asin", "acos", "atan", "asinh", "acosh", "atanh"),
+    *("tan", "asinh", "acosh", "atanh"),
     *("exp2", "log2", "log10", "cbrt", "erf", "erfc", "tgamma"),
 }
 MATH_FUNCTIONS = frozenset({*_INLINE, *_MOSTLY_INLINE, *_BINARY, *_LIBRARY_ONLY})
 # On one number, the C library's tables give these a shorter latency than a polynomial has.
-_QUICKER_IN_LIBRARY = {"exp", "log", "pow", "lgamma"}
+_QUICKER_IN_LIBRARY = {"exp", "log", "pow", "lgamma", "atan2", "atan", "asin", "acos"}
 
 
 def math_function(module: Value, name: str, type: Type) -> Value:

@@ -91,6 +91,19 @@ def test_accuracy(name, dtype, width):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("name", ["atan", "asin", "acos", "atan2"])
+def test_accuracy_of_angles(name, dtype):
+    x = samples(dtype)
+    args = [x]
+    if name == "atan2":
+        edges = np.array([0.0, -0.0, 1, -1, np.inf, -np.inf, np.nan], dtype)
+        pairs = [(x, np.random.default_rng(1).permutation(x)), (x, -np.roll(x, 1))]
+        args = np.hstack([*pairs, np.reshape(np.meshgrid(edges, edges), (2, -1))])
+    got = build(name, dtype, 4, len(args))(*args)
+    assert_close(got, getattr(np, name)(*(each.astype(np.longdouble) for each in args)))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
 def test_accuracy_on_the_plainest_cpu(dtype, monkeypatch):
     compile_module(new_module())
     compiled(0)(lambda frame: make_array(frame, [], np.dtype(dtype))[0])
