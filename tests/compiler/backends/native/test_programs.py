@@ -5,10 +5,6 @@ import srcad
 from tests.compiler.backends.native.programs import CASES
 
 # The convolutions call back only in the branch for taps that are not finite.
-CALL_BACK = {
-    "repeated_convolution": "numpy.convolve",
-    "slides_and_repeats": "numpy.convolve",
-}
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -30,4 +26,4 @@ def test_machine_code_agrees_with_finite_differences(name):
     np.testing.assert_allclose(slope, (along(1e-7) - along(-1e-7)) / 2e-7, 1e-5)
 
     report = srcad.explain(derivative, *args).partition("Runs as machine code")[2]
-    assert CALL_BACK[name] in report if name in CALL_BACK else report and "Python" not in report
+    assert report and "Python" not in report

@@ -29,7 +29,7 @@ from srcad.rules import shapes
 _FAMILIES = (
     *("elementwise", "indexing", "reductions", "shaping", "gathering", "linalg", "special"),
     *("complex_functions", "fourier", "decompositions", "ordering", "draws", "integers"),
-    "closeness",
+    *("closeness", "windows"),
 )
 for _family in _FAMILIES:
     importlib.import_module(f"{__package__}.{_family}")

@@ -107,39 +107,6 @@ def _pad(site: Site, array: Any, pad_width: Any) -> Strided:
     return _padded(build, view, widths if len(rows) == view.ndim else widths * view.ndim)
 
 
-@lowers(np.convolve)
-def _convolve(site: Site, a: Any, v: Any, mode: Any = "full") -> Strided:
-    build, signal, taps = site.build, site.build.array(a), site.build.array(v)
-    lengths = [*signal.shape, *taps.shape]
-    if site.dtype.kind != "f" or (signal.ndim, taps.ndim) != (1, 1):
-        raise NotLowered("it has machine code only for vectors of floats")
-    if not all(isinstance(n, int) and n > 0 for n in lengths):
-        raise NotLowered("its lengths are known only at run time")
-    if mode not in ("full", "same", "valid"):
-        raise NotLowered("its mode has an unusual form")
-    signal, taps = sorted((signal, taps), key=lambda view: -int(setting(view.shape[0])))
-    length, width = (int(setting(view.shape[0])) for view in (signal, taps))
-    skipped = {"full": 0, "same": (width - 1) // 2, "valid": width - 1}[mode]
-    count = {"full": length + width - 1, "same": length, "valid": length - width + 1}[mode]
-    result = build.full((count,), site.dtype, 0)
-    with build.loop(width) as tap:
-        # This tap reaches the entries from `first` to `last`; the others never meet it.
-        first = build.larger(tap - skipped, 0)
-        span = build.larger(build.smaller(tap - skipped + length, count) - first, 0)
-        weight = build.cast(build.load(taps, (tap,)), site.dtype)
-        source, target = (
-            signal.narrowed(0, first + skipped - tap, span),
-            result.narrowed(0, first, span),
-        )
-
-        def add(point: Point) -> None:
-            entry = build.cast(build.load(source, point), site.dtype)
-            build.store(target, point, build.apply("multiply", weight, entry), "add")
-
-        build.each((span,), add)
-    return result
-
-
 @lowers("srcad.nn.one_hot")
 def _one_hot(site: Site, indices: Any, depth: Any, dtype: Any = None) -> Strided:
     build, labels = site.build, _integers(site.build, indices)
