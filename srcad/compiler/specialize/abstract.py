@@ -64,7 +64,6 @@ class Ref(Owner):
     is_copied: bool = False
     # It is stored in an outside object, or stands for one.
     is_kept: bool = False
-    is_iterated: bool = False
     # The shape of what was last appended to it inside a branch or loop.
     row: Any = None
     # What a `defaultdict` calls for a missing key; UNBOUND if that is not known.

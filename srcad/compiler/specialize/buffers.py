@@ -49,8 +49,6 @@ def _doubled(machine: Machine, array: Value) -> Value:
 
 
 def append(machine: Machine, ref: Ref, item: Abstract) -> None:
-    if ref.is_iterated:
-        raise NotStatic("a list grows after a loop has begun to run over it")
     if isinstance(machine.store[ref.location], Packed):
         if machine.regions > ref.regions:
             raise growing.Unpacked(ref, ref.regions)

@@ -96,18 +96,18 @@ def items_of(machine: Machine, iterable: Abstract) -> Items:
         bounds = 0, arrays.length(machine, iterable), 1
         return Counted(bounds, lambda i: arrays.read(machine, iterable, i))
     if lists.is_long(machine, iterable):
-        kept = records.of(machine, current := outside.current(machine, iterable))
-        for each in (current, *(kept.columns if kept else ())):
-            if isinstance(each, Ref):
-                each.is_iterated = True
+        kept = records.of(machine, outside.current(machine, iterable))
         rows = [lists.packed(machine, each) for each in (kept.columns if kept else [iterable])]
         bounds = 0, arrays.length(machine, rows[0].array), 1
-        return Counted(bounds, lambda i: lists.get_item(machine, iterable, i))
+        item = functools.partial(lists.get_item, machine, iterable)
+        return Counted(
+            bounds, _while_unchanged(machine, kept.columns[0] if kept else iterable, item)
+        )
     if isinstance(iterable, tuple | str):
         return Listed(len(iterable), iterable.__getitem__)
     is_long = containers.class_of(iterable) is not list or _is_past_unrolling(iterable)
     if is_long and (table := constant_rows.of(machine, iterable)):
-        return Counted((0, table[0], 1), table[1])
+        return Counted((0, table[0], 1), _while_unchanged(machine, iterable, table[1]))
     if (
         containers.is_sequence(iterable)
         or containers.is_dict(iterable)
@@ -115,6 +115,23 @@ def items_of(machine: Machine, iterable: Abstract) -> Items:
     ):
         return containers.listed(machine, iterable)
     raise NotStatic(f"{describe(iterable)} is iterated over")
+
+
+def _while_unchanged(
+    machine: Machine, items: Abstract, item: Callable[[Abstract], Abstract]
+) -> Callable[[Abstract], Abstract]:
+    """The loop's length is fixed at its start. A change in one trial of it shows in the next."""
+    ref = items if isinstance(items, Ref) else outside.changes_to(machine, items)
+    if ref is None:
+        return item
+    contents = machine.store[ref.location]
+
+    def checked(position: Abstract) -> Abstract:
+        if machine.store[ref.location] is not contents:
+            raise NotStatic("the list changes while it is iterated over")
+        return item(position)
+
+    return checked
 
 
 def _is_past_unrolling(items: Abstract) -> bool:

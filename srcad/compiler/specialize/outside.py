@@ -165,6 +165,12 @@ def _twin_of(machine: Machine, value: Abstract) -> Twin | None:
     return twin
 
 
+def changes_to(machine: Machine, value: Abstract) -> Ref | None:
+    """Where the store would keep the changes to an outside list."""
+    twin = _twin_of(machine, value)
+    return twin and twin.ref
+
+
 def appended(machine: Machine, value: Abstract) -> Ref | None:
     """The items that have been added to an outside list, if that is all that was done to it."""
     twin = _twin_of(machine, value)

@@ -10,14 +10,14 @@ import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from types import FunctionType
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from srcad.compiler.recipes import Parts
 from srcad.compiler.sites import Conduct, Layout, Other, Site, SiteCall, layout_of, leaves
-from srcad.kinds import Scalar
+from srcad.kinds import Array, Scalar
 from srcad.runtime.control import Interrupted
 from srcad.tape.rewriting.form import caller_at
 
@@ -55,6 +55,8 @@ class Made:
     error: BaseException | None = None
     # The arguments, if the callee changed the copies that it was given.
     changed: Any = None
+    # The arrays of earlier calls that this one wrote to, each with its new contents.
+    overwritten: Sequence[tuple[Any, Any]] = ()
     objects: tuple[Any, ...] = ()  # its arguments, if it may have left numbers in them
     # The kernel's generators, with their states after the call.
     states: tuple[Sequence[Any], list[Any]] = ((), [])
@@ -65,6 +67,16 @@ class Journal:
         self.made: list[Made] = []
         self.position = 0
         self.handles: list[Any] = []
+        # The arrays that each site gave last, with the copies that the kernel has of them.
+        self.lent: dict[Site, list[tuple[Any, Any]]] = {}
+
+    def undo_writes(self) -> list[tuple[Any, Any]]:
+        """Puts back what a library has just overwritten, until the tape comes to that call."""
+        pairs = (pair for lent in self.lent.values() for pair in lent)
+        found = [(array, old, array.copy()) for array, old in pairs if not _is_same(array, old)]
+        for array, old, _ in found:
+            _writeable(array)[...] = old
+        return [(_writeable(array), new) for array, _, new in found]
 
     def rewind(self) -> None:
         self.position = 0
@@ -86,7 +98,7 @@ class Journal:
 class LiveCall(SiteCall):
     """`results` keeps what it has returned, for the derivative to start again from."""
 
-    __slots__ = ("call", "flatten", "generators", "given", "journal", "results", "site")
+    __slots__ = ("call", "flatten", "generators", "given", "journal", "lends", "results", "site")
 
     def __init__(
         self, site: Site, journal: Journal, given: Sequence[Any], generators: Sequence[Any]
@@ -97,6 +109,7 @@ class LiveCall(SiteCall):
         code = caller_at(site.where.filename, site.where.span[:1], site.function_name)
         self.call: Callable[..., Any] = FunctionType(code, given[site.namespace])
         self.flatten = _flattener(site.layout)
+        self.lends = any(isinstance(leaf, Array) for leaf in leaves(site.layout))
 
     def __call__(self, progress: int, *operands: Any) -> tuple[Any, ...]:
         journal, site = self.journal, self.site
@@ -110,7 +123,7 @@ class LiveCall(SiteCall):
             restore(*made.states)
         if made.error is not None:
             raise Interrupted(f"it raises {type(made.error).__name__}", progress)
-        if made.changed is not None:
+        if made.changed is not None or made.overwritten:
             raise Interrupted("a library's function changes what it is given", progress)
         numbers: list[Any] = []
         if made.result is _NO_ITEM:
@@ -140,6 +153,11 @@ class LiveCall(SiteCall):
         if site.takes_copies and site.conduct is not Conduct.REPORTS and not site.only_reads:
             before = site.call.make(Parts(operands, self.given, handles))[1:]
             made.changed = None if _is_same((args, kwargs), before) else (args, kwargs)
+        if site.conduct is not Conduct.REPORTS and not site.only_reads:
+            made.overwritten = self.journal.undo_writes()
+        if self.lends:
+            results = made.result if type(made.result) is tuple else (made.result,)
+            self.journal.lent[site] = [(a, a.copy()) for a in results if type(a) is np.ndarray]
         if site.conduct is Conduct.HIDES:
             made.objects = tuple(arg for arg in args if type(arg) is not np.ndarray)
         if self.generators:
@@ -201,6 +219,13 @@ def _placeholder(leaf: Any) -> Any:
         return 0
     zeros = np.zeros((0,) * leaf.ndim, leaf.dtype)
     return zeros if not hasattr(leaf, "python") else zeros.item() if leaf.python else zeros[()]
+
+
+def _writeable(array: Any) -> Any:
+    """The memory has just been written to, whatever this view of it allows."""
+    face = SimpleNamespace(__array_interface__=dict(array.__array_interface__), array=array)
+    face.__array_interface__["data"] = array.__array_interface__["data"][0], False
+    return np.asarray(face)
 
 
 def _is_same(a: Any, b: Any) -> bool:

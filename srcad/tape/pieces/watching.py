@@ -164,6 +164,8 @@ class _Answered(Operator):
         restore(*made.states)
         if made.changed is not None:
             _copy_into((args, kwargs), made.changed)
+        for array, contents in made.overwritten:
+            array[...] = contents
         if made.error is not None:
             raise made.error
         return made.result
