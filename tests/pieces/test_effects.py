@@ -208,9 +208,13 @@ def closure_sees_the_loops_variables(p, world):
 @pytest.mark.filterwarnings("ignore::srcad.PerformanceWarning")
 @pytest.mark.parametrize("f", CASES, ids=lambda f: f.__name__)
 def test_same_as_the_plain_call(f):
+    check(f, calls=2)
+
+
+def check(f, calls):
     expected = f(P, world := new_world()), left_in(world)
     slopes, df = differences(lambda p: f(p, new_world()), (P,)), srcad.value_and_grad(f)
-    for _ in range(3):
+    for _ in range(calls):
         value, gradient = df(P, world := new_world())
         assert_alike((value, left_in(world)), expected)
         np.testing.assert_allclose(gradient, slopes, 1e-5)

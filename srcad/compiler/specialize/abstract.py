@@ -62,6 +62,8 @@ class Ref(Owner):
     frozen: bool = False
     # Its contents live on in another object, so it cannot itself leave the compiled code.
     is_copied: bool = False
+    # That object stands for it after a branch or loop, and is not an item of a list.
+    is_joined: bool = False
     # It is stored in an outside object, or stands for one.
     is_kept: bool = False
     # The shape of what was last appended to it inside a branch or loop.

@@ -200,9 +200,11 @@ class Path:
             assert pieces is not None
             parts = pieces[2]
             if isinstance(value, Ref):
+                # If it is copied already, the object that stands for it here is a second one.
+                self.machine.has_doubled_refs |= value.is_copied and not value.is_joined
                 self.machine.has_doubled_refs |= value in self._handed_on
                 self._handed_on.add(value)
-                value.is_copied = True
+                value.is_copied = value.is_joined = True
         pairs = zip(template.parts, parts, strict=True)
         return [operand for inner, part in pairs for operand in self.operands(inner, part)]
 
