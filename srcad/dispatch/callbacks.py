@@ -1,6 +1,6 @@
 """Lets compiled code hand a function of the user's to a library's solver.
 
-    call_back(search, 0.0, {"f": lambda x: x * x - a}, {"xtol": tol})   ->   search_1((tol,), a)
+    call_back(solve, 0.0, {"f": lambda x: x * x - a}, {"xtol": tol})   ->   search(0.0, tol, a)
 
 Each function becomes Python source of its own, which takes what it read from around it as more
 arguments. No derivative passes through the call.
@@ -19,7 +19,17 @@ from srcad.compiler.analysis.effects import is_seen_outside
 from srcad.compiler.analysis.lengths import Lengths
 from srcad.compiler.analysis.shapes import Shapes
 from srcad.compiler.backends.generated import Module
-from srcad.compiler.ir.nodes import Block, Function, If, Value, calls_in, clone, free_values
+from srcad.compiler.ir.nodes import (
+    Block,
+    Function,
+    If,
+    Operand,
+    Value,
+    calls_in,
+    clone,
+    free_values,
+    operand_kind,
+)
 from srcad.compiler.optimize import passes
 from srcad.compiler.optimize.settings import Settings
 from srcad.compiler.specialize import Machine, arrays, containers, primitives
@@ -27,7 +37,7 @@ from srcad.compiler.specialize.abstract import Abstract
 from srcad.dispatch import trees
 from srcad.dispatch.operators import Operators
 from srcad.errors import NotStatic
-from srcad.kinds import Array, Numeric, Scalar
+from srcad.kinds import Array, Numeric, Scalar, is_inexact
 from srcad.rules import shapes
 from srcad.rules.entry import Entry, Form
 from srcad.runtime import Unspecialized
@@ -74,6 +84,7 @@ def carry_out(
 ) -> Abstract:
     kind = arrays.numeric_kind(like)
     settings = primitives.to_operand(machine, containers.entries_of(machine, options))
+    _require_doubles([*settings.values()])
     operands, compiled = [like, *settings.values()], []
     for name, function in containers.entries_of(machine, functions).items():
         module, free = _compiled(operators, function, Value(kind, "x"))
@@ -83,6 +94,16 @@ def carry_out(
     return machine.emit(search, tuple(operands), kind, entry=_SEARCH)
 
 
+def _require_doubles(operand: Operand) -> None:
+    """From other floats, a solver would call its function with those too."""
+    kind: Any = operand_kind(operand)
+    if isinstance(operand, list | tuple):
+        for item in operand:
+            _require_doubles(item)
+    elif is_inexact(kind) and kind.dtype != np.float64:
+        raise NotStatic("a solver works on complex numbers or narrow floats")
+
+
 def _compiled(operators: Operators, function: Abstract, x: Value) -> tuple[Module, list[Value]]:
     from srcad.compiler.backends.python import generate
 
@@ -90,6 +111,7 @@ def _compiled(operators: Operators, function: Abstract, x: Value) -> tuple[Modul
     block = Block(trace.block.body, [trees.plain(trace.result)])
     if any(map(is_seen_outside, calls_in(block))):
         raise NotStatic("a solver's function prints or draws")
+    _require_doubles(block.yields)
     free = [value for value in free_values(If(True, block, Block(), [])) if value is not x]
     if not all(isinstance(value.kind, Scalar | Array) for value in free):
         raise NotStatic("a solver's function reads more than numbers from around it")

@@ -132,6 +132,24 @@ def _real_integrand(function: Any, args: Any, is_complex: bool) -> Any:
     return integrand
 
 
+def _has_moving_singularity(call: Call, ends: list[Any]) -> bool:
+    """Whether the solver's nodes crowd against a limit that moves, as at a turning point."""
+    width, given = ends[1] - ends[0], call.given
+    if not 0 < width < np.inf or given.points is not None or getattr(given, "weight", None):
+        return False
+    moving = [end for end in ends if is_active(call.level, end)]
+    return any(abs(t - end) < 5e-4 * width for end in moving for t in call.report)
+
+
+def _on_unit_interval(integrand: Any, low: Any, high: Any) -> Any:
+    """There a singularity at an end stands still, and the slope's integral converges."""
+
+    def mapped(s: Any, state: Any) -> Any:
+        return (high - low) * integrand(low + s * (high - low), state)
+
+    return mapped
+
+
 def quad(call: Call) -> Any:
     given, level, plain = call.given, call.level, call.result[0]
     function, is_complex = _integrand_of(call), np.iscomplexobj(plain)
@@ -139,6 +157,9 @@ def quad(call: Call) -> Any:
     is_ascending = given.a <= given.b
     ends = [given.a, given.b] if is_ascending else [given.b, given.a]
     value = np.ravel(as_real(np.ravel(plain)) if is_complex else plain)
+    if _has_moving_singularity(call, ends):
+        call.report = [(t - ends[0]) / (ends[1] - ends[0]) for t in call.report]
+        integrand, ends = _on_unit_interval(integrand, *ends), [0.0, 1.0]
     probe = constant((call.report or _samples([], *map(constant, ends)))[0]), np.zeros(1)
     with closing(call, integrand, function, *probe) as closed:
         total = _total(call, closed, ends, value if is_ascending else -value, probe)

@@ -222,6 +222,10 @@ def log_note(name: str, *values: Any) -> None:
 _LOG_NOTE = plain_entry(log_note, Effect.OBSERVABLE)
 
 
+def _makes_integers(call: Any) -> bool:
+    return call.entry.name in _CONVERSIONS and call.results[0].kind.dtype.kind in "iu"
+
+
 def _compiled_noting(machine: Machine, closed: Any, kinks: bool, t: Any, y: Any) -> Any:
     """Calls the field, and logs the switches that can move. The compiler sees every path.
 
@@ -240,7 +244,8 @@ def _compiled_noting(machine: Machine, closed: Any, kinks: bool, t: Any, y: Any)
     operands = [value for call in suspects for value in inputs_of(call)]
     moving = active_values(block, Memory(block), [theta, y], operands)
     switches = [call for call in suspects if not moving.isdisjoint(inputs_of(call))]
-    is_known = all(call.entry.name in kinds for call in switches) and not any(
+    names = {c: "int" if _makes_integers(c) else c.entry.name for c in switches}
+    is_known = all(name in kinds for name in names.values()) and not any(
         is_complex(value.kind) for call in switches for value in inputs_of(call)
     )
     if not is_known or any(call.function is runtime.leave for call in calls):
@@ -248,7 +253,7 @@ def _compiled_noting(machine: Machine, closed: Any, kinks: bool, t: Any, y: Any)
     reads_time = any(t in free_values(statement) for statement in block.body)
     for inner in all_blocks(block):
         for call in [each for each in inner.body if each in switches]:
-            note = Call(log_note, _LOG_NOTE, (call.entry.name, *call.args), {}, [], call.origin)
+            note = Call(log_note, _LOG_NOTE, (names[call], *call.args), {}, [], call.origin)
             inner.body.insert(inner.body.index(call), note)
     if switches:
         machine.block.body += block.body

@@ -132,3 +132,10 @@ def test_side_effects_in_a_loop_happen_once(capsys):
 
     value, *seen = effects(lambda f: f)
     assert effects(srcad.grad) == (pytest.approx(value / 2), *seen)
+
+
+def test_a_complex_fixed_point_is_left_to_the_tape():
+    def f(p):
+        return optimize.fixed_point(lambda z: 0.5j * z + p, np.zeros(1))[0].imag
+
+    check(f, lambda p: 0.4 * p[0], [1.0], order=1)

@@ -7,6 +7,7 @@ import pytest
 from scipy import special
 from scipy.integrate import dblquad, quad, quad_vec
 
+import srcad
 from tests.solvers.checks import check, check_refused
 
 
@@ -72,7 +73,20 @@ def test_a_singularity_that_moves_is_refused():
         return quad(lambda t: abs(t - p[0]) ** -0.5, 0, 1, points=[p[0]])[0]
 
     check_refused(inner, [0.3], "quad")
-    check_refused(lambda p: quad(lambda t: (p[0] - t) ** -0.5, 0, p[0])[0], [0.3], "quad")
+
+    def apart(a, b):
+        return quad(lambda t: (a - t) ** -0.5, 0, b)[0]
+
+    with pytest.raises(srcad.SrcadError, match="does not converge"):
+        srcad.grad(apart, (0, 1))(0.3, 0.3)
+
+
+def test_a_singular_end_that_moves_with_its_limit():
+    def period(p):
+        swing = p[0]
+        return quad(lambda t: (np.cos(t) - np.cos(swing)) ** -0.5, 0, swing)[0]
+
+    check(period, lambda p: 2**0.5 * special.ellipk(np.sin(p[0] / 2) ** 2), [1.0], order=1)
 
 
 @pytest.mark.parametrize("size", [2, 40])

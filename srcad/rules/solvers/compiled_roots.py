@@ -16,7 +16,7 @@ import numpy as np
 from srcad.errors import SrcadError
 from srcad.markers import stop_gradient
 from srcad.rules.declare import elementwise
-from srcad.rules.python.intrinsics import plainly
+from srcad.runtime import leave
 
 # The compiler recognises `srcad.jvp`, which lives in a layer that rules cannot import.
 _srcad: Any = sys.modules["srcad"]
@@ -148,7 +148,7 @@ def lowest(f: Any, found: Any, bounds: Any) -> tuple[Any, Any]:
 def require(condition: Any) -> None:
     """Compiled code leaves the call to the tape unless this holds."""
     if not condition:
-        plainly(str, "a solver's call or result is out of the ordinary")
+        leave("a solver's call or result is out of the ordinary")
 
 
 def _refined(f: Any, found: Any, scale: Any) -> tuple[Any, Any]:
