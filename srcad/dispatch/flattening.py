@@ -175,6 +175,18 @@ def stopped(machine: Machine, x: Abstract) -> Abstract:
     return abstract_of(machine, map_leaves(tree, cut), frozen=True)
 
 
+def attributes_of(machine: Machine, value: Abstract) -> Abstract:
+    """`vars(value)`, as a layer's `parameters()` reads it. It is a copy, so neither may change."""
+    cls = containers.class_of(value) if isinstance(value, Ref | External) else type
+    is_fixed = value.frozen if isinstance(value, Ref) else machine.outside is None
+    if not is_fixed or not structures.is_ordinary(cls) or structures.slots(cls):
+        raise NotStatic(f"it reads all the attributes of {describe(value)}, which may change")
+    entries = _entries(machine, value, cls)
+    ref = machine.new_ref(dict, {name: entries[name] for name in _stored_names(machine, value)})
+    ref.frozen = ref.is_copied = True
+    return ref
+
+
 def _freeze(machine: Machine, value: Abstract) -> None:
     if isinstance(value, Ref):
         value.frozen, contents = True, machine.contents(value)

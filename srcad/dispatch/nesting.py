@@ -13,7 +13,7 @@ from srcad.budgets import Budget
 from srcad.compiler.specialize import Machine, containers
 from srcad.compiler.specialize.abstract import Abstract, External, is_constant
 from srcad.dispatch import callbacks, jobs
-from srcad.dispatch.flattening import TREE_FUNCTIONS, stopped
+from srcad.dispatch.flattening import TREE_FUNCTIONS, attributes_of, stopped
 from srcad.dispatch.operators import Derived, Operators
 from srcad.errors import NotStatic, SrcadError
 from srcad.libraries import module_of
@@ -30,6 +30,8 @@ def recognize(operators: Operators, callee: Any) -> Callable[..., Abstract] | No
         return TREE_FUNCTIONS.get(callee.__name__)
     if callee is markers.stop_gradient:
         return stopped
+    if callee is vars:
+        return attributes_of
     if callee is call_back:
         return functools.partial(callbacks.carry_out, operators)
     if type(callee) is not FunctionType or not module_of(callee).startswith("srcad.api."):

@@ -249,3 +249,39 @@ def test_reading_a_leaf_by_another_route_warns_once():
 def test_an_array_that_is_passed_twice_does_not_warn():
     for derivative in each_form(lambda a, b: np.sum(b * b)):
         assert derivative(W, W).tolist() == [0, 0]
+
+
+class Module:
+    def __init__(self, **parts):
+        vars(self).update(parts)
+
+    def parameters(self):
+        for value in self.__dict__.values():
+            if isinstance(value, np.ndarray):
+                yield value
+            elif isinstance(value, Module):
+                yield from value.parameters()
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_model_that_lists_its_own_parameters_compiles(backend):
+    def decay(model):
+        return sum(np.sum(p**2) for p in model.parameters()) + len(vars(model)) * model.w[0]
+
+    model = Module(w=np.array([1.0, 2.0]), name="outer", inner=Module(b=np.array([3.0])))
+    derivative = srcad.grad(decay, backend=backend)
+    g = derivative(model)
+    assert_close(np.append(g.w, g.inner.b), [5, 4, 6])
+    assert is_compiled(derivative, model)
+    model.inner.c = np.array([4.0])
+    assert_close(derivative(model).inner.c, [8])
+
+
+def test_a_write_through_vars_reaches_the_object():
+    def f(model):
+        vars(model)["scale"] = 3.0
+        return model.scale * model.w[0]
+
+    model = Module(w=np.ones(1), scale=1.0)
+    assert srcad.grad(f)(model).w == 3
+    assert model.scale == 3

@@ -233,6 +233,8 @@ def _class_member(machine: Machine, instance: Abstract, name: str, order: tuple[
         return Partial(function, bound)
     if machine.lookup(member) is not None and is_immutable(member):
         return Partial(member, (instance,))
+    if name == "__dict__" and type(member) is types.GetSetDescriptorType:
+        return calls.call(machine, vars, (instance,), {})
     what = "it calls" if name == "__call__" else f"it uses `{name}` of"
     raise NotStatic(f"{what} {describe(instance)}, which has no Python source and no rule")
 
