@@ -60,7 +60,7 @@ def as_operand(sweep: Sweep, value: Any, keeps_lists: bool = False) -> Any:
                 return int(value) if isinstance(value, int) else float(value)
             if method := python_method(kind, "__float__"):
                 return sweep.call(method, value)
-    if keeps_lists and is_table(value) and kind is not np.matrix:
+    if keeps_lists and is_table(value) and kind is not np.matrix and id(value) not in sweep.tainted:
         return as_operand(sweep, sweep.call(np.asarray, value))
     if keeps_lists and not isinstance(value, np.ndarray) and not origins_within(sweep, (value,)):
         return np.asarray(value)
