@@ -43,6 +43,7 @@ _TAIL = "SciPy's formula overflows or underflows, where the definition gives the
 # The changes for which a definition's outcome is not the library's.
 OTHER_VALUES = {
     r"numpy\.(dot|einsum|pad)|chebval|signal\.lfilter|NdBSpline\.__call__": _SUMS,
+    r"BSpline\.integrate": ("small", "a very short interval cancels, in another way than in SciPy"),
     r"numpy\.histogram": ("first NaN", "NumPy takes edges that are NaN for sorted"),
     r"numpy\.cov": ("dtype=float32", "NumPy rounds the weighted mean to float32"),
     r"numeric_builtins-min": (r".*zero.*|one dominant", "a float stands in for an equal integer"),
@@ -53,6 +54,15 @@ OTHER_VALUES = {
     r"ndimage\.map_coordinates": ("one dominant|small|tiny|zeros", "both are 0 up to rounding"),
     r"(cauchy|beta)\.pdf": ("tiny", _TAIL),
     r"(gumbel_r|weibull_min)\.pdf|nbinom\.cdf": (r"huge|offset|one far|.*infinite", _TAIL),
+}
+
+# Only so many leading inputs of these are made extreme.
+FRAGILE = {
+    r"ndimage\.(shift|zoom|rotate|affine_transform|map_coordinates)": (
+        1,
+        "SciPy reads out of bounds for a position that is huge or NaN",
+    ),
+    r"numpy\.arange": (0, "the result would fill the memory"),
 }
 
 # The kind of the result varies, although the entry declares no `result`.

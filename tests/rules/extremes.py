@@ -9,6 +9,7 @@ import numpy as np
 from srcad.rules import table
 from srcad.rules.entry import UnhandledArgument
 from srcad.rules.outputs import entry_for_call
+from tests.rules.exceptions import FRAGILE, listed
 from tests.rules.harness import arrays_in, as_called, is_inexact, leaves, same_kind
 
 
@@ -44,10 +45,11 @@ CHANGES = {
 }
 
 
-def extreme_inputs(inputs):
+def extreme_inputs(case):
     """Each change, to each of the first inputs alone and to all of them, with its name."""
-    alone = [(k,) for k in range(min(len(inputs), 3))]
-    for chosen in alone + [tuple(range(len(inputs)))] * (len(inputs) > 1):
+    inputs = case.inputs
+    count = min(len(inputs), (listed(FRAGILE, case.name) or [len(inputs)])[0])
+    for chosen in [(k,) for k in range(min(count, 3))] + [tuple(range(count))] * (count > 1):
         for name, change in CHANGES.items():
             changed = list(inputs)
             with np.errstate(all="ignore"):
@@ -98,7 +100,7 @@ def entry_of(case):
 
 def differences(case):
     """Each change for which the definition and the plain call disagree, and how."""
-    calls = [(name, case, inputs, False) for name, inputs in extreme_inputs(case.inputs)]
+    calls = [(name, case, inputs, False) for name, inputs in extreme_inputs(case)]
     calls += [(name, case, inputs, True) for name, inputs in shrunk_inputs(case.inputs)]
     calls += [(name, other, case.inputs, True) for name, other in other_options(case)]
     return {name: how for name, *call in calls if (how := difference(*call))}
@@ -173,6 +175,6 @@ def changes_of_kind(case):
         is_error = isinstance(found, Exception)
         return None if is_error else [(type(y), np.result_type(y), np.ndim(y)) for y in found]
 
-    usual, changed = kinds(case.inputs), [*extreme_inputs(case.inputs), *shrunk_inputs(case.inputs)]
+    usual, changed = kinds(case.inputs), [*extreme_inputs(case), *shrunk_inputs(case.inputs)]
     # Several of NumPy's functions give any empty result the dtype float64.
     return [name for name, x in changed if name != "empty" and kinds(x) not in (None, usual)]

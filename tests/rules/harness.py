@@ -68,7 +68,7 @@ class Case:
     """A sample with its inputs drawn."""
 
     def __init__(self, sample, name, imaginary=False):
-        self.sample = sample
+        self.sample, self.name = sample, name
         self.rng = np.random.default_rng(zlib.crc32(name.encode()))
         self.inputs = []
         map_inputs((sample.args, sample.kwargs), lambda x: self.inputs.append(x.draw(self.rng)))
