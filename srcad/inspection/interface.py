@@ -41,9 +41,9 @@ def presented(unit: Unit, signature: inspect.Signature, notes: list[str], optimi
 def _meets_undefined_values(unit: Unit) -> bool:
     """Whether the backward sweep may compute, and warn of, a NaN that it then throws away."""
     assert unit.function is not None
-    calls = list(calls_within(unit.function.body))
-    is_quiet = any(call.derived and call.origin and call.origin.errstate for call in calls)
-    return not is_quiet and any(c.function in (runtime.chain, runtime.chain_matmul) for c in calls)
+    calls = calls_within(unit.function.body)
+    chains = (call for call in calls if call.function in (runtime.chain, runtime.chain_matmul))
+    return any(not (call.origin and ("all", "ignore") in call.origin.errstate) for call in chains)
 
 
 class _Interface:

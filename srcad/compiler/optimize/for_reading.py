@@ -59,6 +59,10 @@ def _drop_throws(block: Block) -> None:
         inputs = inputs_of(call)
         if call.function is rt.dim or (inputs and lengths.issuperset(inputs)):
             lengths.update(call.results)
+    # These are `and` and `or`. The inner ones come first.
+    for branch in reversed([each for each in walk(block) if isinstance(each, If)]):
+        read = values_in([branch.condition, branch.then.yields, branch.orelse.yields])
+        lengths.update(branch.results if lengths.issuperset(read) else ())
 
     def is_check(statement: Statement) -> bool:
         if not isinstance(statement, If) or statement.results:

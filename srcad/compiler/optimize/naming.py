@@ -16,5 +16,7 @@ def lend_name(temporary: Value, like: Value) -> None:
     source: Value | None = like
     while source is not None and source is not temporary:
         source = source.of
-    if source is None and not (temporary.name or temporary.role or temporary.of):
+    # What a definition called it gives way to what it is the derivative of.
+    is_free = temporary.of is None or (temporary.of.of is None and like.of is not None)
+    if source is None and is_free and not (temporary.name or temporary.role):
         temporary.of = like

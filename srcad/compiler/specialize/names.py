@@ -18,6 +18,7 @@ from srcad.compiler.specialize.abstract import (
 from srcad.compiler.specialize.inputs import Read
 from srcad.compiler.specialize.machine import Machine
 from srcad.errors import NotStatic
+from srcad.kinds import Array, Scalar
 
 
 def _home(frame: Frame | None, name: str) -> Frame | None:
@@ -68,8 +69,16 @@ def store(machine: Machine, name: str, value: Abstract) -> None:
 def give_name(frame: Frame, value: Abstract, name: str) -> None:
     if frame.trusted or name == "_":
         return
-    if isinstance(value, Value) and value.name is None and value.of is None:
-        value.name = name
+    if isinstance(value, Value) and value.name is None and value.role is None:
+        value.name, value.of = name, None
+
+
+def suggest_name(frame: Frame, value: Abstract, name: str) -> None:
+    """A variable of a definition lends its name to a temporary that turns out to need one."""
+    is_telling = len(name) > 2 and not name.startswith(("d_", "g_", "out", "result", "value"))
+    is_number = isinstance(value, Value) and isinstance(value.kind, Scalar | Array)
+    if frame.trusted and is_telling and is_number and not (value.name or value.role or value.of):
+        value.of = Value(value.kind, role=name)
 
 
 def _load_outside(machine: Machine, name: str) -> Abstract:

@@ -47,9 +47,9 @@ def guesses(
     reader.call(inner if inspect.ismethod(inner) else underlying(inner), [], evidence)
     if evidence and (takes_array or {"jacobian", "hessian", "hvp"}.intersection(operators)):
         next(iter(evidence.values())).suggest(1)
-    for position, each in enumerate(evidence.values()):
-        if {position, each.name}.intersection(getattr(function, "wrt", ())):
-            each.is_integer, each.is_flag, each.example = False, False, None
+    for position, found in enumerate(evidence.values()):
+        if {position, found.name}.intersection(getattr(function, "wrt", ())):
+            found.is_integer, found.is_flag, found.example = False, False, None
     vectors = (e.count for e in reader.unpacked if e.count and _is_numeric(e))
     lengths = [*reader.lengths, *vectors]
     first = _Maker(lengths, {}, operators.count("vmap"))

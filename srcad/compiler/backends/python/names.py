@@ -74,6 +74,8 @@ class Stems:
         self._hints: dict[Value, str] = {}
         self._pushed: dict[Value, Value] = {}
         self.users: set[str] = set()
+        # The names given so far. Both halves of a helper mention the values on its tape.
+        self.chosen: dict[Value, str] = {}
         for function in functions:
             self._survey(function)
 
@@ -126,19 +128,27 @@ class Stems:
         if value in self._exported:
             return self.of(self._exported[value])
         call = self._calls.get(value)
-        if value.of is not None and (call is None or call.derived):
-            is_item = call is not None and call.function is operator.getitem
-            item = call and is_item and self._formula(operator.getitem, "", call.args)
-            primal = value.of.of
-            # What is no longer computed has no name to lend.
-            if item or call is None or primal is None or self.of(primal) != "value":
-                return item or self.of(value.of)
+        if value.of is not None and (stem := self._borrowed(value.of, call)):
+            return stem
         if call is not None:
             stem = self._describe(value, call)
             return f"{stem}_value" if hasattr(builtins, stem) else stem
         if isinstance(value.kind, Stack):
             return "saved"
         return "condition" if _is_boolean(value) else self._hints.get(value, "value")
+
+    def _borrowed(self, like: Value, call: Call | None) -> str:
+        """The name that a temporary has been lent, unless its own formula says more."""
+        if call is None:
+            return self.of(like)
+        function = key_of(call.function)
+        formula = self._formula(function, str(getattr(function, "__name__", "")), call.args)
+        if like.of is None:
+            return "" if formula else self.of(like)
+        if function is operator.getitem and formula:
+            return formula
+        # What is no longer computed has no name to lend.
+        return self.of(like) if call.derived and self.of(like.of) != "value" else ""
 
     def _describe(self, value: Value, call: Call) -> str:
         function: Any = key_of(call.function)
@@ -265,8 +275,9 @@ def name_variables(
     """Spells `body.names`, and returns when each name is in use. Variables take turns at a name."""
     namer = _Namer(stems, reserved)
     fixed = dict(zip(body.function.params, parameters, strict=True))
-    for variable in sorted(variables, key=_priority):
-        twin = body.twins.get(variable.leader)
+    known = set(stems.chosen).intersection(variable.leader for variable in variables)
+    for variable in sorted(variables, key=lambda each: _priority(each, known)):
+        twin = body.twins.get(variable.leader, variable.leader)
         saved_as = namer.chosen.get(body.variable(twin)) if type(twin) is Value else None
         name = fixed[variable.leader] if variable.is_parameter else namer.choose(variable, saved_as)
         namer.occupied[name].add(variable.lifetime)
@@ -275,12 +286,13 @@ def name_variables(
     return namer.occupied
 
 
-def _priority(variable: Variable) -> tuple[bool, bool, int]:
-    """Parameters, then the user's names, and each value before those derived from it."""
+def _priority(variable: Variable, known: set[Value]) -> tuple[bool, bool, bool, int]:
+    """Parameters, values that have a name already, the user's, and then those derived from them."""
     value, distance = variable.leader, 0
     while value.name is None and value.of is not None:
         value, distance = value.of, distance + 1
-    return not variable.is_parameter, variable.leader.name is None, distance
+    leader = variable.leader
+    return not variable.is_parameter, leader not in known, leader.name is None, distance
 
 
 class _Namer:
@@ -288,7 +300,7 @@ class _Namer:
         self.stems = stems
         self.reserved = reserved
         self.occupied: defaultdict[str, Lifetime] = defaultdict(Lifetime)
-        self.chosen: dict[Value, str] = {}
+        self.chosen = stems.chosen
         self.counts: dict[str, int] = {}
 
     def choose(self, variable: Variable, saved_as: str | None) -> str:

@@ -91,6 +91,10 @@ def wrapped(head: str, node: ast.expr, room: int, tail: str = "") -> list[str]:
         )
     elif len(joined) <= inner:
         lines = [joined]
+    elif all(
+        not key and isinstance(item, ast.Name) and item.id.isidentifier() for key, item in items
+    ):
+        lines = textwrap.wrap(f"{joined},", inner, break_long_words=False)
     else:
         lines = [line for key, item in items for line in wrapped(key, item, inner, ",")]
     return [head + opening, *(INDENT + line for line in lines), closing + tail]

@@ -73,7 +73,9 @@ def with_tapes(
         nests[save.to_push[0], save.to_pop[0]].append(save)
     edits = _Edits()
     for saves in nests.values():
-        if levels := _levels(saves):
+        if len(saves[0].to_push) == len(saves[0].to_pop) == 1:
+            _bypass(saves[0], edits)
+        elif levels := _levels(saves):
             tape = Value(saves[0].new.results[0].kind, role="tape")
             block, position = saves[0].to_push[0]
             edits.pushes[block, position].append(replace(saves[0].new, results=[tape]))
@@ -82,6 +84,17 @@ def with_tapes(
             for level in levels:
                 _arrange(level, tape, edits, splits_pairs)
     return {block: edits.applied(block) for block in edits.blocks}, edits.twins
+
+
+def _bypass(save: _Save, edits: _Edits) -> None:
+    """What is left of a loop with one pass saves one value, for which a variable will do."""
+    block, position = save.to_pop[0]
+    if save.to_push[0][0] is block and save.to_push[0][1] < position:
+        edits.pops[block, position].append(
+            replace(save.pop, function=same, args=save.push.args[1:])
+        )
+        edits.removed.update((save.new, save.push, save.pop))
+        edits.blocks.add(block)
 
 
 class _Edits:
