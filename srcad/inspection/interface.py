@@ -33,9 +33,16 @@ _ROOM = LINE_LENGTH - len(INDENT)
 _SUBSCRIPT = re.compile(r"\[\d+\]")
 
 
-def presented(unit: Unit, signature: inspect.Signature, notes: list[str], optimized: bool) -> str:
-    """The text of a module. `notes` go above it."""
-    return _Interface(unit, signature, optimized).text(notes, _meets_undefined_values(unit))
+def presented(
+    unit: Unit,
+    signature: inspect.Signature,
+    notes: list[str],
+    optimized: bool,
+    is_sparse: bool = False,
+) -> str:
+    """The text of a module. `notes` go above it. A sparse matrix is made from the unit's result."""
+    interface = _Interface(unit, signature, optimized)
+    return interface.text(notes, _meets_undefined_values(unit), is_sparse)
 
 
 def _meets_undefined_values(unit: Unit) -> bool:
@@ -66,10 +73,10 @@ class _Interface:
         self.names = dict(zip(flat, spelled, strict=True))
         self.paths = argument_paths(unit, self.arguments, self.linker.text)
 
-    def text(self, notes: list[str], is_quiet: bool) -> str:
+    def text(self, notes: list[str], is_quiet: bool, is_sparse: bool) -> str:
         linker, definition = self.linker, self.definition
         first, last = definition.body[0], definition.body[-1]
-        ending = self._ending(last)
+        ending = self._ending(last, is_sparse)
         if isinstance(last, ast.Return) and ending:
             linker.lines[last.lineno - 1 : last.end_lineno] = ending
         opening, defaults = self._inputs()
@@ -154,13 +161,25 @@ class _Interface:
                 return f"[{item}{rest} for {item} in {whole}]" if rest else whole
         return f"[{', '.join(items)}]"
 
-    def _ending(self, last: ast.stmt) -> list[str]:
+    def _ending(self, last: ast.stmt, is_sparse: bool) -> list[str]:
         if not isinstance(last, ast.Return) or last.value is None:
             return []
-        if trees.is_plain(self.unit.result):
+        if trees.is_plain(self.unit.result) and not is_sparse:
             return []
         node = self._restored(self.unit.result, _with_quotes(last.value, self.linker))
+        if is_sparse and isinstance(node, ast.Tuple):
+            has_aux = len(node.elts) == 2
+            matrix = self._matrix(node.elts[0] if has_aux else node)
+            node = ast.Tuple([matrix, node.elts[1]]) if has_aux else matrix
         return _indented(wrapped("return ", node, _ROOM))
+
+    def _matrix(self, parts: Any) -> ast.expr:
+        from scipy.sparse import csr_array
+
+        *arrays, width = parts.elts
+        length = ast.Call(self.linker.builtin("len"), arrays[-1:], [])
+        shape = ast.Tuple([ast.BinOp(length, ast.Sub(), ast.Constant(1)), width])
+        return ast.Call(self.linker.reference(csr_array), [ast.Tuple(arrays), shape], [])
 
     def _restored(self, tree: trees.Tree, node: Any) -> ast.expr:
         if trees.is_plain(tree):

@@ -125,7 +125,7 @@ def _parameter_names(kernel: Kernel, transforms: tuple[Transform, ...]) -> Itera
         else:
             outputs += gradients
     yield from inputs
-    yield from (f"call_{site.function_name or 'python'}" for site in kernel.sites)
+    yield from ("plain_call" for _ in kernel.sites)
 
 
 def _about(job: jobs.Derived, lines: set[tuple[str, int]]) -> str:

@@ -62,6 +62,8 @@ def text_at(stage: str, subject: Subject, optimized: bool = False) -> str:
     """The stages below Python are always those of the code that runs."""
     derivative = subject.derivative
     with deep_recursion():
+        if stage == "python" and (text := _with_floats(subject, optimized)):
+            return text
         account = None if subject.has_examples else _ran_in_pieces(derivative)
         if account is not None and stage == "python":
             return _of_account(subject, account, optimized)
@@ -77,8 +79,23 @@ def text_at(stage: str, subject: Subject, optimized: bool = False) -> str:
             return native.llvm_text(*args)
         if stage == "ir":
             return format_function(unit.function)
-        notes += _caveats(derivative, unit, optimized)
-        return presented(unit, derivative.__signature__, notes, optimized)
+        return _whole(derivative, unit, notes, optimized)
+
+
+def _whole(derivative: Derivative[...], unit: Unit, notes: list[str], optimized: bool) -> str:
+    notes = [*notes, *_caveats(derivative, unit, optimized)]
+    is_sparse = bool(derivative.options.get("sparse"))
+    return presented(unit, derivative.__signature__, notes, optimized, is_sparse)
+
+
+def _with_floats(subject: Subject, optimized: bool) -> str | None:
+    """The tape takes a call with integers for floats, but that is no reason to show the tape."""
+    known = subject if subject.has_examples else subject.as_last_called()
+    floats = known and known.derivative.operator != "vmap" and known.with_floats()
+    if not floats or (unit := _unit(floats, "python", optimized)).function is None:
+        return None
+    note = "It is for floats, which the integers that it is differentiated by stand for."
+    return _whole(subject.derivative, unit, [note], optimized)
 
 
 def compiled_for(
@@ -147,8 +164,6 @@ def _caveats(derivative: Derivative[...], unit: Unit, optimized: bool) -> Iterat
         yield "`except` clauses are left out: a call that raises starts again, and runs in pieces."
     if getattr(derivative, "check_finite", False):
         yield "With check_finite, the call takes these steps on the tape, and checks each."
-    if derivative.options.get("sparse"):
-        yield "It returns the data, indices, indptr and width of the CSR matrix."
 
 
 def _ran_in_pieces(derivative: Derivative[...]) -> Account | None:

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from types import FunctionType, MethodType
 from typing import Any
 
+import numpy as np
+
 from srcad.api.derivative import Derivative
 from srcad.api.options import ArgumentError, locate
 from srcad.compiler.backends.native import NativeFunction, compile_function
@@ -16,6 +18,7 @@ from srcad.compiler.ir.nodes import Value
 from srcad.compiler.optimize.settings import Settings
 from srcad.compiler.specialize import Inputs
 from srcad.dispatch.units import Unit
+from srcad.kinds import is_integer, kind_of
 from srcad.rules import user
 
 
@@ -63,6 +66,16 @@ class Subject:
         call = example and example.arguments()
         return Subject(self.derivative, call[0], call[1], True) if call else None
 
+    def with_floats(self) -> Subject | None:
+        """With floats for the integers that it is differentiated by; None if there are none."""
+        args, kwargs = list(self.args), dict(self.kwargs)
+        is_changed = False
+        for slot in locate(self.derivative.parameters, self.derivative.wrt, args, kwargs):
+            given: Any = args if isinstance(slot.key, int) else kwargs
+            if is_integer(kind_of(value := given[slot.key])) or _holds_integers(value):
+                given[slot.key], is_changed = value * 1.0, True
+        return dataclasses.replace(self, args=tuple(args), kwargs=kwargs) if is_changed else None
+
     def unit(self, **settings: Any) -> Unit:
         return self._unit(lambda usual: dataclasses.replace(usual, **settings))
 
@@ -101,6 +114,10 @@ class Subject:
         seen = pool.variants[0].settings.seen if pool.variants else ()
         usual = dataclasses.replace(pool.request.settings, seen=seen, replans=False)
         return pool.unit(function, self.args, self.kwargs, chosen(usual))
+
+
+def _holds_integers(value: Any) -> bool:
+    return type(value) is np.ndarray and value.dtype.kind in "iu"
 
 
 def as_native(unit: Unit) -> tuple[NativeFunction, list[Any]]:

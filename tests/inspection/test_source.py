@@ -392,3 +392,16 @@ def test_arguments_that_share_written_memory_get_no_function_that_assumes_otherw
     x, derivative = X.copy(), srcad.grad(f, (0, 1))
     assert "def f_grad" in srcad.source(derivative, x, X)
     assert "shares memory with another" in srcad.source(derivative, x, x).replace("\n#", "")
+
+
+def test_an_integer_is_shown_as_the_float_that_it_stands_for():
+    derivative = srcad.grad(lambda x: x**3)
+    assert derivative(2) == 12
+    for text in (srcad.source(derivative), srcad.source(derivative, 2)):
+        assert run(text, derivative, 2) == 12
+
+
+def test_a_sparse_jacobian_is_a_matrix_in_the_text_too():
+    derivative = srcad.jacobian(lambda x: np.diff(x**2), sparse=True)
+    found = run(srcad.source(derivative, X), derivative, X)
+    assert_close(found.toarray(), differences(derivative.function, (X,)))

@@ -26,7 +26,7 @@ from srcad.rules.entry import Effect
 def assign(machine: Machine, target: Any, value: Abstract) -> None:
     if isinstance(target, gast.Name):
         names.give_name(machine.frame, value, target.id)
-        names.suggest_name(machine.frame, value, target.id)
+        names.suggest_name(machine, value, target.id)
         names.store(machine, target.id, value)
     elif isinstance(target, gast.Subscript):
         container = expressions.evaluate(machine, target.value)

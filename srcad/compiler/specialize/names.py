@@ -73,11 +73,13 @@ def give_name(frame: Frame, value: Abstract, name: str) -> None:
         value.name, value.of = name, None
 
 
-def suggest_name(frame: Frame, value: Abstract, name: str) -> None:
-    """A variable of a definition lends its name to a temporary that turns out to need one."""
+def suggest_name(machine: Machine, value: Abstract, name: str) -> None:
+    """A variable of a definition lends its name to a temporary that has just been computed."""
+    if not machine.frame.trusted or type(value) is not Value or not machine.block.body:
+        return
+    is_new = value in machine.block.body[-1].results and not (value.name or value.role or value.of)
     is_telling = len(name) > 2 and not name.startswith(("d_", "g_", "out", "result", "value"))
-    is_number = isinstance(value, Value) and isinstance(value.kind, Scalar | Array)
-    if frame.trusted and is_telling and is_number and not (value.name or value.role or value.of):
+    if is_new and is_telling and isinstance(value.kind, Scalar | Array):
         value.of = Value(value.kind, role=name)
 
 
