@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -76,7 +76,10 @@ class Closed(Sealed):
         self.slots, self.active_theta = _laid_out(call.level, self.leaves)
         self.theta = self.active_theta.copy()
         self.moves = np.arange(self.theta.size) < self.theta.size - 1
-        self.pattern = sys.intern(repr((_routes(snapshot, self.leading), self.slots)))
+        routes = _routes(
+            snapshot, self.leading | _leading_to(snapshot, logs & snapshot.nodes.keys())
+        )
+        self.pattern = sys.intern(repr((routes, self.slots)))
         self._touched: list[Holder] = [
             holder
             for holder in snapshot.holders
@@ -186,8 +189,10 @@ def _laid_out(level: Level, leaves: dict[int, Any]) -> tuple[list[Slot], Any]:
     return slots, level.call(np.concatenate, [*parts, last]) if parts else last
 
 
-def _leading_to(snapshot: Snapshot, leaves: dict[int, Any]) -> set[int]:
+def _leading_to(snapshot: Snapshot, leaves: Collection[int]) -> set[int]:
     """The ids of the objects from which a leaf can be reached."""
+    if not leaves:
+        return set()
     parents: dict[int, list[int]] = {}
     for parent, _, child in snapshot.edges:
         parents.setdefault(id(child), []).append(parent)
@@ -200,7 +205,7 @@ def _leading_to(snapshot: Snapshot, leaves: dict[int, Any]) -> set[int]:
 
 
 def _routes(snapshot: Snapshot, leading: set[int]) -> list[tuple[int, Any, int]]:
-    """Equal for two functions if every path of reads leads to the same slot in both."""
+    """Equal for two functions if every path of reads leads to the same slot, or log, in both."""
     numbers = {key: k for k, key in enumerate(key for key in snapshot.nodes if key in leading)}
     return [
         (numbers[parent], key, numbers[id(child)])

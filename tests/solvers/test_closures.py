@@ -89,6 +89,11 @@ def through_buffer(k):
     return slope
 
 
+def with_a_log(k):
+    log, rates = [], [k]
+    return lambda y, t: log.append(t) or -rates[0] * y
+
+
 class Counted(Model):
     calls = 0
 
@@ -99,6 +104,7 @@ class Counted(Model):
 
 ROUTES = {
     "counter": Counted,
+    "log": with_a_log,
     "object": Model,
     "global": through_global,
     "slots": through_slots,
@@ -234,7 +240,7 @@ def test_numbers_kept_aside_and_memory_are_refused():
     check_refused(drawing, [1.0], "random")
 
 
-@pytest.mark.parametrize("route", ["counter", "global", "view", "partial"])
+@pytest.mark.parametrize("route", ["counter", "log", "global", "view", "partial"])
 def test_the_extra_solve_runs_compiled_code(route, monkeypatch):
     monkeypatch.setattr(derivatives, "_recorded_tangents", None)
     gradient = srcad.grad(lambda k: odeint(ROUTES[route](k), 1.0, [0, 1])[-1, 0])

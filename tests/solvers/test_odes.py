@@ -8,7 +8,7 @@ from scipy import linalg
 from scipy.integrate import odeint, quad, solve_ivp
 
 import srcad
-from srcad.solvers import switches
+from srcad.solvers import switches, watching
 from tests.solvers.checks import assert_near, check, check_refused, differences
 
 TIGHT = {"rtol": 1e-9, "atol": 1e-11}
@@ -154,7 +154,7 @@ def test_a_switch_in_time_adds_its_jump(name):
 
 
 def test_every_switch_that_is_watched_for_has_an_entry():
-    watched = {*switches._JUMPS, *switches._KINKS, *switches._CONVERSIONS}
+    watched = {*watching._JUMPS, *watching._KINKS, *watching._CONVERSIONS}
     assert watched - {entry.name for entry in srcad.registry.entries()} == set()
 
 
