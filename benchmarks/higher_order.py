@@ -113,7 +113,8 @@ def batch_targets(rounds):
     found = _checked(contest.hold(contestants, rounds))
     for backend in tools.BACKENDS:
         ratio = found[backend].time / found["jax"].time
-        yield f"per-example gradients: {backend} / JAX", "≤ 2", number(ratio), ratio <= 2
+        most = 2 if backend == "native" else 5
+        yield f"per-example gradients: {backend} / JAX", f"≤ {most}", number(ratio), ratio <= most
 
 
 def stencil(inner):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -21,8 +22,10 @@ from srcad.compiler.ir.nodes import (
     Operand,
     Value,
     all_blocks,
+    as_value,
     calls_in,
     clone,
+    map_values,
     operand_kind,
     walk,
 )
@@ -46,11 +49,34 @@ def carry_out(
     if not operators.is_outermost:
         return run(operators.machine)
     trace = operators.trace(Builtin(run), (), {}, ())
+    unstacked = _filled_at_once(operators.builder, trace.block, [*trees.leaves(trace.result)])
+    trace.result = trees.map_leaves(trace.result, lambda leaf: map_values(leaf, unstacked))
     operators.machine.block.body += trace.block.body
     if operators.builder.optimistic:
         leaves = trees.leaves(trace.result)
         operators.derivatives.update(leaf for leaf in leaves if _holds_floats(leaf))
     return abstract_of(operators.machine, trace.result)
+
+
+def _filled_at_once(
+    builder: Builder, block: Block, stacks: list[Operand]
+) -> Callable[[Value], Value]:
+    """For a result that one write fills, gives a copy of what is written. Most such are dropped."""
+    shapes, memory, found = builder.shapes, Memory(block), dict[Value, Value]()
+    shapes.analyse(block)
+    statements, block.body = block.body, []
+    for write in statements:
+        if isinstance(write, Call) and write.function is operator.setitem:
+            stack, (index, rows) = write.subject, write.args[1:]
+            is_alone = stack in stacks and len(memory.family(stack).uses) == 1
+            is_forward = type(index) is slice and index.step in (None, 1)
+            if is_alone and is_forward and builder.same_shape(stack, rows):
+                with builder.deriving(block):
+                    dtype = arrays.numeric_kind(stack).dtype
+                    found[stack] = builder.copy(builder.in_dtype(as_value(rows), dtype))
+                continue
+        block.body.append(write)
+    return lambda value: found.get(value, value)
 
 
 def _holds_floats(leaf: Abstract) -> bool:

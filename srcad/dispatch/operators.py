@@ -242,13 +242,13 @@ class Operators:
             machine.without_effects(reads_changes=True),
             noting(machine, repeats),
         ):
-            self._order += 1
+            self._order += bool(wrt)  # `vmap` differentiates nothing
             try:
                 result = tree_of(machine, calls.call(machine, callee, tuple(positional), named))
             except Terminated:
                 raise NotStatic("the function always raises an error") from None
             finally:
-                self._order -= 1
+                self._order -= bool(wrt)
         block.yields = list(trees.leaves(result))
         place_columns(machine, repeats, block)
         block.yields = []

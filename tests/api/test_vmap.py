@@ -2,6 +2,7 @@
 
 import math
 import pickle
+import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -206,6 +207,25 @@ def test_a_layer_that_keeps_its_input():
 
     found = srcad.vmap(srcad.grad(lambda layer, x: layer(x)), (None, 0))(Layer(), X)
     np.testing.assert_allclose(found.weights, np.ones((4, 1)) * X[:, None])
+
+
+def test_only_second_derivatives_warn_of_a_kink():
+    def f(x):
+        return np.cos(np.linalg.norm(x))
+
+    batch = X * (np.arange(12) != 3)[:, None]
+    with warnings.catch_warnings(action="error"):
+        assert not srcad.vmap(srcad.grad(f))(batch)[3].any()
+        srcad.vmap(srcad.hessian(f))(X)
+    with pytest.warns(srcad.SrcadWarning, match="norm"):
+        srcad.vmap(srcad.hessian(f))(batch)
+
+
+def test_results_are_the_caller_s_own():
+    found = srcad.vmap(lambda x, w: (x, w, x * 2, x * 2), (0, None))(X, W)
+    for k, each in enumerate(found):
+        assert each.flags.writeable
+        assert not any(np.shares_memory(each, other) for other in (X, W, *found[:k]))
 
 
 def test_single_precision_is_kept():

@@ -34,6 +34,7 @@ from srcad.compiler.specialize import arrays
 from srcad.errors import NotStatic
 from srcad.kinds import INT, Scalar, is_inexact, is_integer
 from srcad.rules.entry import Effect, Form
+from srcad.runtime.kinks import warn_of_kink
 
 
 @dataclass
@@ -77,6 +78,12 @@ class Body:
             raise NotStatic("an effect depends on a derivative")
         elif call.function is rt.require:
             builder.require(builder.apply(np.ndarray.all, self.wide(call.subject)))
+        elif call.function is warn_of_kink:
+            is_met = builder.apply(np.any, self.wide(call.subject))
+            again = dataclasses.replace(call, args=(is_met, *call.args[1:]))
+            builder.machine.block.body.append(again)
+        elif not call.results:
+            raise NotStatic(f"{call.entry.name} takes one lane at a time")
         elif call.function is rt.dim and type(axis := call.args[1]) is int:
             whole, _ = table.wide.get(call.subject) or (self.wide(call.subject), None)
             table.uniform[call.results[0]] = arrays.length(
