@@ -40,6 +40,12 @@ def is_library(module: object) -> bool:
     return not file.endswith(".py") or file.startswith(_STANDARD_FOLDER)
 
 
+def is_jitted(value: object) -> bool:
+    """Whether `@njit` or `@vectorize` made this, without an import of Numba."""
+    kind = type(value)
+    return kind.__name__ in ("CPUDispatcher", "DUFunc") and kind.__module__.startswith("numba.")
+
+
 def module_of(function: FunctionType) -> str:
     """Where a function was written; `functools.wraps` changes `__module__`."""
     return str(function.__globals__.get("__name__"))

@@ -1,14 +1,16 @@
 """Jitted functions are differentiated from their Python source."""
 
+import collections
+
+import numba
 import numpy as np
 import pytest
+from numba import njit
+from scipy.integrate import odeint
 
 import srcad
 from tests.libraries.sparse_checks import check_along
 from tests.reference import BACKENDS, differences
-
-numba = pytest.importorskip("numba")
-njit = numba.njit
 
 X = np.array([0.1, 0.2, 0.7])
 RETURNS = np.sin(np.arange(40.0))
@@ -60,12 +62,78 @@ def with_a_generator(x):
     return noisy(x[0], rng) * noisy(x[1], rng) + rng.normal() * x[2]
 
 
+@numba.vectorize
+def leaky(x, slope):
+    return x if x > 0 else np.expm1(slope * x)
+
+
+Line = collections.namedtuple("Line", "slope offset")
+
+
+@njit
+def heights(line, points):
+    found = numba.typed.List()
+    for point in points:
+        found.append(line.slope * numba.float64(point) + line.offset)
+    return sum(found) ** 2
+
+
 @pytest.mark.parametrize(
     "f",
-    [lambda p: garch(p, RETURNS), writes_and_views, lambda x: power(x[2], 4), with_a_generator],
+    [
+        lambda p: garch(p, RETURNS),
+        writes_and_views,
+        lambda x: power(x[2], 4),
+        with_a_generator,
+        lambda x: np.sum(leaky(RETURNS[:4, None], x) ** 2) + leaky(-x[0], 2.0),
+        lambda x: heights(Line(x[0], x[1]), x),
+    ],
 )
 def test_programs(f):
     check_along(f, X)
+
+
+@njit
+def relax(u, rate):
+    for i in range(1, len(u)):
+        u[i] += rate * (u[i - 1] - u[i])
+
+
+def test_a_loop_of_jitted_calls_is_compiled():
+    def f(x):
+        u = RETURNS.copy()
+        for _ in range(60):
+            relax(u, next_variance(x, u[3], variance=0.1))
+        return u @ u
+
+    expected = differences(f, (X,))
+    df = srcad.grad(f, backend="native")
+    np.testing.assert_allclose(df(X), expected, rtol=1e-6)
+    assert "on the tape, 1 operation in all" in str(srcad.explain(df))
+
+
+def test_a_jitted_right_hand_side():
+    rates = njit(lambda y, t, k: -k * y)
+    slope = srcad.grad(lambda k: odeint(rates, [1.0], [0, 2.0], (k,))[-1, 0])(0.5)
+    assert slope == pytest.approx(-2 * np.exp(-1), rel=1e-6)
+
+
+def test_compiled_code_notices_where_numba_means_something_else():
+    rounded = njit("float64(int64, float64)")(lambda n, x: n * x)
+    df = srcad.value_and_grad(lambda x, n: rounded(n, x))
+    assert df(2.0, 3.0) == (6, 3)
+    with pytest.raises(srcad.SrcadError, match="signature"):
+        df(2.0, 3.5)
+
+
+def test_a_jitclass_is_refused():
+    @numba.experimental.jitclass([("stiffness", numba.float64)])
+    class Spring:
+        def __init__(self, stiffness):
+            self.stiffness = stiffness
+
+    with pytest.raises(srcad.SrcadError, match="test_numba"):
+        srcad.grad(lambda k: Spring(k).stiffness * 2)(1.0)
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

@@ -131,6 +131,10 @@ def _call_external(machine: Machine, read: Read, args: Arguments, kwargs: Keywor
         return call(machine, part("func"), (*part("args"), *args), keywords | kwargs)
     if machine.may_have_own_rule(type(function)):
         read.checks.add(Check.IDENTITY)
+    if libraries.is_jitted(function):
+        from srcad.compiler.specialize import jitted  # it imports Numba
+
+        return jitted.call(machine, read, args, kwargs)
     return attributes.call_special(machine, External(read), "__call__", *args, **kwargs)
 
 

@@ -15,6 +15,8 @@ from typing import Any
 
 import numpy as np
 
+from srcad.libraries import is_jitted
+
 # By the start of a module's name, and most specific first: the module that holds its adapter.
 _ADAPTERS = {
     "scipy.sparse.linalg.": "sparse_linalg",
@@ -22,6 +24,7 @@ _ADAPTERS = {
     "pandas.": "pandas_calls",
     "numpy.matrixlib.": "tables",
     "numba.core.registry.": "numba_calls",
+    "numba.np.ufunc.dufunc.": "numba_calls",
 }
 
 # The attribute in which a sparse matrix keeps entries that have a derivative but are not stored.
@@ -47,7 +50,7 @@ def adapter_for(function: Any, given: Iterable[Any]) -> Callable[..., Any] | Non
     """The adapter of the function's library, or else that of an argument's."""
     if type(function) is FunctionType:
         adapter = _of_module(str(function.__globals__.get("__name__")))
-    elif type(function).__name__ == "CPUDispatcher":
+    elif is_jitted(function):
         adapter = _of_module(type(function).__module__)
     else:
         adapter = _of_class(function) if issubclass(type(function), type) else None

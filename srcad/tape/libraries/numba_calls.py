@@ -9,11 +9,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numba.core.registry import CPUDispatcher
-from numba.extending import is_jitted
 
+from srcad.libraries import is_jitted
+from srcad.sources.twins import Twin
 from srcad.tape.libraries import Unsupported, carrying
-from srcad.tape.libraries.numba_sources import Twin
 from srcad.tape.operations.operands import Args, Kwargs
 from srcad.tape.values import structures
 from srcad.tape.values.buffers import Array
@@ -44,7 +43,9 @@ class _State:
 
 
 def call(sweep: Sweep, jitted: Any, args: Args, kwargs: Kwargs) -> Any:
-    if type(jitted) is not CPUDispatcher:  # it is only an argument
+    if args and is_jitted(args[0]) and jitted is type(args[0]).__call__:
+        jitted, args = args[0], args[1:]
+    if not is_jitted(jitted):  # it is only an argument
         raise Unsupported
     given = list(structures.leaves((args, kwargs)))
     helpers = [Twin.of(each) for each in (jitted, *given) if is_jitted(each)]
@@ -53,6 +54,10 @@ def call(sweep: Sweep, jitted: Any, args: Args, kwargs: Kwargs) -> Any:
     if not any(may_reach(each, (*data, *constants)) for each in sweep.sweeps):
         carrying.protect_saved(sweep)
         return jitted(*args, **kwargs)
+    if not hasattr(jitted, "py_func") and (kwargs or len(args) != jitted.nin):
+        raise Unsupported(
+            "its rule takes no `out` and no options", "Use the array that it returns."
+        )
     _require_followable(sweep, args, kwargs, data, helpers)
     arrays = [each for each in data if type(each) is np.ndarray and each.flags.writeable]
     generators = [each for each in data if isinstance(each, np.random.Generator)]
@@ -82,7 +87,7 @@ def call(sweep: Sweep, jitted: Any, args: Args, kwargs: Kwargs) -> Any:
         pair for pair in before.arrays if id(pair[0]) not in written and _differs(*pair)
     ]
     _forget(sweep, jitted, after, (data, constants), cause)
-    why = (data, constants), jitted.py_func.__name__, cause, _WAY_OUT
+    why = (data, constants), jitted.__name__, cause, _WAY_OUT
     return structures.map_leaves(lambda part: carrying.unknown(sweep, part, *why), result)
 
 
@@ -98,7 +103,8 @@ def _require_followable(
     if any(isinstance(each, list) for each in (*args, *kwargs.values())):
         raise Unsupported("Numba copies a list, and writes it back", "Pass an array or a tuple.")
     for helper in helpers:
-        helper.require_usable()
+        if helper.obstacle is not None:
+            raise Unsupported(*helper.obstacle)
         for value in structures.leaves(helper.constants):
             if (
                 helper.compilations
@@ -131,7 +137,7 @@ def _forget(sweep: Sweep, jitted: Any, after: _State, sources: Any, cause: str =
     after.restore()
     cause = cause or "it raised an exception after it wrote to this array"
     for array, _ in after.arrays:
-        carrying.unknown(sweep, array, sources, jitted.py_func.__name__, cause, _WAY_OUT)
+        carrying.unknown(sweep, array, sources, jitted.__name__, cause, _WAY_OUT)
 
 
 def _agree(result: Any, again: Any, data: list[Any], before: _State, after: _State) -> bool:

@@ -125,7 +125,7 @@ def refusal_for(
     origins, earlier = 0, None
     for item in active:
         origins |= sweep.origins_of(item)
-        if id(item) in sweep.tainted and not isinstance(item, str):
+        if id(item) in sweep.tainted and not issubclass(type(item), str):
             earlier = earlier or sweep.tainted[id(item)][1]
     if earlier is not None:
         where = earlier.trail or trail()
@@ -205,5 +205,5 @@ def taint(sweep: Sweep, item: Any, refusal: Refusal) -> None:
     """Marks an object: every number that comes out of it is unknown."""
     # Python shares its shortest strings, and one digit is piecewise constant anyway.
     is_name = type(item) is str and item.isidentifier()  # such as a label; it holds no number
-    if not (is_name or (isinstance(item, str | bytes) and len(item) < 2)):
+    if not (is_name or (issubclass(type(item), str | bytes) and len(item) < 2)):
         sweep.tainted.setdefault(id(item), (item, refusal))

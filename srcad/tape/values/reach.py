@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from srcad.libraries import is_installed, is_library, module_of
+from srcad.libraries import is_installed, is_jitted, is_library, module_of
 from srcad.tape.levels import Level
 from srcad.tape.rewriting.recompile import nested_code
 from srcad.tape.values.libraries import is_followed, only_observes
@@ -126,6 +126,8 @@ def _referents(item: Any) -> Iterable[Any]:
         issubclass(kind, Level) or kind in BOOKKEEPING_TYPES or only_observes(str(kind.__module__))
     ):
         found = ()
+    elif is_jitted(item):  # Numba's whole compiler hangs from it
+        found = (getattr(item, "_dispatcher", item).py_func,)
     elif kind is np.flatiter or kind is np.void:
         found = (item.base,)
     elif kind is np.broadcast:
