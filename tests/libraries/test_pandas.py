@@ -125,6 +125,14 @@ PROGRAMS = {
     "transform": lambda x: frame(x).groupby(DATA.city).a.transform("std") * x,
     "mixed": lambda x: DATA.assign(v=x).sum(numeric_only=True),
     "whole": lambda x: x * series(x).round() * series(x).astype(int) * series(x).idxmax(),
+    "lookup": lambda x: (
+        DATA.city.map({"a": x[0], "b": x[1]}) + DATA.city.map(pd.Series(x[:3] ** 2, list("cab")))
+    ),
+    "mapped": lambda x: series(x).map(lambda v: v * x[0]) + DATA.z.apply(pow, args=(x[1],)),
+    "applied": lambda x: frame(x).apply(lambda column: column / column.sum()),
+    "applied to rows": lambda x: DATA.assign(v=x).apply(lambda row: row.v**row.n, axis=1),
+    "each group": lambda x: [g.a.prod() * k for k, g in frame(x).groupby("n", sort=False)],
+    "query": lambda x: frame(x).query("n > 1 and a < 2"),
     "edited": edited,
     "recurrence": recurrence,
     "on an array": on_an_array,
@@ -172,6 +180,17 @@ def test_side_effects_happen_once():
     np.testing.assert_array_equal(table.total, 1 + X)
 
 
+def test_an_applied_function_runs_once_for_each_row():
+    seen = []
+
+    def term(row, k):
+        seen.append(row.name)
+        return k * row.z
+
+    assert srcad.grad(lambda k: DATA.apply(term, axis=1, args=(k,)).sum())(2.0) == DATA.z.sum()
+    assert seen == list(DATA.index)
+
+
 def test_single_precision():
     gradient = srcad.grad(lambda x: (pd.Series(x).shift(1) ** 2).mean())(X.astype(np.float32))
     np.testing.assert_allclose(gradient, np.r_[0.4 * X[:5], 0], rtol=1e-6)
@@ -188,7 +207,7 @@ def into_integers(x):
     [
         lambda x: series(x).ewm(span=2).mean().sum(),
         lambda x: series(x).skew(),
-        lambda x: DATA.z.apply(lambda v: v * x[0]).sum(),
+        lambda x: DATA.z.rolling(2).apply(lambda v: v.sum() * x[0]).sum(),
         lambda x: pd.Series(DATA.z.to_numpy(), index=x).reset_index()["index"].sum(),
         lambda x: frame(x).set_index("a").sort_index().index.to_numpy().sum(),
         lambda x: frame(x).groupby("a").sum().reset_index().a.sum(),

@@ -60,7 +60,9 @@ def _on_numbers(sweep: Sweep, function: Any, *operands: Any) -> Any:
     """`function(*operands)`. An entry that is missing is a constant to every order."""
     if len(sweep.sweeps) == 1 or not (missing := np.isnan(function(*operands))).any():
         return sweep.call(function, *operands)
-    found = sweep.call(function, *(sweep.call(np.where, missing, 1, each) for each in operands))
+    # The stand-ins differ, so that they are at no kink.
+    known = [sweep.call(np.where, missing, 0.5 / k, each) for k, each in enumerate(operands, 1)]
+    found = sweep.call(function, *known)
     return sweep.call(np.where, missing, np.nan, found)
 
 

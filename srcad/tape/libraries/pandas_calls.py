@@ -14,6 +14,7 @@ from srcad.rules.numpy.writers import FlatEntries
 from srcad.tape.libraries import Unsupported, carrying, pandas_moves, pandas_values, tables, words
 from srcad.tape.libraries import pandas_algebra as algebra
 from srcad.tape.libraries.pandas_algebra import DEFINITIONS, GROUPS, WINDOWS
+from srcad.tape.libraries.pandas_functions import WITH_FUNCTIONS
 from srcad.tape.libraries.pandas_moves import INDEXERS
 from srcad.tape.libraries.pandas_values import FRAMES, WAY_OUT, values_of, with_derivative
 from srcad.tape.operations.operands import Args, Kwargs
@@ -40,7 +41,7 @@ _MOVING = words(
     "set_index sort_index shift join where mask fillna ffill bfill combine_first stack "
     "unstack pivot melt repeat droplevel swaplevel from_dict from_records astype "
     "infer_objects values to_numpy __array__ tolist to_list to_dict item __iter__ items "
-    "itertuples iterrows sort_values nlargest nsmallest"
+    "itertuples iterrows sort_values nlargest nsmallest map"
 )
 _SORTING = frozenset({"sort_values", "nlargest", "nsmallest"})
 _ASSIGNING = frozenset({"__setitem__", "__setattr__", "__delitem__", "insert", "pop", "update"})
@@ -95,8 +96,8 @@ def call(sweep: Sweep, function: Any, args: Args, kwargs: Kwargs) -> Any:
         return call(sweep, args[1], args[3:], kwargs)
     if (
         is_own
-        and name in _WITH_FUNCTIONS
-        and (found := _WITH_FUNCTIONS[name](sweep, *args, **kwargs))
+        and name in WITH_FUNCTIONS
+        and (found := WITH_FUNCTIONS[name](sweep, *args, **kwargs))
     ):
         return found[0]
     is_numpy = (
@@ -131,6 +132,8 @@ def _own(sweep: Sweep, function: Any, name: str, args: Args, kwargs: Kwargs) -> 
         return pandas_moves.assigned(sweep, function, args, kwargs, name in _SORTING)
     if name in _MOVING:
         return pandas_moves.moved(sweep, function, args, kwargs, name in _SORTING)
+    if name == "query" and len(args) == 2 and not kwargs and "@" not in args[1]:
+        return sweep.item(sweep.attr(args[0], "loc"), args[0].eval(args[1]))
     if name in _IN_PLACE:
         return _updated(sweep, function, _IN_PLACE[name], *args)
     if name not in DEFINITIONS or not args or type(args[0]) not in FRAMES:
@@ -214,6 +217,8 @@ def _grouped(
 def _by_parts(sweep: Sweep, function: Any, name: str, args: Args, kwargs: Kwargs) -> Any:
     """A call on groups or on windows."""
     parts = args[0]
+    if name == "__iter__" and type(parts) in GROUPS:
+        return _each_group(sweep, parts)
     if name in ("__getitem__", "__getattr__"):
         result = function(*args, **kwargs)
         return _selected(sweep, parts, result)
@@ -248,6 +253,20 @@ def _by_parts(sweep: Sweep, function: Any, name: str, args: Args, kwargs: Kwargs
     return result
 
 
+def _each_group(sweep: Sweep, groups: Any) -> Any:
+    codes, found = groups.ngroup().to_numpy(), list(groups)
+    order = np.argsort(codes, kind="stable")  # rows without a group are NaN, and come last
+    ends = np.cumsum([len(part) for _, part in found])
+    parts = []
+    for (key, part), rows in zip(found, np.split(order, ends), strict=False):
+        again = sweep.call(groups.obj.take, rows)
+        again = sweep.item(again, list(part.columns)) if part.ndim == 2 else again
+        if not again.equals(part):
+            raise Unsupported
+        parts.append((key, again))
+    return iter(parts)
+
+
 def _selected(sweep: Sweep, parts: Any, result: Any) -> Any:
     """`groups[columns]`, which may hold a copy of the columns."""
     if type(result) not in GROUPS + WINDOWS:
@@ -259,41 +278,3 @@ def _selected(sweep: Sweep, parts: Any, result: Any) -> Any:
             again = sweep.call(np.copy, values_of(sweep, column))
             with_derivative(sweep, frame if frame.ndim == 1 else frame[label], again, True)
     return result
-
-
-# These take functions of the user's, which must run once and be followed. Each gives its result in
-# a tuple, or None if the call is an ordinary one.
-
-
-def _pipe(sweep: Sweep, frame: Any, /, func: Any, *args: Any, **kwargs: Any) -> Any:
-    if type(frame) not in FRAMES or not callable(func):
-        return None
-    return (sweep.call(func, sweep.call(frame.copy, deep=False), *args, **kwargs),)
-
-
-def _assign(sweep: Sweep, frame: Any, /, **columns: Any) -> Any:
-    if type(frame) is not pd.DataFrame:
-        return None
-    result = sweep.call(frame.copy)
-    for label, value in columns.items():
-        sweep.set_item(result, label, sweep.call(value, result) if callable(value) else value)
-    return (result,)
-
-
-def _apply(sweep: Sweep, frame: Any, /, *args: Any, **kwargs: Any) -> Any:
-    is_ufunc = type(frame) in FRAMES and len(args) == 1 and type(args[0]) is np.ufunc and not kwargs
-    return (sweep.call(args[0], frame),) if is_ufunc else None
-
-
-def _concat(sweep: Sweep, *args: Any, **kwargs: Any) -> Any:
-    if not args or not isinstance(args[0], Iterator):
-        return None
-    return (sweep.call(pd.concat, list(sweep.iterate(args[0])), *args[1:], **kwargs),)
-
-
-_WITH_FUNCTIONS: dict[str, Any] = {
-    "pipe": _pipe,
-    "assign": _assign,
-    "apply": _apply,
-    "concat": _concat,
-}
