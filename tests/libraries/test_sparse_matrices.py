@@ -10,6 +10,7 @@ from scipy.sparse import csgraph, linalg
 
 import srcad
 from tests.libraries.sparse_checks import check_along
+from tests.reference import differences
 
 pytestmark = pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")
 
@@ -245,3 +246,20 @@ def test_nothing_is_made_dense():
     tracemalloc.stop()
     assert peak < 100e6  # one dense matrix would take 3.2e9
     assert found.sum() == pytest.approx(-2 * f(np.ones(20_000)))
+
+
+@pytest.mark.parametrize("layout", ["csr", "csc", "coo", "dia"])
+def test_a_loop_of_products_is_machine_code(layout):
+    A = sparse.csr_array(np.tril(DENSE, 1)[:3]).asformat(layout)
+
+    def f(x):
+        columns = np.outer(x, [1.0, 2.0])
+        for _ in range(40):
+            x = x - 0.01 * ((A @ x) @ A)
+            columns[:3] -= 0.01 * (A @ columns)
+        return x @ columns[:, 1]
+
+    df = srcad.grad(f, backend="native")
+    np.testing.assert_allclose(df(X[:4]), differences(f, (X[:4],)), rtol=1e-6)
+    report = str(srcad.explain(df))
+    assert "compiled in one piece" in report and "runs in Python" not in report

@@ -335,6 +335,14 @@ def _setattr(machine: Machine, owner: Abstract, name: Abstract, value: Abstract)
     attributes.set_attribute(machine, owner, name, value)
 
 
+@_handles(object.__new__)
+def _new(machine: Machine, cls: Abstract) -> Abstract:
+    """Only a rule may do this, for it knows that the class is an ordinary one."""
+    if not machine.frame.trusted:
+        raise NotStatic("an instance is made without its __init__")
+    return machine.new_ref(cls, {})  # type: ignore[arg-type]
+
+
 @_handles(super)
 def _super(machine: Machine, *args: Abstract) -> Abstract:
     cls, instance = args or (names.load(machine, "__class__"), machine.frame.first_argument)

@@ -214,11 +214,18 @@ def _overloaded(machine: Machine, function: Any, left: Abstract, right: Abstract
         result = attributes.call_special(machine, left, _method(function), right)
     elif function not in _COMPARISONS and getattr(operand_kind(left), "python", False):
         result = attributes.call_special(machine, right, _method(function, "r"), left)
+    elif function is operator.matmul and arrays.is_array(left) and _is_sparse(classes[1]):
+        result = attributes.call_special(machine, right, "__rmatmul__", left)
     else:
         result = NotImplemented
     if result is NotImplemented:
         raise NotStatic(f"{function.__name__} is applied to {describe(left)} and {describe(right)}")
     return result
+
+
+def _is_sparse(cls: type) -> bool:
+    """NumPy leaves a product to SciPy's sparse matrices, for their `__array_priority__`."""
+    return cls.__module__.startswith("scipy.sparse._")
 
 
 def in_place(machine: Machine, function: Any, target: Abstract, value: Abstract) -> Abstract:

@@ -33,6 +33,7 @@ _DESCRIBING = words(
 _PIECEWISE_CONSTANT = words(
     "__eq__ __ne__ __lt__ __le__ __gt__ __ge__ argmax argmin nonzero count_nonzero"
 )
+_OF_A_DICT = words("get items values")
 _IN_PLACE = words(
     "__iadd__ __isub__ __imul__ __itruediv__ sort_indices sum_duplicates eliminate_zeros "
     "prune check_format resize"
@@ -100,6 +101,10 @@ def call(sweep: Sweep, function: Any, args: Args, kwargs: Kwargs) -> Any:
         return function(*args, **kwargs)
     if (product := _quick_product(sweep, name, args)) is not None:
         return product
+    if name in _INDEXING and sparse_moves.is_one_scalar(sweep, name, args):
+        return sparse_moves.one_scalar(sweep, function, *args)
+    if name in _OF_A_DICT and _stores_all(sweep, args[0]):
+        return function(*args, **kwargs)  # the numbers that DOK stores carry their derivatives
     given = list(operands(sweep, (*args, *kwargs.values())))
     if name in _INDEXING and args[0].format in stored.SCALAR_FORMATS:
         return _INDEXING[name](sweep, *args, **kwargs)  # without a look at every entry
@@ -150,6 +155,10 @@ def _quick_product(sweep: Sweep, name: str, args: Args) -> Any:
         return None
     compressed = stored.Compressed.of(sweep, matrix)
     return compressed.times(sweep, x) if is_left else compressed.transposed().times(sweep, x).T
+
+
+def _stores_all(sweep: Sweep, matrix: Any) -> bool:
+    return not (carrying.is_tainted(sweep, matrix) or stored.has_unstored(sweep, matrix))
 
 
 def _declines(function: Any) -> bool:

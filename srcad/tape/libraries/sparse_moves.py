@@ -149,6 +149,32 @@ def get_item(sweep: Sweep, matrix: Any, index: Any) -> Any:
     return result if found is None or result is matrix else with_derivative(sweep, result, found)
 
 
+def is_one_scalar(sweep: Sweep, name: str, args: Any) -> bool:
+    """Whether this reads or sets one entry of a LIL or DOK matrix, as assembly loops do."""
+    matrix = args[0]
+    if name == "setdiag" or matrix.format not in stored.SCALAR_FORMATS or matrix.dtype != float:
+        return False
+    index, *value = args[1:]
+    is_place = type(index) is tuple and len(index) == 2 == matrix.ndim
+    is_number = not value or type(value[0]) in (float, np.float64)
+    is_usual = is_place and is_number and all(map(_is_integer, index))
+    return is_usual and not carrying.is_tainted(sweep, matrix)
+
+
+def one_scalar(sweep: Sweep, function: Any, matrix: Any, index: Any, *value: Any) -> Any:
+    result = function(matrix, index, *value)
+    height, width = matrix.shape
+    key = int(index[0]) % height * width + int(index[1]) % width
+    if not value:
+        number = stored.get_scalar(matrix, key)
+        is_active = carrying.is_active(sweep, number)
+        return carrying.carried(sweep, result, number) if is_active else result
+    vars(matrix).get(UNSTORED, {}).pop(key, None)
+    if carrying.is_active(sweep, value[0]):
+        stored.put_scalar(sweep, matrix, key, value[0])
+    return result
+
+
 def _few_entries(sweep: Sweep, matrix: Any, keys: Array) -> Any:
     if matrix.format in stored.SCALAR_FORMATS:
         numbers = [stored.get_scalar(matrix, key) for key in keys.tolist()]

@@ -30,6 +30,7 @@ _FAMILIES = (
     *("elementwise", "indexing", "reductions", "shaping", "gathering", "linalg", "special"),
     *("complex_functions", "fourier", "decompositions", "ordering", "draws", "integers"),
     *("closeness", "windows"),
+    "sparse",
 )
 for _family in _FAMILIES:
     importlib.import_module(f"{__package__}.{_family}")
