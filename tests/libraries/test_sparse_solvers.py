@@ -119,6 +119,23 @@ def rebound(x):
     return u
 
 
+class Lazy(Stencil):
+    """It works out its diagonal inside the solver's first product."""
+
+    diagonal = None
+
+    def _matvec(self, v):
+        if self.diagonal is None:
+            self.diagonal = 3 * self.k**2
+        return self.diagonal * v - np.roll(v, 1)
+
+
+def used_again(b):
+    A = Lazy(b[:N])
+    linalg.gmres(A, X)
+    return (A @ X)[0]
+
+
 def preconditioned(x):
     A = matrix(x, 0.5, "csc")
     incomplete = linalg.spilu(A, drop_tol=0.3)
@@ -133,6 +150,10 @@ def schur(x):
 
 TIGHT = {"atol": 1e-14, "btol": 1e-14}
 ITERATIVE = {
+    "lazy": lambda x: linalg.gmres(Lazy(x), x, rtol=1e-13)[0],
+    "cached adjoint": lambda x: linalg.lsqr(
+        linalg.aslinearoperator(matrix(x, 0.5)[:, 3:]) * 2, X, atol=1e-13, btol=1e-13
+    )[0],
     "class": lambda x: linalg.gmres(Stencil(x), x, rtol=1e-13)[0],
     "rebound": rebound,
     "preconditioned": preconditioned,
@@ -163,6 +184,11 @@ def mass(x):
     return sparse.diags(x**2, format="csr")
 
 
+def triplets(u, s, vh):
+    return score(u * s @ vh)
+
+
+VALUES_ONLY = {"return_singular_vectors": False}
 SPECTRA = {
     "largest": lambda x: modes(linalg.eigsh(matrix(x), 2, v0=X)),
     "pencil": lambda x: modes(linalg.eigsh(matrix(x), 3, mass(x), sigma=0, v0=X)),
@@ -171,6 +197,10 @@ SPECTRA = {
         linalg.eigsh(matrix(x), 3, which="SA", v0=X, return_eigenvectors=False)
     ),
     "operator": lambda x: modes(linalg.eigsh(linalg.aslinearoperator(matrix(x)) * 2, 2, v0=X)),
+    "svds": lambda x: triplets(*linalg.svds(matrix(x, 0.5)[:, 2:], 2, v0=X[2:])),
+    "singular values": lambda x: score(
+        linalg.svds(linalg.aslinearoperator(matrix(x, 0.5)) * 2, 2, v0=X, **VALUES_ONLY)
+    ),
     "lobpcg": lambda x: linalg.lobpcg(
         matrix(np.r_[x, x / 2]), np.r_[X, X][:, None], tol=1e-11, maxiter=200
     )[0][0],
@@ -180,6 +210,14 @@ SPECTRA = {
 @pytest.mark.parametrize("name", SPECTRA)
 def test_eigenpairs(name):
     check_along(SPECTRA[name], X)
+
+
+def hermitian(x):
+    return matrix(x) + sparse.diags([1j * x[2:] ** 2, -1j * x[2:] ** 2], [2, -2])
+
+
+def test_the_eigenvalues_of_a_hermitian_matrix():
+    check_along(lambda x: np.sum(linalg.eigsh(hermitian(x), 2, v0=X)[0] ** 2), X, second=False)
 
 
 def test_repeated_eigenvalues():
@@ -210,8 +248,9 @@ SINGULAR = sparse.csr_array([[1.0, -1], [-1, 1]])
         (lambda b: linalg.lsqr(CHAIN, b, iter_lim=3)[0][3], "did not converge"),
         (lambda b: linalg.lsqr(CHAIN, b)[3], "steps that the solver took"),
         (lambda b: linalg.cg(SINGULAR, b[0] * np.array([1, -1]))[0][0], "may be singular"),
+        (used_again, "what a LinearOperator kept"),
         (watched, "shows its callback"),
-        (lambda b: linalg.svds(b[0] * CHAIN, 1)[1][0], "eigsh"),
+        (lambda b: abs(linalg.eigsh(hermitian(b), 1)[1][0, 0]), "complex matrix"),
         (lambda b: linalg.eigs(b[0] * CHAIN, 1)[0][0].real, "eigsh"),
         (lambda b: linalg.splu(b[0] * CHAIN.tocsc()).U.diagonal()[0], "only their `solve`"),
         (lambda b: linalg.spilu(b[0] * CHAIN.tocsc()).solve(b)[0], "preconditioner"),

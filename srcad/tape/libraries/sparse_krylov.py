@@ -124,12 +124,12 @@ def krylov(sweep: Sweep, function: Any, /, *args: Any, **kwargs: Any) -> Any:
             kwargs = {**kwargs, "callback": callback}
         else:
             args = tuple(callback if arg is given["callback"] else arg for arg in args)
-    with systems.unseen(sweep, *(given.get(key) for key in ("A", "M", "M1", "M2"))):
-        found, info = function(*args, **kwargs)
+    matrices = [given.get(key) for key in ("A", "M", "M1", "M2")]
+    (found, info), before = systems.real_call(sweep, lambda: function(*args, **kwargs), *matrices)
     found = np.array(found)  # for b = 0 it is b itself
     if info != 0:
         return carrying.unknown(sweep, found, sources, name, *_UNCONVERGED), info
-    A = systems.operator_of(sweep, given["A"], found.dtype)
+    A = systems.operator_of(sweep, given["A"], found.dtype, before)
     if given.get("shift") or carrying.is_active(sweep, given.get("shift")):
         A = _shifted(sweep, A, given["shift"])
     helpers = [given[key] for key in ("M2", "M1", "M") if given.get(key) is not None]
@@ -173,8 +173,8 @@ def least_squares(sweep: Sweep, function: Any, /, *args: Any, **kwargs: Any) -> 
         start = None if given["x0"] is None else tables.as_array(sweep, given["x0"])
     damp = given["damp"]
     sources = [given["A"], b, start, damp]
-    with systems.unseen(sweep, given["A"]):
-        found, stop, *rest = function(*args, **kwargs)
+    result, before = systems.real_call(sweep, lambda: function(*args, **kwargs), given["A"])
+    found, stop, *rest = result
     found = np.array(found)
     rest = [
         carrying.unknown(sweep, item, sources, f"the report of {name}", *_BYPRODUCT)
@@ -184,7 +184,7 @@ def least_squares(sweep: Sweep, function: Any, /, *args: Any, **kwargs: Any) -> 
     ]
     if stop in (3, 6, 7):
         return carrying.unknown(sweep, found, sources, name, *_UNCONVERGED), stop, *rest
-    A = systems.operator_of(sweep, given["A"], found.dtype)
+    A = systems.operator_of(sweep, given["A"], found.dtype, before)
     start = np.zeros_like(found) if start is None else start
     # The error of the normal equations grows with the square of the condition number.
     tolerance = min(max(given["atol"], given["btol"]), _LOOSEST) ** 2

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -17,6 +18,7 @@ from srcad.tape.libraries import (
     sparse_direct,
     sparse_krylov,
     sparse_spectra,
+    sparse_systems,
     words,
 )
 from srcad.tape.libraries import sparse_entries as stored
@@ -30,7 +32,6 @@ _OF_FACTORS = ("solve", "shape", "nnz", "perm_r", "perm_c")
 _WAYS_OUT = {
     "spilu": "Use it only as a preconditioner, or use splu.",
     "eigs": "Use eigsh for a symmetric matrix, or np.linalg.eig on .toarray().",
-    "svds": "Use eigsh on A.T @ A, or np.linalg.svd on .toarray().",
     "funm_multiply_krylov": "Use expm_multiply, or the dense function on .toarray().",
 }
 
@@ -67,6 +68,7 @@ _RULES: dict[str, Callable[..., Any]] = {
     "lsqr": sparse_krylov.least_squares,
     "lsmr": sparse_krylov.least_squares,
     "eigsh": sparse_spectra.eigsh,
+    "svds": sparse_spectra.svds,
     "lobpcg": sparse_spectra.lobpcg,
     "expm_multiply": sparse_spectra.expm_multiply,
     "expm": _expm,
@@ -75,13 +77,16 @@ _RULES: dict[str, Callable[..., Any]] = {
 }
 
 
+_signature = functools.cache(inspect.signature)
+
+
 def call(sweep: Sweep, function: Any, args: Args, kwargs: Kwargs) -> Any:
     if function is getattr and isinstance(args[0], linalg.SuperLU) and args[1] in _OF_FACTORS:
         return getattr(*args)
     name = getattr(function, "__name__", "")
     if function is linalg.SuperLU.solve:
         rule: Any = sparse_direct.solve
-    elif getattr(linalg, name, None) is function and name in _RULES:
+    elif name in _RULES and inspect.unwrap(getattr(linalg, name)) is inspect.unwrap(function):
         rule = _RULES[name]
     elif name in _WAYS_OUT:
         raise Unsupported("it has no rule, and its steps do not give one", _WAYS_OUT[name])
@@ -91,5 +96,6 @@ def call(sweep: Sweep, function: Any, args: Args, kwargs: Kwargs) -> Any:
         carrying.protect_saved(sweep)
         return function(*args, **kwargs)
     with carrying.computing_again():
-        inspect.signature(rule).bind(sweep, function, *args, **kwargs)
-    return rule(sweep, function, *args, **kwargs)
+        _signature(rule).bind(sweep, function, *args, **kwargs)
+    run = functools.partial(rule, sweep, function, *args, **kwargs)
+    return sparse_systems.marking_what_is_kept(sweep, run, (*args, *kwargs.values()))

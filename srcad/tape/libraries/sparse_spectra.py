@@ -1,4 +1,4 @@
-"""Eigenpairs of a symmetric pencil, and the action of a matrix exponential."""
+"""Eigenpairs of a symmetric pencil, singular triplets, and the action of a matrix exponential."""
 
 from __future__ import annotations
 
@@ -22,6 +22,10 @@ if TYPE_CHECKING:
 _REPEATED = (
     "an eigenvalue is repeated, so its eigenvector has no derivative",
     "Break the symmetry, or use only first derivatives of the eigenvalues.",
+)
+_COMPLEX = (
+    "of a complex matrix, only first derivatives of the eigenvalues have a rule",
+    "Use np.linalg.eigh on .toarray().",
 )
 # The residual of an eigenpair that counts as converged, beside the size of the matrix.
 _CONVERGED = 1e-5
@@ -98,44 +102,109 @@ def _eigenpairs(
     return w, v
 
 
+def _hermitian(
+    sweep: Sweep, A: Operator, M: Operator, values: Array, vectors: Array
+) -> tuple[Array, Array]:
+    """First derivatives of the eigenvalues. The phase of each vector is the solver's choice."""
+    v = vectors.copy()
+    weights = v.conj() / np.sum(v.conj() * (M.frozen @ v), axis=0)
+    residual = sweep.call(np.subtract, A.times(v), sweep.call(np.multiply, M.times(v), values))
+    change = sweep.call(np.real, sweep.call(np.sum, sweep.call(np.multiply, weights, residual), 0))
+    w = sweep.call(np.add, values.copy(), carrying.as_zeros(sweep, change))
+    return w, carrying.unknown(sweep, vectors.copy(), residual, "an eigenvector", *_COMPLEX)
+
+
 def _pencil(
-    sweep: Sweep, name: str, given: dict[str, Any], mass: Any, values: Array, vectors: Array
+    sweep: Sweep, name: str, A: Operator, M: Operator, values: Array, vectors: Array, mode: str = ""
 ) -> tuple[Array, Array]:
     """The eigenpairs again, with their derivatives."""
-    if np.iscomplexobj(vectors):
-        raise Unsupported("only real symmetric matrices have a rule", "Use np.linalg.eigh.")
-    A = systems.operator_of(sweep, given["A"], vectors.dtype)
-    mass = sparse.identity(len(vectors), vectors.dtype, "csr") if mass is None else mass
-    M = systems.operator_of(sweep, mass, vectors.dtype)
+    if np.iscomplexobj(vectors) and len(sweep.sweeps) > 1:
+        raise Unsupported(*_COMPLEX)
     errors = np.linalg.norm(A.frozen @ vectors - (M.frozen @ vectors) * values, axis=0)
     sizes = systems.size_of(A.frozen) * np.linalg.norm(vectors, axis=0)
     if not np.all(errors <= max(_CONVERGED, 100 * np.finfo(vectors.dtype).eps) * sizes):
         why = name, "it did not converge to eigenpairs", "Tighten its tolerance."
-        w, v = (
-            carrying.unknown(sweep, x.copy(), (given["A"], mass), *why) for x in (values, vectors)
-        )
+        sources = A.times(vectors), M.times(vectors)
+        w, v = (carrying.unknown(sweep, x.copy(), sources, *why) for x in (values, vectors))
         return w, v
-    return _eigenpairs(sweep, A, M, A if given.get("mode") == "buckling" else M, values, vectors)
+    if np.iscomplexobj(vectors):
+        return _hermitian(sweep, A, M, values, vectors)
+    return _eigenpairs(sweep, A, M, A if mode == "buckling" else M, values, vectors)
+
+
+def _operator(sweep: Sweep, given: Any, vectors: Array, before: Any = None) -> Operator:
+    """None stands for the identity."""
+    given = sparse.identity(len(vectors), vectors.dtype, "csr") if given is None else given
+    return systems.operator_of(sweep, given, vectors.dtype, before)
 
 
 def eigsh(sweep: Sweep, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     given = sparse_krylov.arguments(function, args, kwargs)
-    with systems.unseen(sweep, *given.values()):
-        result = function(*args, **kwargs)
-        if given["return_eigenvectors"]:
-            values, vectors = result
-        else:  # their derivatives need the eigenvectors after all
-            fixed = {"v0": systems.any_vector(given["A"].shape[0]), "return_eigenvectors": True}
+    result, before = systems.real_call(sweep, lambda: function(*args, **kwargs), *given.values())
+    if given["return_eigenvectors"]:
+        values, vectors = result
+    else:  # their derivatives need the eigenvectors after all
+        fixed = {"v0": systems.any_vector(given["A"].shape[0]), "return_eigenvectors": True}
+        with systems.without_effects(sweep, before):
             values, vectors = function(**given | fixed | ({"rng": 0} if "rng" in given else {}))
-            order = np.argsort(values)[np.argsort(np.argsort(result))]
-            values, vectors = values[order], vectors[:, order]
-    w, v = _pencil(sweep, "eigsh", given, given["M"], values, vectors)
+        order = np.argsort(values)[np.argsort(np.argsort(result))]
+        values, vectors = values[order], vectors[:, order]
+    A, M = (_operator(sweep, given[key], vectors, before) for key in ("A", "M"))
+    w, v = _pencil(sweep, "eigsh", A, M, values, vectors, given["mode"])
     if given["return_eigenvectors"]:
         return carrying.carried(sweep, values, w), carrying.carried(sweep, vectors, v)
-    if not carrying.agrees(result, w):
-        cause = "a second run, for the eigenvectors, found other eigenvalues"
-        return carrying.unknown(sweep, result, w, "eigsh", cause, "Ask for the eigenvectors too.")
-    return carrying.carried(sweep, result, w)
+    return _if_found_again(sweep, "eigsh", result, w)
+
+
+def svds(sweep: Sweep, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """`(s, [u, v])` is an eigenpair of the symmetric matrix `[[0, A], [A.T, 0]]`."""
+    given = sparse_krylov.arguments(function, args, kwargs)
+    wanted = given["return_singular_vectors"]
+    if wanted in ("u", "vh") or np.dtype(given["A"].dtype).kind == "c":
+        raise Unsupported("its rule takes a real matrix, and gives both vectors or neither")
+    result, before = systems.real_call(sweep, lambda: function(*args, **kwargs), given["A"])
+    with systems.without_effects(sweep, before):
+        seeded = {"v0": None, "rng" if "rng" in given else "random_state": 0}
+        u, s, vh = (
+            result if wanted else function(**given | seeded | {"return_singular_vectors": True})
+        )
+    A, height = systems.operator_of(sweep, given["A"], s.dtype, before), len(u)
+
+    def both_ways(x: Array) -> Any:
+        halves = A.times(x[height:]), _by_columns(sweep, A.adjoint_times, x[:height])
+        return sweep.call(np.concatenate, halves)
+
+    vectors, frozen = np.concatenate([u, vh.T]), _with_transpose(A.frozen)
+    pencil = Operator(both_ways, both_ways, A.varies, frozen)
+    w, v = _pencil(sweep, "svds", pencil, _operator(sweep, None, vectors), s, vectors)
+    if wanted:
+        pairs = (u, v[:height]), (s, w), (vh, v[height:].T)
+        return tuple(carrying.carried(sweep, np.array(real), again) for real, again in pairs)
+    w = sweep.item(w, np.argsort(s)[np.argsort(np.argsort(result))])
+    return _if_found_again(sweep, "svds", np.array(result), w)
+
+
+def _with_transpose(A: Any) -> Any:
+    if not isinstance(A, linalg.LinearOperator):
+        A = sparse.csr_array(A)
+        return sparse.bmat([[None, A], [A.T, None]], format="csr")
+    height, size = A.shape[0], sum(A.shape)
+
+    def product(x: Array) -> Array:
+        return np.concatenate([A.matvec(x[height:]), A.rmatvec(x[:height])])
+
+    return linalg.LinearOperator((size, size), product, product, dtype=A.dtype)
+
+
+def _by_columns(sweep: Sweep, product: Any, columns: Array) -> Any:
+    return sweep.call(np.stack, [product(column) for column in columns.T], axis=1)
+
+
+def _if_found_again(sweep: Sweep, name: str, values: Array, again: Array) -> Any:
+    if carrying.agrees(values, again):
+        return carrying.carried(sweep, values, again)
+    cause = "a second run, for the vectors, found other values"
+    return carrying.unknown(sweep, values, again, name, cause, "Ask for the vectors too.")
 
 
 def lobpcg(sweep: Sweep, function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -145,15 +214,15 @@ def lobpcg(sweep: Sweep, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     start = given["X"]
     if carrying.is_active(sweep, start):  # it may be overwritten, and does not change the answer
         given["X"] = start.copy()
-    with systems.unseen(sweep, *given.values()):
-        values, vectors = function(**given)
+    (values, vectors), before = systems.real_call(sweep, lambda: function(**given), *given.values())
     for name in ("A", "B"):
         if callable(given[name]) and not isinstance(given[name], linalg.LinearOperator):
             shape = (len(vectors),) * 2
             parts = {"matmat": given[name], "dtype": vectors.dtype}
             given[name] = linalg.LinearOperator(shape, _on_vector(given[name]), **parts)
     vectors = np.array(vectors)
-    w, v = _pencil(sweep, "lobpcg", given, given["B"], values, vectors)
+    A, M = (_operator(sweep, given[key], vectors, before) for key in ("A", "B"))
+    w, v = _pencil(sweep, "lobpcg", A, M, values, vectors)
     return carrying.carried(sweep, values, w), carrying.carried(sweep, vectors, v)
 
 
@@ -168,9 +237,10 @@ def expm_multiply(sweep: Sweep, function: Any, /, *args: Any, **kwargs: Any) -> 
         raise Unsupported("its rule takes a dense `B`", "Convert it with .toarray().")
     with carrying.computing_again():
         x = tables.as_array(sweep, given["B"])
-    with systems.unseen(sweep, given["A"]):
-        result = np.array(function(*args, **kwargs))
-    A = systems.operator_of(sweep, given["A"], result.dtype)
+    result, before = systems.real_call(
+        sweep, lambda: np.array(function(*args, **kwargs)), given["A"]
+    )
+    A = systems.operator_of(sweep, given["A"], result.dtype, before)
     advance = functools.partial(_advanced, sweep, A, systems.size_of(A.frozen))
     grid = {key: given[key] for key in ("num", "endpoint") if given[key] is not None}
     with np.errstate(all="ignore"):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -12,10 +12,12 @@ from scipy import sparse
 from scipy.sparse import linalg
 
 from srcad.errors import SrcadError
+from srcad.tape import levels
 from srcad.tape.levels import PLAIN
 from srcad.tape.libraries import Unsupported, carrying, linear_maps, sparse_calls, tables
 from srcad.tape.libraries.linear_maps import LinearMap
 from srcad.tape.libraries.sparse_entries import Compressed
+from srcad.tape.operations.opaque import call_opaque
 from srcad.tape.operations.operands import is_table
 from srcad.tape.snapshots import Snapshot
 from srcad.tape.values.buffers import Array
@@ -23,6 +25,13 @@ from srcad.tape.values.reach import may_reach, reachable
 
 if TYPE_CHECKING:
     from srcad.tape.sweep import Sweep
+
+
+_KEPT = (
+    "what a LinearOperator kept",
+    "it was computed inside the solver, where no derivative is followed",
+    "Compute it before the solver runs.",
+)
 
 
 class Operator(NamedTuple):
@@ -35,12 +44,12 @@ class Operator(NamedTuple):
     frozen: Any
 
 
-def operator_of(sweep: Sweep, given: Any, dtype: Any) -> Operator:
-    """`dtype` is that of the vectors which it will be applied to."""
+def operator_of(sweep: Sweep, given: Any, dtype: Any, before: Snapshot | None) -> Operator:
+    """`dtype` is that of the vectors which it will be applied to. `before` is from `real_call`."""
     if carrying.is_tainted(sweep, given):
         raise Unsupported
     if type(given).__name__ == "MatrixLinearOperator":
-        return operator_of(sweep, given.A, dtype)
+        return operator_of(sweep, given.A, dtype, before)
     if sparse_calls.is_matrix(given):
         return of_compressed(sweep, Compressed.of(sweep, given))
     if type(given) is np.ndarray or is_table(given):
@@ -54,17 +63,20 @@ def operator_of(sweep: Sweep, given: Any, dtype: Any) -> Operator:
     if not isinstance(given, linalg.LinearOperator):
         given = sweep.call(linalg.aslinearoperator, given)
     return Operator(
-        functools.partial(_extra_product, sweep, given.dot),
-        functools.partial(_extra_product, sweep, given.rmatvec),
+        functools.partial(_extra_product, sweep, before, given.dot),
+        functools.partial(_extra_product, sweep, before, given.rmatvec),
         any(may_reach(each, (given,)) for each in sweep.sweeps),
         _recorded(sweep, given, dtype),
     )
 
 
 @contextlib.contextmanager
-def _without_effects(sweep: Sweep, given: Any) -> Iterator[None]:
+def without_effects(sweep: Sweep, snapshot: Snapshot | None) -> Iterator[None]:
     """Around a call of the user's operator that the plain program does not make."""
-    with Snapshot(given).installed(rewinds=False):
+    if snapshot is None:
+        yield
+        return
+    with snapshot.installed():
         try:
             yield
         finally:
@@ -72,8 +84,10 @@ def _without_effects(sweep: Sweep, given: Any) -> Iterator[None]:
                 each.saved.copy_all()
 
 
-def _extra_product(sweep: Sweep, method: Any, x: Array) -> Array:
-    with _without_effects(sweep, method):
+def _extra_product(sweep: Sweep, before: Snapshot | None, method: Any, x: Array) -> Array:
+    """It starts from the state before the solver ran, so that a cache is filled again."""
+    before = before or Snapshot(method)
+    with without_effects(sweep, before):
         product: Array = sweep.call(np.array, sweep.call(method, sweep.call(np.copy, x)))
     return product
 
@@ -117,7 +131,7 @@ def _recorded(sweep: Sweep, given: Any, dtype: Any) -> Any:
     """A tape of one product gives every other, and the adjoint's, without the user's code."""
     probe = any_vector(given.shape[1]).astype(dtype)
     try:
-        with unseen(sweep, given), _without_effects(sweep, given):
+        with unseen(sweep, given), without_effects(sweep, Snapshot(given)):
             tape = sweep.record_linear(PLAIN, lambda level, x: [level.call(given.dot, *x)], [probe])
             tape.keep()
     except SrcadError as error:
@@ -163,6 +177,38 @@ def unseen(sweep: Sweep, *roots: Any) -> Any:
             each.saved.copy_all()
     matrices = [item for item in reachable(roots) if sparse.issparse(item)]
     return sparse_calls.tidied(sweep, matrices)
+
+
+class _Unfollowed(levels.Operator):
+    """Runs `action`. Each sweep marks the numbers that it leaves within reach of `operators`."""
+
+    def __init__(self, action: Callable[[], None], operators: Any) -> None:
+        self.action, self.operators = action, operators
+
+    def __call__(self) -> None:
+        self.action()
+
+    def at_level(self, level: levels.Level, /, *args: Any, **kwargs: Any) -> None:
+        what, cause, way_out = _KEPT
+        call_opaque(level.sweeps[0], self, (), {}, cause, what, way_out, lambda: self.operators)
+
+
+def real_call(sweep: Sweep, solve: Callable[[], Any], *roots: Any) -> tuple[Any, Snapshot | None]:
+    """The solver's own result, and the state in which it found the user's operators, if any."""
+    operators = [root for root in roots if callable(root)]
+    before = Snapshot(operators) if operators else None
+    with unseen(sweep, *roots):
+        return solve(), before
+
+
+def marking_what_is_kept(sweep: Sweep, rule: Callable[[], Any], given: Iterable[Any]) -> Any:
+    """Runs a solver's rule. What the user's operators kept from the real call has no derivative."""
+    operators, results = [each for each in given if isinstance(each, linalg.LinearOperator)], []
+    if not operators:
+        return rule()
+    with unseen(sweep, *operators):
+        _Unfollowed(lambda: results.append(rule()), operators).at_level(sweep)
+    return results[0]
 
 
 def applied(sweep: Sweep, linear_map: LinearMap, source: Array, dtype: Any) -> Array:
