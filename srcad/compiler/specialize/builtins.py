@@ -340,7 +340,7 @@ def _new(machine: Machine, cls: Abstract) -> Abstract:
     """Only a rule may do this, for it knows that the class is an ordinary one."""
     if not machine.frame.trusted:
         raise NotStatic("an instance is made without its __init__")
-    return machine.new_ref(cls, {})  # type: ignore[arg-type]
+    return machine.new_ref(cls, {})
 
 
 @_handles(super)

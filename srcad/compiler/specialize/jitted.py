@@ -65,7 +65,7 @@ def _is_jitted(value: Abstract) -> bool:
 def _encoded(machine: Machine, value: Abstract) -> Any:
     """An argument as an operand. A tuple starts with its class, and a handle with None."""
     if _is_jitted(value):
-        return None, _read(machine, value.read, handle_of)  # type: ignore[union-attr]
+        return None, _read(machine, value.read, handle_of)
     if isinstance(value, tuple):
         return type(value), *(_encoded(machine, item) for item in value)
     operand = primitives.to_operand(machine, value)
