@@ -1,5 +1,6 @@
 """Operations on large matrices that NumPy has no single call for."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,16 @@ _TERMS_AT_ONCE = 64
 
 # A target, the rows and columns of it that are meant, and the two vectors of an outer product.
 Term = tuple[Any, slice, slice, Any, Any]
+
+
+def stack_matmul(stack: Any, matrix: Any) -> Any:
+    """`stack @ matrix` as one product, where NumPy makes one for each matrix of the stack."""
+    # Unlike `np.tensordot`'s, the result owns its memory, so NumPy can reuse it in an expression.
+    result = np.empty((*stack.shape[:-1], matrix.shape[1]), np.result_type(stack, matrix))
+    count = math.prod(stack.shape[:-1])
+    rows = stack.reshape(count, stack.shape[-1])
+    np.matmul(rows, matrix, out=result.reshape(count, matrix.shape[1]))
+    return result
 
 
 def solve_triangular(a: Any, b: Any) -> Any:

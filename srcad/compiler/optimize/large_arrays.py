@@ -1,6 +1,6 @@
 """Other ways to spell an operation, which NumPy runs faster on large arrays.
 
-    cube @ m                            ->  np.tensordot(cube, m, 1)
+    cube @ m                            ->  stack_matmul(cube, m)
     np.linalg.solve(cholesky.T, b)      ->  solve_triangular(cholesky.T, b)
     np.add.at(d_x, mask, g)             ->  np.add.at(d_x, np.flatnonzero(mask), g)
     for ...:                            ->  for ...:
@@ -73,7 +73,7 @@ def _respelled(call: Statement, shapes: Shapes, makers: dict[Value, Call]) -> It
     if isinstance(call, Call) and not (call.entry.user or call.kwargs or call.is_watched):
         function = call.entry.function
         if function is np.matmul and _is_stack_times_matrix(call, shapes):
-            call.function, call.args = np.tensordot, (*call.args, 1)
+            call.function = dense.stack_matmul
         elif function is np.linalg.solve and _solves_with_a_factor(call, shapes, makers):
             call.function = dense.solve_triangular
         elif function is rt.scatter_add and _is_long_mask(call.args[1], shapes):
@@ -93,8 +93,7 @@ def _beside(call: Call, function: object, args: tuple[Operand, ...], results: li
 
 def _is_stack_times_matrix(call: Call, shapes: Shapes) -> bool:
     stack, matrix = map(shapes.of, call.args)
-    is_large = _size(shapes, call.args[0]) >= _LARGE
-    return len(stack) > 2 and len(matrix) == 2 and is_large and call not in shapes.may_mismatch
+    return len(stack) > 2 and len(matrix) == 2 and _size(shapes, call.args[0]) >= _LARGE
 
 
 def _solves_with_a_factor(call: Call, shapes: Shapes, makers: dict[Value, Call]) -> bool:

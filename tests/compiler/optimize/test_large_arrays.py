@@ -47,7 +47,7 @@ def updated_while_read(a):
 @pytest.mark.parametrize(
     ("function", "x", "spelling"),
     [
-        (stack_of_rows, SQUARE, "np.tensordot("),
+        (stack_of_rows, SQUARE, "stack_matmul("),
         (whitened, RNG.normal(size=(150, 150)) / 9, "solve_triangular("),
         (masked_mean, RNG.normal(size=5000), "np.flatnonzero("),
         (recurrent, SQUARE, "add_outer("),

@@ -4,8 +4,6 @@ import pytest
 import srcad
 from tests.compiler.backends.native.programs import CASES
 
-# The convolutions call back only in the branch for taps that are not finite.
-
 
 @pytest.mark.parametrize("name", CASES)
 def test_machine_code_agrees_with_finite_differences(name):
