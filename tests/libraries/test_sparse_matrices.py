@@ -263,3 +263,13 @@ def test_a_loop_of_products_is_machine_code(layout):
     np.testing.assert_allclose(df(X[:4]), differences(f, (X[:4],)), rtol=1e-6)
     report = str(srcad.explain(df))
     assert "compiled in one piece" in report and "runs in Python" not in report
+
+
+def test_a_loop_sees_the_entries_that_scipy_dropped():
+    def f(t):
+        A, u = CONSTANT + t[0] * sparse.eye_array(4, k=-1), X[:4]
+        for _ in range(3):
+            u = u - 0.1 * (A.T @ (A @ u))
+        return u @ u
+
+    check_along(f, np.zeros(1))

@@ -70,6 +70,10 @@ def shows_its_numbers(value: Any) -> bool:
     return is_frame(value) or str(type(value).__module__).startswith("scipy.sparse._")
 
 
+def has_unstored_entries(value: Any) -> bool:
+    return shows_its_numbers(value) and UNSTORED in getattr(value, "__dict__", ())
+
+
 def _of_class(cls: type) -> Callable[..., Any] | None:
     if cls is np.matrix:
         return _of_module("numpy.matrixlib")

@@ -18,6 +18,7 @@ from srcad.compiler.specialize.outside import Access
 from srcad.dispatch.pieces import Entered, Piece
 from srcad.kinds import Scalar, is_inexact
 from srcad.rules.solvers.compiled_roots import highest_order
+from srcad.tape.libraries import has_unstored_entries
 from srcad.tape.operations import unseen_stores
 from srcad.tape.pieces import lists
 from srcad.tape.pieces.executions import crossings_of
@@ -112,6 +113,8 @@ def _require_nothing_marked(sweep: Sweep, entered: Entered) -> None:
             is_marked = type(value) is int and value in sweep.digests
             if is_marked or (isinstance(value, str | bytes) and id(value) in sweep.tainted):
                 raise Refused("it reads a value that has lost its derivative")
+    if sweep.withheld and any(map(has_unstored_entries, entered.seen)):
+        raise Refused("it reads a sparse matrix that leaves out zeros which have a derivative")
     if sweep.tainted or sweep.withheld or sweep.last_seen:
         for position, name in entered.piece.relied_on:
             owner = entered.given[position]
