@@ -179,6 +179,10 @@ def test_forward_mode_and_second_order(program):
     assert_close(srcad.grad(slope)(P), curvature @ direction)
 
 
+def test_a_recursion_keeps_to_a_budget():
+    assert_close(srcad.grad(in_a_loop, memory=1e7)(P), differences(in_a_loop, (P,)))
+
+
 def test_it_is_shown_once_as_a_pair():
     text = srcad.source(srcad.grad(quadrature), P)
     assert text.count("def area_forward(") == text.count("def area_backward(") == 1

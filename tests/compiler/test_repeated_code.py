@@ -269,6 +269,18 @@ def test_layers_may_be_objects():
     check_direction(objects, model, X)
 
 
+def by_name(params, x):
+    for p in params:
+        x = block(x, p["w"], p["b"]) * (2.0 if p["name"] == "layer 2" else 1.0)
+    return np.sum(x * x)
+
+
+def test_layers_may_differ_in_what_the_loop_does_not_read():
+    params = [p | {"name": f"layer {k}"} for k, p in enumerate(layers(4))]
+    assert "in range(4)" in check_direction(network, params, X)
+    assert "in range(4)" not in check_direction(by_name, params, X)
+
+
 def test_a_layer_that_is_listed_several_times_has_a_gradient_at_each_place():
     tied = layers(1) * 4
     found = srcad.grad(network)(tied, X)

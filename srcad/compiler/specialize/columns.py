@@ -20,7 +20,7 @@ from srcad.compiler.analysis.aliasing import Memory, holds_memory
 from srcad.compiler.ir.nodes import Block, Call, Operand, Value, inputs_of, operand_kind, values_in
 from srcad.compiler.ir.nodes import walk as statements_in
 from srcad.compiler.specialize import arrays, containers, primitives
-from srcad.compiler.specialize.abstract import Abstract, External, Ref, rebuild_tuple
+from srcad.compiler.specialize.abstract import Abstract, Conflict, External, Ref, rebuild_tuple
 from srcad.compiler.specialize.inputs import Check
 from srcad.compiler.specialize.machine import Machine
 from srcad.compiler.specialize.merging import Same
@@ -68,7 +68,7 @@ class Columns:
         fields = [self._fields(item) for item in items]
         if any(list(each) != list(fields[0]) for each in fields):
             raise NotStatic(_UNLIKE)
-        parts = {key: self._joined([each[key] for each in fields]) for key in fields[0]}
+        parts = {key: self._field([each[key] for each in fields]) for key in fields[0]}
 
         def container(position: Abstract) -> Abstract:
             found = {key: part(position) for key, part in parts.items()}
@@ -79,6 +79,13 @@ class Columns:
             return ref
 
         return container
+
+    def _field(self, items: Sequence[Abstract]) -> Item:
+        """A field in which the items differ, such as a name, does no harm unless it is read."""
+        try:
+            return self._joined(items)
+        except NotStatic:
+            return lambda position: Conflict("differs from item to item")
 
     def _fields(self, item: Abstract) -> dict[Any, Abstract]:
         machine = self.machine

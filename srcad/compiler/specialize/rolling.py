@@ -9,6 +9,7 @@ from srcad import runtime as rt
 from srcad.compiler.ir.nodes import Block, calls_in, operand_kind, walk
 from srcad.compiler.specialize.abstract import Abstract, Location
 from srcad.compiler.specialize.columns import Columns, Item
+from srcad.compiler.specialize.looping import MAX_UNROLLED_PASSES
 from srcad.compiler.specialize.machine import Machine
 from srcad.compiler.specialize.merging import Same
 from srcad.errors import NotStatic
@@ -97,14 +98,12 @@ def _are_same(before: Sequence[Abstract], after: Sequence[Abstract]) -> bool:
 
 
 def item_at(machine: Machine, items: Sequence[Abstract], index: Abstract) -> Abstract | None:
-    """`items[index]` in a loop over the positions; None if that loop has to be unrolled."""
-    if len(items) <= machine.longest_listed or machine.frame.trusted or _is_number(items[0]):
+    """`items[index]` in a loop over the positions; None if that loop is to be unrolled."""
+    if len(items) <= MAX_UNROLLED_PASSES or machine.frame.trusted or _is_number(items[0]):
         return None
     try:
         columns = Columns(machine, items, only_inputs=True)
     except NotStatic:
-        return None
-    if columns.is_ragged and len(items) < _FEWEST_RAGGED_ITEMS:
         return None
     # Reading a column checks the index, and counts a negative one from the end, as the list would.
     return columns.item(index) if columns.entries else None
