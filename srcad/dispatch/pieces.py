@@ -55,7 +55,7 @@ from srcad.rules.entry import Entry
 _MAX_VARIANTS = 8
 _MAX_COMPILATIONS = 24
 # A derivative that the piece itself takes is compiled with it, and may assume nothing.
-_SETTINGS = Settings(careful=True, speculates=False, vectorizes=False)
+_SETTINGS = Settings(careful=True, speculates=False, vectorizes=False, shares_code=False)
 
 
 class Change(NamedTuple):

@@ -80,7 +80,7 @@ def pop(stack: list[Any]) -> Any:
     return stack.pop()
 
 
-def row_spans(arrays: list[Any]) -> Any:
+def row_spans(arrays: Any) -> Any:
     """Where each array starts and stops in `np.concatenate(arrays)`."""
     lengths = np.array([len(array) for array in arrays], np.int64)
     stops = np.cumsum(lengths)

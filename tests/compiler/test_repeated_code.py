@@ -373,6 +373,40 @@ def test_sequences_of_different_lengths(backend):
     assert len(short.splitlines()) == len(long.splitlines())
 
 
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_list_too_long_to_take_apart_is_compiled_once_for_any_length(backend):
+    derivative = srcad.grad(recurrent, backend=backend)
+    for data in (sequences(260), sequences(300)):
+        check = derivative(W, data), differences(lambda w, data=data: recurrent(w, data), (W,))
+        assert_close(*check)
+    assert derivative.cache_info().misses == 1
+    assert is_compiled(derivative, W, data)
+
+
+def scales_in_place(w, data, first):
+    total = 0.0
+    for row in data:
+        first[0] = 2.0
+        total += np.sum(row * w)
+    return total
+
+
+def clears_the_items(w, data, first):
+    total = 0.0
+    for row in data:
+        total += np.sum(row * w)
+        row[0] = 0.0
+    return total
+
+
+@pytest.mark.parametrize("program", [scales_in_place, clears_the_items])
+def test_a_write_to_an_item_of_a_long_list_is_seen(program):
+    data, plain = ([np.ones(3) for _ in range(260)] for _ in range(2))
+    value, _ = srcad.value_and_grad(program)(B, data, data[-1])
+    assert_close(value, program(B, plain, plain[-1]))
+    assert_close(data, plain)
+
+
 def test_second_order_through_a_loop_over_layers():
     params = layers(4)
 

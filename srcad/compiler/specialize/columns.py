@@ -222,13 +222,17 @@ def _names(machine: Machine, items: Sequence[Operand]) -> tuple[str | None, str 
 
 def place_columns(machine: Machine, repeats: Repeats, block: Block) -> None:
     """Puts the columns of inputs at the start of a traced block, and checks every column."""
-    if not repeats.columns:
+    if not (repeats.columns or repeats.copied):
         return
     used = set(values_in(block.yields))
     for statement in statements_in(block):
         used.update(inputs_of(statement))
     block.body[:0] = [call for call in repeats.leading.values() if call.results[0] in used]
     machine.has_shared_code, memory = True, Memory(block)
+    # Any array from outside may share memory with an item of such a list.
+    is_written = any(each.region.external and each.region.writes for each in memory.families())
+    if repeats.copied and (is_written or any(map(memory.escapes, repeats.copied))):
+        raise NotStatic("it reads a long list of arrays, and returns one or writes to an argument")
     for call in (call for call in repeats.columns if call in memory.site):
         if not _stays_unchanged(memory, call):
             raise NotStatic("an array in a list is written while a loop reads the list")

@@ -15,7 +15,15 @@ from srcad.compiler.specialize.abstract import Abstract, Conflict, External, Pac
 from srcad.compiler.specialize.inputs import MAX_UNROLLED_ITEMS
 from srcad.compiler.specialize.looping import MAX_UNROLLED_PASSES
 from srcad.compiler.specialize.machine import Machine
-from srcad.compiler.tabulating import OTHER, RAGGED, Layout, tabulate
+from srcad.compiler.tabulating import (
+    JOINED,
+    OTHER,
+    RAGGED,
+    STACKED,
+    Layout,
+    tabulate,
+    tabulate_with_arrays,
+)
 
 Rows = tuple[Abstract, Callable[[Abstract], Abstract]]
 
@@ -25,14 +33,18 @@ def of(machine: Machine, value: Abstract) -> Rows | None:
     value = outside.current(machine, value)
     if not isinstance(value, External) or type(value.read.value) not in (list, tuple, np.ndarray):
         return None
-    inputs, read, table = machine.inputs, value.read, tabulate(value.read.value)
+    inputs, read = machine.inputs, value.read
+    # The arrays of a shorter list are inputs of their own, which `columns` joins.
+    takes_arrays = len(read.value) > MAX_UNROLLED_ITEMS and machine.repeats.shapes is not None
+    copy = tabulate_with_arrays if takes_arrays else tabulate
+    table = copy(read.value)
     # A derivative may be taken by the floats of a list that is short enough to take apart.
     holds_floats = any(array.dtype.kind == "f" for array in table.arrays)
     unrolls = holds_floats or machine.longest_listed == MAX_UNROLLED_PASSES
     if not table.arrays or (unrolls and len(read.value) <= MAX_UNROLLED_ITEMS):
         return None
     machine.has_long_lists = True
-    source = inputs.step(read, "{1}({0})", tabulate, table, read.label)
+    source = inputs.step(read, "{1}({0})", copy, table, read.label)
     inputs.fact(source, "{0}.layout", None, table.layout)
     inputs.tables[source] = None
     reads = inputs.attribute(source, "arrays")
@@ -50,6 +62,12 @@ def of(machine: Machine, value: Abstract) -> Rows | None:
 def _row(machine: Machine, layout: Layout, columns: Iterator[Value], index: Abstract) -> Abstract:
     if layout == OTHER:
         return Conflict("differs in kind from item to item")
+    if layout in (STACKED, JOINED):
+        machine.repeats.copied.append(column := next(columns))
+        if layout == JOINED:
+            spans = next(columns)
+            index = slice(*(arrays.read(machine, spans, (index, k)) for k in range(2)))
+        return arrays.read(machine, column, index)
     if isinstance(layout, type):
         number = arrays.read(machine, next(columns), index)
         return number if issubclass(layout, np.generic) else arrays.as_builtin(machine, number)
@@ -70,7 +88,7 @@ def _list(machine: Machine, layout: Layout, columns: Iterator[Value], span: slic
     if isinstance(layout, type):
         part = arrays.read(machine, next(columns), span)
         return _unchanging(machine, list, Packed(part, not issubclass(layout, np.generic)))
-    if layout == OTHER or not all(isinstance(part, type) for part in layout[2]):
+    if isinstance(layout, str) or not all(isinstance(part, type) for part in layout[2]):
         return Conflict("holds more than numbers")
     cls, keys, parts = layout
     fields = [_list(machine, part, columns, span) for part in parts]

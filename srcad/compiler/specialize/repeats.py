@@ -33,7 +33,9 @@ class Repeats:
     inlined: list[Inlined] = field(default_factory=list)
     # The calls that join one field of every item of a list into an array.
     columns: list[Call] = field(default_factory=list)
-    # Those that join only inputs, and so belong before everything else.
+    # The columns of arrays that the guard copies out of lists that are too long to take apart.
+    copied: list[Value] = field(default_factory=list)
+    # The calls that join only inputs, and so belong before everything else.
     leading: dict[Hashable, Call] = field(default_factory=dict)
 
 
