@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from srcad import runtime as rt
+from srcad.compiler.analysis.aliasing import Memory
 from srcad.compiler.autodiff.builder import Builder
 from srcad.compiler.ir.nodes import (
     Block,
@@ -49,6 +50,9 @@ def take_columns(builder: Builder, block: Block) -> dict[Value, Column]:
     joins = {call for call in block.body if call in machine.columns}
     if not joins:
         return columns
+    # An inner derivative joins its columns when its turn comes, which may be after a write.
+    is_written = Memory(block).is_written
+    joins = {call for call in joins if not any(map(is_written, inputs_of(call)))}
     builder.shapes.analyse(block)
     stacked: dict[Value, Value] = {}
     for call in calls_in(block):

@@ -281,6 +281,16 @@ def test_layers_may_differ_in_what_the_loop_does_not_read():
     assert "in range(4)" not in check_direction(by_name, params, X)
 
 
+def test_what_a_field_is_may_differ_from_layer_to_layer():
+    def activated(params, x):
+        for p in params:
+            x = block(x, p["w"], p["b"]) * (2.0 if callable(p["after"]) else 1.0)
+        return np.sum(x * x)
+
+    params = [p | {"after": f} for p, f in zip(layers(4), [None, np.sin] * 2, strict=True)]
+    check_direction(activated, params, X)
+
+
 def test_a_layer_that_is_listed_several_times_has_a_gradient_at_each_place():
     tied = layers(1) * 4
     found = srcad.grad(network)(tied, X)
@@ -405,6 +415,15 @@ def test_a_write_to_an_item_of_a_long_list_is_seen(program):
     value, _ = srcad.value_and_grad(program)(B, data, data[-1])
     assert_close(value, program(B, plain, plain[-1]))
     assert_close(data, plain)
+
+
+def writes_before_an_inner_gradient(x, params):
+    params[2]["b"][0] = 0.25
+    return np.sum(srcad.grad(lambda x: network(params, x))(x) ** 2)
+
+
+def test_an_inner_gradient_sees_an_earlier_write_to_a_layer():
+    check_gradient(writes_before_an_inner_gradient, X, layers(4), compiled=True)
 
 
 def test_second_order_through_a_loop_over_layers():

@@ -46,6 +46,7 @@ def noting(machine: Machine, repeats: Repeats) -> Iterator[None]:
         yield
     finally:
         machine.repeats = outer
+        outer.copied += repeats.copied  # the code around it runs after the guard too
 
 
 def note_copies(machine: Machine, copies: Mapping[Value, Operand]) -> None:
