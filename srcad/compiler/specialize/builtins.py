@@ -39,6 +39,8 @@ from srcad.compiler.specialize.abstract import (
     Abstract,
     Builtin,
     Closure,
+    Conflict,
+    Either,
     External,
     Handle,
     Iterator,
@@ -297,7 +299,7 @@ def _type(machine: Machine, value: Abstract) -> Abstract:
 
 @_handles(callable)
 def _callable(machine: Machine, value: Abstract) -> Abstract:
-    if isinstance(value, Handle):
+    if isinstance(value, Handle | Conflict | Either):
         raise NotStatic(f"the type of {describe(value)} is needed")
     if isinstance(value, External | Ref | tuple):
         return attributes.has_special(machine, value, "__call__")
