@@ -123,6 +123,9 @@ def b_spline_integral(self: Any, a: Any, b: Any, extrapolate: Any = None) -> Any
         turns = np.floor((ends - low) / (high - low))
         ends = ends - turns * (high - low)
     elif not extrapolate:
+        # For a spline of vectors, SciPy gives NaN on an interval that lies wholly outside.
+        is_outside = (np.max(ends) < low) | (np.min(ends) > high)
         ends = clamped(ends, low, high)
+        areas = np.where(is_outside, np.nan, areas) if c.ndim > 1 else areas
     at = spline_values(knots, areas, k + 1, np.concatenate([ends, np.array([low, high])]))
     return np.asarray(at[1] - at[0] + (turns[1] - turns[0]) * (at[3] - at[2]))
