@@ -13,6 +13,7 @@ OPERATIONS = {
     "quotient": lambda i, v: i // (i % 3),
     "remainder": lambda i, v: i % (i - 7),
     "axis": lambda i, v: np.sum(np.ones((2, 2)), axis=i % 3),
+    "step": lambda i, v: range(0, 5, i % 4),
     "logarithm": lambda i, v: math.log(v),
     "index": lambda i, v: X[i + 30],
     "inverse": lambda i, v: np.linalg.inv(np.eye(2) * (i % 5)),

@@ -34,6 +34,7 @@ from srcad.compiler.specialize import (
     operators,
     primitives,
     queues,
+    regions,
 )
 from srcad.compiler.specialize.abstract import (
     Abstract,
@@ -155,6 +156,9 @@ def _range(machine: Machine, *bounds: Abstract) -> Abstract:
         return primitives.evaluate_now("range", range, bounds, {})
     if len(bounds) > 3 or not all(is_integer(operand_kind(bound)) for bound in bounds):
         raise NotStatic("the bounds of a range are not integers")
+    if len(bounds) == 3:
+        has_step = primitives.apply(machine, operator.ne, bounds[2], 0)
+        regions.require(machine, has_step, "the step of a range is 0")
     return Span(0, bounds[0], 1) if len(bounds) == 1 else Span(*(*bounds, 1)[:3])
 
 
