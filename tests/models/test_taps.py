@@ -228,5 +228,14 @@ def test_a_variable_of_a_hot_loop_leaves_all_but_the_last_pass_compiled(backend)
     assert_close([by_u, by_rate], [2 * 0.999**500 + 3, srcad.grad(decays)(0.001, 500)])
     assert tap.caller.last.taped.total() < 20
     assert_close(srcad.calc_gradient(decays, "return", "u", backend=backend)(0.001, 500), [by_u])
-    blocked = srcad.calc_gradient(decays, "return", "rate", no_grad_set="u", backend=backend)
-    assert blocked(0.001, 500) == [None]
+
+
+def test_every_value_of_a_blocked_variable_of_a_hot_loop_is_blocked():
+    def f(rate):
+        total = 0.0
+        for i in range(200):
+            u = rate * i
+            total += u + rate
+        return total
+
+    assert srcad.calc_gradient(f, "return", "rate", no_grad_set="u")(0.5) == [200]
