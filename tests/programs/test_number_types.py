@@ -35,12 +35,23 @@ def nanoseconds(x, c):
     return x * ((1_700_000_000_000_000_001 + late) % 7)
 
 
+def asks_for_the_type(x, c):
+    total = 0
+    for k in range(40):
+        if c > k:
+            total += c * x
+    return total**2 + x * (3 if isinstance(total, int) else 5)
+
+
 def double_or_single(x, c):
     return np.float64(x) * (16_777_217.0 if c < 0 else SINGLE) - x * 16_777_216.0 * (c < 0)
 
 
+ON_ONE_PATH = [filled, truncated_later, wrapped, asks_for_the_type, double_or_single]
+
+
 @pytest.mark.parametrize("backend", BACKENDS)
-@pytest.mark.parametrize("f", [filled, truncated_later, wrapped, nanoseconds, double_or_single])
+@pytest.mark.parametrize("f", [*ON_ONE_PATH, nanoseconds])
 def test_a_join_keeps_the_type_of_each_path(f, backend):
     df = srcad.value_and_grad(f, backend=backend)
     for c in (1.5, -1.0):
@@ -48,11 +59,21 @@ def test_a_join_keeps_the_type_of_each_path(f, backend):
         np.testing.assert_allclose(df(2.5, c), (f(2.5, c), slope), 1e-12)
 
 
-@pytest.mark.parametrize("f", [filled, truncated_later, wrapped, double_or_single])
+@pytest.mark.parametrize("f", ON_ONE_PATH)
 def test_the_other_path_stays_compiled(f):
     df = srcad.grad(f)
     df(2.5, 1.5)
     assert df.compiled.counts.last is not None
+
+
+def test_a_sum_that_starts_from_a_builtin_stays_compiled():
+    def f(x):
+        total = 0
+        for entry in x:
+            total += entry * entry
+        return max(total, 0) ** 1.5 + total**2 + np.clip(total, 0, 99) + np.linalg.norm([total, 1])
+
+    check_gradient(f, np.linspace(0, 1, 50), compiled=True)
 
 
 def test_an_integer_array_refuses_floats_as_numpy_does():

@@ -260,6 +260,13 @@ class Conflict:
     reason: str
 
 
+@dataclass(frozen=True, eq=False)
+class NumberType(Conflict):
+    """The type of a number that is Python's on some paths and NumPy's on others."""
+
+    reason: str = "is the type of a number that differs from path to path"
+
+
 _CONSTANT_TYPES = (
     type(None),
     type(...),
@@ -343,5 +350,5 @@ _DESCRIPTIONS = {
     Span: "a range",
     Iterator: "an iterator",
     Super: "super()",
-    **dict.fromkeys((Conflict, Either), "a value that differs from path to path"),
+    **dict.fromkeys((Conflict, NumberType, Either), "a value that differs from path to path"),
 }

@@ -46,6 +46,7 @@ from srcad.compiler.specialize.abstract import (
     Handle,
     Iterator,
     Location,
+    NumberType,
     Partial,
     Ref,
     Span,
@@ -57,7 +58,7 @@ from srcad.compiler.specialize.abstract import (
 from srcad.compiler.specialize.inference import example
 from srcad.compiler.specialize.machine import Handler, Machine, NeverStatic, plain_entry
 from srcad.errors import NotStatic
-from srcad.kinds import Opaque, is_inexact, is_integer
+from srcad.kinds import Opaque, Scalar, is_inexact, is_integer
 from srcad.rules import shapes, table
 from srcad.rules.entry import Effect, Entry, Form, View
 
@@ -260,7 +261,7 @@ def _stand_in_class(value: Abstract) -> type:
 
 
 def _ask_type(machine: Machine, question: Any, value: Abstract, *args: Abstract) -> Abstract:
-    answer = primitives.inspect_kinds(question.__name__, question, (value, *args), {})
+    answer = primitives.inspect_kinds(machine, question.__name__, question, (value, *args), {})
     is_float = isinstance(value, Value) and is_inexact(value.kind) and not arrays.is_array(value)
     tells_apart = is_float and any(question(n, *args) != answer for n in (1, 1.0, np.float64(1)))
     if tells_apart and not machine.frame.trusted:
@@ -297,7 +298,8 @@ def _guard_virtual_classes(machine: Machine, value: Abstract, classes: Any) -> N
 @_handles(type)
 def _type(machine: Machine, value: Abstract) -> Abstract:
     if isinstance(value, Value):
-        return _ask_type(machine, type, value)
+        is_either = isinstance(value.kind, Scalar) and value.kind.python is None
+        return NumberType() if is_either else _ask_type(machine, type, value)
     return _stand_in_class(value)
 
 

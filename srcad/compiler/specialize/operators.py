@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import enum
 import operator
+from numbers import Number
 from types import MethodType
 from typing import Any
 
 import gast
+import numpy as np
 
 from srcad.compiler.ir.nodes import Value, operand_kind
 from srcad.compiler.specialize import (
@@ -28,6 +30,7 @@ from srcad.compiler.specialize.abstract import (
     Either,
     External,
     Handle,
+    NumberType,
     Partial,
     Ref,
     describe,
@@ -106,6 +109,9 @@ def identical(machine: Machine, left: Abstract, right: Abstract) -> bool:
     elif all(isinstance(each, External) or _is_unique(each) for each in (left, right)):
         return False
     for this, other in ((left, right), (right, left)):
+        is_other_class = isinstance(this, type) and not issubclass(this, Number | np.generic)
+        if isinstance(other, NumberType) and is_other_class:
+            return False
         if isinstance(other, Conflict | Either) or (type(other) is Handle and this is not None):
             break
         singleton = is_constant(this) and not isinstance(this, int | float | complex | str | tuple)

@@ -69,7 +69,7 @@ def call_entry(
         return evaluate_now(entry.name, function, args, kwargs)
     operands, named = to_operand(machine, args), to_operand(machine, kwargs)
     if entry.inspects:
-        return inspect_kinds(entry.name, function, operands, named)
+        return inspect_kinds(machine, entry.name, function, operands, named)
     if entry.effect is Effect.NONE and not entry.user and not values_in((operands, named)):
         folded = _fold(entry, function, operands, named)
         if folded is not None:
@@ -130,7 +130,9 @@ def _fold(entry: Entry, function: Any, args: Arguments, kwargs: Keywords) -> Abs
     return result if is_constant(result) else None
 
 
-def inspect_kinds(name: str, function: Any, args: Arguments, kwargs: Keywords) -> Abstract:
+def inspect_kinds(
+    machine: Machine, name: str, function: Any, args: Arguments, kwargs: Keywords
+) -> Abstract:
     """Answers a question about kinds, if all that an operand could be give the same answer."""
     answers = []
     for guess in ("numpy", "builtin", "integer"):
@@ -140,8 +142,12 @@ def inspect_kinds(name: str, function: Any, args: Arguments, kwargs: Keywords) -
             answers.append(function(*given, **named))
         except Exception as error:
             raise NotStatic(f"{name} raises {error!r}") from None
-    if not is_constant(answers[0]) or any(answer != answers[0] for answer in answers[1:]):
+    if not is_constant(answers[0]) or answers[1] != answers[0]:
         raise NotStatic(f"the answer of {name} is not known at compile time")
+    if answers[2] != answers[0] and not machine.derived:
+        # The code goes on as for a float, and leaves if one of these turns out to be an integer.
+        for value in (v for v in samples if isinstance(v.kind, Scalar) and v.kind.may_be_int):
+            machine.dtype_asked.add(machine.emit(np.asarray, (value,), Array(value.kind.dtype, 0)))
     return answers[0]
 
 
