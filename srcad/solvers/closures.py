@@ -17,7 +17,7 @@ from srcad import context
 from srcad.errors import PerformanceWarning
 from srcad.rules import user
 from srcad.solvers.calls import Call
-from srcad.solvers.problems import Unsolved, is_active
+from srcad.solvers.problems import Unsolved, is_active, joined
 from srcad.tape import levels
 from srcad.tape.levels import Level
 from srcad.tape.refusals import warn
@@ -169,24 +169,19 @@ def _active_leaves(level: Level, snapshot: Snapshot) -> dict[int, Any]:
                 f"its function reaches an active {type(item).__name__} that cannot be replaced",
                 "Pass the numbers as arrays or floats, and build the object inside the function.",
             )
-    return dict(sorted(leaves.items(), key=lambda pair: isinstance(pair[1], float)))
+    return leaves
 
 
 def _laid_out(level: Level, leaves: dict[int, Any]) -> tuple[list[Slot], Any]:
-    """The slots and the vector. Real numbers come last, and take one step of the tape in all."""
-    slots, parts, numbers, start = [], [], [], 0
+    slots, parts, start = [], [], 0
     for leaf in leaves.values():
         is_array, is_complex = type(leaf) is np.ndarray, np.iscomplexobj(leaf)
         size, kind = (leaf.size, leaf.dtype.type) if is_array else (1, type(leaf))
         slots.append(Slot(start, size, leaf.shape if is_array else None, kind, is_complex))
-        if isinstance(leaf, float):
-            numbers.append(leaf)
-        else:
-            flat = level.call(np.ravel, leaf)
-            parts.append(level.call(as_real, flat) if is_complex else flat)
+        flat = leaf if isinstance(leaf, float) else level.call(np.ravel, leaf)
+        parts.append(level.call(as_real, flat) if is_complex else flat)
         start += size * (1 + is_complex)
-    last = level.call(np.array, [*numbers, 0.0])
-    return slots, level.call(np.concatenate, [*parts, last]) if parts else last
+    return slots, joined(level, [*parts, 0.0])
 
 
 def _leading_to(snapshot: Snapshot, leaves: Collection[int]) -> set[int]:

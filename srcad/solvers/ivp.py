@@ -17,7 +17,7 @@ from srcad.solvers.calls import Call
 from srcad.solvers.closures import as_complex, as_real, closing
 from srcad.solvers.dense import DenseOutput, Interpolant
 from srcad.solvers.paths import Path
-from srcad.solvers.problems import Unsolved, is_active, with_value
+from srcad.solvers.problems import Unsolved, is_active, joined, with_value
 from srcad.solvers.stepping import System, has_succeeded
 from srcad.tape.levels import PLAIN, Level
 from srcad.tape.values.buffers import Array
@@ -62,10 +62,11 @@ def _path(
 ) -> Path:
     level, is_complex = call.level, np.iscomplexobj(y0)
     with closing(call, rate, owner, float(probe[0]), probe[1]) as closed:
-        start = level.call(np.array, y0, complex if is_complex else float).reshape(-1)
-        moves = np.full(start.size, is_active(level, start))
-        if isinstance(y0, list | tuple) and len(y0) == start.size:
-            moves = np.array([is_active(level, item) for item in y0])
+        if isinstance(y0, list | tuple) and all(isinstance(item, float | int) for item in y0):
+            start, moves = joined(level, [*y0]), np.array([is_active(level, item) for item in y0])
+        else:
+            start = level.call(np.array, y0, complex if is_complex else float).reshape(-1)
+            moves = np.full(start.size, is_active(level, start))
         rtol = max(float(np.min(options["rtol"])), 100 * sys.float_info.epsilon)
         atol = np.zeros(start.size) + options["atol"]
         if is_complex:

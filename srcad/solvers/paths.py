@@ -9,7 +9,7 @@ import numpy as np
 
 from srcad.solvers import derivatives, shifts
 from srcad.solvers.flows import Flow
-from srcad.solvers.problems import Unsolved, constant, is_active, solved, with_value
+from srcad.solvers.problems import Unsolved, constant, is_active, joined, solved, with_value
 from srcad.solvers.stepping import Equations, System, failure
 from srcad.solvers.switches import SPLIT, Point, Scanner, Switch
 from srcad.tape.levels import Level
@@ -47,7 +47,7 @@ class Path(Sealed):
         for switch in [*self.switches, None]:
             until = end if switch is None else switch.before.t
             self.pieces.append(Piece((start, until), np.concatenate([moves, closed.moves])))
-            self.starts.append(level.call(np.concatenate, [y, theta]))
+            self.starts.append(joined(level, [y, theta]))
             if switch is not None:
                 y = self._flow(level, self.starts, -1, np.array([until]), switch.before.y[None])[0]
                 y = shifts.across(level, self.scanner, self.rate, switch, y, theta)

@@ -7,6 +7,7 @@ a larger problem of the same kind, so an outer sweep differentiates that in turn
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -150,6 +151,45 @@ def with_value(level: Level, value: Any, like: Any) -> Any:
         return out if value.ndim else out.reshape(())
     number = level.call(operator.getitem, out, 0)
     return level.call(type(number.item()), number) if not isinstance(value, np.generic) else number
+
+
+def joined(level: Level, parts: list[Any]) -> Array:
+    """Real numbers and vectors as one vector of floats: `np.hstack`, with less work on the tape."""
+    ends = [0, *itertools.accumulate(getattr(part, "size", 1) for part in parts)]
+    out = np.empty(ends[-1])
+    for part, (start, stop) in zip(parts, itertools.pairwise(ends), strict=True):
+        out[start:stop] = part
+    for sweep in reversed(level.sweeps):
+        refs = [sweep.ref(part) for part in parts]
+        if origins := functools.reduce(int.__or__, (r.holder.origins for r in refs if r), 0):
+            out, result = sweep.adopt(out, origins)
+            sweep.tape.append(Join(refs, ends, result))
+    return out
+
+
+@dataclass(slots=True, eq=False)
+class Join(Step):
+    sources: list[Ref | None]
+    ends: list[int]
+    result: Holder
+
+    def forward(self, shadows: Shadows) -> None:
+        call, parts = shadows.level.call, []
+        tangents = [ref and shadows.get(ref) for ref in self.sources]
+        if any(tangent is not None for tangent in tangents):
+            for tangent, size in zip(tangents, np.diff(self.ends).tolist(), strict=True):
+                shape = size, *shadows.tail
+                parts.append(
+                    np.zeros(shape) if tangent is None else call(np.reshape, tangent, shape)
+                )
+            shadows.define(self.result, call(np.concatenate, parts))
+
+    def backward(self, shadows: Shadows) -> None:
+        if (g := shadows.take(self.result)) is not None:
+            for ref, (start, stop) in zip(self.sources, itertools.pairwise(self.ends), strict=True):
+                if ref is not None:
+                    index = slice(start, stop) if ref.shape else start
+                    shadows.contribute(ref, shadows.level.call(operator.getitem, g, index))
 
 
 @dataclass(slots=True, eq=False)
