@@ -1,4 +1,4 @@
-"""What the linker assumes about code by the package that it comes from."""
+"""What the tape assumes about code by the package that it comes from."""
 
 import functools
 import sys
@@ -16,6 +16,9 @@ _OBSERVERS = (
     "numpy._core.arrayprint",
     "matplotlib.pyplot",
 )
+
+# It lists every frame that has ever shared a block's memory, only to count those that still do.
+UNRELATED_HOLDERS = frozenset({"BlockValuesRefs"})
 
 _SPARSE_SOLVERS = "_isolve _dsolve _eigen _expm_multiply _funm_multiply_krylov _matfuncs _norm"
 

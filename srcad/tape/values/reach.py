@@ -19,7 +19,7 @@ import numpy as np
 from srcad.libraries import is_installed, is_jitted, is_library, module_of
 from srcad.tape.levels import Level
 from srcad.tape.rewriting.recompile import nested_code
-from srcad.tape.values.libraries import is_followed, only_observes
+from srcad.tape.values.libraries import UNRELATED_HOLDERS, is_followed, only_observes
 from srcad.tape.values.structures import NUMBERS
 
 if TYPE_CHECKING:
@@ -125,6 +125,8 @@ def _referents(item: Any) -> Iterable[Any]:
     elif (
         issubclass(kind, Level) or kind in BOOKKEEPING_TYPES or only_observes(str(kind.__module__))
     ):
+        found = ()
+    elif kind.__name__ in UNRELATED_HOLDERS and kind.__module__.startswith("pandas."):
         found = ()
     elif is_jitted(item):  # Numba's whole compiler hangs from it
         found = (getattr(item, "_dispatcher", item).py_func,)
