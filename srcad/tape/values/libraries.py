@@ -17,9 +17,6 @@ _OBSERVERS = (
     "matplotlib.pyplot",
 )
 
-# It lists every frame that has ever shared a block's memory, only to count those that still do.
-UNRELATED_HOLDERS = frozenset({"BlockValuesRefs"})
-
 _SPARSE_SOLVERS = "_isolve _dsolve _eigen _expm_multiply _funm_multiply_krylov _matfuncs _norm"
 
 # Their Python source hands numbers to other threads, or takes them apart, so it is not followed.
@@ -47,6 +44,16 @@ def _is_within(module: str, packages: tuple[str, ...]) -> bool:
 @functools.cache
 def only_observes(module: str) -> bool:
     return _is_within(module, _OBSERVERS)
+
+
+def leads_nowhere(kind: type) -> bool:
+    """Whether no number comes back through what an object of this class holds.
+
+    pandas lists every block that has shared some memory, only to count those that still do.
+    """
+    module = str(kind.__module__)
+    is_counter = kind.__name__ == "BlockValuesRefs" and module.startswith("pandas.")
+    return is_counter or only_observes(module)
 
 
 @functools.cache

@@ -19,7 +19,7 @@ import numpy as np
 from srcad.libraries import is_installed, is_jitted, is_library, module_of
 from srcad.tape.levels import Level
 from srcad.tape.rewriting.recompile import nested_code
-from srcad.tape.values.libraries import UNRELATED_HOLDERS, is_followed, only_observes
+from srcad.tape.values.libraries import is_followed, leads_nowhere, only_observes
 from srcad.tape.values.structures import NUMBERS
 
 if TYPE_CHECKING:
@@ -122,11 +122,7 @@ def _referents(item: Any) -> Iterable[Any]:
         found = () if _is_closed(item.__name__) else _attributes(item)
     elif issubclass(kind, type):
         found = () if _is_closed(item.__module__) else (*_attributes(item), *item.__bases__)
-    elif (
-        issubclass(kind, Level) or kind in BOOKKEEPING_TYPES or only_observes(str(kind.__module__))
-    ):
-        found = ()
-    elif kind.__name__ in UNRELATED_HOLDERS and kind.__module__.startswith("pandas."):
+    elif issubclass(kind, Level) or kind in BOOKKEEPING_TYPES or leads_nowhere(kind):
         found = ()
     elif is_jitted(item):  # Numba's whole compiler hangs from it
         found = (getattr(item, "_dispatcher", item).py_func,)
