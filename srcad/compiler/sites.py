@@ -78,6 +78,8 @@ _LONGEST_TUPLE, _DEEPEST_TUPLE = 16, 3
 # A result that has changed its layout this often is left to the tape.
 _MOST_CHANGES = 3
 _seen: dict[Where, tuple[Layout, int]] = {}
+# By file, how often one of its operations has given something new.
+news: dict[str, int] = {}
 
 
 def layout_of(value: Any, depth: int = 0) -> Layout:
@@ -96,6 +98,7 @@ def note(where: Where, result: Any) -> bool:
     if layout == known or changes >= _MOST_CHANGES:
         return False
     _seen[where] = layout, changes + 1
+    news[where.filename] = news.get(where.filename, 0) + 1
     return True
 
 
