@@ -17,7 +17,7 @@ from srcad.dispatch.flattening import TREE_FUNCTIONS, attributes_of, stopped
 from srcad.dispatch.operators import Derived, Operators
 from srcad.errors import NotStatic, SrcadError
 from srcad.libraries import module_of
-from srcad.rules.nesting import call_back
+from srcad.rules.nesting import call_back, is_compiled
 
 _MAKERS = frozenset(
     {"grad", "value_and_grad", "elementwise_grad", "jacobian", "hessian", "hvp", "vmap"}
@@ -32,6 +32,8 @@ def recognize(operators: Operators, callee: Any) -> Callable[..., Abstract] | No
         return stopped
     if callee is vars:
         return attributes_of
+    if callee is is_compiled:
+        return lambda machine: True
     if callee is call_back:
         return functools.partial(callbacks.carry_out, operators)
     if type(callee) is not FunctionType or not module_of(callee).startswith("srcad.api."):

@@ -1,11 +1,11 @@
-"""What the definitions of solvers ask of the compiler and of the tape."""
+"""What the definitions of solvers ask of the compiler."""
 
 from collections.abc import Callable
 from typing import Any
 
 
-def is_on_tape() -> bool:
-    """False in compiled code. A sweep answers this call itself."""
+def is_compiled() -> bool:
+    """True in compiled code, where the compiler answers this call itself."""
     return False
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import optimize
 
 from srcad.rules.declare import composite
-from srcad.rules.nesting import call_back, is_on_tape
+from srcad.rules.nesting import call_back, is_compiled
 from srcad.rules.solvers import compiled_roots
 from srcad.rules.solvers.compiled_roots import followed, require
 from srcad.rules.solvers.entries import declare_solvers, on_the_tape
@@ -35,7 +35,7 @@ def _compiles(solver: Any, rule: str = "", module: str = "roots") -> Callable[[A
     def declare(compiled: Any) -> Any:
         @composite(solver, name=name)
         def definition(*args: Any, **kwargs: Any) -> Any:
-            return (in_general if is_on_tape() else compiled)(*args, **kwargs)
+            return (compiled if is_compiled() else in_general)(*args, **kwargs)
 
         return compiled
 

@@ -22,7 +22,7 @@ def _rule(solve: Any, residual: Any, room: int | None) -> Any:
 
 @composite(call_implicit, name="srcad.implicit")
 def definition(solve: Any, residual: Any, room: int | None, args: Any, kwargs: Any) -> Any:
-    if not nesting.is_on_tape() and not kwargs and len(args) == room:
+    if nesting.is_compiled() and not kwargs and len(args) == room:
         found = solve(*args)
         if isinstance(found, float):
             return followed(lambda x: residual(x, *args), found, 0.0)

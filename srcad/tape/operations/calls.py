@@ -16,7 +16,7 @@ import numpy as np
 from srcad import markers
 from srcad.compiler.analysis.ties import test_of
 from srcad.libraries import module_of, only_reports
-from srcad.rules import nesting, table
+from srcad.rules import table
 from srcad.rules.declare import name_of
 from srcad.rules.entry import Entry, Form
 from srcad.rules.python import containers
@@ -70,7 +70,6 @@ _DICT_LOOKUPS = (dict.get, dict.pop, dict.setdefault, OrderedDict.pop, OrderedDi
 
 # Callables that the sweep carries out itself.
 _CARRIED_OUT: dict[Any, Linked] = {
-    nesting.is_on_tape: lambda sweep: True,
     markers.stop_gradient: blocking.stop_gradient,
     markers.map_gradient: blocking.map_gradient,
     markers.call_checkpointed: checkpoints.call,
