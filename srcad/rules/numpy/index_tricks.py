@@ -60,9 +60,15 @@ def _concatenated(key: Any, axis: int, ndmin: int, placement: int) -> Any:
     return np.concatenate([np.asarray(piece, dtype) for piece in pieces], axis)
 
 
+def _are_arrays(items: tuple[Any, ...]) -> bool:
+    return all([type(item) is np.ndarray and item.ndim > 0 for item in items])
+
+
 # `np.r_` and `np.c_` share this one method.
 @composite(_Rows.__getitem__, name="numpy.r_, numpy.c_")
 def concatenator(self: Any, key: Any) -> Any:
+    if type(self) is _Rows and isinstance(key, tuple) and _are_arrays(key):
+        return np.concatenate(key)
     if type(self) is _Rows:
         return _concatenated(key, 0, 1, -1)
     if type(self) is _Columns:

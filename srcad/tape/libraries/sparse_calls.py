@@ -123,6 +123,10 @@ def call(sweep: Sweep, function: Any, args: Args, kwargs: Kwargs) -> Any:
         with tidied(sweep, matrices):
             result = function(*args, **kwargs)
         return _found(sweep, result, *args, **kwargs) if name == "find" else result
+    if isinstance(function, type) and name.startswith("coo_") and args and type(args[0]) is tuple:
+        result = function(*args, **kwargs)
+        if carrying.is_active(sweep, result.data):  # it lies on the array that it was given
+            return result
     with carrying.computing_again():
         again = _computed_again(sweep, function, name, args, kwargs)
     if name in _IN_PLACE:

@@ -62,6 +62,8 @@ class _Numbering:
     def values(self, result: Any) -> Any:
         """What a result that is made of serial numbers stands for."""
         sweep = self.sweep
+        if type(result) is np.ndarray and len(self.parts) == 1 and result.all():
+            return sweep.item(self.parts[0], result.astype(np.intp) - 1)
         pool = sweep.call(np.concatenate, [np.zeros(1, np.int8), *self.parts])
         if not sparse.issparse(result):
             return sweep.item(pool, np.asarray(result).astype(np.intp))
@@ -145,8 +147,25 @@ def get_item(sweep: Sweep, matrix: Any, index: Any) -> Any:
         if math.prod(np.shape(result)) <= _FEW:
             found = _few_entries(sweep, matrix, _keys_at(matrix.shape, index).ravel())
         if found is None and stored.varies(sweep, matrix):
-            found = moved_by_method(sweep, "__getitem__", matrix, index)
+            numbering = _Numbering(sweep)
+            numbered = numbering.of(matrix)[index]
+            if _is_laid_out_alike(result, numbered) and not stored.varies(sweep, result):
+                values = numbering.values(numbered.data)
+                if carrying.agrees(result.data, values):
+                    carrying.carry(sweep, result.data, values)
+                    return result
+            found = numbering.values(numbered)
     return result if found is None or result is matrix else with_derivative(sweep, result, found)
+
+
+def _is_laid_out_alike(a: Any, b: Any) -> bool:
+    """Whether two compressed matrices store the same entries in the same order."""
+    return (
+        getattr(a, "format", None) in ("csr", "csc")
+        and type(a) is type(b)
+        and np.array_equal(a.indptr, b.indptr)
+        and np.array_equal(a.indices, b.indices)
+    )
 
 
 def is_one_scalar(sweep: Sweep, name: str, args: Any) -> bool:
