@@ -22,6 +22,12 @@ def test_a_solver_that_is_stepped_by_hand_warns_at_that_line():
     assert [each.filename for each in caught] == [__file__]
 
 
+def test_the_warning_outlasts_the_compilation_of_hot_code():
+    for _ in range(3):
+        with pytest.warns(srcad.SrcadWarning, match="steps of an OdeSolver"):
+            srcad.grad(stepped)(9.0)
+
+
 def by_ode(k):
     solver = integrate.ode(lambda t, y: -k * y).set_initial_value([1.0])
     return solver.integrate(1.0)[0]

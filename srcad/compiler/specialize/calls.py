@@ -42,6 +42,7 @@ from srcad.compiler.specialize.machine import Machine, NeverStatic
 from srcad.compiler.specialize.scopes import always_exits, only_yields_plainly, scope_of
 from srcad.errors import NotStatic
 from srcad.rules import user
+from srcad.rules.solvers import adaptive
 from srcad.sources.finding import NoSource, find_source
 
 MAX_CALL_DEPTH = 32
@@ -153,6 +154,9 @@ def inline(machine: Machine, read: Read, args: Arguments, kwargs: Keywords) -> A
     function, inputs = read.value, machine.inputs
     if str(function.__globals__.get("__name__")).startswith("srcad.api."):
         raise NotStatic(f"it calls srcad's {function.__qualname__}")
+    named = libraries.module_of(function), function.__name__
+    if adaptive.is_search(*named) or adaptive.warning_for(*named):
+        raise NotStatic(f"{function.__qualname__} chooses its steps as it goes")
     try:
         source = find_source(function)
     except NoSource as error:

@@ -1,4 +1,4 @@
-"""SciPy's adaptive routines that have no rule. Their source is followed, with a warning."""
+"""SciPy's adaptive routines that have no rule. The tape refuses them or warns."""
 
 _THROUGH_STEPS = (
     "this differentiates the steps of {}, which stops when its value has converged. Its derivative "
@@ -20,6 +20,16 @@ _ADAPTIVE = {
     "scipy.optimize._linprog": ("linprog", "linprog", _USE_IMPLICIT),
     "scipy.optimize._qap": ("quadratic_assignment", "quadratic_assignment", _USE_IMPLICIT),
 }
+
+_SEARCHES = (
+    *("minimize", "fmin", "golden", "brute", "direct", "shgo"),
+    *("differential_evolution", "basinhopping", "dual_annealing"),
+)
+
+
+def is_search(module: str, name: str) -> bool:
+    """Whether this is one of SciPy's minimisers, which pick their steps by comparing values."""
+    return module.startswith("scipy.optimize.") and name.lstrip("_").startswith(_SEARCHES)
 
 
 def warning_for(module: str, name: str) -> str | None:

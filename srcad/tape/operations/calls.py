@@ -43,7 +43,7 @@ from srcad.tape.operations.user_calls import entry_for
 from srcad.tape.pieces import callees, lists
 from srcad.tape.refusals import trail, warn
 from srcad.tape.values.classes import python_method, special_method
-from srcad.tape.values.libraries import is_followed, is_search, only_observes
+from srcad.tape.values.libraries import is_followed, only_observes
 from srcad.tape.values.reach import may_reach, origins_within
 
 if TYPE_CHECKING:
@@ -193,7 +193,7 @@ def _with_source(sweep: Sweep, function: FunctionType) -> Linked:
         return function
     if not is_followed(module):
         return _handed_over(sweep, function)
-    if is_search(module, function.__name__):
+    if adaptive.is_search(module, function.__name__):
         cause = "the steps of a search have no derivative that tells how its answer moves"
         return opaque(sweep, function, cause)
     if message := adaptive.warning_for(module, function.__name__):

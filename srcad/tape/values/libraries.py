@@ -29,11 +29,6 @@ _NOT_FOLLOWED = (
     *(f"scipy.sparse.linalg.{name}" for name in _SPARSE_SOLVERS.split()),
 )
 
-_SEARCHES = (
-    *("minimize", "fmin", "golden", "brute", "direct", "shgo"),
-    *("differential_evolution", "basinhopping", "dual_annealing"),
-)
-
 
 def _is_within(module: str, packages: tuple[str, ...]) -> bool:
     is_hidden = module.partition(".")[0] in sys.stdlib_module_names and not is_library(module)
@@ -59,8 +54,3 @@ def leads_nowhere(kind: type) -> bool:
 @functools.cache
 def is_followed(module: str) -> bool:
     return not _is_within(module, _NOT_FOLLOWED)
-
-
-def is_search(module: str, name: str) -> bool:
-    """Whether this is one of SciPy's minimisers, which pick their steps by comparing values."""
-    return module.startswith("scipy.optimize.") and name.lstrip("_").startswith(_SEARCHES)
