@@ -13,6 +13,9 @@ from srcad.rules.declare import composite
 from srcad.rules.entry import Effect, UnhandledArgument
 from srcad.rules.scipy.ndimage import delivered
 
+# Newer versions return the image as it is for a factor of 1. Older ones filter and sample it.
+_COPIES_AT_ONE = bool(ndimage.zoom(np.arange(2.0), 1, mode="reflect")[0] == 0)
+
 
 def _per_axis(values: Any, count: int) -> Any:
     values = np.asarray(values, np.float64)
@@ -58,7 +61,7 @@ def zoom(
     if grid_mode and mode in ("constant", "wrap"):
         raise UnhandledArgument('with `grid_mode`, use the mode "grid-constant" or "grid-wrap"')
     image = np.asarray(input)
-    if prefilter and np.all(_per_axis(zoom, image.ndim) == 1):
+    if _COPIES_AT_ONE and prefilter and np.all(_per_axis(zoom, image.ndim) == 1):
         return delivered(image, output, image.dtype)
     old = np.array(image.shape)
     new = np.rint(old * _per_axis(zoom, image.ndim)).astype(np.intp)

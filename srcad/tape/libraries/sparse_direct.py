@@ -16,6 +16,7 @@ from srcad.tape.libraries.linear_maps import LinearMap, NoSolution
 from srcad.tape.libraries.sparse_entries import Compressed, Entries
 from srcad.tape.libraries.sparse_systems import Operator
 from srcad.tape.refusals import Refusal, trail
+from srcad.tape.values.reach import origins_within
 
 if TYPE_CHECKING:
     from srcad.tape.sweep import Sweep
@@ -147,6 +148,17 @@ def splu(sweep: Sweep, function: Any, /, A: Any, *args: Any, **kwargs: Any) -> A
             each.tainted[id(lu)] = lu, Refusal("splu", cause, way_out, trail(), origins)
             each.memos.setdefault(splu, {})[id(lu)] = matrix
     return result
+
+
+def spilu(sweep: Sweep, function: Any, /, A: Any, *args: Any, **kwargs: Any) -> Any:
+    """As a preconditioner it needs no derivative. Any other use of it is refused."""
+    with systems.unseen(sweep, A):
+        lu = function(A, *args, **kwargs)
+    cause, way_out = "incomplete factors have no rule", "Use it only as a preconditioner."
+    for each in sweep.sweeps:
+        if origins := origins_within(each, (A, args, kwargs)):
+            each.tainted[id(lu)] = lu, Refusal("spilu", cause, way_out, trail(), origins)
+    return lu
 
 
 def factorized_matrix(sweep: Sweep, lu: Any) -> Compressed | None:

@@ -30,7 +30,6 @@ if TYPE_CHECKING:
 
 _OF_FACTORS = ("solve", "shape", "nnz", "perm_r", "perm_c")
 _WAYS_OUT = {
-    "spilu": "Use it only as a preconditioner, or use splu.",
     "eigs": "Use eigsh for a symmetric matrix, or np.linalg.eig on .toarray().",
     "funm_multiply_krylov": "Use expm_multiply, or the dense function on .toarray().",
 }
@@ -61,6 +60,7 @@ _RULES: dict[str, Callable[..., Any]] = {
     "spsolve_triangular": sparse_direct.spsolve_triangular,
     "splu": sparse_direct.splu,
     "factorized": sparse_direct.splu,
+    "spilu": sparse_direct.spilu,
     "inv": sparse_direct.inv,
     **dict.fromkeys(
         words("bicg bicgstab cg cgs gcrotmk gmres lgmres minres qmr tfqmr"), sparse_krylov.krylov
