@@ -12,10 +12,9 @@ import contextlib
 import dis
 import itertools
 import random
-import weakref
 from collections.abc import Iterator
 from types import CellType, CodeType, FunctionType, ModuleType, SimpleNamespace
-from typing import Any, ClassVar
+from typing import Any
 
 import numba
 import numba.typed
@@ -66,18 +65,14 @@ def _frozen(jitted: Any) -> dict[str, list[Any]]:
 class Twin:
     """`function` is the twin. `obstacle` says why it must not be used, if it must not."""
 
-    # Compiled code names a twin by its id.
-    by_id: ClassVar[weakref.WeakValueDictionary[int, Twin]] = weakref.WeakValueDictionary()
-
     def __init__(self, jitted: Any) -> None:
-        self.jitted, self.compilations = jitted, list(_dispatcher(jitted).overloads.values())
+        self.compilations = list(_dispatcher(jitted).overloads.values())
         self.prints = self.has_loops = False
         # The numbers, arrays and tuples that it and its helpers read from outside.
         self.constants: list[Any] = []
         self.obstacle: tuple[str, str] | None = None
         self._made: dict[int, Any] = {}
         self.function = self._of_function(jitted)
-        Twin.by_id[id(self)] = self
 
     @staticmethod
     def of(jitted: Any) -> Twin:

@@ -126,6 +126,21 @@ def test_compiled_code_notices_where_numba_means_something_else():
         df(2.0, 3.5)
 
 
+def test_a_function_that_numba_compiles_again_before_the_backward_sweep():
+    cube = njit(lambda v: v**3)
+    cube(1.0)
+
+    def f(x):
+        history = []
+        for _ in range(30):
+            x = np.array([cube(x[0]), x[1], x[2]]) ** (1 / 3)
+            history.append(x)
+        return cube(history[0]) + cube(x)[0]
+
+    _, pullback = srcad.vjp(f, X)
+    np.testing.assert_allclose(pullback(np.ones(3))[0], [12 * X[0] ** 2, 1, 1])
+
+
 def test_a_jitclass_is_refused():
     @numba.experimental.jitclass([("stiffness", numba.float64)])
     class Spring:

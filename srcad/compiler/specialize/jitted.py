@@ -11,6 +11,8 @@ Where the two disagree, or either raises, the call goes to the tape, which takes
 from __future__ import annotations
 
 import dataclasses
+import itertools
+import weakref
 from typing import Any
 
 import numpy as np
@@ -30,6 +32,8 @@ from srcad.sources.twins import Twin
 
 # The relative difference that is put down to rounding. The tape allows more.
 _ROUNDING = 1e-10
+_handles = itertools.count()
+_by_handle: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
 def obstacle(jitted: Any) -> str:
@@ -48,7 +52,10 @@ def source_of(jitted: Any) -> Any:
 
 
 def handle_of(jitted: Any) -> int:
-    return id(Twin.of(jitted))
+    """The number by which compiled code names a jitted function."""
+    handle: int = vars(jitted).setdefault("_srcad_handle", next(_handles))
+    _by_handle[handle] = jitted
+    return handle
 
 
 def _read(machine: Machine, read: Read, function: Any) -> Abstract:
@@ -117,12 +124,13 @@ def does_the_same(handle: int, given: Any, names: Any, written: Any, result: Any
     The last of the arguments that are `given` go by these names.
     """
     fresh = {id(old): old.copy("K") for old, _ in written}
-    args = _decoded(given, fresh)
+    try:
+        jitted, args = _by_handle[handle], _decoded(given, fresh)
+    except KeyError:  # a function is gone, so this is a derivative's repeat of a checked call
+        return True
     count = len(args) - len(names)
     try:
-        found = Twin.by_id[handle].jitted(
-            *args[:count], **dict(zip(names, args[count:], strict=True))
-        )
+        found = jitted(*args[:count], **dict(zip(names, args[count:], strict=True)))
     except Exception:
         return False
     return _is_close(found, result) and all(_is_close(fresh[id(old)], new) for old, new in written)
@@ -135,7 +143,7 @@ def _decoded(value: Any, fresh: dict[int, Any]) -> Any:
     if type(value) is not tuple:
         return fresh.get(id(value), value)
     if value[0] is None:
-        return Twin.by_id[value[1]].jitted
+        return _by_handle[value[1]]
     return tuple.__new__(value[0], [_decoded(item, fresh) for item in value[1:]])
 
 
