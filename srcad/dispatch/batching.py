@@ -80,7 +80,7 @@ def _filled_at_once(
 
 
 def _holds_floats(leaf: Abstract) -> bool:
-    return arrays.is_array(leaf) and leaf.kind.dtype.kind in "fc"
+    return arrays.is_array(leaf) and arrays.numeric_kind(leaf).dtype.kind in "fc"
 
 
 def _mapped(
@@ -95,9 +95,10 @@ def _mapped(
     def row(leaf: Abstract, axis: int) -> Abstract:
         if not arrays.is_array(leaf):
             return leaf
-        if not -leaf.kind.ndim <= axis < leaf.kind.ndim:
+        ndim = arrays.numeric_kind(leaf).ndim
+        if not -ndim <= axis < ndim:
             raise NotStatic("an array does not have the axis that is mapped")
-        axis %= leaf.kind.ndim
+        axis %= ndim
         lengths.append(arrays.length(machine, leaf, axis))
         with machine.inside(reading):
             found = builder.read(leaf, (*[slice(None)] * axis, index) if axis else index)

@@ -116,9 +116,9 @@ def _check(tie: Tie, inputs: Collection[Value]) -> Block:
     machine.origin, machine.derived, whole = tie.call.origin, True, machine.block
 
     def require(function: object, *operands: Operand) -> None:
-        holds = primitives.apply(machine, function, *primitives.as_abstract(machine, operands))
+        holds = primitives.compute(machine, function, *primitives.as_arguments(machine, operands))
         if getattr(holds.kind, "ndim", 0):
-            holds = primitives.apply(machine, np.all, holds)
+            holds = primitives.compute(machine, np.all, holds)
         machine.block.body.append(If(holds, inner := Block(), Block(), [], machine.origin))
         machine.block = inner
 

@@ -152,7 +152,8 @@ def _fields_first(machine: Machine, cls: Any, entries: dict[str, Abstract]) -> d
 
 def abstract_of(machine: Machine, tree: Tree, frozen: bool = False) -> Abstract:
     if not isinstance(tree, Node):
-        return tree
+        leaf: Abstract = tree
+        return leaf
     items = [abstract_of(machine, child, frozen) for child in tree.children]
     if issubclass(tree.cls, tuple):
         return rebuild_tuple(tuple.__new__(tree.cls), items)
@@ -179,7 +180,11 @@ def attributes_of(machine: Machine, value: Abstract) -> Abstract:
     """`vars(value)`, as a layer's `parameters()` reads it. It is a copy, so neither may change."""
     cls = containers.class_of(value) if isinstance(value, Ref | External) else type
     is_fixed = value.frozen if isinstance(value, Ref) else machine.outside is None
-    if not is_fixed or not structures.is_ordinary(cls) or structures.slots(cls):
+    if (
+        not (isinstance(value, Ref | External) and is_fixed)
+        or not structures.is_ordinary(cls)
+        or structures.slots(cls)
+    ):
         raise NotStatic(f"it reads all the attributes of {describe(value)}, which may change")
     entries = _entries(machine, value, cls)
     ref = machine.new_ref(dict, {name: entries[name] for name in _stored_names(machine, value)})
@@ -200,7 +205,9 @@ def _float_leaves(machine: Machine, tree: Abstract) -> Abstract:
     return machine.new_ref(list, tuple(filter(_is_float, found)))
 
 
-def _with_float_leaves(machine: Machine, tree: Abstract, new: Abstract) -> Abstract:
+def _with_float_leaves(
+    machine: Machine, tree: Abstract, new: Ref | External | tuple[Abstract, ...]
+) -> Abstract:
     remaining = iter(containers.items_of(machine, new))
     like = tree_of(machine, tree, settings=True)
     return abstract_of(machine, map_leaves(like, lambda x: next(remaining) if _is_float(x) else x))

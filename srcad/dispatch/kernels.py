@@ -27,7 +27,7 @@ from srcad.compiler.ir.nodes import (
 from srcad.compiler.optimize.dead_code import drop_dead_code
 from srcad.compiler.sites import Conduct, Site
 from srcad.compiler.specialize import Machine, arrays
-from srcad.compiler.specialize.abstract import Abstract, Builtin
+from srcad.compiler.specialize.abstract import Abstract, Builtin, as_operand
 from srcad.compiler.specialize.plain import SITE_CALL
 from srcad.dispatch import jobs, trees
 from srcad.dispatch.jobs import Mode, Transform
@@ -92,7 +92,9 @@ def carry_out(operators: Operators, job: jobs.Derived, args: Sequence[Abstract])
     kernel, count = job.kernel, len(args) - len(job.kernel.sites)
     sites = args[count:]
 
-    def outputs_of(transforms: Sequence[Transform], given: Sequence[Abstract], wanted: Any) -> Any:
+    def outputs_of(
+        transforms: Sequence[Transform], given: Sequence[Abstract], wanted: Any
+    ) -> tuple[Operand, ...]:
         if not transforms:
             return _spliced(operators.machine, kernel, (*given, *sites), wanted)
         *inner, last = transforms
@@ -113,12 +115,13 @@ def _spliced(
     machine: Machine, kernel: Kernel, args: Sequence[Abstract], wanted: Sequence[int] | None
 ) -> tuple[Operand, ...]:
     """Emits the kernel. If only some outputs are `wanted`, it is running a second time."""
-    replacements: dict[Value, Operand] = dict(zip(kernel.block.params, args, strict=True))
-    for param, arg in replacements.items():
+    replacements: dict[Value, Operand] = {}
+    for param, arg in zip(kernel.block.params, args, strict=True):
         if (kind := operand_kind(arg)) is None or join(kind, param.kind) != param.kind:
             raise NotStatic(f"`{param.name}` has changed its kind")
         if isinstance(arg, Value):
             arg.name = param.name
+        replacements[param] = as_operand(arg)
     if wanted is None:
         block = clone(Block(kernel.block.body, kernel.block.yields), replacements)
     else:
@@ -164,9 +167,9 @@ def _transformed(
     return (*_owned(operators, block, block.yields), *found)
 
 
-def _shaped_like(operators: Operators, shadow: Operand, like: Operand) -> Operand:
+def _shaped_like(operators: Operators, given: Abstract, like: Operand) -> Operand:
     """The shadow, which the analysis of shapes now knows to have the lengths of its value."""
-    builder, kind = operators.builder, arrays.numeric_kind(like)
+    builder, kind, shadow = operators.builder, arrays.numeric_kind(like), as_operand(given)
     if not kind.ndim:
         return builder.as_kind(shadow, like)
     fresh = Array(kind.dtype, kind.ndim)

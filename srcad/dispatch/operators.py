@@ -33,7 +33,14 @@ from srcad.compiler.ir.nodes import (
 )
 from srcad.compiler.ir.subroutines import bodies_in
 from srcad.compiler.specialize import Machine, Terminated, arrays, calls, lists, widened
-from srcad.compiler.specialize.abstract import Abstract, Builtin, Closure, External, clock
+from srcad.compiler.specialize.abstract import (
+    Abstract,
+    Builtin,
+    Closure,
+    External,
+    as_operand,
+    clock,
+)
 from srcad.compiler.specialize.columns import place_columns
 from srcad.compiler.specialize.repeats import Repeats, noting
 from srcad.dispatch import caches, jobs, kernels, trees
@@ -92,14 +99,18 @@ class Operators:
 
         return Derived(run, callee)
 
-    def carry_out(self, job: jobs.Job, callee: Abstract, args: Arguments, kwargs: Keywords) -> Any:
+    def carry_out(
+        self, job: jobs.Job, callee: Abstract, args: Arguments, kwargs: Keywords
+    ) -> Abstract:
         if isinstance(job, jobs.Derived):
             return kernels.carry_out(self, job, args)
         if isinstance(job, jobs.Gradient):
             return self.gradient(job, callee, args, kwargs)
         if isinstance(job, jobs.Tangent):
             primals, tangents = args[: len(args) // 2], args[len(args) // 2 :]
-            given = {k: tangent for k, tangent in enumerate(tangents) if tangent is not None}
+            given: dict[int, Abstract] = {
+                k: tangent for k, tangent in enumerate(tangents) if tangent is not None
+            }
             return self.jvp(callee, primals, kwargs, given, job.has_aux)
         if isinstance(job, jobs.HessianProduct) and len(args) >= 2:
             gradient = self.derivative(jobs.Gradient(), callee)
@@ -116,7 +127,7 @@ class Operators:
 
     def gradient(
         self, options: jobs.Gradient, callee: Abstract, args: Arguments, kwargs: Keywords
-    ) -> Any:
+    ) -> Abstract:
         builder = self.builder
         # Whether a branch was ever taken no longer shows in array operations.
         trace = self.trace(callee, args, kwargs, options.wrt, options.unconnected == "zero")
@@ -162,7 +173,7 @@ class Operators:
         kwargs: Keywords,
         directions: dict[int, Abstract],
         has_aux: bool = False,
-    ) -> Any:
+    ) -> tuple[Abstract, ...]:
         """The result and its tangent. `directions` has a tangent for some of the positions."""
         trace = self.trace(callee, args, kwargs, tuple(directions))
         tangents = []
@@ -180,13 +191,14 @@ class Operators:
         (tangent,) = self.finish(trace, [result], kept)
         result = trees.with_leaves(trace.result, trace.block.yields)
         value, *aux = _with_aux(result) if has_aux else (result,)
-        return abstract_of(self.machine, _tuple(value, tangent, *aux))
+        return tuple(abstract_of(self.machine, tree) for tree in (value, tangent, *aux))
 
     def checked(self, given: Abstract, like: Value) -> Operand:
         """A tangent or cotangent from the caller, which must have the shape of `like`."""
         if given is None:
             return None
         builder, primal = self.builder, self.machine.originals.get(like, like)
+        given = as_operand(given)
         kind, wanted = arrays.numeric_kind(given), arrays.numeric_kind(primal)
         if kind.ndim != wanted.ndim or is_complex(kind) > is_complex(wanted):
             raise NotStatic("a tangent does not fit its value")
@@ -291,7 +303,7 @@ class Operators:
         if not _holds_floats(leaf):
             return leaf
         identity = Value(arrays.numeric_kind(leaf), getattr(leaf, "name", None))
-        self.machine.originals[identity] = leaf
+        self.machine.originals[identity] = as_operand(leaf)
         return identity
 
     def finish(
@@ -300,14 +312,15 @@ class Operators:
         """Emits the block, and gives the derivatives the structures of their values."""
         builder, remaining = self.builder, iter(found)
 
-        def derivative(leaf: Abstract) -> Operand:
+        def derivative(leaf: Operand) -> Operand:
             if not _holds_floats(leaf):
                 return None
             result = next(remaining)
             if result is None and keep_none:
                 return None
             if result is None:
-                result = label(builder.zeros(leaf), "d", leaf)
+                zeros = builder.zeros(leaf)
+                result = label(zeros, "d", leaf) if type(leaf) is Value else zeros
             return _like_scalar(builder, result, leaf)
 
         with builder.deriving(trace.block):
@@ -331,7 +344,8 @@ class Operators:
 
 
 def _mapped(operand: Operand, originals: dict[Value, Operand]) -> Abstract:
-    return map_values(operand, lambda value: originals.get(value, value))
+    mapped: Operand = map_values(operand, lambda value: originals.get(value, value))
+    return mapped
 
 
 def _like_scalar(builder: Builder, derivative: Operand, leaf: Abstract) -> Operand:

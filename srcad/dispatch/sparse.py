@@ -71,9 +71,9 @@ def sparse_parts(builder: Builder, block: Block, x: Value, mode: str) -> tuple[O
         opening = builder.machine.block.body
     for value, name in zip(found, Compression._fields, strict=True):
         value.name = name
-    plan = Compression(*found)
-    by_columns = True, Selection(plan.forward, colours=found[0])
-    by_rows = False, Selection(plan.reverse, colours=found[2])
+    column_colours, forward, row_colours, reverse = found[:4]
+    by_columns = True, Selection(forward, colours=column_colours)
+    by_rows = False, Selection(reverse, colours=row_colours)
     sweeps = [by_columns] * is_forward + [by_rows] * is_reverse
     blocks = [block, *(clone(Block(block.body, block.yields[:1]), {}) for _ in sweeps[1:])]
     products = [_products(builder, each, x, *how) for each, how in zip(blocks, sweeps, strict=True)]

@@ -9,6 +9,7 @@ import numpy as np
 from srcad import runtime
 from srcad.compiler.ir.nodes import Block, calls_in, map_values, substitute
 from srcad.compiler.specialize import Machine, calls
+from srcad.compiler.specialize.abstract import as_operand
 from srcad.compiler.specialize.outside import Access, Outside
 from srcad.errors import NotStatic
 from srcad.solvers.closures import Closed, unpacked
@@ -32,7 +33,9 @@ def inline_evaluate(machine: Machine, closed: Any, theta: Any, *args: Any) -> An
             continue
         if id(read.value) in slots and read.param not in machine.unseen_by_rules:
             given = theta, *slots[id(read.value)]
-            replacements[read.param] = calls.call(machine, machine.trust(unpacked), given, {})
+            replacements[read.param] = as_operand(
+                calls.call(machine, machine.trust(unpacked), given, {})
+            )
         elif _may_hide_slots(found, read):
             raise NotStatic("a solver's function reads active values in one piece")
     for call in calls_in(block):

@@ -18,7 +18,15 @@ import numpy as np
 from srcad import runtime
 from srcad.compiler.analysis.activity import active_values
 from srcad.compiler.analysis.aliasing import Memory
-from srcad.compiler.ir.nodes import Block, Call, all_blocks, calls_in, free_values, inputs_of
+from srcad.compiler.ir.nodes import (
+    Block,
+    Call,
+    all_blocks,
+    as_value,
+    calls_in,
+    free_values,
+    inputs_of,
+)
 from srcad.compiler.specialize import Machine, builtins
 from srcad.compiler.specialize.machine import plain_entry
 from srcad.errors import NotStatic
@@ -239,7 +247,7 @@ def _compiled_noting(machine: Machine, closed: Any, kinks: bool, t: Any, y: Any)
         if call.function is not runtime.dim
     ]
     operands = [value for call in suspects for value in inputs_of(call)]
-    moving = active_values(block, Memory(block), [theta, y], operands)
+    moving = active_values(block, Memory(block), [as_value(theta), y], operands)
     switches = [call for call in suspects if not moving.isdisjoint(inputs_of(call))]
     names = {c: "int" if _makes_integers(c) else c.entry.name for c in switches}
     is_known = all(name in kinds for name in names.values()) and not any(

@@ -28,6 +28,7 @@ from srcad.compiler.ir.nodes import (
 )
 from srcad.compiler.optimize.settings import Settings
 from srcad.compiler.specialize import Machine, arrays, primitives
+from srcad.compiler.specialize.abstract import as_operand
 from srcad.kinds import Array, Kind, Scalar, Stack, is_complex
 
 _Labelled = TypeVar("_Labelled", bound=Operand)
@@ -80,8 +81,7 @@ class Builder:
 
     def apply(self, function: Any, *args: Operand, **kwargs: Operand) -> Operand:
         """Emits a call and infers its kind. A call on constants is made at once."""
-        result: Operand = primitives.apply(self.machine, function, *args, **kwargs)
-        return result
+        return as_operand(primitives.apply(self.machine, function, *args, **kwargs))
 
     def compute(self, function: Any, *args: Operand, **kwargs: Operand) -> Value:
         """As `apply`, for a call whose result is known only at run time."""
@@ -93,8 +93,7 @@ class Builder:
     def emit(self, function: Any, *args: Operand, kind: Kind) -> Value: ...
     def emit(self, function: Any, *args: Operand, kind: Kind | None = None) -> Value | None:
         """Emits a call just as it is given."""
-        result: Value | None = self.machine.emit(function, args, kind)
-        return result
+        return self.machine.emit(function, args, kind)
 
     def repeat(self, call: Call, *args: Operand) -> Value:
         """The same view, of another array."""

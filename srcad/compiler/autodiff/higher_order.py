@@ -32,7 +32,6 @@ from srcad.compiler.ir.nodes import (
 from srcad.compiler.ir.verifier import verified
 from srcad.compiler.optimize import passes
 from srcad.compiler.specialize import arrays, calls, primitives
-from srcad.compiler.specialize.abstract import Abstract
 from srcad.kinds import Scalar
 from srcad.rules import higher_order
 from srcad.rules.entry import Entry, Form, Rule
@@ -88,7 +87,7 @@ class _Rewriting:
     def _run(self, rule: Rule, call: Call) -> Any:
         machine = self.builder.machine
         out = tuple(call.results) if call.unpack else call.results[0]
-        args = primitives.as_abstract(machine, call.args)
+        args = primitives.as_arguments(machine, call.args)
         named = {name: primitives.as_abstract(machine, item) for name, item in call.kwargs.items()}
         return calls.call(machine, machine.trust(rule), (out, *args), named)
 
@@ -114,7 +113,7 @@ class _Rewriting:
         elif found is not None:
             self._replace(call.results[0], found)
 
-    def _replace(self, result: Value, found: Abstract) -> None:
+    def _replace(self, result: Value, found: Operand) -> None:
         """The replacement is a new value of the same kind."""
         builder, kind = self.builder, arrays.numeric_kind(result)
         new = builder.copy(builder.as_kind(found, result))

@@ -23,7 +23,7 @@ from srcad.compiler.ir.nodes import (
     values_in,
 )
 from srcad.compiler.specialize import Terminated, arrays, calls, containers, primitives
-from srcad.compiler.specialize.abstract import Abstract, rebuild_tuple
+from srcad.compiler.specialize.abstract import Abstract, as_operand, rebuild_tuple
 from srcad.compiler.specialize.mapping import Mapping
 from srcad.errors import NotStatic
 from srcad.kinds import Array, Scalar, is_complex, is_inexact
@@ -52,8 +52,8 @@ def gradients(
     if conjugates:
         cotangents = [builder.conjugate(g) for g in cotangents]
     found = _run(builder, call, entry.gradient, _packed(builder, call, cotangents), seen)
-    for operand, g in _matched(builder, call, found, is_active):
-        g = primitives.as_numeric(builder.machine, g)
+    for operand, part in _matched(builder, call, found, is_active):
+        g = primitives.as_numeric(builder.machine, part)
         if entry.user:
             g = _conformed(builder, g, operand, f"a gradient from {rule_name(entry.gradient)}")
         alone = len([each for each in values_in(call.args) if arrays.is_array(each)]) == 1
@@ -148,7 +148,7 @@ def _each_operand(
                 yield _again(builder, call, call.function, args)
 
 
-def _again(builder: Builder, call: Call, function: Any, args: tuple[Operand, ...]) -> Abstract:
+def _again(builder: Builder, call: Call, function: Any, args: tuple[Operand, ...]) -> Operand:
     """A linear call on tangents, which have the dtypes of the operands that they stand for."""
     kinds = tuple(derivative_kind(result.kind) for result in call.results)
     entry = call.entry if function is call.function else None
@@ -183,7 +183,7 @@ def _slopes(
     builder: Builder, call: Call, seen: Call, is_active: IsActive
 ) -> Iterator[tuple[Value, Operand]]:
     found = _run(builder, call, call.entry.partials, None, seen)
-    return _matched(builder, call, found, is_active)
+    return ((each, as_operand(slope)) for each, slope in _matched(builder, call, found, is_active))
 
 
 def _chain(builder: Builder, call: Call, g: Operand, slope: Operand) -> Operand:
@@ -201,7 +201,7 @@ def _packed(builder: Builder, call: Call, items: list[Operand]) -> Abstract:
 
 def _run(builder: Builder, call: Call, rule: Any, leading: Abstract, seen: Call) -> Abstract:
     machine = builder.machine
-    args = primitives.as_abstract(machine, seen.args)
+    args = primitives.as_arguments(machine, seen.args)
     kwargs = {name: primitives.as_abstract(machine, item) for name, item in seen.kwargs.items()}
     out = _packed(builder, call, list(seen.results))
     args = (out, *args) if rule is call.entry.partials else (leading, out, *args)
@@ -234,14 +234,13 @@ def _items(builder: Builder, found: Abstract, count: int) -> list[Abstract]:
 
 def _matched(
     builder: Builder, call: Call, found: Abstract, is_active: IsActive
-) -> Iterator[tuple[Value, Operand]]:
+) -> Iterator[tuple[Value, Abstract]]:
     if call.entry.user:
         # The gradients of trailing settings may be left out.
         floats = [k for k, arg in enumerate(call.args) if is_inexact(operand_kind(arg))]
-        is_bare = not (
-            isinstance(found, tuple) or (call.args[1:] and containers.is_sequence(found))
-        )
-        parts = [found] if is_bare else list(containers.items_of(builder.machine, found))
+        parts = [found]
+        if isinstance(found, tuple) or (call.args[1:] and containers.is_sequence(found)):
+            parts = list(containers.items_of(builder.machine, found))
         if not max(floats, default=0) < len(parts) <= len(call.args):
             raise NotStatic("a rule returns the wrong number of items")
     else:
@@ -252,7 +251,7 @@ def _matched(
 
 def _leaves(
     builder: Builder, operand: Operand, part: Abstract, is_active: IsActive
-) -> Iterator[tuple[Value, Operand]]:
+) -> Iterator[tuple[Value, Abstract]]:
     if part is None or not any(map(is_active, values_in(operand))):
         return
     if part is NotImplemented:

@@ -72,6 +72,7 @@ def wide_results(operands: Operands, call: Call) -> list[Value] | None:
     entry = call.entry
     if entry.user or not call.results or operands.vary(call.kwargs):
         return None
+    found: Operand
     if call.function is stop_gradient:
         wide = operands[call.args[0]]
         found = operands.builder.machine.emit(stop_gradient, (wide,), wide.kind, entry=entry)

@@ -156,7 +156,7 @@ class Function:
         return self.body.params
 
 
-def as_value(operand: Operand) -> Value:
+def as_value(operand: object) -> Value:
     """An operand that cannot be a constant, such as an array."""
     assert type(operand) is Value, operand
     return operand
@@ -167,7 +167,7 @@ def index_items(index: Operand) -> tuple[Operand, ...]:
     return index if type(index) is tuple else (index,)
 
 
-def operand_kind(operand: Operand) -> Kind | None:
+def operand_kind(operand: object) -> Kind | None:
     """The kind of a value or a numeric constant; None for any other operand."""
     return operand.kind if type(operand) is Value else kind_of(operand)
 
@@ -194,7 +194,7 @@ def _collect(operand: Operand, found: list[Value]) -> None:
             _collect(item, found)
 
 
-def map_values(operand: Operand, replace: Callable[[Value], Any]) -> Any:
+def map_values(operand: object, replace: Callable[[Value], Any]) -> Any:
     if type(operand) is Value:
         return replace(operand)
     if type(operand) is tuple or type(operand) is list:

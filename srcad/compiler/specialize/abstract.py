@@ -10,13 +10,14 @@ import enum
 import itertools
 import types
 from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeGuard
 
 import numpy as np
 
-from srcad.compiler.ir.nodes import Value, operand_kind
+from srcad.compiler.ir.nodes import Operand, Value, operand_kind
+from srcad.errors import NotStatic
 from srcad.kinds import is_heap_type
 
 if TYPE_CHECKING:
@@ -24,7 +25,9 @@ if TYPE_CHECKING:
     from srcad.compiler.specialize.scopes import Scope
     from srcad.sources.finding import Source
 
-Abstract = Any
+# What the store holds: an abstract value for a variable, and for a `Ref` its contents, which are a
+# tuple, a dict, `Growing`, `Packed`, `Buffered` or `Records`. Only the location tells which.
+Stored: TypeAlias = Any
 
 clock = itertools.count(1)
 
@@ -163,7 +166,7 @@ class External:
 class Handle:
     """An object that a plain call returned, by its position in the table of such objects."""
 
-    number: Abstract
+    number: Operand
 
 
 @dataclass(frozen=True, eq=False)
@@ -184,9 +187,9 @@ class Super:
 class Span:
     """A `range` with run-time bounds."""
 
-    start: Abstract
-    stop: Abstract
-    step: Abstract
+    start: Operand
+    stop: Operand
+    step: Operand
 
 
 @dataclass(eq=False)
@@ -212,7 +215,7 @@ class Growing(NamedTuple):
     """The contents of a list whose length is known only at run time."""
 
     pile: Pile
-    length: Abstract
+    length: Operand
     last: Abstract
 
 
@@ -229,7 +232,7 @@ class Buffered(NamedTuple):
     """The contents of a list that is read while it grows: the first rows of `array`."""
 
     array: Value
-    length: Abstract
+    length: Operand
     is_builtin: bool
 
 
@@ -266,6 +269,31 @@ class NumberType(Conflict):
 
     reason: str = "is the type of a number that differs from path to path"
 
+
+# The constants that `Operand` does not list. The callables are classes and functions written in C.
+Immutable: TypeAlias = (
+    "bytes | range | frozenset[Any] | enum.Enum | types.ModuleType | types.UnionType"
+    " | np.finfo[Any] | np.iinfo[Any] | Callable[..., Any]"
+)
+# What exists only while code is specialised, so that no `Call` can hold it.
+Symbolic: TypeAlias = (
+    Ref
+    | Closure
+    | Partial
+    | Builtin
+    | External
+    | Handle
+    | Member
+    | Super
+    | Span
+    | Iterator
+    | Either
+    | MaybeBound
+    | Conflict
+)
+Abstract: TypeAlias = "Operand | Immutable | Symbolic | tuple[Abstract, ...]"
+# Abstract values in the specialiser's own lists and dicts, such as the keywords of a call.
+Nested: TypeAlias = "Abstract | Sequence[Nested] | Mapping[Any, Nested]"
 
 _CONSTANT_TYPES = (
     type(None),
@@ -305,7 +333,7 @@ def is_immutable(value: object) -> bool:
     return isinstance(value, _CONSTANT_TYPES) and not isinstance(value, Missing)
 
 
-def is_constant(value: Abstract) -> bool:
+def is_constant(value: object) -> bool:
     if isinstance(value, tuple):
         return all(map(is_constant, value))
     if isinstance(value, slice):
@@ -313,9 +341,20 @@ def is_constant(value: Abstract) -> bool:
     return is_immutable(value)
 
 
-def is_leaf(value: Abstract) -> bool:
+def is_leaf(value: object) -> TypeGuard[Operand]:
     """Whether this is a number or array: something a branch or loop can hand on."""
     return type(value) is Value or operand_kind(value) is not None
+
+
+def _is_operand(value: Abstract) -> TypeGuard[Operand]:
+    return type(value) is Value or not isinstance(value, Symbolic)
+
+
+def as_operand(value: Abstract) -> Operand:
+    """For what is known to be a number or array, or a tuple of them. It converts nothing."""
+    if not _is_operand(value):
+        raise NotStatic(f"{describe(value)} is used as a number or array")
+    return value
 
 
 _READING_METHODS = (
@@ -331,11 +370,11 @@ def reads_as_tuple(cls: type) -> bool:
     )
 
 
-def rebuild_tuple(like: tuple[Any, ...], items: list[Abstract]) -> tuple[Any, ...]:
+def rebuild_tuple(like: tuple[Any, ...], items: Sequence[Abstract]) -> tuple[Any, ...]:
     return tuple.__new__(type(like), items)
 
 
-def describe(value: Abstract) -> str:
+def describe(value: Nested) -> str:
     if isinstance(value, Value):
         return f"a {value.kind}"
     if isinstance(value, External):

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import operator
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
 from srcad import runtime as rt
-from srcad.compiler.ir.nodes import Operand, Value, is_basic_index, operand_kind
+from srcad.compiler.ir.nodes import Operand, Value, as_value, is_basic_index, operand_kind
 from srcad.compiler.specialize import calls, primitives
 from srcad.compiler.specialize.abstract import Abstract, describe
 from srcad.compiler.specialize.machine import Machine
@@ -25,25 +25,24 @@ def numeric_kind(value: Abstract) -> Numeric:
     return kind
 
 
-def is_array(value: Abstract) -> bool:
+def is_array(value: Abstract) -> TypeGuard[Value]:
     return isinstance(value, Value) and isinstance(value.kind, Array)
 
 
 def length(machine: Machine, array: Value, axis: int = 0) -> Value:
     if numeric_kind(array).ndim == 0:
         raise NotStatic("a scalar has no length")
-    result: Value = machine.emit(rt.dim, (array, axis), INT)
-    return result
+    return machine.emit(rt.dim, (array, axis), INT)
 
 
 def shape(machine: Machine, value: Abstract) -> tuple[Value, ...]:
-    return tuple(length(machine, value, axis) for axis in range(numeric_kind(value).ndim))
+    return tuple(length(machine, as_value(value), k) for k in range(numeric_kind(value).ndim))
 
 
-def size(machine: Machine, value: Abstract) -> Abstract:
+def size(machine: Machine, value: Abstract) -> Operand:
     total, *others = shape(machine, value) or (1,)
     for other in others:
-        total = primitives.apply(machine, operator.mul, total, other)
+        total = primitives.compute(machine, operator.mul, total, other)
     return total
 
 
@@ -97,11 +96,10 @@ def read(machine: Machine, array: Value, index: Abstract) -> Value:
     if isinstance(array.kind, Scalar):
         if array.kind.python is not False and not machine.derived:
             raise NotStatic("a Python number is indexed")
-        array = primitives.apply(machine, np.array, array)
+        array = primitives.compute(machine, np.array, array)
     kind, index = numeric_kind(array), to_index(machine, index)
     assert isinstance(kind, Array)
-    result: Value = machine.emit(operator.getitem, (array, index), indexed_kind(kind, index))
-    return result
+    return machine.emit(operator.getitem, (array, index), indexed_kind(kind, index))
 
 
 def as_builtin(machine: Machine, number: Value) -> Abstract:

@@ -6,7 +6,7 @@ from typing import Any
 
 import gast
 
-from srcad.compiler.ir.nodes import Block, calls_in, is_basic_index
+from srcad.compiler.ir.nodes import Block, as_value, calls_in, is_basic_index
 from srcad.compiler.specialize import (
     arrays,
     attributes,
@@ -17,7 +17,7 @@ from srcad.compiler.specialize import (
     names,
     operators,
 )
-from srcad.compiler.specialize.abstract import UNBOUND, Abstract
+from srcad.compiler.specialize.abstract import UNBOUND, Abstract, as_operand
 from srcad.compiler.specialize.machine import Machine
 from srcad.errors import NotStatic
 from srcad.rules.entry import Effect
@@ -85,14 +85,14 @@ def _augment_item(machine: Machine, function: Any, target: Any, operand: Any) ->
     old = containers.get_item(machine, container, index)
     mark = len(machine.block.body)
     value = expressions.evaluate(machine, operand)
-    in_array = arrays.is_array(container) and is_basic_index(index)
     # One element is read before the right-hand side runs, which may then overwrite it.
     if (
-        in_array
+        arrays.is_array(container)
+        and is_basic_index(as_operand(index))
         and arrays.can_accumulate(machine, function, old, value)
         and (arrays.is_array(old) or not _writes_since(machine, mark))
     ):
-        machine.definitions[old].derived = True  # the write makes the same checks
+        machine.definitions[as_value(old)].derived = True  # the write makes the same checks
         arrays.accumulate(machine, function, container, index, value)
         return
     if arrays.is_array(container) and arrays.is_array(old):

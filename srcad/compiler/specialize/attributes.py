@@ -8,7 +8,7 @@ import enum
 import functools
 import inspect
 import types
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from srcad.compiler.ir.nodes import Value
 from srcad.compiler.specialize import arrays, calls, containers, outside, primitives, queues
 from srcad.compiler.specialize.abstract import (
     DICTS,
+    UNBOUND,
     Abstract,
     Builtin,
     External,
@@ -35,6 +36,8 @@ from srcad.errors import NotStatic
 from srcad.kinds import Array, Opaque, Scalar, is_heap_type
 from srcad.libraries import is_library
 
+Instance: TypeAlias = Ref | External | tuple[Abstract, ...]
+
 _ABSENT = object()
 _PLAIN_LOOKUPS = (object, tuple, types.SimpleNamespace)
 
@@ -45,7 +48,8 @@ def get_attribute(machine: Machine, owner: Abstract, name: str) -> Abstract:
     if isinstance(owner, Value):
         return _value_attribute(machine, owner, name)
     if isinstance(owner, slice) and name in ("start", "stop", "step"):
-        return getattr(owner, name)
+        bound: Abstract = getattr(owner, name)
+        return bound
     if isinstance(owner, Super):
         order = containers.class_of(owner.instance).__mro__
         return _class_member(machine, owner.instance, name, order[order.index(owner.cls) + 1 :])
@@ -75,7 +79,7 @@ def _value_attribute(machine: Machine, value: Value, name: str) -> Abstract:
     if name == "dtype" and isinstance(kind, Array):
         machine.dtype_asked.add(value)
     if name in ("ndim", "dtype"):
-        return getattr(kind, name)
+        return kind.ndim if name == "ndim" else kind.dtype
     member = getattr(np.ndarray, name)
     if isinstance(kind, Scalar):
         return _scalar_member(machine, value, member)
@@ -91,7 +95,7 @@ def _scalar_member(machine: Machine, value: Value, member: Any) -> Abstract:
         raise NotStatic(f"the {member.__name__} of a scalar is used")
     function = entry.function
     if function is member and entry.definition is None:
-        value = primitives.apply(machine, np.array, value)
+        value = primitives.compute(machine, np.array, value)
     if callable(member):
         return Partial(machine.trust(function), (value,))
     return calls.call(machine, function, (value,), {})
@@ -115,7 +119,7 @@ def _static_owner(machine: Machine, owner: Any, name: str) -> tuple[Read, Access
 def _fetch_static(machine: Machine, owner: Any, name: str) -> Abstract:
     if not hasattr(owner, name):
         raise NotStatic(f"{owner.__name__} has no attribute {name}")
-    value = getattr(owner, name)
+    value: Abstract = getattr(owner, name)
     library = getattr(owner, "__name__", "").partition(".")[0] in ("numpy", "math", "operator")
     if (machine.frame.trusted or (library and isinstance(value, float))) and is_constant(value):
         return value
@@ -125,7 +129,7 @@ def _fetch_static(machine: Machine, owner: Any, name: str) -> Abstract:
 def _constant_attribute(machine: Machine, owner: Any, name: str) -> Abstract:
     if isinstance(owner, enum.Enum):
         return machine.inputs.load(machine.inputs.attribute(machine.inputs.constant(owner), name))
-    value = getattr(owner, name, _ABSENT)
+    value: Abstract = getattr(owner, name, UNBOUND)
     if is_constant(value):
         return value
     raise NotStatic(f"the {name} of {describe(owner)} is read")
@@ -170,7 +174,7 @@ def has_attribute(machine: Machine, instance: Ref | External, name: str) -> bool
     return bool(machine.inputs.fact(instance.read, "hasattr({0}, {1})", name, is_there))
 
 
-def _instance_attribute(machine: Machine, instance: Abstract, name: str) -> Abstract:
+def _instance_attribute(machine: Machine, instance: Instance, name: str) -> Abstract:
     member = _plain_member(machine, instance, name, "__getattribute__")
     fetch = functools.partial(_fetch_attribute, machine, instance, name, member)
     if not isinstance(instance, External) or isinstance(member, property):
@@ -178,7 +182,7 @@ def _instance_attribute(machine: Machine, instance: Abstract, name: str) -> Abst
     return outside.load(machine, instance.read, Access.ATTRIBUTE, name, fetch)
 
 
-def _fetch_attribute(machine: Machine, instance: Abstract, name: str, member: Any) -> Abstract:
+def _fetch_attribute(machine: Machine, instance: Instance, name: str, member: Any) -> Abstract:
     cls = containers.class_of(instance)
     if not isinstance(member, property):
         if isinstance(instance, tuple):
@@ -187,8 +191,9 @@ def _fetch_attribute(machine: Machine, instance: Abstract, name: str, member: An
             if name == "_replace":
                 return Partial(Builtin(replace), (instance,))
         elif isinstance(instance, Ref):
-            if name in machine.contents(instance):
-                return machine.contents(instance)[name]
+            fields: dict[str, Abstract] = machine.contents(instance)
+            if name in fields:
+                return fields[name]
         elif _is_stored(instance.read.value, name, member):
             return machine.inputs.load(machine.inputs.attribute(instance.read, name))
         elif hasattr(instance.read.value, "__dict__"):
@@ -211,7 +216,9 @@ def _guarded_member(machine: Machine, order: tuple[type, ...], name: str) -> Any
     return inputs.step(inputs.constant(home), "{0}.__dict__[{1}]", name, vars(home)[name], name)
 
 
-def _class_member(machine: Machine, instance: Abstract, name: str, order: tuple[type, ...]) -> Any:
+def _class_member(
+    machine: Machine, instance: Abstract, name: str, order: tuple[type, ...]
+) -> Abstract:
     inputs = machine.inputs
     read = _guarded_member(machine, order, name)
     member = read.value
@@ -252,8 +259,8 @@ def has_special(machine: Machine, instance: Abstract, name: str) -> bool:
 
 
 def call_special(
-    machine: Machine, instance: Abstract, name: str, /, *args: Any, **kwargs: Any
-) -> Any:
+    machine: Machine, instance: Abstract, name: str, /, *args: Abstract, **kwargs: Abstract
+) -> Abstract:
     """Calls a special method, which Python looks up on the class alone."""
     if not has_special(machine, instance, name):
         raise NotStatic(f"{describe(instance)} has no {name}")
@@ -264,8 +271,9 @@ def call_special(
 def is_plain_field(instance: Abstract, name: str) -> bool:
     """Whether assigning an outside object's attribute the value it already has does nothing."""
     order = containers.class_of(instance).__mro__
-    plain = isinstance(instance, External) and _find(order, "__setattr__")[0] in _PLAIN_LOOKUPS
-    return plain and _is_stored(instance.read.value, name, _find(order, name)[1])
+    if not isinstance(instance, External) or _find(order, "__setattr__")[0] not in _PLAIN_LOOKUPS:
+        return False
+    return _is_stored(instance.read.value, name, _find(order, name)[1])
 
 
 def set_attribute(machine: Machine, instance: Abstract, name: str, value: Abstract) -> None:
@@ -298,7 +306,9 @@ def _set_static(machine: Machine, owner: Any, name: str, value: Abstract) -> Non
     outside.store(machine, *_static_owner(machine, owner, name), name, value)
 
 
-def construct(machine: Machine, cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def construct(
+    machine: Machine, cls: type, args: calls.Arguments, kwargs: calls.Keywords
+) -> Abstract:
     """Makes an instance that exists only at compile time."""
     if cls is types.SimpleNamespace and not args:
         return machine.new_ref(cls, dict(kwargs))

@@ -10,7 +10,7 @@ import operator
 import numpy as np
 
 from srcad import runtime as rt
-from srcad.compiler.ir.nodes import Call, Value
+from srcad.compiler.ir.nodes import Call, Value, as_value
 from srcad.compiler.specialize import arrays, growing, primitives, regions, tables
 from srcad.compiler.specialize.abstract import Abstract, Buffered, Growing, Packed, Ref
 from srcad.compiler.specialize.machine import Machine
@@ -26,7 +26,7 @@ def start(machine: Machine, ref: Ref) -> None:
         assert isinstance(kind, Stack)
         if not isinstance(kind.item, Scalar):
             raise NotStatic("a list of arrays is read while it may be empty")
-        spare = primitives.apply(machine, np.zeros, (1,), kind.item.dtype)
+        spare = primitives.compute(machine, np.zeros, (1,), kind.item.dtype)
         return machine.replace_contents(ref, Buffered(spare, 0, kind.item.python is True))
     if contents.is_nested or not isinstance(contents.is_builtin, bool):
         raise NotStatic("a long list of lists is read while it grows")
@@ -56,11 +56,13 @@ def append(machine: Machine, ref: Ref, item: Abstract) -> None:
     array, count, is_builtin = machine.store[ref.location]
     _require_like_rows(machine, array, item, is_builtin)
     is_full = primitives.apply(machine, operator.eq, count, arrays.length(machine, array))
-    array = regions.branch(machine, is_full, lambda: _doubled(machine, array), lambda: array)
+    array = as_value(
+        regions.branch(machine, is_full, lambda: _doubled(machine, array), lambda: array)
+    )
     arrays.write(machine, array, count, item)
     if arrays.is_array(item):
         _forbid_writes(machine, item)
-    count = primitives.apply(machine, operator.add, count, 1)
+    count = primitives.number(machine, operator.add, count, 1)
     machine.replace_contents(ref, Buffered(array, count, is_builtin))
 
 
@@ -92,7 +94,7 @@ def packed(machine: Machine, contents: Buffered) -> Packed:
     return Packed(rows, contents.is_builtin)
 
 
-def item(machine: Machine, contents: Buffered, position: Abstract) -> Abstract:
+def item(machine: Machine, contents: Buffered, position: Abstract) -> Value:
     rows = arrays.read(machine, contents.array, slice(None, contents.length))
     found = arrays.read(machine, rows, position)
     if isinstance(found.kind, Array):

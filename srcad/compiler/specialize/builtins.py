@@ -5,6 +5,7 @@ from __future__ import annotations
 import abc
 import collections
 import dataclasses
+import enum
 import functools
 import itertools
 import math
@@ -18,7 +19,7 @@ import numpy as np
 
 from srcad import markers
 from srcad import runtime as rt
-from srcad.compiler.ir.nodes import Value, operand_kind
+from srcad.compiler.ir.nodes import Value, as_value, operand_kind
 from srcad.compiler.specialize import (
     arrays,
     attributes,
@@ -51,6 +52,7 @@ from srcad.compiler.specialize.abstract import (
     Ref,
     Span,
     Super,
+    as_operand,
     describe,
     is_constant,
     is_leaf,
@@ -62,8 +64,13 @@ from srcad.kinds import Opaque, Scalar, is_inexact, is_integer
 from srcad.rules import shapes, table
 from srcad.rules.entry import Effect, Entry, Form, View
 
-# A handler's answer where the registry's entry should serve the call.
-DECLINED = object()
+
+class _Answer(enum.Enum):
+    # A handler's answer where the registry's entry should serve the call.
+    DECLINED = "declined"
+
+
+DECLINED = _Answer.DECLINED
 
 STOP_GRADIENT = Entry(
     markers.stop_gradient,
@@ -99,7 +106,7 @@ def _defined_as(definition: Any) -> Handler:
 
 
 def _writes_by(function: Any) -> Handler:
-    def run(machine: Machine, array: Abstract, index: Abstract, value: Abstract) -> None:
+    def run(machine: Machine, array: Value, index: Abstract, value: Abstract) -> None:
         arrays.write(machine, array, index, value, function)
 
     return run
@@ -142,7 +149,7 @@ def _len(machine: Machine, value: Abstract) -> Abstract:
         return arrays.length(machine, value)
     if isinstance(value, Span):
         return iteration.span_length(machine, value)
-    if containers.is_dict(value) or containers.class_of(value) is list or queues.is_queue(value):
+    if containers.is_dict(value) or containers.is_list(value) or queues.is_queue(value):
         return containers.length(machine, value)
     if isinstance(value, External) and containers.class_of(value) is set:
         return machine.inputs.length(value.read)
@@ -160,7 +167,8 @@ def _range(machine: Machine, *bounds: Abstract) -> Abstract:
     if len(bounds) == 3:
         has_step = primitives.apply(machine, operator.ne, bounds[2], 0)
         regions.require(machine, has_step, "the step of a range is 0")
-    return Span(0, bounds[0], 1) if len(bounds) == 1 else Span(*(*bounds, 1)[:3])
+    given = [*map(as_operand, bounds)]
+    return Span(0, given[0], 1) if len(given) == 1 else Span(*(*given, 1)[:3])
 
 
 @_handles(slice)
@@ -216,7 +224,8 @@ def _map(machine: Machine, function: Abstract, *iterables: Abstract) -> Abstract
 
     def run(consume: iteration.Consumer, running: Location | None) -> None:
         def apply(row: Abstract) -> None:
-            consume(calls.call(machine, function, (row,) if single else row, {}))
+            args = row if isinstance(row, tuple) and not single else (row,)
+            consume(calls.call(machine, function, args, {}))
 
         iteration.for_each(machine, run, rows, apply, running)
 
@@ -243,7 +252,7 @@ def _extreme_of_many(function: Any, machine: Machine, iterable: Abstract) -> Abs
     rows = lists.packed(machine, items) if lists.is_long(machine, items) else None
     if rows is None or arrays.numeric_kind(rows.array).ndim != 1:
         raise NotStatic(f"{function.__name__} is given many items that are not all numbers")
-    return lists.as_item(machine, rows, calls.call(machine, function, (rows.array,), {}))
+    return lists.as_item(machine, rows, as_value(calls.call(machine, function, (rows.array,), {})))
 
 
 _handlers |= {function: functools.partial(_extreme, function) for function in (min, max)}
@@ -261,11 +270,12 @@ def _stand_in_class(value: Abstract) -> type:
 
 
 def _ask_type(machine: Machine, question: Any, value: Abstract, *args: Abstract) -> Abstract:
-    answer = primitives.inspect_kinds(machine, question.__name__, question, (value, *args), {})
+    operands = tuple(map(as_operand, (value, *args)))
+    answer = primitives.inspect_kinds(machine, question.__name__, question, operands, {})
     is_float = isinstance(value, Value) and is_inexact(value.kind) and not arrays.is_array(value)
     tells_apart = is_float and any(question(n, *args) != answer for n in (1, 1.0, np.float64(1)))
     if tells_apart and not machine.frame.trusted:
-        machine.type_tested.append(value)
+        machine.type_tested.append(as_value(value))
     return answer
 
 
@@ -318,11 +328,13 @@ def _callable(machine: Machine, value: Abstract) -> Abstract:
 def _hasattr(machine: Machine, value: Abstract, name: Abstract) -> Abstract:
     if isinstance(value, Value):
         return _ask_type(machine, hasattr, value, name)
+    if not isinstance(name, str):
+        raise NotStatic("the name of an attribute is computed")
     if isinstance(value, tuple) or value is None or is_leaf(value) or containers.is_dict(value):
         return hasattr(containers.class_of(value), name)
     if containers.class_of(value) is list:
         return hasattr(list, name)
-    if isinstance(value, External | Ref) and isinstance(name, str):
+    if isinstance(value, External | Ref):
         return attributes.has_attribute(machine, value, name)
     raise NotStatic(f"the attributes of {describe(value)} are tested")
 
@@ -344,7 +356,7 @@ def _setattr(machine: Machine, owner: Abstract, name: Abstract, value: Abstract)
 
 
 @_handles(object.__new__)
-def _new(machine: Machine, cls: Abstract) -> Abstract:
+def _new(machine: Machine, cls: type) -> Abstract:
     """Only a rule may do this, for it knows that the class is an ordinary one."""
     if not machine.frame.trusted:
         raise NotStatic("an instance is made without its __init__")
@@ -355,7 +367,9 @@ def _new(machine: Machine, cls: Abstract) -> Abstract:
 def _super(machine: Machine, *args: Abstract) -> Abstract:
     cls, instance = args or (names.load(machine, "__class__"), machine.frame.first_argument)
     if not (
-        isinstance(instance, Ref | External) and issubclass(containers.class_of(instance), cls)
+        isinstance(cls, type)
+        and isinstance(instance, Ref | External)
+        and issubclass(containers.class_of(instance), cls)
     ):
         raise NotStatic("super() is used outside an instance method")
     return Super(cls, instance)

@@ -81,7 +81,9 @@ def call(machine: Machine, callee: Abstract, args: Arguments, kwargs: Keywords) 
     return attributes.call_special(machine, callee, "__call__", *args, **kwargs)
 
 
-def _run_builtin(machine: Machine, run: Any, args: Arguments, kwargs: Keywords) -> Abstract:
+def _run_builtin(
+    machine: Machine, run: Callable[..., Abstract], args: Arguments, kwargs: Keywords
+) -> Abstract:
     try:
         return run(machine, *args, **kwargs)
     except TypeError as error:
@@ -129,7 +131,10 @@ def _call_external(machine: Machine, read: Read, args: Arguments, kwargs: Keywor
         return call(machine, part("__func__"), (part("__self__"), *args), kwargs)
     if type(function) is functools.partial:
         keywords = expressions.keywords_of(machine, part("keywords"))
-        return call(machine, part("func"), (*part("args"), *args), keywords | kwargs)
+        callee, leading = part("func"), part("args")
+        if not isinstance(leading, tuple):
+            raise NotStatic("a partial holds too many arguments")
+        return call(machine, callee, (*leading, *args), keywords | kwargs)
     if machine.may_have_own_rule(type(function)):
         read.checks.add(Check.IDENTITY)
     if libraries.is_jitted(function):
@@ -171,7 +176,7 @@ def inline(machine: Machine, read: Read, args: Arguments, kwargs: Keywords) -> A
             read.checks.add(Check.IDENTITY)
 
     def default(attribute: str, key: Any) -> Abstract:
-        value = (getattr(function, attribute) or {})[key]
+        value: Abstract = (getattr(function, attribute) or {})[key]
         if frame.trusted and is_constant(value):
             return value
         return inputs.load(inputs.item(inputs.attribute(read, attribute), key, ""))
@@ -236,7 +241,8 @@ def _run(machine: Machine, node: Any, frame: Frame, bound: Keywords) -> Abstract
             statements.execute(machine, [*node.body, *ending])
     finally:
         machine.active_frames.pop()
-    return store[frame.result]
+    result: Abstract = store[frame.result]
+    return result
 
 
 def _bind(

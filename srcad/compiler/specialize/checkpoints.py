@@ -36,7 +36,7 @@ def _call(machine: Machine, fn: Abstract, args: Any, kwargs: dict[str, Abstract]
         regions.loop(machine, body, (0, 1, 1), body).recomputes = True
     except regions.ListsGrow:
         raise NotStatic("a checkpointed function adds to a list") from None
-    result = machine.store[outcome]
+    result: Abstract = machine.store[outcome]
     if isinstance(result, Conflict):
         raise NotStatic(f"the result of a checkpointed function {result.reason}")
     return result
@@ -57,7 +57,7 @@ def split_into_segments(machine: Machine, loop: Loop, size: Operand = None) -> L
     start, stop, _ = loop.bounds
     if size is None:
         root = primitives.apply(machine, math.sqrt, stop)
-        size = primitives.apply(machine, operator.add, primitives.apply(machine, int, root), 1)
+        size = primitives.number(machine, operator.add, primitives.apply(machine, int, root), 1)
     if isinstance(size, Value):
         size.name = "segment_length"
     first = Value(INT, "segment")
@@ -68,7 +68,7 @@ def split_into_segments(machine: Machine, loop: Loop, size: Operand = None) -> L
     outer.condition, outer.origin, outer.recomputes = loop.condition, loop.origin, True
     with machine.inside(outer.body):
         end = machine.emit(
-            smallest, (primitives.apply(machine, operator.add, first, size), stop), INT
+            smallest, (primitives.number(machine, operator.add, first, size), stop), INT
         )
     loop.bounds, loop.inits, loop.results = (first, end, 1), list(params), results
     outer.body.body.append(loop)

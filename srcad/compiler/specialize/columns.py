@@ -11,16 +11,32 @@ import math
 import operator
 import types
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
 from srcad import runtime as rt
 from srcad.compiler.analysis.aliasing import Memory, holds_memory
-from srcad.compiler.ir.nodes import Block, Call, Operand, Value, inputs_of, operand_kind, values_in
+from srcad.compiler.ir.nodes import (
+    Block,
+    Call,
+    Operand,
+    Value,
+    as_value,
+    inputs_of,
+    operand_kind,
+    values_in,
+)
 from srcad.compiler.ir.nodes import walk as statements_in
 from srcad.compiler.specialize import arrays, containers, primitives
-from srcad.compiler.specialize.abstract import Abstract, Conflict, External, Ref, rebuild_tuple
+from srcad.compiler.specialize.abstract import (
+    Abstract,
+    Conflict,
+    External,
+    Ref,
+    as_operand,
+    rebuild_tuple,
+)
 from srcad.compiler.specialize.inputs import Check
 from srcad.compiler.specialize.machine import Machine
 from srcad.compiler.specialize.merging import Same
@@ -55,9 +71,9 @@ class Columns:
         if all(Same(first) == Same(item) for item in items):
             return lambda position: first
         if all(isinstance(operand_kind(item), Scalar) for item in items):
-            return self._numbers(items)
+            return self._numbers([*map(as_operand, items)])
         if all(map(arrays.is_array, items)):
-            return self._arrays(items)
+            return self._arrays([*map(as_value, items)])
         if _are_one_function(items):
             for item in items:
                 item.read.checks.add(Check.IDENTITY)
@@ -108,13 +124,14 @@ class Columns:
             raise NotStatic(_UNLIKE)
         return {name: inputs.load(inputs.attribute(read, name)) for name in names}
 
-    def _numbers(self, items: Sequence[Abstract]) -> Item:
+    def _numbers(self, items: Sequence[Operand]) -> Item:
         machine, (kind, *others) = self.machine, {arrays.numeric_kind(item) for item in items}
         if others or not isinstance(kind, Scalar) or kind.python is None:
             raise NotStatic(_UNLIKE)
-        if kind == INT and all(type(item) is int for item in items) and not self.only_inputs:
-            start = items[0]
-            if list(items) == list(range(start, start + len(items))):
+        integers = [item for item in items if type(item) is int]
+        if kind == INT and len(integers) == len(items) and not self.only_inputs:
+            start = integers[0]
+            if integers == list(range(start, start + len(items))):
                 return lambda k: primitives.apply(machine, operator.add, k, start) if start else k
         reads = [machine.read_of(item) if type(item) is Value else None for item in items]
         if is_integer(kind) and all(reads) and len({read.value for read in reads if read}) == 1:
@@ -189,12 +206,10 @@ class Columns:
         return column
 
 
-def _are_one_function(items: Sequence[Abstract]) -> bool:
+def _are_one_function(items: Sequence[Abstract]) -> TypeGuard[Sequence[External]]:
     """Any other object may hold floats, which get a gradient at each place where it is held."""
-    if not all(isinstance(item, External) for item in items):
-        return False
-    first = items[0].read.value
-    return isinstance(first, types.FunctionType) and all(x.read.value is first for x in items)
+    first, *others = (item.read.value if isinstance(item, External) else None for item in items)
+    return isinstance(first, types.FunctionType) and all(other is first for other in others)
 
 
 def _is_plain_object(machine: Machine, value: Any) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from srcad.compiler.ir.nodes import Value
+from srcad.compiler.ir.nodes import Value, as_value
 from srcad.compiler.specialize import arrays, outside, records
 from srcad.compiler.specialize.abstract import Abstract, Conflict, External, Packed, Ref
 from srcad.compiler.specialize.inputs import MAX_UNROLLED_ITEMS
@@ -25,7 +25,7 @@ from srcad.compiler.tabulating import (
     tabulate_with_arrays,
 )
 
-Rows = tuple[Abstract, Callable[[Abstract], Abstract]]
+Rows = tuple[Value, Callable[[Abstract], Abstract]]
 
 
 def of(machine: Machine, value: Abstract) -> Rows | None:
@@ -54,7 +54,7 @@ def of(machine: Machine, value: Abstract) -> Rows | None:
     count = inputs.count(read)
 
     def row(index: Abstract) -> Abstract:
-        return _row(machine, table.layout, iter(columns), index)
+        return _row(machine, table.layout, map(as_value, columns), index)
 
     return count, row
 
@@ -85,13 +85,16 @@ def _row(machine: Machine, layout: Layout, columns: Iterator[Value], index: Abst
 
 
 def _list(machine: Machine, layout: Layout, columns: Iterator[Value], span: slice) -> Abstract:
-    if isinstance(layout, type):
+    def numbers(cls: type) -> Ref:
         part = arrays.read(machine, next(columns), span)
-        return _unchanging(machine, list, Packed(part, not issubclass(layout, np.generic)))
+        return _unchanging(machine, list, Packed(part, not issubclass(cls, np.generic)))
+
+    if isinstance(layout, type):
+        return numbers(layout)
     if isinstance(layout, str) or not all(isinstance(part, type) for part in layout[2]):
         return Conflict("holds more than numbers")
     cls, keys, parts = layout
-    fields = [_list(machine, part, columns, span) for part in parts]
+    fields = [numbers(part) for part in parts if isinstance(part, type)]
     shape = records.Shape(cls, keys, (records.NUMBER,) * len(parts))
     return _unchanging(machine, list, records.Records(shape, fields))
 

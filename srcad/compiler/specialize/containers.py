@@ -5,12 +5,12 @@ from __future__ import annotations
 import contextlib
 import operator
 from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeGuard
 
 import numpy as np
 
-from srcad.compiler.ir.nodes import Value, operand_kind
+from srcad.compiler.ir.nodes import Value, as_value, operand_kind
 from srcad.compiler.specialize import (
     arrays,
     attributes,
@@ -38,6 +38,7 @@ from srcad.compiler.specialize.abstract import (
     External,
     Partial,
     Ref,
+    Stored,
     describe,
     is_constant,
 )
@@ -56,15 +57,21 @@ def class_of(value: Abstract) -> type:
     return value.cls if isinstance(value, Ref) else type(value)
 
 
-def is_sequence(value: Abstract) -> bool:
-    return isinstance(value, tuple) or class_of(value) is list
+def is_list(value: Abstract) -> TypeGuard[Ref | External]:
+    return class_of(value) is list
 
 
-def is_dict(value: Abstract) -> bool:
+def is_sequence(value: Abstract) -> TypeGuard[tuple[Abstract, ...] | Ref | External]:
+    return isinstance(value, tuple) or is_list(value)
+
+
+def is_dict(value: Abstract) -> TypeGuard[Ref | External]:
     return isinstance(value, Ref | External) and class_of(value) in DICTS
 
 
-def items_of(machine: Machine, sequence: Abstract) -> tuple[Abstract, ...]:
+def items_of(
+    machine: Machine, sequence: tuple[Abstract, ...] | Ref | External
+) -> tuple[Abstract, ...]:
     if isinstance(sequence, tuple):
         return sequence
     sequence = outside.current(machine, sequence)
@@ -81,7 +88,7 @@ def items_from_outside(machine: Machine, read: Read) -> tuple[Abstract, ...]:
     return tuple(inputs.load(inputs.item(read, k)) for k in range(inputs.length(read)))
 
 
-def keys_of(machine: Machine, mapping: Abstract) -> tuple[Any, ...]:
+def keys_of(machine: Machine, mapping: Ref | External) -> tuple[Any, ...]:
     mapping = outside.current(machine, mapping)
     if isinstance(mapping, Ref):
         return tuple(machine.contents(mapping))
@@ -104,7 +111,7 @@ def as_key(machine: Machine, key: Abstract) -> Any:
     return key
 
 
-def has_key(machine: Machine, mapping: Abstract, key: Abstract) -> bool:
+def has_key(machine: Machine, mapping: Ref | External, key: Abstract) -> bool:
     mapping = outside.current(machine, mapping)
     if isinstance(mapping, Ref):
         return as_key(machine, key) in machine.contents(mapping)
@@ -116,11 +123,13 @@ def get_item(machine: Machine, container: Abstract, index: Abstract) -> Abstract
         return arrays.read(machine, container, index)
     if isinstance(index, Either):
         return choices.by_cases(machine, index, lambda key: get_item(machine, container, key))
-    if (added := outside.appended(machine, container)) and type(index) is int and index == -1:
+    added = outside.appended(machine, container)
+    if added and isinstance(container, External) and type(index) is int and index == -1:
         return _last_of_all(machine, container, added)
     if class_of(container) in (dict, OrderedDict) and machine.regions and _varies(machine, index):
-        return choices.by_key(machine, container, index, _no_such_key)
-    if class_of(container) in (Counter, defaultdict) and not has_key(machine, container, index):
+        return choices.by_key(machine, container, as_value(index), _no_such_key)
+    has_default = class_of(container) in (Counter, defaultdict)
+    if has_default and is_dict(container) and not has_key(machine, container, index):
         return _missing(machine, container, index)
     if queues.is_queue(container) and is_integer(operand_kind(index)):
         return _sequence_item(machine, items_of(machine, container), index)
@@ -137,7 +146,8 @@ def get_item(machine: Machine, container: Abstract, index: Abstract) -> Abstract
     if is_dict(container):
         key = as_key(machine, index)
         if isinstance(container, Ref) and key in machine.contents(container):
-            return machine.contents(container)[key]
+            entry: Abstract = machine.contents(container)[key]
+            return entry
         if isinstance(container, External) and key in container.read.value:
             return machine.inputs.load(machine.inputs.item(container.read, key))
         has_key(machine, container, key)  # it may have one on the next call
@@ -163,7 +173,7 @@ def _no_such_key() -> None:
     raise RareCase("a dict has no such key")
 
 
-def _missing(machine: Machine, mapping: Abstract, key: Abstract) -> Abstract:
+def _missing(machine: Machine, mapping: Ref | External, key: Abstract) -> Abstract:
     if class_of(mapping) is Counter:
         return 0
     if isinstance(mapping, External):
@@ -187,9 +197,9 @@ def _last_of_all(machine: Machine, old: External, added: Ref) -> Abstract:
     return regions.branch(machine, has_new, lambda: get_item(machine, added, -1), before)
 
 
-def length(machine: Machine, container: Abstract) -> Abstract:
+def length(machine: Machine, container: Ref | External) -> Abstract:
     """Of a list or dict."""
-    if added := outside.appended(machine, container):
+    if isinstance(container, External) and (added := outside.appended(machine, container)):
         old = machine.inputs.count(container.read)
         return primitives.apply(machine, operator.add, old, length(machine, added))
     container = outside.current(machine, container)
@@ -203,11 +213,14 @@ def length(machine: Machine, container: Abstract) -> Abstract:
     return machine.inputs.length(container.read)
 
 
-def _sequence_item(machine: Machine, sequence: Abstract, index: Abstract) -> Abstract:
-    count = len(sequence.read.value) if machine.outside and isinstance(sequence, External) else 0
-    if type(index) is int and -count <= index < count:
-        # Its length need not be assumed, which for a history would differ on every call.
-        return machine.inputs.load(machine.inputs.item(sequence.read, index))
+def _sequence_item(
+    machine: Machine, sequence: tuple[Abstract, ...] | Ref | External, index: Abstract
+) -> Abstract:
+    if machine.outside and isinstance(sequence, External) and type(index) is int:
+        count = len(sequence.read.value)
+        if -count <= index < count:
+            # Its length need not be assumed, which for a history would differ on every call.
+            return machine.inputs.load(machine.inputs.item(sequence.read, index))
     items = items_of(machine, sequence)
     try:
         index = index if type(index) is int else as_key(machine, index)
@@ -222,7 +235,7 @@ def _sequence_item(machine: Machine, sequence: Abstract, index: Abstract) -> Abs
         kind, *others = {operand_kind(item) for item in items} or {None}
         if others or not (isinstance(kind, Scalar) and is_position):
             raise
-        item = arrays.read(machine, primitives.apply(machine, np.array, items), index)
+        item = arrays.read(machine, primitives.compute(machine, np.array, items), index)
         return arrays.as_builtin(machine, item) if kind.python else item
     try:
         item = items[index]
@@ -232,7 +245,7 @@ def _sequence_item(machine: Machine, sequence: Abstract, index: Abstract) -> Abs
     return machine.new_ref(list, item) if listed else item
 
 
-def _edit(machine: Machine, container: Abstract, change: Callable[[Any], Any]) -> Any:
+def _edit(machine: Machine, container: Abstract, change: Callable[[Stored], Abstract]) -> Abstract:
     """Applies a real list or dict operation to the abstract contents."""
     container = outside.to_change(machine, container)
     if not (isinstance(container, Ref) and container.cls in (list, *DICTS)):
@@ -277,7 +290,7 @@ def delete_item(machine: Machine, container: Abstract, index: Abstract) -> None:
 
 def contains(machine: Machine, container: Abstract, item: Abstract) -> Abstract:
     if _varies(machine, item):
-        return choices.is_among(machine, item, container)
+        return choices.is_among(machine, as_value(item), container)
     if is_dict(container):
         return has_key(machine, container, item)
     if is_sequence(container):
@@ -340,8 +353,8 @@ def _append(machine: Machine, items: Abstract, item: Abstract) -> None:
         _edit(machine, items, lambda contents: contents.append(item))
 
 
-def extend(machine: Machine, items: Abstract, more: Abstract) -> None:
-    added = iteration.items_of(machine, items_of(machine, more) if more is items else more)
+def extend(machine: Machine, items: Ref | External, more: Abstract) -> None:
+    added = iteration.items_of(machine, items_of(machine, items) if more is items else more)
     iteration.for_each(machine, items, added, lambda item: _append(machine, items, item))
 
 
@@ -355,9 +368,10 @@ def _pop(machine: Machine, container: Abstract, *args: Abstract) -> Abstract:
     return _edit(machine, container, lambda contents: contents.pop(*key, *args[1:]))
 
 
-def _clear(machine: Machine, container: Abstract) -> None:
-    emptied = outside.to_change(machine, container, keeps_items=False)
-    machine.replace_contents(emptied, () if emptied.cls is list else {})
+def _clear(machine: Machine, container: Ref | External) -> None:
+    if isinstance(container, External):
+        container = outside.changed(machine, container, keeps_items=False)
+    machine.replace_contents(container, () if container.cls is list else {})
 
 
 def _reverse(machine: Machine, items: Abstract) -> None:
@@ -372,19 +386,23 @@ def _copy(machine: Machine, container: Abstract) -> Abstract:
     return machine.new_ref(dict, entries_of(machine, container))
 
 
-def _index(machine: Machine, items: Abstract, item: Abstract) -> Abstract:
+def _index(
+    machine: Machine, items: tuple[Abstract, ...] | Ref | External, item: Abstract
+) -> Abstract:
     arguments = machine.pin((items_of(machine, items), item))
     return primitives.evaluate_now("index", operator.indexOf, arguments, {})
 
 
-def _get(machine: Machine, mapping: Abstract, key: Abstract, default: Abstract = None) -> Abstract:
+def _get(
+    machine: Machine, mapping: Ref | External, key: Abstract, default: Abstract = None
+) -> Abstract:
     if _varies(machine, key):
-        return choices.by_key(machine, mapping, key, lambda: default)
+        return choices.by_key(machine, mapping, as_value(key), lambda: default)
     return get_item(machine, mapping, key) if has_key(machine, mapping, key) else default
 
 
 def _setdefault(
-    machine: Machine, mapping: Abstract, key: Abstract, default: Any = None
+    machine: Machine, mapping: Ref | External, key: Abstract, default: Abstract = None
 ) -> Abstract:
     if not has_key(machine, mapping, key):
         set_item(machine, mapping, key, default)
@@ -400,10 +418,12 @@ def update(machine: Machine, mapping: Abstract, other: Abstract = (), /, **named
     _edit(machine, mapping, lambda contents: contents.update(added, **named))
 
 
-def listed(machine: Machine, container: Abstract, part: str = "keys") -> iteration.Listed:
+def listed(
+    machine: Machine, container: tuple[Abstract, ...] | Ref | External, part: str = "keys"
+) -> iteration.Listed:
     """A sequence's items, or a dict's `part`. Each is read when its turn comes, as in Python."""
 
-    def layout() -> Any:
+    def layout() -> Sequence[Abstract]:
         if is_dict(container):
             return keys_of(machine, container)
         return range(len(items_of(machine, container)))

@@ -121,7 +121,8 @@ def plain_items(machine: Machine, node: Any, iterable: Abstract) -> iteration.St
             def one_pass() -> Abstract:
                 machine.store[running] = True
                 consume(item)
-                return machine.store[running]
+                goes_on: Abstract = machine.store[running]
+                return goes_on
 
             machine.store[more] = regions.branch(machine, has_item, one_pass, lambda: False)
 

@@ -84,7 +84,8 @@ def _short_circuit(machine: Machine, op: Any, nodes: list[Any], value_of: Evalua
 
 @_evaluates(gast.Constant)
 def _constant(machine: Machine, node: Any) -> Abstract:
-    return node.value
+    value: Abstract = node.value
+    return value
 
 
 @_evaluates(gast.Name)

@@ -7,9 +7,19 @@ import operator
 import numpy as np
 
 from srcad import runtime as rt
-from srcad.compiler.ir.nodes import Call, Value
+from srcad.compiler.ir.nodes import Call, Operand, Value
 from srcad.compiler.specialize import arrays, buffers, containers, primitives, records, regions
-from srcad.compiler.specialize.abstract import DEAD, Abstract, Conflict, Growing, Packed, Pile, Ref
+from srcad.compiler.specialize.abstract import (
+    DEAD,
+    Abstract,
+    Conflict,
+    Growing,
+    Packed,
+    Pile,
+    Ref,
+    Stored,
+    as_operand,
+)
 from srcad.compiler.specialize.machine import Machine, NeverStatic
 from srcad.errors import NotStatic
 from srcad.kinds import FLOAT, Array, Numeric, Scalar, Stack, join
@@ -39,17 +49,18 @@ def start(machine: Machine, ref: Ref) -> None:
 
 
 def append(machine: Machine, ref: Abstract, item: Abstract) -> None:
+    if not isinstance(ref, Ref):
+        raise NotStatic("it appends to a long list that it did not make")
     if records.of(machine, ref):
         return records.append(machine, ref, item)
     contents = contents_of(machine, ref)
-    if contents is None and isinstance(ref, Ref):
-        return buffers.append(machine, ref, item)
     if contents is None:
-        raise NotStatic("it appends to a long list that it did not make")
+        return buffers.append(machine, ref, item)
     pile = contents.pile
     is_row = containers.is_sequence(item)
-    pushed = primitives.apply(machine, np.array, item) if is_row else item
-    _admit(machine, pile, arrays.numeric_kind(pushed))
+    pushed = primitives.compute(machine, np.array, item) if is_row else as_operand(item)
+    kind = arrays.numeric_kind(pushed)
+    _admit(machine, pile, kind)
     machine.emit(rt.push, (pile.stack, pushed), None)
     push = machine.block.body[-1]
     assert isinstance(push, Call)
@@ -57,10 +68,10 @@ def append(machine: Machine, ref: Abstract, item: Abstract) -> None:
     _forbid_changes(machine, item, push)
     if is_row:
         pile.is_nested = True
-        pile.owns_rows &= is_own and pushed.kind.ndim == 1
-    if is_own:
+        pile.owns_rows &= is_own and kind.ndim == 1
+    if is_own and isinstance(item, Ref):
         machine.store[item.location] = Conflict("is used after it went into a growing list")
-    length = primitives.apply(machine, operator.add, contents.length, 1)
+    length = primitives.number(machine, operator.add, contents.length, 1)
     machine.replace_contents(ref, Growing(pile, length, pushed))
 
 
@@ -75,8 +86,9 @@ def _admit(machine: Machine, pile: Pile, kind: Numeric) -> None:
 
 def _is_new_list(machine: Machine, row: Abstract, pile: Pile) -> bool:
     """Whether this pass made the row, so that no earlier item can be the same list."""
-    made_here = isinstance(row, Ref) and row.regions == machine.regions and row.birth > pile.birth
-    return made_here and not row.frozen
+    if not isinstance(row, Ref) or row.frozen:
+        return False
+    return row.regions == machine.regions and row.birth > pile.birth
 
 
 def _forbid_changes(machine: Machine, item: Abstract, push: Call) -> None:
@@ -98,7 +110,7 @@ def last(machine: Machine, contents: Growing) -> Abstract:
     return contents.last
 
 
-def unstacked(machine: Machine, stack: Value, length: Abstract, shape: tuple[Value, ...]) -> Value:
+def unstacked(machine: Machine, stack: Value, length: Operand, shape: tuple[Value, ...]) -> Value:
     """Moves the items of a stack, which must all have this shape, into a new array."""
     assert isinstance(stack.kind, Stack) and isinstance(stack.kind.item, Scalar | Array)
     kind = stack.kind.item
@@ -134,7 +146,7 @@ def pack(machine: Machine, ref: Ref) -> Packed:
     return packed
 
 
-def pack_for_next_pass(machine: Machine, value: Abstract, began: int) -> None:
+def pack_for_next_pass(machine: Machine, value: Stored, began: int) -> None:
     """A stack made in a pass that `began` then cannot be carried to the next; its array can."""
     if isinstance(value, Ref) and value.birth > began:
         contents = machine.store[value.location]

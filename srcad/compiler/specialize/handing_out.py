@@ -10,7 +10,7 @@ import numpy as np
 
 from srcad import markers
 from srcad.compiler.analysis.aliasing import is_view
-from srcad.compiler.ir.nodes import Operand, Value, operand_kind
+from srcad.compiler.ir.nodes import Operand, Value, as_value, operand_kind
 from srcad.compiler.recipes import (
     Applied,
     Built,
@@ -33,6 +33,7 @@ from srcad.compiler.specialize.abstract import (
     External,
     Growing,
     Handle,
+    Nested,
     Packed,
     Pile,
     Ref,
@@ -71,7 +72,7 @@ class Arguments:
         self.used.append(self.machine.inputs.give(read))
         return Given(self.used[-1])
 
-    def recipe(self, value: Abstract) -> Recipe:
+    def recipe(self, value: Nested) -> Recipe:
         if not isinstance(value, Value | Ref):
             return self._of_immutable(value)
         if value not in self._made:
@@ -83,7 +84,7 @@ class Arguments:
             self._depth -= 1
         return self._made[value]
 
-    def _of_immutable(self, value: Abstract) -> Recipe:
+    def _of_immutable(self, value: Nested) -> Recipe:
         if is_constant(value):
             return Constant(value)
         if isinstance(value, External):
@@ -140,7 +141,7 @@ class Results(Arguments):
         super().__init__(machine)
         self.arrays: list[Value] = []
         # The lists of arrays, each with the stack that its rows were pushed on, and its length.
-        self.columns: list[tuple[Column, Value, Abstract]] = []
+        self.columns: list[tuple[Column, Value, Value]] = []
 
     def value(self, value: Value) -> Recipe:
         machine = self.machine
@@ -223,5 +224,4 @@ class Results(Arguments):
             )
 
         has_items = primitives.apply(machine, operator.gt, contents.length, 0)
-        array: Value = regions.branch(machine, has_items, some, none)
-        return array
+        return as_value(regions.branch(machine, has_items, some, none))

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from srcad.compiler.ir.nodes import Value
+from srcad.compiler.ir.nodes import Value, as_value
 from srcad.compiler.sites import SiteCall
 from srcad.compiler.specialize.abstract import (
     Abstract,
@@ -129,8 +129,7 @@ class Inputs:
     def count(self, parent: Read) -> Value:
         """The length of an outside object, as a number that may differ from call to call."""
         read = self.step(parent, "{1}({0})", len, len(parent.value), f"{parent.label}_length")
-        count: Value = self.load(read)
-        return count
+        return as_value(self.load(read))
 
     def keys(self, parent: Read) -> tuple[Any, ...]:
         keys: tuple[Any, ...] = self.fact(parent, "tuple({0})", None, tuple(parent.value))
@@ -149,8 +148,7 @@ class Inputs:
         self.fact(parent, "frozenset(map(type, {0}))", None, frozenset(map(type, parent.value)))
         read = self.step(parent, "{1}({0})", np.array, np.array(parent.value), parent.label)
         read.is_converted = True
-        array: Value = self.load(read)
-        return array
+        return as_value(self.load(read))
 
     def pin(self, param: Value) -> Any:
         """The value of an integer parameter, which the compiled code now assumes; else None."""
@@ -184,9 +182,10 @@ class Inputs:
 
     def _abstract(self, read: Read) -> Abstract:
         value = read.value
+        itself: Abstract = value
         if type(value) in (bool, np.bool_, str, bytes, range, frozenset):
             read.checks.add(Check.EQUAL)
-            return value
+            return itself
         kind = Opaque(type(value)) if type(value) in _OPAQUE_TYPES else kind_of(value)
         kind = Opaque(SiteCall) if issubclass(type(value), SiteCall) else kind
         if kind is not None:
@@ -199,7 +198,7 @@ class Inputs:
             is_bound = not isinstance(getattr(value, "__self__", None), types.ModuleType | None)
             remade = is_bound or isinstance(value, np.dtype)
             read.checks.add(Check.EQUAL if remade else Check.IDENTITY)
-            return value
+            return itself
         read.checks.add(Check.TYPE)
         if type(value) is slice:
             parts = (self.attribute(read, part) for part in ("start", "stop", "step"))

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from srcad import runtime as rt
-from srcad.compiler.ir.nodes import Value
+from srcad.compiler.ir.nodes import Operand, Value
 from srcad.compiler.specialize import (
     arrays,
     checkpoints,
@@ -54,7 +54,7 @@ _PASSES_TO_JUDGE_BY = 2
 class Counted:
     """The items `item(i)` for `i` in `range(start, stop, step)`, perhaps last to first."""
 
-    bounds: tuple[Abstract, Abstract, Abstract]
+    bounds: tuple[Operand, Operand, Operand]
     item: Callable[[Abstract], Abstract]
     reverse: bool = False
     is_checkpointed: bool = False
@@ -180,7 +180,7 @@ def run_counted(
         consume(counted.item(start))
         if running is not None and machine.store[running] is False:
             return regions.nothing
-        rest = primitives.apply(machine, operator.add, start, 1), stop, 1
+        rest = primitives.number(machine, operator.add, start, 1), stop, 1
         return lambda: emit(dataclasses.replace(counted, bounds=rest), False)
 
     def unrolling(limit: int) -> looping.Step | None:
@@ -204,7 +204,7 @@ def run_counted(
 def _run_with_last_apart(
     machine: Machine, key: Any, items: Counted, consume: Consumer, running: Location | None
 ) -> None:
-    last = primitives.apply(machine, operator.sub, items.bounds[1], 1)
+    last = primitives.number(machine, operator.sub, items.bounds[1], 1)
     regions.require(
         machine, primitives.apply(machine, operator.ge, last, 0), "a loop has no passes"
     )
@@ -308,7 +308,7 @@ def _drained(machine: Machine, stream: Stream) -> tuple[Abstract, ...]:
     return collected()
 
 
-def _require_length(machine: Machine, length: Value, expected: int) -> None:
+def _require_length(machine: Machine, length: Operand, expected: int) -> None:
     def fail() -> None:
         message = f"wrong number of values to unpack (expected {expected})"
         raise machine.terminate(rt.throw, machine.exception(ValueError, message))
@@ -337,16 +337,16 @@ def positional(machine: Machine, items: Items) -> Counted:
     return Counted((0, count, 1), item, is_checkpointed=items.is_checkpointed)
 
 
-def span_length(machine: Machine, span: Span) -> Abstract:
-    extent = primitives.apply(machine, operator.sub, span.stop, span.start)
+def span_length(machine: Machine, span: Span) -> Operand:
+    extent = primitives.number(machine, operator.sub, span.stop, span.start)
     if span.step != 1:
         negated = primitives.apply(machine, operator.neg, extent)
         floor = primitives.apply(machine, operator.floordiv, negated, span.step)
-        extent = primitives.apply(machine, operator.neg, floor)
-    return _extreme(machine, max, extent, 0) if isinstance(extent, Value) else max(extent, 0)
+        extent = primitives.number(machine, operator.neg, floor)
+    return _extreme(machine, max, extent, 0)
 
 
-def _extreme(machine: Machine, function: Any, a: Abstract, b: Abstract) -> Abstract:
+def _extreme(machine: Machine, function: Callable[..., Operand], a: Operand, b: Operand) -> Operand:
     if not (isinstance(a, Value) or isinstance(b, Value)):
         return function(a, b)
     return machine.emit(largest if function is max else smallest, (a, b), INT)
@@ -406,7 +406,8 @@ def enumerated(machine: Machine, iterable: Abstract, start: Abstract = 0) -> Ite
     if isinstance(items, Stream):
         return once(_numbered(machine, items, number))
     known = positional(machine, items) if isinstance(items, Counted) else items
-    return once(dataclasses.replace(known, item=lambda i: (number(i), known.item(i))))
+    item: Callable[[Any], Abstract] = known.item
+    return once(dataclasses.replace(known, item=lambda i: (number(i), item(i))))
 
 
 def _numbered(machine: Machine, items: Stream, number: Callable[[Abstract], Abstract]) -> Stream:

@@ -13,7 +13,7 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import weakref
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from srcad import runtime as rt
 from srcad.compiler.analysis.aliasing import Memory
 from srcad.compiler.ir.nodes import Block, Value, map_values, values_in
 from srcad.compiler.specialize import calls, primitives, regions
-from srcad.compiler.specialize.abstract import Abstract, External
+from srcad.compiler.specialize.abstract import Abstract, External, as_operand
 from srcad.compiler.specialize.inputs import Read
 from srcad.compiler.specialize.machine import Machine, plain_entry
 from srcad.errors import NotStatic
@@ -65,7 +65,7 @@ def _read(machine: Machine, read: Read, function: Any) -> Abstract:
     return inputs.load(inputs.step(read, "{1}({0})", function, function(read.value), read.label))
 
 
-def _is_jitted(value: Abstract) -> bool:
+def _is_jitted(value: Abstract) -> TypeGuard[External]:
     return isinstance(value, External) and libraries.is_jitted(value.read.value)
 
 
@@ -87,14 +87,20 @@ def call(machine: Machine, read: Read, args: calls.Arguments, kwargs: calls.Keyw
     handle, given = _read(machine, read, handle_of), _encoded(machine, (*args, *kwargs.values()))
     arrays = [value for value in dict.fromkeys(values_in(given)) if isinstance(value.kind, Array)]
     # The copies of arrays that turn out not to be written are dead code.
-    copies = {array: primitives.apply(machine, rt.snapshot, array) for array in arrays}
+    copies = {array: primitives.compute(machine, rt.snapshot, array) for array in arrays}
     start = len(machine.block.body)
     result = _inlined(machine, read, args, kwargs)
     memory = Memory(Block(machine.block.body[start:]))
     written = tuple(array for array in arrays if memory.is_written(array))
     before = map_values(given, lambda value: copies[value] if value in written else value)
     pairs = tuple((copies[array], array) for array in written)
-    operands = handle, before, tuple(kwargs), pairs, primitives.to_operand(machine, result)
+    operands = (
+        as_operand(handle),
+        before,
+        tuple(kwargs),
+        pairs,
+        primitives.to_operand(machine, result),
+    )
     is_same = machine.emit(does_the_same, operands, BOOL, entry=_COMPARISON)
     regions.require(machine, is_same, f"{read.value.__name__} means something else to Numba")
     return result

@@ -7,7 +7,7 @@ floats from outside.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -65,6 +65,7 @@ def packed(machine: Machine, value: Abstract) -> Packed:
     if isinstance(value, External):
         array = machine.inputs.as_array(value.read)
         return Packed(array, type(value.read.value[0]) is float)
+    assert isinstance(value, Ref), value
     contents = machine.store[value.location]
     if isinstance(contents, Buffered):
         return buffers.packed(machine, contents)
@@ -104,7 +105,7 @@ def get_item(machine: Machine, value: Abstract, index: Abstract) -> Abstract:
     return as_item(machine, rows, arrays.read(machine, rows.array, index))
 
 
-def as_item(machine: Machine, rows: Packed, item: Abstract) -> Abstract:
+def as_item(machine: Machine, rows: Packed, item: Value) -> Abstract:
     """What the list holds, for what its array holds."""
     if not arrays.is_array(item):
         machine.list_numbers.append(item)
@@ -124,7 +125,7 @@ def _sliced(machine: Machine, rows: Packed, index: slice) -> Ref:
     """Numbers are copied; arrays stay shared between the two lists."""
     part = arrays.read(machine, rows.array, index)
     if arrays.numeric_kind(part).ndim == 1:
-        part = primitives.apply(machine, np.copy, part)
+        part = primitives.compute(machine, np.copy, part)
     return machine.new_ref(list, rows._replace(array=part))
 
 
@@ -134,17 +135,21 @@ def as_array(machine: Machine, value: Abstract) -> Abstract:
         array = packed(machine, value).array
         kind = arrays.numeric_kind(array)
         return machine.emit(rt.snapshot, (array,), Array(kind.dtype, kind.ndim, True))
-    if not _holds_long(machine, value):
+    if not (_is_own(value) and _holds_long(machine, value)):
         return value
     items = tuple(as_array(machine, item) for item in containers.items_of(machine, value))
     return items if isinstance(value, tuple) else machine.new_ref(list, items)
 
 
+def _is_own(value: Abstract) -> TypeGuard[tuple[Abstract, ...] | Ref]:
+    """Whether this is a plain tuple, or a list that the code has made."""
+    return type(value) is tuple or (isinstance(value, Ref) and value.cls is list)
+
+
 def _holds_long(machine: Machine, value: Abstract, depth: int = 0) -> bool:
     if is_long(machine, value):
         return True
-    is_own = type(value) is tuple or (isinstance(value, Ref) and value.cls is list)
-    items = containers.items_of(machine, value) if is_own and depth < 4 else ()
+    items = containers.items_of(machine, value) if _is_own(value) and depth < 4 else ()
     return any(_holds_long(machine, item, depth + 1) for item in items)
 
 

@@ -6,7 +6,7 @@ import contextlib
 import os
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from types import CodeType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 from srcad import runtime as rt
 from srcad.compiler.ir.nodes import Block, Call, Operand, Origin, Value, map_values, values_in
@@ -18,10 +18,12 @@ from srcad.compiler.specialize.abstract import (
     Frame,
     Growing,
     Location,
+    Nested,
     Owner,
     Packed,
     Pile,
     Ref,
+    Stored,
     is_immutable,
 )
 from srcad.compiler.specialize.inputs import Inputs, Read
@@ -200,6 +202,33 @@ class Machine:
             self.store.roll_back(mark)
             raise
 
+    @overload
+    def emit(
+        self,
+        function: Any,
+        args: tuple[Operand, ...],
+        kind: Kind,
+        kwargs: Mapping[str, Operand] | None = None,
+        entry: Entry | None = None,
+    ) -> Value: ...
+    @overload
+    def emit(
+        self,
+        function: Any,
+        args: tuple[Operand, ...],
+        kind: tuple[Kind, ...],
+        kwargs: Mapping[str, Operand] | None = None,
+        entry: Entry | None = None,
+    ) -> tuple[Value, ...]: ...
+    @overload
+    def emit(
+        self,
+        function: Any,
+        args: tuple[Operand, ...],
+        kind: None,
+        kwargs: Mapping[str, Operand] | None = None,
+        entry: Entry | None = None,
+    ) -> None: ...
     def emit(
         self,
         function: Any,
@@ -207,7 +236,7 @@ class Machine:
         kind: Kind | tuple[Kind, ...] | None,
         kwargs: Mapping[str, Operand] | None = None,
         entry: Entry | None = None,
-    ) -> Any:
+    ) -> Value | tuple[Value, ...] | None:
         """Appends a call whose result has `kind`, and returns its value or values."""
         entry = entry or table.builtin(function)
         assert entry is not None, function
@@ -241,12 +270,12 @@ class Machine:
         error.role = "error"
         return error
 
-    def new_ref(self, cls: type, contents: Any) -> Ref:
+    def new_ref(self, cls: type, contents: Stored) -> Ref:
         ref = Ref(cls, self.regions)
         self.store[ref.location] = contents
         return ref
 
-    def contents(self, ref: Ref) -> Any:
+    def contents(self, ref: Ref) -> Stored:
         contents = self.store[ref.location]
         if isinstance(contents, Conflict):
             raise NotStatic(f"the {ref.cls.__name__} {contents.reason}")
@@ -254,7 +283,7 @@ class Machine:
             raise NotStatic("the length of a list is known only at run time")
         return contents
 
-    def replace_contents(self, ref: Ref, contents: Any) -> None:
+    def replace_contents(self, ref: Ref, contents: Stored) -> None:
         if ref.frozen:
             raise NotStatic(f"it changes a {ref.cls.__name__} that a branch or loop may have made")
         self.store[ref.location] = contents
@@ -275,7 +304,7 @@ class Machine:
         entries = [*table.registered(), *(self.overrides or {}).values()]
         return any(type(entry.function) is cls for entry in entries)
 
-    def pin(self, operand: Operand) -> Any:
+    def pin(self, operand: Nested) -> Any:
         """The operand as a constant, by assuming the integers and lengths that it comes from."""
         return map_values(operand, self._pin_value)
 

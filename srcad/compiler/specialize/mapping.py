@@ -41,10 +41,10 @@ class Mapping:
 
 def map_gradient(machine: Machine, x: Abstract, fn: Abstract) -> Abstract:
     kind = operand_kind(x)
-    if isinstance(kind, Scalar | Array) and not (type(x) is Value and is_inexact(kind)):
-        return x
     if not isinstance(kind, Scalar | Array):
         raise NotStatic("map_gradient is given a structure, and not one number or array")
+    if not (type(x) is Value and is_inexact(kind)):
+        return x
     if name := _changing_variable(fn):
         raise NotStatic(f"the function of map_gradient reads `{name}`, which may change meanwhile")
     like = Array(kind.dtype, kind.ndim) if isinstance(kind, Array) else Scalar(kind.dtype, False)

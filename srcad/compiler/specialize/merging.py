@@ -18,8 +18,10 @@ from srcad.compiler.specialize.abstract import (
     Handle,
     Location,
     MaybeBound,
+    Nested,
     Packed,
     Ref,
+    Stored,
     is_constant,
     is_leaf,
     is_option,
@@ -72,16 +74,16 @@ class Path:
     """The state at the end of a region that began at time `start`."""
 
     machine: Machine
-    changes: dict[Location, Abstract]
+    changes: dict[Location, Stored]
     start: int
     _handed_on: set[Ref] = field(default_factory=set)
 
-    def __getitem__(self, location: Location) -> Abstract:
+    def __getitem__(self, location: Location) -> Stored:
         if location in self.changes:
             return self.changes[location]
         return self.machine.store.peek(location)
 
-    def take_apart(self, value: Abstract) -> tuple[type, Any, list[Abstract]] | None:
+    def take_apart(self, value: Nested) -> tuple[type, Any, list[Stored]] | None:
         if isinstance(value, tuple):
             return type(value), None, list(value)
         if isinstance(value, dict):
@@ -133,8 +135,8 @@ class Path:
         is_either = isinstance(template, Group) and template.cls is Either
         if is_either or is_option(value) or isinstance(value, Either):
             group: Any = template if is_either else Group(Either, (), (template, _TAG))
-            inner, _, options = self._as_either(value)
-            return self._either(self.widen(group.parts[0], inner, other), (*group.keys, *options))
+            part, _, options = self._as_either(value)
+            return self._either(self.widen(group.parts[0], part, other), (*group.keys, *options))
         if isinstance(template, Slot) and is_leaf(value):
             kind = operand_kind(value)
             assert kind is not None
@@ -182,12 +184,13 @@ class Path:
             return Clash(value.reason)
         return Clash("holds different objects on different paths")
 
-    def operands(self, template: Template, value: Abstract) -> list[Operand]:
+    def operands(self, template: Template, value: Stored) -> list[Operand]:
         """What this path hands on, one operand for each slot of the template."""
         if isinstance(template, Slot):
             return [UNDEFINED if value is DEAD else _coerced(self.machine, value, template.kind)]
         if not isinstance(template, Group):
             return []
+        parts: list[Abstract]
         if value is DEAD:
             parts = [DEAD] * len(template.parts)
         elif template.cls is MaybeBound:
@@ -227,7 +230,7 @@ def _coerced(machine: Machine, value: Operand, kind: Kind) -> Operand:
 
 def instantiate(
     machine: Machine, template: Template, name: str | None, new: Callable[[Value], None]
-) -> Abstract:
+) -> Stored:
     """An abstract value with a fresh IR value, passed to `new`, in each slot."""
     if isinstance(template, Same):
         return template.value

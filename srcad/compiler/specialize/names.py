@@ -37,7 +37,7 @@ def load(machine: Machine, name: str) -> Abstract:
     home = _home(machine.frame, name)
     if home is None:
         return _load_outside(machine, name)
-    value = machine.store[home, name]
+    value: Abstract = machine.store[home, name]
     if isinstance(value, MaybeBound):
         _require_bound(machine, value.bound, name)
         value = value.value

@@ -78,7 +78,9 @@ def truth(machine: Machine, value: Abstract) -> Abstract:
         if isinstance(kind, Scalar) and kind.dtype == bool:
             return value
         return machine.emit(bool, (value,), BOOL)
-    if outside.appended(machine, value) or lists.is_long(machine, value):
+    if isinstance(value, Ref | External) and (
+        outside.appended(machine, value) or lists.is_long(machine, value)
+    ):
         return truth(machine, containers.length(machine, value))
     if containers.is_sequence(value) or queues.is_queue(value):
         return bool(containers.items_of(machine, value))
@@ -239,7 +241,7 @@ def in_place(machine: Machine, function: Any, target: Abstract, value: Abstract)
     if arrays.is_array(target) and function is not operator.matmul:
         arrays.update(machine, function, target, value)
         return target
-    if containers.class_of(target) is list and function is operator.add:
+    if containers.is_list(target) and function is operator.add:
         containers.extend(machine, target, value)
         return target
     special = _method(function, "i")

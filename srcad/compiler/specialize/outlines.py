@@ -13,6 +13,7 @@ from typing import Any
 import gast
 
 from srcad import libraries
+from srcad.compiler.ir.nodes import as_value
 from srcad.compiler.specialize import (
     arrays,
     assignments,
@@ -26,7 +27,7 @@ from srcad.compiler.specialize import (
     regions,
     statements,
 )
-from srcad.compiler.specialize.abstract import DEAD, Abstract, Extent, Frame, Owner
+from srcad.compiler.specialize.abstract import DEAD, Abstract, Extent, Frame, Owner, as_operand
 from srcad.compiler.specialize.machine import Machine
 from srcad.compiler.specialize.outside import Access, Place
 from srcad.compiler.specialize.scopes import Scope
@@ -97,11 +98,14 @@ def is_dead(machine: Machine, outline: Outline, place: Place) -> bool:
     return is_own and place.name not in outline.live
 
 
-def _passes(machine: Machine, node: Any, items: Abstract, start: Abstract, stop: Abstract) -> Any:
+def _passes(
+    machine: Machine, node: Any, items: Abstract, start: Abstract, stop: Abstract
+) -> Abstract:
     """Returns False if an iterator has come to its end."""
     frame, store, origin = machine.frame, machine.store, machine.origin
-    is_iterator = isinstance(items, tuple) and items[0] == "next"
-    advance = plain.items(machine, node.iter, items[1]) if is_iterator else None
+    advance = None
+    if isinstance(items, tuple) and items[0] == "next":
+        advance = plain.items(machine, node.iter, items[1])
     running = Owner(), "$running"
     store[running] = True
 
@@ -124,11 +128,12 @@ def _passes(machine: Machine, node: Any, items: Abstract, start: Abstract, stop:
             has_item, item = advance()
             store[running] = regions.branch(machine, has_item, lambda: one_pass(item), bool)
 
-    positions = iteration.Counted((start, stop, 1), lambda k: k)
+    positions = iteration.Counted((as_operand(start), as_operand(stop), 1), lambda k: k)
     # Unrolled, it would serve only these positions.
-    flag = running if is_iterator else None
+    flag = None if advance is None else running
     iteration.run_counted(machine, node, positions, consume, flag, may_unroll=False)
-    return store[running]
+    goes_on: Abstract = store[running]
+    return goes_on
 
 
 def _item(machine: Machine, node: Any, items: Abstract, position: Abstract) -> Abstract:
@@ -149,7 +154,8 @@ def _item(machine: Machine, node: Any, items: Abstract, position: Abstract) -> A
         case ("reversed", part, last):
             return _item(machine, node, part, plus(last, position, operator.sub))
         case ("numbers", array):
-            return arrays.as_builtin(machine, arrays.read(machine, array, position))
+            return arrays.as_builtin(machine, arrays.read(machine, as_value(array), position))
+    assert isinstance(items, tuple), items
     sequence = items[1]
     return plain.either(
         machine,

@@ -10,7 +10,7 @@ import enum
 from collections import defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from srcad.compiler.specialize import containers, lists, regions
 from srcad.compiler.specialize.abstract import (
@@ -24,10 +24,13 @@ from srcad.compiler.specialize.abstract import (
     Owner,
     Packed,
     Ref,
+    Stored,
 )
 from srcad.compiler.specialize.inputs import Read
 from srcad.compiler.specialize.machine import Machine
 from srcad.errors import NotStatic
+
+_Given = TypeVar("_Given", bound=Abstract)
 
 _CONTAINERS = (list, deque, *DICTS)
 
@@ -123,7 +126,7 @@ def load(
         return fetch()
     place = machine.outside.place(owner, access, name)
     _rely_on(machine, owner, name)
-    value = machine.store[place.location]
+    value: Abstract = machine.store[place.location]
     if value is UNBOUND:
         place.initial = value = fetch()
     elif isinstance(value, MaybeBound):
@@ -168,7 +171,7 @@ def _twin_of(machine: Machine, value: Abstract) -> Twin | None:
 def changes_to(machine: Machine, value: Abstract) -> Ref | None:
     """Where the store would keep the changes to an outside list."""
     twin = _twin_of(machine, value)
-    return twin and twin.ref
+    return twin.ref if twin else None
 
 
 def appended(machine: Machine, value: Abstract) -> Ref | None:
@@ -177,7 +180,7 @@ def appended(machine: Machine, value: Abstract) -> Ref | None:
     return twin.ref if twin and twin.access is Access.APPEND else None
 
 
-def current(machine: Machine, value: Abstract) -> Abstract:
+def current(machine: Machine, value: _Given) -> _Given | Ref:
     """What to read in place of `value`, which may be a list or dict that has been changed."""
     twin = _twin_of(machine, value)
     if twin is None:
@@ -207,10 +210,15 @@ def to_append_to(machine: Machine, value: Abstract) -> Abstract:
     return twin.ref
 
 
-def to_change(machine: Machine, value: Abstract, keeps_items: bool = True) -> Abstract:
+def to_change(machine: Machine, value: Abstract) -> Abstract:
     """The list or dict that takes any other change to `value`."""
     if not isinstance(value, External) or type(value.read.value) not in _CONTAINERS:
         return value
+    return changed(machine, value)
+
+
+def changed(machine: Machine, value: External, keeps_items: bool = True) -> Ref:
+    """As `to_change`, for what is known to be a list, deque or dict from outside."""
     twin = _changeable(machine, f"a {type(value.read.value).__name__}").twin(value.read)
     if twin.access is Access.APPEND:
         raise NotStatic("it appends to a list that outlives the call, and changes it otherwise too")
@@ -221,7 +229,7 @@ def to_change(machine: Machine, value: Abstract, keeps_items: bool = True) -> Ab
     return twin.ref
 
 
-def _contents(machine: Machine, value: External) -> Any:
+def _contents(machine: Machine, value: External) -> Stored:
     if containers.is_dict(value):
         return containers.entries_of(machine, value)
     if lists.is_long(machine, value):

@@ -9,7 +9,6 @@ the code holds its position there, a *handle*.
 
 from __future__ import annotations
 
-import functools
 import numbers
 import operator
 from collections.abc import Callable, Iterator
@@ -208,7 +207,8 @@ def held(machine: Machine, value: Abstract) -> Handle:
     if not (operators.is_text(value) and is_allowed(machine)):
         raise NotStatic("text that was made at run time is kept")
     at = Where(machine.frame.source.filename, (), "text")
-    handle: Handle = call(machine, at, str, (value,), {}, Other.OBJECT, Conduct.HIDES)
+    handle = call(machine, at, str, (value,), {}, Other.OBJECT, Conduct.HIDES)
+    assert isinstance(handle, Handle)
     return handle
 
 
@@ -216,7 +216,7 @@ def can_iterate(machine: Machine, iterable: Abstract) -> bool:
     return is_allowed(machine) and is_foreign(iterable)
 
 
-def items(machine: Machine, node: Any, iterable: Abstract) -> Callable[[], tuple[Any, Any]]:
+def items(machine: Machine, node: Any, iterable: Abstract) -> Callable[[], tuple[Abstract, ...]]:
     """Starts to iterate. Each call of the result gives whether there is an item, and the item."""
     at = where(machine, node, "next")
     layout, real = sites.expected(at), _real(iterable)
@@ -229,7 +229,13 @@ def items(machine: Machine, node: Any, iterable: Abstract) -> Callable[[], tuple
     iterator = (
         iterable if is_iterator else call(machine, start, iter, (iterable,), {}, Other.OBJECT)
     )
-    return functools.partial(call, machine, at, next, (iterator,), {}, (BOOL, layout))
+
+    def advance() -> tuple[Abstract, ...]:
+        pair = call(machine, at, next, (iterator,), {}, (BOOL, layout))
+        assert isinstance(pair, tuple)
+        return pair
+
+    return advance
 
 
 def method(

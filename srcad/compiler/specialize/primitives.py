@@ -7,6 +7,7 @@ import math
 import operator
 import types
 from collections import deque
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from srcad.compiler.ir.nodes import (
     Call,
     Operand,
     Value,
+    as_value,
     map_values,
     operand_kind,
     values_in,
@@ -27,8 +29,10 @@ from srcad.compiler.specialize.abstract import (
     Abstract,
     Either,
     External,
+    Nested,
     Ref,
     Span,
+    as_operand,
     describe,
     is_constant,
     is_immutable,
@@ -37,13 +41,25 @@ from srcad.compiler.specialize.abstract import (
 from srcad.compiler.specialize.inference import example, infer
 from srcad.compiler.specialize.machine import Machine
 from srcad.errors import NotStatic
-from srcad.kinds import FLOAT, Array, Numeric, Scalar, is_boolean, is_complex, is_inexact, kind_of
+from srcad.kinds import (
+    FLOAT,
+    Array,
+    Kind,
+    Numeric,
+    Scalar,
+    is_boolean,
+    is_complex,
+    is_inexact,
+    kind_of,
+)
 from srcad.rules import outputs, table, user
 from srcad.rules.entry import Effect, Entry, Form, UnhandledArgument, View
 from srcad.structures import contains_floats, is_ordinary
 
 Arguments = tuple[Abstract, ...]
 Keywords = dict[str, Abstract]
+Operands = tuple[Operand, ...]
+Named = dict[str, Operand]
 
 _REAL = (np.int64, np.float64)
 
@@ -53,6 +69,16 @@ def apply(machine: Machine, function: Any, *args: Abstract, **kwargs: Abstract) 
     entry = table.builtin(function)
     assert entry is not None, function
     return call_entry(machine, entry, function, args, kwargs)
+
+
+def number(machine: Machine, function: Any, *args: Abstract) -> Operand:
+    """As `apply`, for arithmetic, whose result may be a constant."""
+    return as_operand(apply(machine, function, *args))
+
+
+def compute(machine: Machine, function: Any, *args: Abstract) -> Value:
+    """As `apply`, for a call whose result is known only at run time, as any array is."""
+    return as_value(apply(machine, function, *args))
 
 
 def call_entry(
@@ -79,7 +105,7 @@ def call_entry(
     return _emit(machine, entry, function, *_prepare(machine, entry, operands, named))
 
 
-def to_operand(machine: Machine, value: Abstract) -> Any:
+def to_operand(machine: Machine, value: Nested) -> Any:
     """The value as it is now, in a form that a `Call` can hold."""
     if isinstance(value, Value):
         return value
@@ -105,11 +131,13 @@ def as_numeric(machine: Machine, value: Abstract) -> Operand:
     value = lists.as_array(machine, value)
     operand: Operand = to_operand(machine, value)
     if isinstance(operand, list | tuple | range):
-        operand = apply(machine, np.array, value)
+        operand = compute(machine, np.array, value)
     return operand
 
 
-def evaluate_now(name: str, function: Any, args: Arguments, kwargs: Keywords) -> Abstract:
+def evaluate_now(
+    name: str, function: Callable[..., Abstract], args: Arguments, kwargs: Keywords
+) -> Abstract:
     """Calls a function without effects at compile time, on constants."""
     if not is_constant((*args, *kwargs.values())):
         raise NotStatic(f"{name} is called on run-time values")
@@ -131,7 +159,7 @@ def _fold(entry: Entry, function: Any, args: Arguments, kwargs: Keywords) -> Abs
 
 
 def inspect_kinds(
-    machine: Machine, name: str, function: Any, args: Arguments, kwargs: Keywords
+    machine: Machine, name: str, function: Callable[..., Abstract], args: Operands, kwargs: Named
 ) -> Abstract:
     """Answers a question about kinds, if all that an operand could be give the same answer."""
     answers = []
@@ -146,8 +174,9 @@ def inspect_kinds(
         raise NotStatic(f"the answer of {name} is not known at compile time")
     if answers[2] != answers[0] and not machine.derived:
         # The code goes on as for a float, and leaves if one of these turns out to be an integer.
-        for value in (v for v in samples if isinstance(v.kind, Scalar) and v.kind.may_be_int):
-            machine.dtype_asked.add(machine.emit(np.asarray, (value,), Array(value.kind.dtype, 0)))
+        for value in samples:
+            if isinstance(kind := value.kind, Scalar) and kind.may_be_int:
+                machine.dtype_asked.add(machine.emit(np.asarray, (value,), Array(kind.dtype, 0)))
     return answers[0]
 
 
@@ -183,8 +212,8 @@ _OPAQUE: dict[Entry, Entry] = {}
 
 
 def _prepare(
-    machine: Machine, entry: Entry, args: Arguments, kwargs: Keywords
-) -> tuple[Arguments, Keywords]:
+    machine: Machine, entry: Entry, args: Operands, kwargs: Named
+) -> tuple[Operands, Named]:
     try:
         args, kwargs = entry.normalize(args, kwargs)
     except UnhandledArgument as error:
@@ -193,7 +222,7 @@ def _prepare(
         return args, kwargs
     count = len(args) if entry.operands is None else entry.operands
     converted = (
-        apply(machine, np.array, as_abstract(machine, item))
+        compute(machine, np.array, as_abstract(machine, item))
         if isinstance(item, list | tuple | range)
         else item
         for item in args[:count]
@@ -203,14 +232,16 @@ def _prepare(
 
 def as_abstract(machine: Machine, operand: Operand) -> Abstract:
     if isinstance(operand, list | tuple):
-        items = tuple(as_abstract(machine, item) for item in operand)
+        items = as_arguments(machine, operand)
         return machine.new_ref(list, items) if isinstance(operand, list) else items
     return operand
 
 
-def _emit(
-    machine: Machine, entry: Entry, function: Any, args: Arguments, kwargs: Keywords
-) -> Abstract:
+def as_arguments(machine: Machine, operands: Sequence[Operand]) -> Arguments:
+    return tuple(as_abstract(machine, operand) for operand in operands)
+
+
+def _emit(machine: Machine, entry: Entry, function: Any, args: Operands, kwargs: Named) -> Abstract:
     outcome = infer(entry, function, args, kwargs)
     is_float_sum = entry.function is np.add and is_inexact(outcome.kind)  # type: ignore[arg-type]
     if is_float_sum and not machine.derived and all(_is_bool(machine, arg) for arg in args):
@@ -240,7 +271,7 @@ def _may_turn_complex(base: Operand, exponent: Operand) -> bool:
 
 
 def _call_with_users_rule(
-    machine: Machine, entry: Entry, function: Any, args: Arguments, kwargs: Keywords
+    machine: Machine, entry: Entry, function: Any, args: Operands, kwargs: Named
 ) -> Abstract:
     """The call stays whole, for the rule to apply to. Its kind comes from what it overrides."""
     if any(isinstance(item, list | tuple) and values_in(item) for item in args):
@@ -280,13 +311,13 @@ def _is_bool(machine: Machine, operand: Operand) -> bool:
 
 
 def _dry_run(
-    machine: Machine, function: Any, args: Arguments, kwargs: Keywords
-) -> tuple[Any, list[Value]]:
+    machine: Machine, function: Any, operands: Operands, named: Named
+) -> tuple[Kind | tuple[Kind, ...], list[Value]]:
     """The kind of a call's result, and the outside values it reads. It must have no effects."""
     builtin = table.builtin(function)
     mark = machine.store.mark()
     with machine.inside(Block()) as scratch, machine.without_effects(reads_changes=False):
-        args = as_abstract(machine, args)
+        args, kwargs = as_arguments(machine, operands), Keywords(named)
         if builtin is not None:
             result = call_entry(machine, builtin, function, args, kwargs)
         elif isinstance(function, types.FunctionType):
@@ -305,7 +336,7 @@ def _dry_run(
     if any(call.entry.effect is not Effect.NONE for call in statements):
         raise NotStatic("a function with a rule of the user's has side effects")
     used = [value for call in statements for value in values_in((call.args, call.kwargs))]
-    given = set(values_in((args, kwargs)))
+    given = set(values_in((operands, named)))
     outside = [value for value in used if value in machine.inputs.read_of and value not in given]
     return _result_kinds(result), outside
 

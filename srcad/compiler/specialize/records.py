@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from srcad.compiler.ir.nodes import Value, as_value
 from srcad.compiler.specialize import calls, choices, containers, growing, lists, operators, plain
 from srcad.compiler.specialize.abstract import (
     DEAD,
@@ -25,6 +26,7 @@ from srcad.compiler.specialize.abstract import (
     Handle,
     Owner,
     Ref,
+    as_operand,
     is_constant,
     is_leaf,
     rebuild_tuple,
@@ -140,7 +142,8 @@ def _leaves(
 def get_item(machine: Machine, records: Records, index: Abstract) -> Abstract:
     found = [lists.get_item(machine, column, index) for column in records.columns]
     if type(index) is slice:
-        return machine.new_ref(list, dataclasses.replace(records, columns=found))
+        columns = [column for column in found if isinstance(column, Ref)]
+        return machine.new_ref(list, dataclasses.replace(records, columns=columns))
     return _assembled(machine, records, records.shape, iter(found))
 
 
@@ -152,7 +155,7 @@ def _assembled(
         if shape == CHOICE:
             is_fixed = len(records.choices) == 1
             return records.choices[0] if is_fixed else Conflict("differs from item to item")
-        return leaf if shape == NUMBER else Handle(leaf)
+        return leaf if shape == NUMBER else Handle(as_operand(leaf))
     items = [_assembled(machine, records, part, leaves) for part in shape.parts]
     if issubclass(shape.cls, tuple):
         return rebuild_tuple(tuple.__new__(shape.cls), items)
@@ -162,7 +165,7 @@ def _assembled(
     return ref
 
 
-def as_array(machine: Machine, records: Records) -> Abstract:
+def as_array(machine: Machine, records: Records) -> Value:
     """What `np.array` makes of the list."""
     columns = iter(records.columns)
 
@@ -173,7 +176,7 @@ def as_array(machine: Machine, records: Records) -> Abstract:
             raise NotStatic("a list that holds more than numbers is used as an array")
         return calls.call(machine, np.stack, (tuple(map(stacked, shape.parts)), 1), {})
 
-    return stacked(records.shape)
+    return as_value(stacked(records.shape))
 
 
 def transposed(machine: Machine, value: Abstract) -> tuple[Abstract, ...] | None:
@@ -186,5 +189,6 @@ def transposed(machine: Machine, value: Abstract) -> tuple[Abstract, ...] | None
         return None
     copies = [containers.get_item(machine, column, slice(None)) for column in records.columns]
     for copy in copies:
+        assert isinstance(copy, Ref)
         copy.frozen = copy.is_copied = True  # each stands for a tuple
     return tuple(copies)

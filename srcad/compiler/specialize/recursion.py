@@ -210,7 +210,7 @@ def _emit_call(machine: Machine, activation: Activation, bound: Bound) -> Abstra
     path, results = Path(machine, {}, next(clock)), list[Value]()
     templates = activation.arguments.items()
     args = [each for key, template in templates for each in path.operands(template, bound[key])]
-    returned = instantiate(machine, activation.result, None, results.append)
+    returned: Abstract = instantiate(machine, activation.result, None, results.append)
     for result in results:
         result.role = activation.subroutine.name
     machine.block.body.append(activation.subroutine.call(args, results, machine.origin))

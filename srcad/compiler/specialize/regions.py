@@ -21,6 +21,7 @@ from srcad.compiler.specialize.abstract import (
     MaybeBound,
     Owner,
     Ref,
+    Stored,
     clock,
     is_leaf,
 )
@@ -105,7 +106,7 @@ def _branch(machine: Machine, condition: Value, then: Action, orelse: Action) ->
         _merge_arms(machine, statement, first, second, outcome)
     else:
         _continue_after(machine, statement, first, second)
-    result = machine.store[outcome]
+    result: Abstract = machine.store[outcome]
     if isinstance(result, Conflict):
         raise NotStatic(f"the expression {result.reason}")
     return result
@@ -163,7 +164,7 @@ def _continue_after(
 def _merge_arms(
     machine: Machine, statement: If, then: Path, orelse: Path, outcome: Location
 ) -> None:
-    merged: dict[Location, Abstract] = {}
+    merged: dict[Location, Stored] = {}
     for location in then.changes | orelse.changes:
         if location[0].birth > then.start:
             continue
@@ -192,7 +193,7 @@ def _can_grow(machine: Machine, ref: Ref) -> bool:
     return ref.is_kept and is_short and ref.row is not None and not ref.frozen
 
 
-def _live_value(path: Path, location: Location) -> Abstract:
+def _live_value(path: Path, location: Location) -> Stored:
     owner, key = location
     if not isinstance(owner, Frame) or key.startswith("$") or owner.captured:
         return path[location]
@@ -280,7 +281,7 @@ def _kinds_on_entry(machine: Machine) -> tuple[Any, ...]:
     return machine.active_frames[0][1], *(getattr(value, "kind", type(value)) for value in values)
 
 
-def _still_fits(template: Template, value: Abstract) -> bool:
+def _still_fits(template: Template, value: Stored) -> bool:
     """Whether a template holds nothing that belonged to the trial that it came from."""
     value = value.value if isinstance(value, MaybeBound) else value
     is_unset = value is UNBOUND or value is DEAD
@@ -346,7 +347,7 @@ def _finish(
     after: Path,
     condition: Location | None,
 ) -> None:
-    results: dict[Location, Abstract] = {}
+    results: dict[Location, Stored] = {}
     for location, template in templates.items():
         name = variable_name(location)
         if location not in params:

@@ -31,7 +31,7 @@ from srcad.compiler.specialize import (
     primitives,
     regions,
 )
-from srcad.compiler.specialize.abstract import Abstract, is_constant
+from srcad.compiler.specialize.abstract import Abstract, as_operand, is_constant
 from srcad.compiler.specialize.machine import Machine
 from srcad.errors import NotStatic
 from srcad.kinds import Opaque
@@ -220,7 +220,8 @@ def _with_errstate(machine: Machine, node: Any, manager: Any, inside: Callable[[
     args, settings = expressions.call_arguments(machine, manager)
     if args or not all(mode in ("ignore", "warn") for mode in settings.values()):
         raise NotStatic("np.errstate is asked to do more than ignore or warn")
-    errstate = settings if "all" in settings else dict(inner.errstate) | settings
+    modes = {error: str(mode) for error, mode in settings.items()}
+    errstate = modes if "all" in modes else dict(inner.errstate) | modes
     machine.origin = dataclasses.replace(inner, errstate=tuple(errstate.items()))
     try:
         inside()
@@ -237,7 +238,7 @@ def _raise(machine: Machine, node: Any) -> None:
     kind = getattr(error, "kind", None)
     if not (isinstance(kind, Opaque) and issubclass(kind.type, BaseException)):
         raise NotStatic("it raises something that is not an exception")
-    raise machine.terminate(rt.throw, error)
+    raise machine.terminate(rt.throw, as_operand(error))
 
 
 def _assert(machine: Machine, node: Any) -> None:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from srcad.compiler.specialize.abstract import UNBOUND, Abstract, Location, clock
+from srcad.compiler.specialize.abstract import UNBOUND, Location, Stored, clock
 
-_Slot = tuple[Abstract, int]
+_Slot = tuple[Stored, int]
 _EMPTY: _Slot = (UNBOUND, 0)
 
 
@@ -17,28 +17,28 @@ class Store:
         # For each location read, when the oldest value seen there was written.
         self.oldest_reads: dict[Location, int] = {}
 
-    def __getitem__(self, location: Location) -> Abstract:
+    def __getitem__(self, location: Location) -> Stored:
         value, written = self._slots.get(location, _EMPTY)
         if written < self.oldest_reads.get(location, written + 1):
             self.oldest_reads[location] = written
         return value
 
-    def __setitem__(self, location: Location, value: Abstract) -> None:
+    def __setitem__(self, location: Location, value: Stored) -> None:
         self._journal.append((location, self._slots.get(location, _EMPTY)))
         self._slots[location] = value, next(clock)
 
-    def begin_with(self, location: Location, value: Abstract) -> None:
+    def begin_with(self, location: Location, value: Stored) -> None:
         """Gives a location that was never written the value that it has had from the start."""
         self._slots[location] = value, 0
 
-    def peek(self, location: Location) -> Abstract:
+    def peek(self, location: Location) -> Stored:
         """Reads without counting as a use by the program."""
         return self._slots.get(location, _EMPTY)[0]
 
     def mark(self) -> int:
         return len(self._journal)
 
-    def roll_back(self, mark: int) -> dict[Location, Abstract]:
+    def roll_back(self, mark: int) -> dict[Location, Stored]:
         """Undoes the writes since `mark`, and returns the values that they had left."""
         undone = self._journal[mark:]
         changes = {location: self._slots[location][0] for location, _ in undone}

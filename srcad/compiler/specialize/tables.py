@@ -11,9 +11,9 @@ import operator
 
 import numpy as np
 
-from srcad.compiler.ir.nodes import operand_kind
+from srcad.compiler.ir.nodes import Value, operand_kind
 from srcad.compiler.specialize import arrays, containers, growing, lists, primitives, regions
-from srcad.compiler.specialize.abstract import Abstract, Packed, Ref
+from srcad.compiler.specialize.abstract import Abstract, Packed, Ref, as_operand
 from srcad.compiler.specialize.machine import Machine
 from srcad.errors import NotStatic
 from srcad.kinds import INT, Scalar, is_integer
@@ -38,7 +38,7 @@ def require(machine: Machine, value: Abstract) -> None:
 def pack(machine: Machine, ref: Ref) -> None:
     machine.has_long_lists = True
     rows = machine.contents(ref)
-    array = primitives.apply(machine, np.array, lists.as_array(machine, ref), np.float64)
+    array = primitives.compute(machine, np.array, lists.as_array(machine, ref), np.float64)
     is_nested = isinstance(rows[0], Ref)
     machine.replace_contents(ref, Packed(array, True, is_nested, is_nested))
     for position, row in enumerate(rows) if is_nested else ():
@@ -80,12 +80,12 @@ def repeated(machine: Machine, items: Abstract, count: Abstract) -> Abstract | N
             return None
         raise NotStatic("its length need not be assumed")
     machine.has_long_lists = True
-    length = machine.emit(largest, (count, 0), INT)
-    array = primitives.apply(machine, np.full, (length,), contents[0], np.float64)
+    length = machine.emit(largest, (as_operand(count), 0), INT)
+    array = primitives.compute(machine, np.full, (length,), contents[0], np.float64)
     return machine.new_ref(list, Packed(array, True))
 
 
-def _floats_in(machine: Machine, items: Abstract, is_builtin: Abstract = True) -> Abstract:
+def _floats_in(machine: Machine, items: Abstract, is_builtin: Abstract = True) -> Value:
     """An array of the floats in a list, to be copied into a table."""
     machine.has_long_lists = True
     if lists.is_long(machine, items):
@@ -93,17 +93,17 @@ def _floats_in(machine: Machine, items: Abstract, is_builtin: Abstract = True) -
         machine.mixes_number_types |= rows.is_builtin is not is_builtin
         if _is_row_of_floats(rows):
             return rows.array
-    elif containers.class_of(items) is list:
+    elif containers.is_list(items):
         known = containers.items_of(machine, items)
         if all(admits(machine, item, is_builtin) for item in known):
-            return primitives.apply(machine, np.array, known, np.float64)
+            return primitives.compute(machine, np.array, known, np.float64)
     raise NotStatic("a long list is joined with something other than a list of floats")
 
 
 def joined(machine: Machine, left: Abstract, right: Abstract) -> Ref:
     """`left + right`, of which one at least is long."""
     parts = _floats_in(machine, left), _floats_in(machine, right)
-    return machine.new_ref(list, Packed(primitives.apply(machine, np.concatenate, parts), True))
+    return machine.new_ref(list, Packed(primitives.compute(machine, np.concatenate, parts), True))
 
 
 def set_item(machine: Machine, ref: Abstract, index: Abstract, value: Abstract) -> None:
