@@ -189,3 +189,17 @@ def test_another_attribute_that_a_special_method_stores():
     check(lambda x: sorted(map(LazyNode, x), key=lambda node: node.cost)[1].cost)
     with pytest.raises(srcad.SrcadError, match="stored by a special method"):
         srcad.grad(lambda x: sorted(map(LazyNode, x))[1].cost)(X)
+
+
+@pytest.mark.parametrize(
+    "pairs",
+    [lambda items: itertools.product(items, items), lambda items: itertools.combinations(items, 2)],
+)
+def test_many_pairs_from_a_list(pairs):
+    def f(x):
+        total = 0.0
+        for a, b in pairs([0.5, 1.0, 1.5, 2.0, 2.5, 3.0, 3.5]):
+            total = total + np.sin(a * x + b).sum() * np.cos(b * x - a).sum()
+        return total
+
+    check(f)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from srcad.compiler.ir.nodes import operand_kind
+from srcad.compiler.ir.nodes import Operand, operand_kind
 from srcad.compiler.specialize import (
     arrays,
     calls,
@@ -42,18 +42,24 @@ def _nest(machine: Machine, pools: list[Listed | Counted], gap: int | None = Non
     """An item of each pool. With a `gap`, each position lies that far or more past the last."""
 
     def run(consume: Consumer, running: Location | None) -> None:
-        def level(chosen: tuple[Abstract, ...], first: Abstract) -> None:
+        def level(chosen: tuple[Abstract, ...], first: Operand) -> None:
             if len(chosen) == len(pools):
                 return consume(chosen)
             pool = pools[len(chosen)]
 
             def take(position: Abstract) -> None:
-                after = 0 if gap is None else primitives.apply(machine, operator.add, position, gap)
-                level((*chosen, pool.item(position)), after)
+                after = (
+                    0 if gap is None else primitives.number(machine, operator.add, position, gap)
+                )
+                item = (
+                    pool.item(_known(position)) if isinstance(pool, Listed) else pool.item(position)
+                )
+                level((*chosen, item), after)
 
             positions: Items
             if isinstance(pool, Listed):
-                positions = Listed(max(pool.length - first, 0), lambda k: first + k)
+                start = _known(first)
+                positions = Listed(max(pool.length - start, 0), lambda k: start + k)
             else:
                 positions = Counted((first, pool.bounds[1], 1), lambda k: k)
             return iteration.for_each(machine, (run, len(chosen)), positions, take, running)
@@ -61,6 +67,13 @@ def _nest(machine: Machine, pools: list[Listed | Counted], gap: int | None = Non
         level((), 0)
 
     return iteration.once(Stream(run))
+
+
+def _known(position: Abstract) -> int:
+    """Items that may differ in kind have no run-time positions, so their loop is unrolled."""
+    if not isinstance(position, int):
+        raise NotStatic("an item of a list is needed at compile time")
+    return position
 
 
 def _count(machine: Machine, number: Abstract) -> int:
