@@ -203,3 +203,9 @@ def test_many_pairs_from_a_list(pairs):
         return total
 
     check(f)
+
+
+def test_hasattr_with_a_name_that_is_made_at_run_time():
+    # A precision of 0 leaves nothing of the number's text.
+    check(lambda x: x.sum() * (1 + hasattr(x, f"shape{x[0]!s:.0}")))
+    check(lambda x: x.sum() * (1 + hasattr({"x": x}, f"keys{x[0]!s:.0}")))

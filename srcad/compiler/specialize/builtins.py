@@ -326,10 +326,10 @@ def _callable(machine: Machine, value: Abstract) -> Abstract:
 
 @_handles(hasattr)
 def _hasattr(machine: Machine, value: Abstract, name: Abstract) -> Abstract:
-    if isinstance(value, Value):
-        return _ask_type(machine, hasattr, value, name)
     if not isinstance(name, str):
         raise NotStatic("the name of an attribute is computed")
+    if isinstance(value, Value):
+        return _ask_type(machine, hasattr, value, name)
     if isinstance(value, tuple) or value is None or is_leaf(value) or containers.is_dict(value):
         return hasattr(containers.class_of(value), name)
     if containers.class_of(value) is list:
