@@ -89,6 +89,7 @@ class Piece:
     # The lists that it reads by columns.
     tables: list[int]
     relied_on: list[tuple[int, str]]
+    read_by_libraries: list[tuple[int, str]]
     # The inputs that a function with a user's rule reads behind the rule's back.
     unseen_by_rules: list[int]
     inlined: frozenset[CodeType]
@@ -217,6 +218,10 @@ def _build(machine: Machine, outline: Outline | None, name: str) -> tuple[Piece,
     statements = list(walk(block))
     gaps = [call.args[0] for call in calls_in(block) if call in machine.gaps]
     reads = {k: inputs.read_of[param] for k, param in enumerate(params)}
+
+    def given(pairs: list[tuple[Read, str]]) -> list[tuple[int, str]]:
+        return [(inputs.give(read), name) for read, name in dict.fromkeys(pairs)]
+
     piece = Piece(
         Kernel(name, block, [machine.plain.sites[site] for site in sites], machine.containers),
         result,
@@ -232,7 +237,8 @@ def _build(machine: Machine, outline: Outline | None, name: str) -> tuple[Piece,
             if read.is_converted and read.parent
         },
         [*map(inputs.give, inputs.tables)],
-        [(inputs.give(read), name) for read, name in dict.fromkeys(machine.outside.relied_on)],
+        given(machine.outside.relied_on),
+        given(machine.outside.read_by_libraries),
         [params.index(value) for value in machine.unseen_by_rules if value in params],
         frozenset(read.value for read in inputs.needed() if type(read.value) is CodeType),
         str(gaps[0]) if gaps else None,

@@ -10,6 +10,7 @@ import enum
 from collections import defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from types import CellType
 from typing import Any, TypeVar
 
 from srcad.compiler.specialize import containers, lists, regions
@@ -75,6 +76,8 @@ class Outside:
     rivals: dict[Any, dict[Read, None]] = field(default_factory=lambda: defaultdict(dict))
     # The objects whose state the code has taken to be fixed while it runs.
     relied_on: list[tuple[Read, str]] = field(default_factory=list)
+    # Those that only a library's inlined code has read, which may change them as it likes.
+    read_by_libraries: list[tuple[Read, str]] = field(default_factory=list)
     # Whether a loop reads a list that it appends to, which then needs a copy of all its items.
     reads_appended: bool = False
     copies_lists: bool = False
@@ -116,6 +119,8 @@ def _changeable(machine: Machine, what: str) -> Outside:
 def _rely_on(machine: Machine, owner: Read, name: str = "") -> None:
     if machine.outside is not None and not machine.frame.is_sealed:
         machine.outside.relied_on.append((owner, name))
+    elif machine.outside is not None and not isinstance(owner.value, dict | CellType | type):
+        machine.outside.read_by_libraries.append((owner, name))
 
 
 def load(

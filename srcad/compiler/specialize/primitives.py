@@ -204,7 +204,10 @@ def _call_composite(
             raise
     # The call has no rule in this form, so the unit is only valid if it turns out inactive.
     opaque = dataclasses.replace(entry, view=View.MAYBE)
-    operands, named = to_operand(machine, args), to_operand(machine, kwargs)
+    try:
+        operands, named = to_operand(machine, args), to_operand(machine, kwargs)
+    except NotStatic:
+        raise NotStatic(f"{entry.name} cannot be compiled with these arguments") from None
     return _emit(machine, _OPAQUE.setdefault(entry, opaque), function, operands, named)
 
 

@@ -51,7 +51,7 @@ def _module_text(subject: Subject) -> str:
     if unit.function is None:
         raise Unexportable(f"it does not compile in one piece: {unit.reason}")
     if unit.ignores_handlers:
-        raise Unexportable("it handles exceptions, which takes srcad at run time")
+        raise Unexportable("it handles exceptions or calls Numba, which takes srcad at run time")
     name = identifier(subject.derivative.__name__)
     core = generate(dataclasses.replace(unit.function, name=f"_{name}", doc=""))
     tree = ast.parse(core.text)

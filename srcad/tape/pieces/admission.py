@@ -116,7 +116,7 @@ def _require_nothing_marked(sweep: Sweep, entered: Entered) -> None:
     if sweep.withheld and any(map(has_unstored_entries, entered.seen)):
         raise Refused("it reads a sparse matrix that leaves out zeros which have a derivative")
     if sweep.tainted or sweep.withheld or sweep.last_seen:
-        for position, name in entered.piece.relied_on:
+        for position, name in (*entered.piece.relied_on, *entered.piece.read_by_libraries):
             owner = entered.given[position]
             seen = sweep.last_seen.get(id(owner), (None, {}))[1]
             is_stale = (
