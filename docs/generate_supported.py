@@ -1,6 +1,7 @@
 """Writes supported.md from the registry: `python docs/generate_supported.py`."""
 
 import sys
+import re
 import textwrap
 from collections import defaultdict
 from pathlib import Path
@@ -75,7 +76,8 @@ def section_of(entry):
 def is_listed(entry):
     is_internal = entry.name.startswith("srcad.") and entry.name not in NN
     is_ufunc_method = isinstance(getattr(entry.function, "__self__", None), np.ufunc)
-    return not (is_internal or is_ufunc_method)
+    is_private = bool(re.search(r"\._[a-z]\w*$", entry.name))  # a distribution's own formula
+    return not (is_internal or is_ufunc_method or is_private)
 
 
 def _spelled(spelling, entry):

@@ -234,3 +234,20 @@ def test_an_error_that_escapes_leaves_the_state_of_the_plain_call():
             function(P, world := new_world())
         states.append(left_in(world))
     assert_alike(states[1:], states[:1] * 2)
+
+
+def test_a_loop_in_a_rule_is_not_shared_between_its_closures():
+    """The series of every basis are summed by one loop, which is given the basis as a function."""
+    series, bases = np.linspace(1, 2, 9) / 9, np.polynomial
+    for evaluate, derive in [
+        (bases.laguerre.lagval, bases.laguerre.lagder),
+        (bases.hermite.hermval, bases.hermite.hermder),
+    ]:
+
+        def f(x, evaluate=evaluate):
+            with warnings.catch_warnings():
+                return evaluate(x, series)
+
+        df = srcad.grad(f)
+        for _ in range(20):
+            np.testing.assert_allclose(df(0.3), evaluate(0.3, derive(series)))

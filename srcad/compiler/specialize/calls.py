@@ -169,7 +169,10 @@ def inline(machine: Machine, read: Read, args: Arguments, kwargs: Keywords) -> A
     frame = Frame(scope_of(source.tree), source, read)
     frame.trusted = str(function.__globals__.get("__name__")).startswith(_TRUSTED_MODULES)
     frame.is_sealed = frame.trusted or libraries.is_sealed(libraries.module_of(function))
-    if not frame.trusted:
+    if frame.trusted:
+        # Its code and its cells are built in, and a variable may hold another such function later.
+        read.checks.add(Check.IDENTITY)
+    else:
         # Closures made afresh for each call share their code, and so share a compilation.
         inputs.attribute(read, "__code__").checks.add(Check.IDENTITY)
         if machine.may_have_rule(function.__code__):
