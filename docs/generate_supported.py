@@ -1,7 +1,7 @@
 """Writes supported.md from the registry: `python docs/generate_supported.py`."""
 
-import sys
 import re
+import sys
 import textwrap
 from collections import defaultdict
 from pathlib import Path

@@ -14,6 +14,7 @@ import scipy.sparse
 import scipy.special
 
 import srcad
+from tests.programs.test_random_programs import define
 from tests.reference import assert_close, check_gradient
 
 X = np.array([0.6, -1.4, 2.0, 0.8])
@@ -210,3 +211,11 @@ def test_deep_recursion_works_and_endless_recursion_is_refused():
     assert_close(srcad.grad(power)(1.0, 500), 500)
     with pytest.raises(srcad.SrcadError, match="depth of 3,000"):
         srcad.grad(power)(1.0, -1)
+
+
+def test_branches_that_indent_past_the_width_of_a_line():
+    lines = ["import math", "def f(x):", "    y = z = x"]
+    for depth in range(1, 31):
+        indent = "    " * depth
+        lines += [f"{indent}if y < {depth + 2}:", f"{indent}    y, z = math.hypot(z, y) / 2, y * x"]
+    check_gradient(define("\n".join([*lines, "    return y + z", ""])), 0.9, compiled=True)

@@ -94,7 +94,7 @@ def wrapped(head: str, node: ast.expr, room: int, tail: str = "") -> list[str]:
     elif all(
         not key and isinstance(item, ast.Name) and item.id.isidentifier() for key, item in items
     ):
-        lines = textwrap.wrap(f"{joined},", inner, break_long_words=False)
+        lines = textwrap.wrap(f"{joined},", max(inner, 1), break_long_words=False)
     else:
         lines = [line for key, item in items for line in wrapped(key, item, inner, ",")]
     return [head + opening, *(INDENT + line for line in lines), closing + tail]
@@ -203,7 +203,9 @@ class _Printer(astunparse.Unparser):  # type: ignore[misc]
         self.fill_value(f"{target} = ", node.value)
 
     def fill_names(self, names: str) -> None:
-        for line in textwrap.wrap(f"{names},", self.room - len(INDENT), break_long_words=False):
+        for line in textwrap.wrap(
+            f"{names},", max(self.room - len(INDENT), 1), break_long_words=False
+        ):
             self.fill(INDENT + line)
 
     def _AugAssign(self, node: ast.AugAssign) -> None:
