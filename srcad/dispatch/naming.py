@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 
-from srcad.compiler.backends.python.text import identifier
+from srcad.compiler.backends.text import identifier
 from srcad.compiler.ir.nodes import Value
 from srcad.compiler.specialize.inputs import Inputs, Read
 

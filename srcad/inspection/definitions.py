@@ -7,7 +7,7 @@ from typing import Any
 
 import gast
 
-from srcad.compiler.backends.python.text import identifier
+from srcad.compiler.backends.text import identifier
 from srcad.sources.finding import find_source
 from srcad.tape.rewriting.recompile import nested_code
 

@@ -10,7 +10,7 @@ from typing import Any
 from srcad import runtime as rt
 from srcad.api.derivative import Derivative
 from srcad.compiler.analysis.aliasing import Memory
-from srcad.compiler.backends.python.text import printable
+from srcad.compiler.backends.text import printable
 from srcad.compiler.ir.nodes import (
     Block,
     Call,

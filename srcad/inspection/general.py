@@ -10,7 +10,7 @@ from typing import Any
 
 import gast
 
-from srcad.compiler.backends.python.text import printable, unused_name
+from srcad.compiler.backends.text import printable, unused_name
 from srcad.context import Line
 from srcad.inspection.callees import Use, is_users, owner_of, underlying, uses_in
 from srcad.inspection.definitions import bare_definition

@@ -18,7 +18,7 @@ import numpy as np
 from srcad import runtime
 from srcad.compiler.backends.python import generate
 from srcad.compiler.backends.python.printer import wrapped
-from srcad.compiler.backends.python.text import INDENT, LINE_LENGTH, identifier, unused_name
+from srcad.compiler.backends.text import INDENT, LINE_LENGTH, identifier, unused_name
 from srcad.compiler.ir.nodes import Block, Operand, Value
 from srcad.compiler.ir.subroutines import calls_within
 from srcad.compiler.specialize.inputs import Check, Read

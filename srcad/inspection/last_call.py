@@ -10,7 +10,7 @@ from typing import Any
 
 from srcad.api.derivative import Derivative
 from srcad.compiler.backends.generated import Module
-from srcad.compiler.backends.python.text import printable
+from srcad.compiler.backends.text import printable
 from srcad.compiler.ir.nodes import Origin
 from srcad.context import NO_LINE, Account, Line, Lines
 from srcad.dispatch.variants import Variant

@@ -13,7 +13,7 @@ import numpy as np
 
 from srcad import runtime
 from srcad.compiler.backends.generated import Module
-from srcad.compiler.backends.python.text import LINE_LENGTH, printable, string_literal
+from srcad.compiler.backends.text import LINE_LENGTH, printable, string_literal
 from srcad.inspection.exporting.bundle import Bundle, is_data, is_importable
 from srcad.runtime import primitives, session
 

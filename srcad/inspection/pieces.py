@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from srcad.compiler.backends.python import generate
-from srcad.compiler.backends.python.text import identifier
+from srcad.compiler.backends.text import identifier
 from srcad.compiler.ir.nodes import Function, Value, walk
 from srcad.compiler.sites import SiteCall
 from srcad.dispatch import jobs

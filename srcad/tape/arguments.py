@@ -282,12 +282,12 @@ class Arguments:
         return self._originals.get(id(value), value)
 
     def _find_other_routes(self, roots: tuple[Any, ...]) -> None:
-        """An array that is passed twice, as in `k(x, x)`, or that the call replaced, is exempt."""
+        """An array that is passed twice, as in `k(x, x)`, written or replaced is exempt."""
         read = [
             leaf
             for leaf in self.leaves
             if isinstance(leaf.holder, Buffer) and id(root_of(leaf.adopted)) in self.sweep.buffers
-            if not leaf.is_integer and root_of(leaf.adopted) is not leaf.adopted
+            if not (leaf.is_integer or leaf.twins) and root_of(leaf.adopted) is not leaf.adopted
         ]
         if read:
             _, args, kwargs = roots

@@ -285,3 +285,13 @@ def test_a_write_through_vars_reaches_the_object():
     model = Module(w=np.ones(1), scale=1.0)
     assert srcad.grad(f)(model).w == 3
     assert model.scale == 3
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_array_that_is_overwritten_gives_no_warning():
+    def fill(x, out):
+        out[:] = 2 * x
+        return out.sum()
+
+    by_x, by_out = srcad.vjp(fill, np.ones(2), np.ones(2))[1](1.0)
+    assert (by_x.tolist(), by_out.tolist()) == ([2, 2], [0, 0])

@@ -17,7 +17,7 @@ import numpy as np
 
 from srcad.compiler.backends.python.literals import is_plain_dtype, literal
 from srcad.compiler.backends.python.symbols import Symbols, public_path
-from srcad.compiler.backends.python.text import INDENT, LINE_LENGTH, identifier, unused_name
+from srcad.compiler.backends.text import INDENT, LINE_LENGTH, identifier, unused_name
 from srcad.inspection.definitions import bare_definition, outside_values
 from srcad.libraries import is_library
 from srcad.sources.finding import NoSource

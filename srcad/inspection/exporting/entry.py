@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from srcad.compiler.analysis.lengths import spell
-from srcad.compiler.backends.python.text import INDENT, docstring_lines, identifier, unused_name
+from srcad.compiler.backends.text import INDENT, docstring_lines, identifier, unused_name
 from srcad.compiler.ir.nodes import Value
 from srcad.compiler.specialize.inputs import Check, Read
 from srcad.dispatch import trees

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from srcad.compiler.backends.python import generate
-from srcad.compiler.backends.python.text import docstring_lines, identifier
+from srcad.compiler.backends.text import docstring_lines, identifier
 from srcad.dispatch.units import Unit
 from srcad.errors import SrcadError
 from srcad.inspection.exporting.bundle import Bundle, Unexportable

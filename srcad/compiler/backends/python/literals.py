@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from srcad.compiler.backends.python.symbols import Symbols
-from srcad.compiler.backends.python.text import string_literal
+from srcad.compiler.backends.text import string_literal
 from srcad.compiler.ir.nodes import UNDEFINED
 
 _NAMED_FLOATS = {math.inf: "inf", math.pi: "pi", math.e: "e"}

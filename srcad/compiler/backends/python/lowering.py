@@ -22,9 +22,9 @@ from srcad.compiler.backends.python.steps import (
 )
 from srcad.compiler.backends.python.symbols import Symbols
 from srcad.compiler.backends.python.syntax import is_statement, negate, same
-from srcad.compiler.backends.python.text import INDENT, LINE_LENGTH
 from srcad.compiler.backends.python.uses import Uses
 from srcad.compiler.backends.python.variables import label_of
+from srcad.compiler.backends.text import INDENT, LINE_LENGTH
 from srcad.compiler.ir.nodes import (
     UNDEFINED,
     Block,

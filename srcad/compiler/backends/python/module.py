@@ -10,8 +10,8 @@ from srcad.compiler.backends.python.printer import print_module
 from srcad.compiler.backends.python.release import release_dead_arrays
 from srcad.compiler.backends.python.statements import build_definition
 from srcad.compiler.backends.python.symbols import Symbols
-from srcad.compiler.backends.python.text import identifier, unused_name
 from srcad.compiler.backends.python.variables import coalesce
+from srcad.compiler.backends.text import identifier, unused_name
 from srcad.compiler.ir.nodes import Function
 from srcad.compiler.ir.subroutines import subroutines_in
 from srcad.compiler.ir.verifier import is_strict, verify

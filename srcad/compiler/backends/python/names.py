@@ -11,8 +11,8 @@ from srcad import runtime as rt
 from srcad.compiler.backends.python.liveness import Lifetime
 from srcad.compiler.backends.python.steps import Body
 from srcad.compiler.backends.python.syntax import BINARY, COMPARISONS, attribute_name
-from srcad.compiler.backends.python.text import identifier, unused_name
 from srcad.compiler.backends.python.variables import Variable
+from srcad.compiler.backends.text import identifier, unused_name
 from srcad.compiler.ir.nodes import (
     Call,
     Function,

@@ -3,7 +3,7 @@
 import ast
 
 from srcad.compiler.backends.python.printer import Comment, Gap, is_elif, located, origin_of
-from srcad.compiler.backends.python.text import unused_name
+from srcad.compiler.backends.text import unused_name
 from srcad.errors import NotStatic
 
 _DEEPEST_INDENT = 40  # the tokenizer stops at 100, and flattening still indents loops

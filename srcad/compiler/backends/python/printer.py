@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import astunparse
 
-from srcad.compiler.backends.python.text import INDENT, LINE_LENGTH, docstring_lines, printable
+from srcad.compiler.backends.text import INDENT, LINE_LENGTH, docstring_lines, printable
 from srcad.compiler.ir.nodes import Origin
 
 S = TypeVar("S", bound=ast.stmt)

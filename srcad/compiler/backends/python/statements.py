@@ -22,7 +22,7 @@ from srcad.compiler.backends.python.steps import (
 )
 from srcad.compiler.backends.python.symbols import Symbols
 from srcad.compiler.backends.python.syntax import negate
-from srcad.compiler.backends.python.text import unused_name
+from srcad.compiler.backends.text import unused_name
 from srcad.compiler.ir.nodes import UNDEFINED, Origin, Value, values_in
 from srcad.kinds import Scalar
 

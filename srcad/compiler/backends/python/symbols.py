@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from srcad.compiler.backends.python.text import identifier, unused_name
+from srcad.compiler.backends.text import identifier, unused_name
 from srcad.libraries import is_library
 
 # Searched in order for objects that do not say where they are public, such as ufuncs.
