@@ -1,6 +1,7 @@
 """Measures Jacobians, Hessian products, batches and checkpoints, on one core."""
 
 import functools
+import itertools
 import sys
 
 import numpy as np
@@ -212,7 +213,10 @@ def _checked(outcomes):
 def main():
     options = report.parser(__doc__).parse_args()
     parts = jacobian_targets, product_targets, batch_targets, sparse_targets, checkpoint_targets
-    rows = [row for part in parts for row in part(options.rounds)]
+    rows = []
+    for row in itertools.chain.from_iterable(part(options.rounds) for part in parts):
+        print(f"{row[0]}: {row[2]}", file=sys.stderr)  # the whole takes many minutes
+        rows.append(row)
     report.publish({"higher order": report.targets(rows)}, options.write)
 
 
