@@ -8,9 +8,11 @@ is 1 if any is wrong or crashes.
 """
 
 import argparse
+import contextlib
 import importlib.util
 import os
 import sys
+import tempfile
 import time
 import warnings
 from collections import Counter
@@ -89,4 +91,6 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    # Some packages' examples write files.
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        sys.exit(main())
