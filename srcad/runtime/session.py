@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from srcad.errors import SrcadError
@@ -27,8 +28,9 @@ def remember(name: str, value: Any) -> int:
     for number, reference in enumerate(held, 1):
         if reference() is value:
             return number
-    try:
-        held.append(weakref.ref(value))
-    except TypeError:
-        held.append(lambda: value)
+    held.append(lambda: value)
+    # The user holds their own objects, but nobody else holds one that srcad made for the text.
+    if not type(value).__module__.startswith("srcad."):
+        with suppress(TypeError):
+            held[-1] = weakref.ref(value)
     return len(held)

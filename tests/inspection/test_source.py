@@ -403,5 +403,7 @@ def test_an_integer_is_shown_as_the_float_that_it_stands_for():
 
 def test_a_sparse_jacobian_is_a_matrix_in_the_text_too():
     derivative = srcad.jacobian(lambda x: np.diff(x**2), sparse=True)
-    found = run(srcad.source(derivative, X), derivative, X)
+    text = srcad.source(derivative, X)
+    gc.collect()
+    found = run(text, derivative, X)
     assert_close(found.toarray(), differences(derivative.function, (X,)))
