@@ -136,7 +136,10 @@ def is_view(call: Call) -> bool:
 
 def is_on_numbers(call: Call) -> bool:
     """Whether it plainly takes and gives nothing but numbers. Most calls in long programs do."""
-    for item in (*call.args, *call.results):
+    for result in call.results:
+        if type(result.kind) is not Scalar:
+            return False
+    for item in call.args:
         if type(item.kind) is not Scalar if type(item) is Value else type(item) not in _NUMBERS:
             return False
     return not call.kwargs

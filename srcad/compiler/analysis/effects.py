@@ -31,7 +31,9 @@ def is_needed_for_itself(call: Call, shapes: Shapes) -> bool:
 
 def _may_lack_axis(call: Call) -> bool:
     """An axis that is known only at run time may be out of range."""
-    if not call.entry.signature or not values_in((call.args[1:], call.kwargs)):
+    if call.entry.form is Form.ELEMENTWISE or not call.entry.signature:
+        return False
+    if not values_in((call.args[1:], call.kwargs)):
         return False
     named = dict(zip(call.entry.signature.parameters, call.args, strict=False)) | call.kwargs
     return any(values_in(named[name]) for name in named if name.startswith(("axis", "axes")))

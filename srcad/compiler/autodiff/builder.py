@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import operator
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar, overload
 
@@ -48,6 +48,8 @@ class Builder:
     shows_nan: bool = field(default=True, init=False)
     # Under a budget, the most that the backward sweeps so far will hold.
     saved_bytes: float = field(default=0, init=False)
+    # What a rule on numbers came to, by its entry and the kinds of its operands.
+    inlined_partials: dict[Hashable, Block] = field(default_factory=dict, init=False)
 
     @contextlib.contextmanager
     def keeping_to(self, budget: Budget | None) -> Iterator[None]:

@@ -13,7 +13,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from srcad import runtime as rt
-from srcad.compiler.analysis.aliasing import Family, Memory, Site, is_write
+from srcad.compiler.analysis.aliasing import Family, Memory, Site, is_on_numbers, is_write
 from srcad.compiler.autodiff.builder import Builder, label
 from srcad.compiler.ir.nodes import (
     Block,
@@ -112,6 +112,8 @@ class Overwrites:
 
     def as_seen(self, call: Call) -> Call:
         """The call, with operands and results that will still hold what it saw."""
+        if is_on_numbers(call) and self._scalar_reads.keys().isdisjoint(inputs_of(call)):
+            return call
         parts = call.args, call.kwargs, call.results
         args, kwargs, results = map_values(parts, lambda value: self._value(value, call))
         return dataclasses.replace(call, args=args, kwargs=kwargs, results=results)

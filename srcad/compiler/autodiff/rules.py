@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from srcad import runtime as rt
-from srcad.compiler.analysis.aliasing import Memory, is_write
+from srcad.compiler.analysis.aliasing import Memory, is_on_numbers, is_write
 from srcad.compiler.autodiff.builder import Builder, derivative_kind
 from srcad.compiler.ir.nodes import (
     Block,
@@ -22,8 +22,8 @@ from srcad.compiler.ir.nodes import (
     operand_kind,
     values_in,
 )
-from srcad.compiler.specialize import Terminated, arrays, calls, containers, primitives
-from srcad.compiler.specialize.abstract import Abstract, as_operand, rebuild_tuple
+from srcad.compiler.specialize import Machine, Terminated, arrays, calls, containers, primitives
+from srcad.compiler.specialize.abstract import Abstract, as_operand, is_leaf, rebuild_tuple
 from srcad.compiler.specialize.mapping import Mapping
 from srcad.errors import NotStatic
 from srcad.kinds import Array, Scalar, is_complex, is_inexact
@@ -111,8 +111,7 @@ def _mapped(builder: Builder, mapping: Block, g: Operand, seen: Call) -> Operand
     is_zero = builder.apply(np.logical_not, builder.apply(np.any, own))
     given = dict(zip(mapping.params, (own, *seen.args[2:]), strict=True))
     block = clone(Block(mapping.body, mapping.yields), given)
-    machine.block.body += block.body
-    machine.definitions.update((value, call) for call in calls_in(block) for value in call.results)
+    _append(machine, block)
     result = _conformed(builder, block.yields[0], like, "the cotangent from map_gradient")
     # The function is not called where no cotangent arrives, and only the tape can tell that from 0.
     with machine.inside(Block()) as leaving:
@@ -182,11 +181,50 @@ def _check(call: Call, is_active: IsActive) -> bool:
 def _slopes(
     builder: Builder, call: Call, seen: Call, is_active: IsActive
 ) -> Iterator[tuple[Value, Operand]]:
-    found = _run(builder, call, call.entry.partials, None, seen)
+    found = _partials(builder, call, seen)
     return ((each, as_operand(slope)) for each, slope in _matched(builder, call, found, is_active))
 
 
+def _partials(builder: Builder, call: Call, seen: Call) -> Abstract:
+    """A long program uses few rules on floats, so each is inlined once and then copied."""
+    machine, operands = builder.machine, (*seen.results, *seen.args)
+    values = [*dict.fromkeys(values_in(operands))]
+    is_usual = is_on_numbers(seen) and not (call.entry.user or machine.overrides)
+    if not is_usual or not all(is_inexact(value.kind) for value in values):
+        return _run(builder, call, call.entry.partials, None, seen)
+    key = (
+        call.entry,
+        *((values.index(x), x.kind) if type(x) is Value else repr(x) for x in operands),
+    )
+    if known := builder.inlined_partials.get(key):
+        block = clone(Block(known.body, known.yields), dict(zip(known.params, values, strict=True)))
+        for statement in block.body:
+            statement.origin = machine.origin
+        _append(machine, block)
+        return tuple(block.yields)
+    mark = len(machine.block.body)
+    found = _run(builder, call, call.entry.partials, None, seen)
+    body, slopes = machine.block.body[mark:], found if type(found) is tuple else (found,)
+    if all(map(is_leaf, slopes)) and all(
+        type(s) is Call and s.origin is machine.origin for s in body
+    ):
+        builder.inlined_partials[key] = clone(Block(body, [*map(as_operand, slopes)], values), {})
+    return found
+
+
+def _append(machine: Machine, block: Block) -> None:
+    machine.block.body += block.body
+    machine.definitions.update((value, call) for call in calls_in(block) for value in call.results)
+
+
 def _chain(builder: Builder, call: Call, g: Operand, slope: Operand) -> Operand:
+    if (
+        type(slope) is int
+        and slope == 1
+        and is_inexact(kind := operand_kind(g))
+        and type(kind) is Scalar
+    ):
+        return g
     return builder.apply(rt.chain, *((slope, g) if call.entry.discards else (g, slope)))
 
 

@@ -58,7 +58,8 @@ class _Mirror:
 
 @verified
 def bring_into_scope(block: Block, recompute: bool) -> None:
-    _Saving(block, recompute).run()
+    if any(map(blocks_of, block.body)):
+        _Saving(block, recompute).run()
 
 
 class _Saving:

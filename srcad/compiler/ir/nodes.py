@@ -311,7 +311,7 @@ def clone(block: Block, replacements: dict[Value, Operand]) -> Block:
     """The same statements with new values, which are added to `replacements`."""
 
     def new(value: Value) -> Value:
-        made = replacements[value] = dataclasses.replace(value)
+        made = replacements[value] = Value(value.kind, value.name, value.role, value.of)
         return made
 
     def read(value: Value) -> Operand:

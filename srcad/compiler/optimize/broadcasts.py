@@ -64,8 +64,10 @@ def _needless_spread(rewriter: Rewriter, call: Call) -> Operand | None:
 
 def _spread_operands(rewriter: Rewriter, call: Call) -> Operand | None:
     """Works on what was broadcast, and broadcasts the result only if it is still too small."""
+    if not call.derived or call.kwargs or type(call.results[0].kind) is Scalar:
+        return None
     spreads = [rewriter.made_by(each, np.broadcast_to, only_here=False) for each in call.args]
-    if not call.derived or call.kwargs or not any(spreads):
+    if not any(spreads):
         return None
     shapes, (result,) = rewriter.shapes, call.results
     full = shapes.of(result)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from srcad import runtime as rt
-from srcad.compiler.analysis.aliasing import Memory
+from srcad.compiler.analysis.aliasing import Memory, is_on_numbers
 from srcad.compiler.analysis.effects import DIVISIONS, raises_on_builtins
 from srcad.compiler.analysis.shapes import Shapes
 from srcad.compiler.ir.nodes import (
@@ -21,6 +21,7 @@ from srcad.compiler.ir.nodes import (
     Statement,
     Value,
     all_blocks,
+    blocks_of,
     calls_in,
     inputs_of,
     operand_kind,
@@ -30,11 +31,10 @@ from srcad.compiler.ir.nodes import (
 from srcad.compiler.ir.verifier import verified
 from srcad.compiler.optimize.algebra import is_transpose, transposed_twice
 from srcad.compiler.optimize.copies import borrowed_families, is_spent
-from srcad.compiler.optimize.dead_code import drop_dead_code
 from srcad.compiler.optimize.early_lengths import read_lengths_early
 from srcad.compiler.optimize.hoist import hoist_invariants
 from srcad.compiler.optimize.large_arrays import respell
-from srcad.compiler.optimize.rewriting import Rewrite, Rewriter, turn_into
+from srcad.compiler.optimize.rewriting import Rewrite, Rewriter, rewrite, turn_into
 from srcad.compiler.optimize.sink import sink_to_uses
 from srcad.kinds import FLOAT, Array, Scalar, is_complex, is_integer
 
@@ -51,16 +51,20 @@ _ARITHMETIC = (np.add, np.subtract, np.multiply, np.divide, np.negative, *_SCALA
 
 def tune(block: Block, shapes: Shapes, may_raise: bool) -> None:
     """With `may_raise`, the backward sweep may raise where NumPy would give NaN."""
-    shapes.analyse(block)
-    Rewriter(block, shapes, _REWRITES)
-    drop_dead_code(block, shapes)
-    if may_raise:
+    # The passes that concern arrays alone would take a long program of numbers some time.
+    has_arrays = not all(map(is_on_numbers, calls_in(block)))
+    if has_arrays:
+        shapes.analyse(block)
+        rewrite(block, shapes, _REWRITES)
+    if may_raise and any(map(blocks_of, block.body)):
         hoist_invariants(block)
     read_lengths_early(block)
     sink_to_uses(block)
-    _accumulate_in_place(block, shapes)
+    if has_arrays:
+        _accumulate_in_place(block, shapes)
     if may_raise:
         _use_math(block)
+    if may_raise and has_arrays:
         respell(block, shapes)
 
 

@@ -32,7 +32,7 @@ from srcad.compiler.ir.verifier import verified
 from srcad.compiler.optimize import algebra
 from srcad.compiler.optimize.dead_code import drop_dead_code
 from srcad.compiler.optimize.naming import lend_name
-from srcad.compiler.optimize.rewriting import Rewrite, Rewriter
+from srcad.compiler.optimize.rewriting import Rewrite, Rewriter, rewrite
 from srcad.kinds import INT, Array
 from srcad.rules import table
 from srcad.rules.entry import Effect
@@ -83,8 +83,7 @@ def _drop_throws(block: Block) -> None:
 
 def simplify(block: Block, shapes: Shapes) -> None:
     shapes.analyse(block)
-    Rewriter(block, shapes, _REWRITES)
-    drop_dead_code(block, shapes)
+    rewrite(block, shapes, _REWRITES)
 
 
 def _negated_factor(rewriter: Rewriter, call: Call) -> Operand | None:

@@ -25,7 +25,7 @@ from srcad.compiler.optimize import algebra, broadcasts, for_numpy, for_reading,
 from srcad.compiler.optimize.carried import drop_unchanged, unwrap_single_passes
 from srcad.compiler.optimize.copies import drop_copies
 from srcad.compiler.optimize.dead_code import drop_dead_code
-from srcad.compiler.optimize.rewriting import Rewrite, Rewriter, turn_into
+from srcad.compiler.optimize.rewriting import Rewrite, rewrite, turn_into
 from srcad.compiler.optimize.settings import Settings
 from srcad.compiler.optimize.share import share_repeats
 from srcad.markers import map_gradient, stop_gradient
@@ -62,8 +62,7 @@ def simplify(block: Block, shapes: Shapes) -> None:
     drop_unchanged(block)
     shapes.analyse(block)
     drop_dead_code(block, shapes)
-    Rewriter(block, shapes, _REWRITES)
-    drop_dead_code(block, shapes)
+    rewrite(block, shapes, _REWRITES)
 
 
 def optimize(block: Block, shapes: Shapes) -> None:

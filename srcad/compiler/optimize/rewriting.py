@@ -28,6 +28,7 @@ from srcad.compiler.ir.nodes import (
     walk,
 )
 from srcad.compiler.ir.verifier import verified
+from srcad.compiler.optimize.dead_code import drop_dead_code
 from srcad.compiler.optimize.naming import inherit_name
 from srcad.compiler.specialize.inference import infer
 from srcad.errors import NotStatic
@@ -59,6 +60,8 @@ class Rewriter:
         self._replacements: dict[Value, Operand] = {}
         self._visible: dict[Value, tuple[Call, Site]] = {}
         self._body: list[Statement] = []
+        # Only then can it have left code that nothing reads.
+        self.has_changed = False
         self._visit(block)
 
     def _replace(self, value: Value) -> Operand:
@@ -67,7 +70,9 @@ class Rewriter:
     def _visit(self, block: Block) -> None:
         outer, self._body = self._body, []
         for statement in block.body:
-            if not self._replacements.keys().isdisjoint(inputs_of(statement)):
+            if self._replacements and not self._replacements.keys().isdisjoint(
+                inputs_of(statement)
+            ):
                 replace_inputs(statement, self._replace)
             if isinstance(statement, Call):
                 self.current, self._site = statement, self.memory.site[statement]
@@ -84,17 +89,19 @@ class Rewriter:
 
     def _add(self, call: Call) -> Operand:
         mark = len(self._body)
-        for rewrite in () if call.entry.user else self._rewrites.get(call.entry.function, ()):
+        for simplify in () if call.entry.user else self._rewrites.get(call.entry.function, ()):
             args = call.args
             try:
-                simpler = rewrite(self, call)
+                simpler = simplify(self, call)
             except NotStatic:
                 simpler = None
             if simpler is not None and self._can_stand_for(simpler, call.results[0]):
+                self.has_changed = True
                 return self._put_in_place(simpler, call, mark)
-            # A call that was changed in place may read what the rewrite has made.
-            mark = mark if call.args is args else len(self._body)
-            del self._body[mark:]
+            if call.args is args:
+                del self._body[mark:]
+            else:  # It was changed in place, and may read what the rewrite has made.
+                self.has_changed, mark = True, len(self._body)
         self._body.append(call)
         for result in call.results:
             self._visible[result] = call, self._site
@@ -194,6 +201,12 @@ class Rewriter:
             return None
         changed = (self.memory.written_between(v, site, self._site) for v in inputs_of(call))
         return None if any(changed) else call
+
+
+def rewrite(block: Block, shapes: Shapes, rewrites: Mapping[Any, list[Rewrite]]) -> None:
+    """Applies the rewrites once to a block without dead code, and leaves it so."""
+    if Rewriter(block, shapes, rewrites).has_changed:
+        drop_dead_code(block, shapes)
 
 
 def turn_into(call: Call, function: Any, *args: Operand) -> None:

@@ -55,7 +55,7 @@ class _Sharing:
     def visit(self, block: Block) -> None:
         added, body = [], []
         for statement in block.body:
-            if not self.replacements.keys().isdisjoint(inputs_of(statement)):
+            if self.replacements and not self.replacements.keys().isdisjoint(inputs_of(statement)):
                 replace_inputs(statement, self.replace)
             for inner in blocks_of(statement):
                 self.visit(inner)

@@ -31,12 +31,13 @@ _MAX_REMEMBERED = 10_000
 def infer(
     entry: Entry, function: Any, args: tuple[Operand, ...], kwargs: dict[str, Any]
 ) -> Outcome:
-    key = entry, function, _signature((args, tuple(kwargs.items())))
-    if key not in _outcomes:
+    named = _signature(tuple(kwargs.items())) if kwargs else None
+    key = entry, function, named, *map(_signature, args)
+    if (outcome := _outcomes.get(key)) is None:
         if len(_outcomes) > _MAX_REMEMBERED:
             _outcomes.clear()
-        _outcomes[key] = _infer(entry, function, args, kwargs)
-    return _outcomes[key]
+        outcome = _outcomes[key] = _infer(entry, function, args, kwargs)
+    return outcome
 
 
 def _signature(operand: Operand) -> Hashable:

@@ -62,6 +62,7 @@ Operands = tuple[Operand, ...]
 Named = dict[str, Operand]
 
 _REAL = (np.int64, np.float64)
+_PLAIN = frozenset({Value, int, float})
 
 
 def apply(machine: Machine, function: Any, *args: Abstract, **kwargs: Abstract) -> Abstract:
@@ -85,6 +86,9 @@ def call_entry(
     machine: Machine, entry: Entry, function: Any, args: Arguments, kwargs: Keywords
 ) -> Abstract:
     entry = outputs.entry_for_call(function, entry, args, kwargs)
+    if _is_plain_arithmetic(entry, args, kwargs):
+        numbers: Any = args
+        return _emit(machine, entry, function, *_normalized(entry, numbers, {}))
     if (result := lists.call_on_arrays(machine, entry, function, args, kwargs)) is not None:
         return result
     if entry.form is Form.ZERO and entry.definition and is_complex(operand_kind(args[0])):
@@ -103,6 +107,14 @@ def call_entry(
     if entry.user:
         return _call_with_users_rule(machine, entry, function, operands, named)
     return _emit(machine, entry, function, *_prepare(machine, entry, operands, named))
+
+
+def _is_plain_arithmetic(entry: Entry, args: Arguments, kwargs: Keywords) -> bool:
+    """Whether no argument needs converting, and the result is not known now. Most calls are so."""
+    if entry.form is not Form.ELEMENTWISE or entry.user or entry.inspects or kwargs:
+        return False
+    given = set(map(type, args))
+    return Value in given and given <= _PLAIN and entry.effect is Effect.NONE
 
 
 def to_operand(machine: Machine, value: Nested) -> Any:
@@ -214,13 +226,17 @@ def _call_composite(
 _OPAQUE: dict[Entry, Entry] = {}
 
 
+def _normalized(entry: Entry, args: Operands, kwargs: Named) -> tuple[Operands, Named]:
+    try:
+        return entry.normalize(args, kwargs)
+    except UnhandledArgument as error:
+        raise NotStatic(f"the rule for {entry.name} {error}") from None
+
+
 def _prepare(
     machine: Machine, entry: Entry, args: Operands, kwargs: Named
 ) -> tuple[Operands, Named]:
-    try:
-        args, kwargs = entry.normalize(args, kwargs)
-    except UnhandledArgument as error:
-        raise NotStatic(f"the rule for {entry.name} {error}") from None
+    args, kwargs = _normalized(entry, args, kwargs)
     if entry.sequence or entry.form is Form.ZERO:
         return args, kwargs
     count = len(args) if entry.operands is None else entry.operands

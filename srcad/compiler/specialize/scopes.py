@@ -10,6 +10,8 @@ from weakref import WeakKeyDictionary
 import gast
 
 _NESTED = (gast.FunctionDef, gast.AsyncFunctionDef, gast.Lambda, gast.ClassDef)
+# No name of this scope is inside these.
+_CLOSED = (gast.Name, gast.Constant, gast.operator, gast.expr_context, *_NESTED)
 _COMPREHENSIONS = (gast.ListComp, gast.SetComp, gast.DictComp, gast.GeneratorExp)
 
 
@@ -69,7 +71,7 @@ def _own_nodes(roots: list[Any]) -> Iterator[Any]:
         yield node
         if isinstance(node, gast.comprehension):
             pending.extend([node.iter, *node.ifs])
-        elif not isinstance(node, _NESTED):
+        elif not isinstance(node, _CLOSED):
             pending.extend(gast.iter_child_nodes(node))
 
 

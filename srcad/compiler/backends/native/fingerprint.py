@@ -1,11 +1,13 @@
 """Text that differs between any two functions whose machine code could."""
 
+import functools
 from typing import Any
 
 import numpy as np
 
 from srcad.compiler.ir import nodes as ir
 from srcad.rules.declare import name_of
+from srcad.rules.entry import Entry
 
 
 def fingerprint(function: ir.Function) -> str:
@@ -14,12 +16,20 @@ def fingerprint(function: ir.Function) -> str:
     def roles(value: ir.Value | None) -> list[str | None]:
         return [] if value is None else [value.role, *roles(value.of)]
 
+    # A long function has few of either, and their text is slow to make.
+    kind_text, callee_text = functools.cache(repr), functools.cache(_callee)
+
     def described(item: Any) -> Any:
         if type(item) is ir.Value:
             if item in numbers:
                 return [numbers[item]]
             numbers[item] = len(numbers)
-            return [numbers[item], item.kind, roles(item)]
+            return [numbers[item], kind_text(item.kind), roles(item)]
+        if type(item) is ir.Call:
+            callee = callee_text(item.entry, name_of(item.function), item.unpack)
+            named = described(item.kwargs) if item.kwargs else None
+            operands = [*map(described, item.args)], named, [*map(described, item.results)]
+            return item.derived, _errstate(item), callee, operands
         if type(item) is tuple or type(item) is list:
             return type(item).__name__, *map(described, item)
         if type(item) is dict:
@@ -30,9 +40,8 @@ def fingerprint(function: ir.Function) -> str:
             return type(item), item.dtype, item.shape, item.tobytes()
         if isinstance(item, ir.Block):
             return described((item.params, item.body, item.yields))
-        if isinstance(item, ir.Call | ir.If | ir.Loop):
-            errstate = item.origin.errstate if item.origin else ()
-            return item.derived, errstate, described((_parts(item), item.results))
+        if isinstance(item, ir.If | ir.Loop):
+            return item.derived, _errstate(item), described((_parts(item), item.results))
         plain = int, float, complex, str, range, type, np.dtype, ir.Undefined
         # Machine code never looks inside any other object.
         return item if isinstance(item, plain) else type(item)
@@ -40,12 +49,16 @@ def fingerprint(function: ir.Function) -> str:
     return ascii(described(function.body))
 
 
-def _parts(statement: ir.Statement) -> tuple[Any, ...]:
+def _errstate(statement: ir.Statement) -> tuple[Any, ...]:
+    return statement.origin.errstate if statement.origin else ()
+
+
+def _callee(entry: Entry, name: str, unpack: bool) -> str:
+    return ascii((name, entry.name, entry.user, entry.effect.name, entry.view.name, unpack))
+
+
+def _parts(statement: ir.If | ir.Loop) -> tuple[Any, ...]:
     if isinstance(statement, ir.If):
         return statement.condition, statement.then, statement.orelse
-    if isinstance(statement, ir.Loop):
-        header = statement.bounds, statement.index, statement.condition, statement.reverse
-        return header, statement.inits, statement.body
-    entry = statement.entry
-    facts = entry.name, entry.user, entry.effect.name, entry.view.name
-    return name_of(statement.function), facts, statement.args, statement.kwargs, statement.unpack
+    header = statement.bounds, statement.index, statement.condition, statement.reverse
+    return header, statement.inits, statement.body

@@ -9,6 +9,7 @@ from srcad.compiler.backends.native.loops.nodes import For, Kernel, Program, wal
 from srcad.compiler.backends.native.lowering.function import Lowered, lower_function
 from srcad.compiler.backends.native.lowering.outcomes import Unsupported
 from srcad.compiler.backends.native.passes import optimize
+from srcad.compiler.backends.native.passes.complex_parts import split_complex
 from srcad.compiler.backends.native.signatures import Signature
 from srcad.compiler.backends.native.support import engine
 from srcad.compiler.ir import nodes as ir
@@ -16,10 +17,17 @@ from srcad.compiler.ir import nodes as ir
 _MOST_STRAIGHT_STATEMENTS = 10_000
 
 
-def _module(function: ir.Function, signature: Signature, watched: Watched) -> tuple[Any, Lowered]:
+def _module(
+    function: ir.Function, signature: Signature, watched: Watched
+) -> tuple[Any, Lowered, engine.Effort]:
     lowered = lower_function(function, signature, watched)
+    if _is_long_and_straight(lowered.program):
+        split_complex(lowered.program)
+        return build_module(function, signature, lowered), lowered, engine.Effort.NONE
     optimize(lowered.program)
-    return build_module(function, signature, lowered), lowered
+    is_straight = _is_long_and_straight(lowered.program)
+    effort = engine.Effort.NONE if is_straight else engine.Effort.FULL
+    return build_module(function, signature, lowered), lowered, effort
 
 
 def translate(
@@ -27,22 +35,21 @@ def translate(
 ) -> engine.Library | str:
     """The code, or why there can be none. Its metadata names statements by their positions."""
     try:
-        module, lowered = _module(function, signature, watched)
+        module, lowered, effort = _module(function, signature, watched)
     except Unsupported as reason:
         return str(reason)
     positions = {statement: k for k, statement in enumerate(ir.walk(function.body))}
     callsites = [(positions[site.call], lowered.reasons[site.call]) for site in lowered.callsites]
     draws = [positions[call] for call in lowered.draws]
     facts = {"callsites": callsites, "written": lowered.written, "draws": draws}
-    return engine.compile_module(module, json.dumps(facts).encode(), _effort(lowered.program))
+    return engine.compile_module(module, json.dumps(facts).encode(), effort)
 
 
-def _effort(program: Program) -> engine.Effort:
-    """A long program without loops runs each instruction once, so LLVM's care would not pay."""
+def _is_long_and_straight(program: Program) -> bool:
+    """It runs each instruction once, so optimising it would take longer than that saves."""
     statements = list(walk(program.body))
     has_loops = any(isinstance(statement, For | Kernel) for statement in statements)
-    is_long = len(statements) > _MOST_STRAIGHT_STATEMENTS
-    return engine.Effort.LEAST if is_long and not has_loops else engine.Effort.FULL
+    return len(statements) > _MOST_STRAIGHT_STATEMENTS and not has_loops
 
 
 def listing(function: ir.Function, signature: Signature) -> str:

@@ -62,7 +62,7 @@ class Expressions:
         if type(operand) is Value:
             return len(self.stems.of(operand))
         if type(operand) is tuple or type(operand) is list:
-            return sum(self.width(item) + 2 for item in operand)
+            return sum(map(self.width, operand)) + 2 * len(operand)
         if type(operand) is dict:
             return sum(self.width(key) + self.width(item) + 2 for key, item in operand.items())
         if type(operand) is slice:
@@ -77,7 +77,7 @@ class Expressions:
         return len(repr(operand)) if is_short else _NAME_WIDTH
 
     def call_width(self, call: Call) -> int:
-        operands = self.width(call.args) + self.width(call.kwargs)
+        operands = self.width(call.args) + (self.width(call.kwargs) if call.kwargs else 0)
         if name := attribute_name(call.function):
             return self.width(call.args[0]) + len(name) - 1
         if key_of(call.function) in _OPERATORS:

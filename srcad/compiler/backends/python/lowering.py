@@ -42,7 +42,7 @@ from srcad.kinds import BOOL, Array, Scalar
 from srcad.rules.entry import Effect, View
 
 _LEAST_ROOM = 60
-_SAVERS = (rt.push, rt.new_stack, rt.snapshot, same)
+_SAVERS = frozenset(map(id, (rt.push, rt.new_stack, rt.snapshot, same)))
 
 
 def lower(function: Function, symbols: Symbols, stems: Stems, readable: bool) -> Body:
@@ -101,7 +101,7 @@ class _Lowering:
         is_used = any(self.uses.counts[result] for result in call.results)
         step = Compute(None, call.results if is_used else [], unpack=call.unpack and is_used)
         step.origin, step.derived = call.origin, call.derived
-        step.saves = any(call.function is saver for saver in _SAVERS)
+        step.saves = id(call.function) in _SAVERS
         step.allocates = call.entry.view is View.NEVER and any(
             isinstance(result.kind, Array) for result in step.targets
         )

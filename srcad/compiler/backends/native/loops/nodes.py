@@ -226,9 +226,9 @@ Statement = Simple | Kernel | For | Branch
 
 
 def bodies_of(statement: Statement) -> tuple[list[Statement], ...]:
-    if isinstance(statement, Kernel | For):
+    if type(statement) is Kernel or type(statement) is For:
         return (statement.body,)
-    return (statement.then, statement.orelse) if isinstance(statement, Branch) else ()
+    return (statement.then, statement.orelse) if type(statement) is Branch else ()
 
 
 def walk(body: list[Statement]) -> Iterator[Statement]:

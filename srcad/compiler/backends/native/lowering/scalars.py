@@ -132,7 +132,7 @@ class ScalarBuilder:
     def _apply(self, operation: str, args: tuple[Atom, ...]) -> Atom:
         is_test = operation in PREDICATES or operation in _OTHER_TESTS
         dtype = FLAG if is_test else dtype_of(args[0])
-        if all(known(arg) is not None for arg in args) and hasattr(np, operation):
+        if all(isinstance(arg, (Const, int)) for arg in args) and hasattr(np, operation):
             with np.errstate(all="ignore"):
                 return constant(getattr(np, operation)(*map(known, args)), dtype)
         simpler = _simplified(operation, args)

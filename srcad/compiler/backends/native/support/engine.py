@@ -30,6 +30,7 @@ lock = compiling
 class Effort(enum.Enum):
     """How hard LLVM works, which a user's first call waits for."""
 
+    NONE = -1  # for long code that runs once in a call
     LEAST = 0  # for code that only hands work on, and whose own speed does not show
     SOME = 1  # for code that is already written as it should run
     FULL = 2
@@ -106,7 +107,7 @@ def _optimized(module: Any, effort: Effort) -> Iterator[tuple[Any, Any]]:
     """Yields the target machine and the optimised module, in a context that is then freed."""
     with (
         lock,
-        _target_machine(effort.value) as machine,
+        _target_machine(max(effort.value, 0)) as machine,
         binding.create_context() as context,
         binding.parse_assembly(str(module), context) as parsed,
         binding.create_pipeline_tuning_options(speed_level=1) as tuning,
@@ -117,15 +118,17 @@ def _optimized(module: Any, effort: Effort) -> Iterator[tuple[Any, Any]]:
         tuning.slp_vectorization = True
         with (
             binding.create_pass_builder(machine, tuning) as passes,
-            passes.getModulePassManager() if effort is Effort.FULL else _quick_passes() as manager,
+            passes.getModulePassManager() if effort is Effort.FULL else _quick(effort) as manager,
         ):
             manager.run(parsed, passes)
         yield machine, parsed
 
 
-def _quick_passes() -> Any:
+def _quick(effort: Effort) -> Any:
     manager = binding.create_new_module_pass_manager()
     manager.add_always_inliner_pass()
+    if effort is Effort.NONE:
+        return manager
     manager.add_sroa_pass()
     manager.add_new_gvn_pass()
     manager.add_simplify_cfg_pass()
