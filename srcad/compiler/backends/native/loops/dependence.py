@@ -64,7 +64,8 @@ def may_overlap(a: Buffer, b: Buffer) -> bool:
 
 
 def never_equal(first: Subscripts, second: Subscripts) -> bool:
-    return any(lowest(a - b) > 0 or lowest(b - a) > 0 for a, b in zip(first, second, strict=True))
+    gaps = (a - b for a, b in zip(first, second, strict=True) if a is not b)
+    return any(lowest(gap) > 0 or lowest(-gap) > 0 for gap in gaps)
 
 
 class Box:

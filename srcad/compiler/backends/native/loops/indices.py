@@ -32,14 +32,16 @@ class Linear:
     __slots__ = ()
 
     def __add__(self, other: Index) -> Index:
+        if type(other) is int:
+            return _ordered(terms_of(self), offset_of(self) + other)
         terms = dict(terms_of(self))
         for variable, factor in terms_of(other):
             terms[variable] = terms.get(variable, 0) + factor
         return affine(terms.items(), offset_of(self) + offset_of(other))
 
     def __mul__(self, scale: int) -> Index:
-        terms = [(variable, factor * scale) for variable, factor in terms_of(self)]
-        return affine(terms, offset_of(self) * scale)
+        terms = tuple([(variable, factor * scale) for variable, factor in terms_of(self)])
+        return _ordered(terms, offset_of(self) * scale) if scale else 0
 
     def __neg__(self) -> Index:
         return self * -1
@@ -138,12 +140,15 @@ def _age(term: tuple[Var, int]) -> int:
 
 
 def affine(terms: Iterable[tuple[Var, int]], offset: int) -> Index:
-    kept = sorted((term for term in terms if term[1]), key=_age)
-    if not kept:
+    return _ordered(tuple(sorted([term for term in terms if term[1]], key=_age)), offset)
+
+
+def _ordered(terms: tuple[tuple[Var, int], ...], offset: int) -> Index:
+    if not terms:
         return offset
-    if len(kept) == 1 and kept[0][1] == 1 and not offset:
-        return kept[0][0]
-    return Affine(tuple(kept), offset)
+    if len(terms) == 1 and terms[0][1] == 1 and not offset:
+        return terms[0][0]
+    return Affine(terms, offset)
 
 
 def variables_in(atoms: Iterable[Atom]) -> list[Var]:
@@ -183,11 +188,12 @@ def lowest(index: Index, effort: int = 5) -> float:
     """
     if isinstance(index, int):
         return index
-    variable, factor = terms_of(index)[-1]
+    terms = terms_of(index)
+    variable, factor = terms[-1]
     bounds = variable.lows if factor > 0 else variable.highs
     if len(bounds) > 1:
         bounds, effort = (bounds if effort else bounds[:1]), max(effort - 1, 0)
-    rest = index - variable * factor
+    rest = _ordered(terms[:-1], offset_of(index))
     return max((lowest(rest + bound * factor, effort) for bound in bounds), default=-math.inf)
 
 

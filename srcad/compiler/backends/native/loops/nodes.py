@@ -239,7 +239,7 @@ def walk(body: list[Statement]) -> Iterator[Statement]:
 
 
 def defined_by(statement: Statement) -> list[Var]:
-    if isinstance(statement, Let | Load | Address):
+    if type(statement) is Let or type(statement) is Load or type(statement) is Address:
         return [statement.result]
     return statement.results if isinstance(statement, Invoke) else []
 

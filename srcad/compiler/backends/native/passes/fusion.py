@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
 from srcad.compiler.backends.native.loops.copying import Copier
 from srcad.compiler.backends.native.loops.dependence import Access, Box, accesses_in
-from srcad.compiler.backends.native.loops.indices import Var, substitute, variables_in
+from srcad.compiler.backends.native.loops.indices import INDEX, Var, substitute, variables_in
 from srcad.compiler.backends.native.loops.nodes import (
     Allocate,
     Buffer,
@@ -36,10 +36,13 @@ class _Item:
     """A statement, with all that it and its bodies do."""
 
     statement: Statement
-    accesses: set[Access]
+    # By the buffers whose memory they may touch.
+    accesses: dict[Buffer, set[Access]]
     reads: set[Buffer]
     writes: set[Buffer]
     uses: set[Var]
+    # The integers that it makes, on which its subscripts may depend.
+    indices: set[Var]
     guards: bool
     is_barrier: bool
 
@@ -48,18 +51,35 @@ class _Item:
         inner, accesses = list(walk([statement])), set(accesses_in([statement]))
         return _Item(
             statement,
-            accesses,
+            _by_owner(accesses, {}),
             {owner for access in accesses if not access.writes for owner in access.buffer.owners()},
             {owner for access in accesses if access.writes for owner in access.buffer.owners()},
             {variable for s in inner for variable in used_by(s)},
+            _indices_in([statement]),
             any(isinstance(s, Check) and s.guards for s in inner),
             isinstance(statement, Commit | While)
             or any(isinstance(s, Invoke) and s.has_effect for s in inner),
         )
 
+    def accesses_to(self, owners: set[Buffer]) -> set[Access]:
+        return {access for owner in owners for access in self.accesses[owner]}
+
     def needs_guards(self) -> bool:
         is_fixed = isinstance(self.statement, Allocate) and isinstance(self.statement.size, int)
         return not (is_fixed or isinstance(self.statement, Let | Check))
+
+
+def _by_owner(
+    accesses: Iterable[Access], known: dict[Buffer, set[Access]]
+) -> dict[Buffer, set[Access]]:
+    for access in accesses:
+        for owner in access.buffer.owners():
+            known.setdefault(owner, set()).add(access)
+    return known
+
+
+def _indices_in(body: list[Statement]) -> set[Var]:
+    return {variable for variable in locals_of(body) if variable.dtype == INDEX}
 
 
 class _Followers:
@@ -117,9 +137,11 @@ def _merge_with_earlier(items: list[_Item], second: _Item) -> tuple[_Item, list[
             if with_first.hold_back(item):
                 with_first.add(item)
                 followers.add(item)
+                if followers.hold_back(second):
+                    break
             else:
                 free.append(item)
-        if not followers.hold_back(second):
+        else:
             items[position:] = free
             return _merged(first, second, axes), followers.items
     return None
@@ -140,11 +162,13 @@ def _partners(items: list[_Item], second: _Item) -> Iterator[tuple[int, dict[Var
             continue
         if len(other.body) + len(kernel.body) > _LONGEST_BODY or set(other.extents) != lengths:
             continue
+        common = (touched & first.reads) | (touched & first.writes)
+        earlier, later = (each.accesses_to(common) for each in (first, second))
         for axes in _pairings(other, kernel):
-            moved = {_renamed(access, axes) for access in second.accesses}
-            if not _share(first.accesses, moved, other):
+            moved = {_renamed(access, axes) for access in later}
+            if not _share(earlier, moved, other):
                 continue
-            if Box(other.axes, locals_of([other, kernel])).independent(first.accesses, moved):
+            if Box(other.axes, first.indices | second.indices).independent(earlier, moved):
                 yield position, axes
                 break
 
@@ -161,7 +185,8 @@ def _pairings(first: Kernel, second: Kernel) -> Iterator[dict[Var, Var]]:
 def _renamed(access: Access, axes: dict[Var, Var]) -> Access:
     if access.index is None:
         return access
-    return replace(access, index=tuple(substitute(subscript, axes) for subscript in access.index))
+    index = tuple([substitute(subscript, axes) for subscript in access.index])
+    return Access(access.buffer, index, access.writes, access.combine)
 
 
 def _share(first: set[Access], second: set[Access], kernel: Kernel) -> bool:
@@ -176,10 +201,11 @@ def _merged(first: _Item, second: _Item, axes: dict[Var, Var]) -> _Item:
     added = Copier(axes).body(other.body)
     return _Item(
         Kernel(kernel.axes, kernel.extents, kernel.body + added),
-        first.accesses | set(accesses_in(added)),
+        _by_owner(accesses_in(added), first.accesses),
         first.reads | second.reads,
         first.writes | second.writes,
         first.uses | second.uses,
+        first.indices | _indices_in(added),
         first.guards or second.guards,
         False,
     )

@@ -6,6 +6,7 @@ to change, and tapes of whatever follows from the loop counters and from what is
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -222,7 +223,8 @@ def _most_at_one_entry(loads: list[Load]) -> int:
     """How often one entry may be computed again. Loads from different columns share none."""
     if len(loads) > _MOST_STORES:
         return len(loads)
-    return max(sum(not never_equal(a.index, b.index) for b in loads) for a in loads)
+    counts = Counter(load.index for load in loads)
+    return max(sum(n for b, n in counts.items() if not never_equal(a, b)) for a in counts)
 
 
 def _runs_along(load: Load, axis: Var) -> bool:

@@ -1,5 +1,6 @@
 """Folds constants, shares repeated work, and hands stored values straight to later loads."""
 
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from srcad.compiler.backends.native.loops.copying import Copier
@@ -34,7 +35,7 @@ from srcad.compiler.backends.native.lowering.scalars import ScalarBuilder
 # With more entries of one buffer than this in mind, each store would take long to think about.
 _MOST_REMEMBERED = 64
 
-Contents = dict[Buffer, dict[Subscripts, Atom]]
+Contents = dict[Buffer, Mapping[Subscripts, Atom]]
 
 
 class _Renamer(Copier):
@@ -57,6 +58,8 @@ class Simplifier(ScalarBuilder):
         super().__init__()
         self.copier = _Renamer()
         self.contents: Contents = {}
+        # For each buffer with memory of its own, all those seen to lie in it, and itself if seen.
+        self.tenants: dict[Buffer, set[Buffer]] = {}
 
     def run(self, body: list[Statement]) -> None:
         for statement in body:
@@ -104,13 +107,13 @@ class Simplifier(ScalarBuilder):
         copier = self.copier
         buffer, index = copier.buffer(load.buffer), copier.atoms(load.index)
         mask, zero = copier.atom(load.mask), constant(0, buffer.dtype) if load.mask != TRUE else 0
-        entries = self.contents.setdefault(buffer, {})
+        entries = self.contents.get(buffer, {})
         if index in entries or mask == FALSE:
             return self.select(mask, entries.get(index, zero), zero)
         result = copier.fresh(load.result)
         self.emit(Load(result, buffer, index, mask))
         if mask == TRUE and len(entries) < _MOST_REMEMBERED:
-            entries[index] = result
+            self._remember(buffer, {**entries, index: result})
         return result
 
     def _store(self, store: Store) -> None:
@@ -123,25 +126,34 @@ class Simplifier(ScalarBuilder):
         if store.mask == FALSE or (old is not None and old == store.value):
             return
         self.emit(store)
-        for other in [b for b in self.contents if b is not buffer and _may_share(b, buffer)]:
-            del self.contents[other]
+        for other in self._within(buffer.owners()):
+            if other is not buffer and may_overlap(other, buffer):
+                self.contents.pop(other, None)
         entries = self.contents.get(buffer, {}).items()
-        kept = self.contents[buffer] = {at: v for at, v in entries if never_equal(at, index)}
-        if store.combine is not None or len(kept) >= _MOST_REMEMBERED:
-            return
-        if store.mask == TRUE:
-            kept[index] = store.value
-        elif old is not None:
-            kept[index] = self.select(store.mask, store.value, old)
+        kept = {at: value for at, value in entries if never_equal(at, index)}
+        if store.combine is None and len(kept) < _MOST_REMEMBERED:
+            if store.mask == TRUE:
+                kept[index] = store.value
+            elif old is not None:
+                kept[index] = self.select(store.mask, store.value, old)
+        self._remember(buffer, kept)
+
+    def _remember(self, buffer: Buffer, entries: Mapping[Subscripts, Atom]) -> None:
+        if buffer not in self.contents:
+            for owner in buffer.owners():
+                self.tenants.setdefault(owner, set()).add(buffer)
+        self.contents[buffer] = entries
+
+    def _within(self, owners: Iterable[Buffer]) -> set[Buffer]:
+        return {buffer for owner in owners for buffer in self.tenants.get(owner, ())}
 
     def _forget(self, written: set[Buffer]) -> None:
-        if written:
-            entries = self.contents.items()
-            self.contents = {b: known for b, known in entries if written.isdisjoint(b.owners())}
+        for buffer in self._within(written):
+            self.contents.pop(buffer, None)
 
     def _inner(self, body: list[Statement]) -> list[Statement]:
         outer, simplified = self.contents, list[Statement]()
-        self.contents = {buffer: dict(entries) for buffer, entries in outer.items()}
+        self.contents = dict(outer)
         with self.scope(simplified):
             self.run(body)
         self.contents = outer
@@ -166,11 +178,6 @@ class Simplifier(ScalarBuilder):
             return
         self.emit(Branch(condition, self._inner(branch.then), self._inner(branch.orelse)))
         self._forget(written_in([branch]))
-
-
-def _may_share(a: Buffer, b: Buffer) -> bool:
-    is_indirect = a.base is not None or b.base is not None or bool(a.targets or b.targets)
-    return is_indirect and may_overlap(a, b)
 
 
 def _by_bounds(
