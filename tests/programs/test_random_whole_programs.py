@@ -9,6 +9,7 @@ import random
 import sys
 import traceback
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -85,30 +86,13 @@ def test_random_programs(first):
     assert in_pieces.count(True) >= 3
 
 
-UNDEFINED_OUTPUT = """
-def f(x, w, s):
-    global calls, last
-    a = 0.5
-    u = x * s
-    v = np.cos(w[0])
-    m1 = w[::-1]
-    for j2 in iter(range(12)):
-        rows.append(dict(step=0, value=(x[-1] - sum(0.3 * e for e in v))))
-        s = np.sin(rows[-1]['value'])
-        print('line', calls, file=out)
-        model.field = np.sin((np.roll(v, 1) - DATA))
-        out.write('%d;' % model.steps)
-    if s > 0.6789:
-        history.append(len(set(range(calls % 3))))
-    with stage('name'):
-        np.random.seed(calls)
-    return s + a + (np.sin(x) + np.sin(u) + np.sin(v)) @ DATA + np.mean(np.cos(w) + np.cos(m1))
-"""
+FOUND = sorted(Path(__file__).with_name("found").glob("*.txt"))
 
 
 @pytest.mark.filterwarnings("ignore::srcad.PerformanceWarning")
-def test_a_piece_may_hand_out_an_array_that_has_no_value():
-    assert check(HEADER + UNDEFINED_OUTPUT)
+@pytest.mark.parametrize("path", FOUND, ids=lambda path: path.stem)
+def test_a_program_that_has_shown_a_fault(path):
+    assert check(HEADER + path.read_text())
 
 
 def main(first, count, every=1):

@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+import functools
+
+import numpy as np
+
 from srcad.compiler.ir.nodes import (
+    UNDEFINED,
     Block,
     Call,
     If,
     Loop,
+    Number,
     Operand,
     Statement,
     Value,
@@ -17,6 +23,8 @@ from srcad.compiler.ir.nodes import (
 )
 from srcad.compiler.ir.verifier import verified
 from srcad.compiler.optimize.share import operand_key
+from srcad.kinds import Array, Scalar
+from srcad.rules import table
 
 
 @verified
@@ -41,8 +49,34 @@ def drop_unchanged(block: Block) -> None:
     for value, operand in replacements.items():
         while type(operand) is Value and operand in replacements:
             operand = replacements[value] = replacements[operand]
+    if undefined := {value for value, operand in replacements.items() if operand is UNDEFINED}:
+        _give_placeholders(block, undefined)
     if replacements:
         substitute(block, replacements)
+
+
+def _give_placeholders(block: Block, undefined: set[Value]) -> None:
+    """A variable with no value on any path may still be copied, saved or asked for its shape."""
+    entry = table.builtin(np.zeros)
+    assert entry is not None
+
+    def placeholder(body: list[Statement], value: Value) -> Operand:
+        kind = value.kind
+        if value not in undefined or not isinstance(kind, Scalar | Array):
+            return value
+        if isinstance(kind, Scalar):
+            zero: Number = kind.dtype.type(0).item() if kind.python else kind.dtype.type(0)
+            return zero
+        empty, args = Value(Array(kind.dtype, kind.ndim, True)), ((0,) * kind.ndim, kind.dtype)
+        body.append(Call(np.zeros, entry, args, {}, [empty], derived=True))
+        return empty
+
+    for inner in all_blocks(block):
+        statements, inner.body = inner.body, []
+        for statement in statements:
+            if isinstance(statement, Call):
+                replace_inputs(statement, functools.partial(placeholder, inner.body))
+            inner.body.append(statement)
 
 
 def _visit(block: Block, replacements: dict[Value, Operand]) -> None:

@@ -9,7 +9,6 @@ from srcad import runtime as rt
 from srcad.compiler.analysis.aliasing import Family, Memory
 from srcad.compiler.analysis.transfers import downstream, is_move
 from srcad.compiler.ir.nodes import (
-    UNDEFINED,
     Block,
     Call,
     If,
@@ -28,7 +27,6 @@ from srcad.rules.entry import Form, View
 
 @verified
 def drop_copies(block: Block) -> None:
-    _drop_undefined_copies(block)
     snapshots = [call for call in calls_in(block) if call.function is rt.snapshot]
     if not snapshots:
         return
@@ -56,15 +54,6 @@ def drop_copies(block: Block) -> None:
     for inner in all_blocks(block):
         inner.body = [statement for statement in inner.body if statement not in dropped]
     substitute(block, replacements)
-
-
-def _drop_undefined_copies(block: Block) -> None:
-    """A variable that turns out to have no value on any path has no copy either."""
-    calls = {c for c in calls_in(block) if c.function is rt.snapshot and c.args[0] is UNDEFINED}
-    if calls:
-        for inner in all_blocks(block):
-            inner.body = [statement for statement in inner.body if statement not in calls]
-        substitute(block, {call.results[0]: UNDEFINED for call in calls})
 
 
 def _is_never_told_apart(memory: Memory, call: Call) -> bool:
