@@ -42,9 +42,11 @@ def _code(unit: Unit, backend: str) -> Module | Native:
 
         return generate(unit.function)
     from srcad.compiler.backends.native.fingerprint import fingerprint
+    from srcad.compiler.backends.native.subroutines import without_tapes
 
     watched = [value for _, value in unit.to_check]
-    function = _reporting_nan(unit.function, watched) if watched else unit.function
+    function = without_tapes(unit.function)
+    function = _reporting_nan(function, watched) if watched else function
     return Native(function, fingerprint(function))
 
 

@@ -248,6 +248,7 @@ class Operators:
         settings, keeps_calls = self.builder.settings, self.keeps_calls and may_vectorize
         shares = settings.shares_code and may_vectorize and machine.outside is None
         repeats = Repeats(shares and keeps_calls, self.builder.shapes if shares else None)
+        repeats.passes_objects = repeats.keeps_calls and settings.interpreted
         self.keeps_calls = False
         with (
             machine.inside(Block()) as block,
@@ -284,7 +285,9 @@ class Operators:
             prepare_for_higher_order(self.builder, block, trace.inputs)
             trace.result, block.yields = trees.with_leaves(trace.result, block.yields), []
         block.yields = list(trees.leaves(trace.result))
-        machine.has_shared_code |= outline(repeats.inlined, self.builder.shapes, block)
+        machine.has_shared_code |= outline(
+            repeats.inlined, self.builder.shapes, block, not settings.interpreted
+        )
         block.yields = []
         return trace
 

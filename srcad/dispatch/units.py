@@ -139,7 +139,7 @@ def _build(request: Request, operators: Operators) -> Unit:
     _name_arguments(request.job, inputs)
     args, kwargs = inputs.arguments()
     is_plain = isinstance(request.job, jobs.Gradient | jobs.Tangent)
-    operators.keeps_calls = is_plain and settings.interpreted
+    operators.keeps_calls = is_plain
     result = operators.carry_out(request.job, inputs.load(inputs.function), args, kwargs)
 
     tree = by_columns(builder, tree_of(machine, result), operators.derivatives)

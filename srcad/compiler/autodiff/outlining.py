@@ -7,6 +7,7 @@ statements are compared, and not the calls, nothing has to be assumed of the hel
 
 from __future__ import annotations
 
+import operator
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
@@ -43,6 +44,8 @@ from srcad.rules.table import key_of
 _SMALLEST = 8
 _LEAST_SAVING = 20
 _SMALLEST_SINGLE = 40
+# Machine code runs a little faster inlined, so there a helper must spare a second of compiling.
+_LEAST_NATIVE_SAVING = 300
 
 
 @dataclass(eq=False)
@@ -58,7 +61,7 @@ class _Instance:
     made: list[Value] = field(default_factory=list)
 
 
-def outline(noted: list[Inlined], shapes: Shapes, block: Block) -> bool:
+def outline(noted: list[Inlined], shapes: Shapes, block: Block, is_native: bool) -> bool:
     """Returns whether it made any subroutine."""
     calls: dict[Any, list[Inlined]] = defaultdict(list)
     for inlined in noted:
@@ -67,9 +70,9 @@ def outline(noted: list[Inlined], shapes: Shapes, block: Block) -> bool:
     survey, found = None, False
     # Callers go first, so that only one copy of their callees' statements is left to look at.
     for node in sorted(calls, key=sizes.__getitem__, reverse=True):
-        if not _pays(sizes[node], len(calls[node])):
+        if not _pays(sizes[node], len(calls[node]), is_native):
             continue
-        survey = survey or _Survey(block, shapes)
+        survey = survey or _Survey(block, shapes, is_native)
         groups: dict[Hashable, list[_Instance]] = defaultdict(list)
         for instance in survey.instances(calls[node]):
             groups[instance.key].append(instance)
@@ -85,13 +88,15 @@ def _size(statements: list[Statement]) -> int:
     return sum(not (each and all(map(is_integer, each))) for each in kinds)
 
 
-def _pays(size: int, count: int) -> bool:
+def _pays(size: int, count: int, is_native: bool) -> bool:
+    if is_native:
+        return size >= 2 * _SMALLEST and size * (count - 1) >= _LEAST_NATIVE_SAVING
     return size >= _SMALLEST_SINGLE or (size >= _SMALLEST and size * (count - 1) >= _LEAST_SAVING)
 
 
 class _Survey:
-    def __init__(self, block: Block, shapes: Shapes) -> None:
-        self.shapes = shapes
+    def __init__(self, block: Block, shapes: Shapes, is_native: bool) -> None:
+        self.shapes, self.is_native = shapes, is_native
         self.places: dict[Statement, tuple[Block, int]] = {}
         self.memories: dict[Block, Memory] = {}
         # How often each value is read.
@@ -134,6 +139,8 @@ class _Survey:
         """Whether its arguments stay as they are, and its results are new arrays that do too."""
         memory, given = self.memories[instance.home], set(instance.reads)
         first, last = (memory.site[instance.statements[k]] for k in (0, -1))
+        if self.is_native and (first.loops or first.arms or not _can_be_native(instance)):
+            return False
         if first.loops and not _is_worth_a_call_in_a_loop(instance.statements):
             return False
         results = [instance.made[k] for k in self._results(instance)]
@@ -158,7 +165,9 @@ class _Survey:
         model = group[0]
         positions = sorted({k for instance in group for k in self._results(instance)})
         is_alike = all(self._results(instance) == positions for instance in group)
-        if not (is_alike and positions and _pays(_size(model.statements), len(group))):
+        if not (
+            is_alike and positions and _pays(_size(model.statements), len(group), self.is_native)
+        ):
             return False
         # One parameter serves all the uses that read the same value in every call.
         uses = list(zip(*(instance.reads for instance in group), strict=True))
@@ -216,6 +225,19 @@ def _is_worth_a_call_in_a_loop(statements: list[Statement]) -> bool:
     calls = calls_in(Block(statements))
     on_arrays = [c for c in calls if any(isinstance(result.kind, Array) for result in c.results)]
     return len(on_arrays) >= 2 * _SMALLEST
+
+
+def _can_be_native(instance: _Instance) -> bool:
+    """Its halves hand on plain values, and each gradient of an argument is a whole new array."""
+    given = set(instance.reads)
+    for statement in walk(Block(instance.statements)):
+        if isinstance(statement, Call):
+            is_lookup = statement.function is operator.getitem and statement.subject in given
+            if is_seen_outside(statement) or (is_lookup and values_in(statement.args[1])):
+                return False
+        elif not isinstance(statement, If) or statement.results:
+            return False
+    return True
 
 
 def _sources(memory: Memory, array: Value) -> set[Value]:

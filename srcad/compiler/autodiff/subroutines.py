@@ -85,7 +85,7 @@ def _pull_back(builder: Builder, cotangents: Cotangents, call: Call) -> None:
     forward = original.derivatives[key]
     backward, given = forward.backward, dict(zip(original.body.params, call.args, strict=True))
     assert backward is not None and backward.gradients_of is not None
-    buffered = [given[param] for param in _buffered(original, active)]
+    buffered = [given[param] for param in _buffered(builder, original, active)]
     buffers = [cotangents.buffer(value) for value in values_in(buffered)]
     tape = Value(Opaque(tuple), role=f"{original.name}_tape")
     redirect(call, forward, [], [tape])
@@ -99,8 +99,10 @@ def _pull_back(builder: Builder, cotangents: Cotangents, call: Call) -> None:
         cotangents.add(given[param], builder.as_kind(g, given[param]))
 
 
-def _buffered(subroutine: Subroutine, active: Positions) -> list[Value]:
+def _buffered(builder: Builder, subroutine: Subroutine, active: Positions) -> list[Value]:
     """The arrays whose gradients are added to in place, since one call may touch little of them."""
+    if not builder.settings.interpreted:
+        return []
     body = subroutine.body
     sparse = {call.args[0] for call in calls_in(body) if call.function is operator.getitem}
     if subroutine.is_recursive:
@@ -126,7 +128,7 @@ def _derive_pair(
 
     original: Subroutine = call.function
     params, block = original.body.params, _copy_of(builder, original.body)
-    buffers = {p: Value(p.kind, None, "d", p) for p in _buffered(original, active)}
+    buffers = {p: Value(p.kind, None, "d", p) for p in _buffered(builder, original, active)}
     returned = [params[k] for k in active if params[k] not in buffers]
     # A recursive call finds the pair here before it is finished.
     backward = Subroutine(f"{original.name}_backward", block)

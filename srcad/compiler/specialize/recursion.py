@@ -236,7 +236,7 @@ def _close(machine: Machine, subroutine: Subroutine) -> None:
         subroutine.effect = Effect.OBSERVABLE
         for call in (first, *calls):
             call.entry = dataclasses.replace(call.entry, effect=Effect.OBSERVABLE)
-    if machine.repeats.keeps_calls and _is_self_contained(machine, body):
+    if machine.repeats.passes_objects and _is_self_contained(machine, body):
         machine.has_shared_code = True
     else:
         machine.block.body[-1:] = expanded(machine, first)

@@ -30,6 +30,8 @@ class Repeats:
     keeps_calls: bool = False
     # Without this, loops over lists are unrolled.
     shapes: Shapes | None = None
+    # Whether it also has Python's lists and stack: for columns without copies, and for recursion.
+    passes_objects: bool = False
     inlined: list[Inlined] = field(default_factory=list)
     # The calls that join one field of every item of a list into an array.
     columns: list[Call] = field(default_factory=list)

@@ -74,7 +74,7 @@ def _roll(machine: Machine, items: Listed, loop: Callable[[Item], None], size: i
     columns = Columns(machine, known, only_inputs=False)
     if columns.is_ragged and items.length < _FEWEST_RAGGED_ITEMS:
         raise NotStatic("there are few items")
-    is_copied = not machine.repeats.keeps_calls and columns.entries > _MOST_COPIED_ENTRIES
+    is_copied = not machine.repeats.passes_objects and columns.entries > _MOST_COPIED_ENTRIES
     if is_copied and size <= _MOST_STATEMENTS_TO_SPARE_A_COPY:
         raise NotStatic("copying the items would take long")
     loop(columns.item)

@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 
 from srcad.compiler.ir import nodes as ir
+from srcad.compiler.ir.subroutines import Subroutine, subroutines_in
 from srcad.rules.declare import name_of
 from srcad.rules.entry import Entry
 
 
 def fingerprint(function: ir.Function) -> str:
     numbers: dict[ir.Value, int] = {}
+    subroutines = {each: k for k, each in enumerate(subroutines_in(function.body))}
 
     def roles(value: ir.Value | None) -> list[str | None]:
         return [] if value is None else [value.role, *roles(value.of)]
@@ -26,7 +28,9 @@ def fingerprint(function: ir.Function) -> str:
             numbers[item] = len(numbers)
             return [numbers[item], kind_text(item.kind), roles(item)]
         if type(item) is ir.Call:
-            callee = callee_text(item.entry, name_of(item.function), item.unpack)
+            is_own = type(item.function) is Subroutine
+            name = str(subroutines[item.function]) if is_own else name_of(item.function)
+            callee = callee_text(item.entry, name, item.unpack)
             named = described(item.kwargs) if item.kwargs else None
             operands = [*map(described, item.args)], named, [*map(described, item.results)]
             return item.derived, _errstate(item), callee, operands
@@ -46,7 +50,7 @@ def fingerprint(function: ir.Function) -> str:
         # Machine code never looks inside any other object.
         return item if isinstance(item, plain) else type(item)
 
-    return ascii(described(function.body))
+    return ascii(described([function.body, *(each.body for each in subroutines)]))
 
 
 def _errstate(statement: ir.Statement) -> tuple[Any, ...]:

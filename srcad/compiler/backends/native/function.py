@@ -137,7 +137,7 @@ class NativeFunction:
         version = self._version_for(args)
         if isinstance(version, str):
             return f"; This runs in Python: {version}.\n"
-        return listing(self._function, version.signature)
+        return listing(version.function, version.signature)
 
     def report(self, *args: Any) -> Report:
         """Which of the user's lines run as machine code, and why the others do not."""
@@ -155,7 +155,7 @@ class NativeFunction:
 
         if isinstance(version, str):
             return make_report(self._function, {}, version)
-        return make_report(self._function, version.reasons, None)
+        return make_report(version.function, version.reasons, None)
 
     def _twin(self) -> NativeFunction:
         """The function that serves under the current error state."""
@@ -205,17 +205,24 @@ class NativeFunction:
     def _load_or_compile(self, signature: Signature) -> _Version:
         if importlib.util.find_spec("llvmlite") is None:
             return _Version(self._function, signature, self._warn_of_missing_llvmlite())
+        from srcad.compiler.backends.native.subroutines import callee_of, inlined
         from srcad.compiler.backends.native.support.engine import load_library
 
-        key = f"{self._fingerprint}{signature}{sorted(self._watched)}"
-        made: Library | str | None = load_library(key)
-        if made is None:
-            from srcad.compiler.backends.native.translate import translate
+        function, key = self._function, f"{self._fingerprint}{signature}{sorted(self._watched)}"
+        if found := load_library(key):
+            return _Version(function, signature, found)
+        has_calls = any(map(callee_of, function.body.body))
+        if has_calls and (found := load_library(f"{key}inlined")):
+            return _Version(inlined(function), signature, found)
+        from srcad.compiler.backends.native.translate import translate
 
-            made = translate(self._function, signature, self._watched)
-            if not isinstance(made, str):
-                made.store(key)
-        return _Version(self._function, signature, made)
+        made = translate(function, signature, self._watched)
+        if has_calls and isinstance(made, str):  # Some helper cannot be a procedure.
+            function, key = inlined(function), f"{key}inlined"
+            made = translate(function, signature, self._watched)
+        if not isinstance(made, str):
+            made.store(key)
+        return _Version(function, signature, made)
 
     def _warn_of_missing_llvmlite(self) -> str:
         origins = (each.origin for each in ir.walk(self._function.body) if each.origin)

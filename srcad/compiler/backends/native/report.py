@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from srcad import runtime
 from srcad.compiler.ir import nodes as ir
+from srcad.compiler.ir.subroutines import bodies_in
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ def make_report(
     function: ir.Function, reasons: Mapping[ir.Call, str], obstacle: str | None
 ) -> Report:
     found: dict[ir.Origin | None, dict[str, None]] = {}
-    for statement in ir.walk(function.body):
+    for statement in (each for body in bodies_in(function.body) for each in ir.walk(body)):
         own = found.setdefault(statement.origin, {})
         is_exit = getattr(statement, "function", None) is runtime.leave
         if reason := obstacle or (not is_exit and reasons.get(statement)):  # type: ignore[arg-type]

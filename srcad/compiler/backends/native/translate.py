@@ -5,8 +5,9 @@ from typing import Any
 
 from srcad.compiler.backends.native.codegen.boundary import build_module
 from srcad.compiler.backends.native.errstate import Watched
-from srcad.compiler.backends.native.loops.nodes import For, Kernel, Program, walk
-from srcad.compiler.backends.native.lowering.function import Lowered, lower_function
+from srcad.compiler.backends.native.loops.nodes import For, Kernel, Program, programs_in, walk
+from srcad.compiler.backends.native.lowering import procedures  # noqa: F401 (declares a lowering)
+from srcad.compiler.backends.native.lowering.function import Attempt, Lowered, lower_function
 from srcad.compiler.backends.native.lowering.outcomes import Unsupported
 from srcad.compiler.backends.native.passes import optimize
 from srcad.compiler.backends.native.passes.complex_parts import split_complex
@@ -20,12 +21,11 @@ _MOST_STRAIGHT_STATEMENTS = 10_000
 def _module(
     function: ir.Function, signature: Signature, watched: Watched
 ) -> tuple[Any, Lowered, engine.Effort]:
-    lowered = lower_function(function, signature, watched)
-    if _is_long_and_straight(lowered.program):
-        split_complex(lowered.program)
-        return build_module(function, signature, lowered), lowered, engine.Effort.NONE
-    optimize(lowered.program)
-    is_straight = _is_long_and_straight(lowered.program)
+    lowered = lower_function(function, signature, watched, Attempt)
+    programs = programs_in(lowered.program)
+    for program in programs:
+        (split_complex if _is_long_and_straight(program) else optimize)(program)
+    is_straight = len(programs) == 1 and _is_long_and_straight(lowered.program)
     effort = engine.Effort.NONE if is_straight else engine.Effort.FULL
     return build_module(function, signature, lowered), lowered, effort
 

@@ -19,7 +19,7 @@ from srcad.compiler.backends.native.callsites import (
 )
 from srcad.compiler.backends.native.codegen.program import program_text
 from srcad.compiler.backends.native.loops.indices import INDEX, DType, real_dtype
-from srcad.compiler.backends.native.loops.nodes import Invoke, walk
+from srcad.compiler.backends.native.loops.nodes import Invoke, programs_in, walk
 from srcad.compiler.backends.native.lowering.function import Lowered
 from srcad.compiler.backends.native.signatures import (
     LONGEST,
@@ -77,7 +77,8 @@ def build_module(function: ir.Function, signature: Signature, lowered: Lowered) 
     for value, (buffer, *_) in lowered.returned.items():
         if isinstance(value.kind, Array):
             _define_result(frame, program.outputs.index(buffer), value.kind, len(buffer.shape))
-    invoked = {statement.routine for statement in walk(program.body) if type(statement) is Invoke}
+    statements = walk([statement for each in programs_in(program) for statement in each.body])
+    invoked = {statement.routine for statement in statements if type(statement) is Invoke}
     # An inner loop reports an error by leaving an exception set, and carrying on.
     may_be_raising = any(routine.startswith("ufunc.") for routine in invoked)
     for number, site in enumerate(lowered.callsites):

@@ -24,7 +24,7 @@ from srcad.compiler.backends.native.loops.indices import (
     offset_of,
     terms_of,
 )
-from srcad.compiler.backends.native.loops.nodes import Buffer, Let, Role
+from srcad.compiler.backends.native.loops.nodes import Buffer, Let, Program, Role
 
 BYTE: DType = np.dtype(np.uint8)
 
@@ -35,14 +35,15 @@ def stored_dtype(dtype: DType) -> DType:
 
 @dataclass
 class Unit:
-    """What the functions of one program share."""
+    """What the functions of one module share. `storage` is that of the program being written."""
 
-    storage: Storage
     exact: set[Var | Buffer]
+    storage: Storage = field(init=False)
     declarations: dict[str, str] = field(default_factory=dict)
     # The name of each function but the main one, by its text without that name.
     functions: dict[str, str] = field(default_factory=dict)
     most_tags: int = 0
+    procedures: dict[Program, str] = field(default_factory=dict)
 
     def definitions(self) -> list[str]:
         return [text.replace("@(", f"@{name}(", 1) for text, name in self.functions.items()]

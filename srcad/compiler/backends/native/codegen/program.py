@@ -11,7 +11,7 @@ from functools import partial
 
 from srcad.compiler.backends.native.codegen.foreign import FOREIGN_CALLS
 from srcad.compiler.backends.native.codegen.kernels import Nest
-from srcad.compiler.backends.native.codegen.outlining import call_outlined
+from srcad.compiler.backends.native.codegen.outlining import call_outlined, leave_if_abandoned
 from srcad.compiler.backends.native.codegen.parallel import Split, run_in_chunks, split_of
 from srcad.compiler.backends.native.codegen.places import Unit, stored_dtype
 from srcad.compiler.backends.native.codegen.plans import Traffic, plan_of
@@ -25,7 +25,7 @@ from srcad.compiler.backends.native.loops.costs import (
     repetitions,
     work_of,
 )
-from srcad.compiler.backends.native.loops.indices import ADDRESS, FLAG, Index, Var, at_most
+from srcad.compiler.backends.native.loops.indices import ADDRESS, FLAG, INDEX, Index, Var, at_most
 from srcad.compiler.backends.native.loops.nodes import (
     Address,
     Allocate,
@@ -48,6 +48,7 @@ from srcad.compiler.backends.native.loops.nodes import (
     bodies_of,
     defined_by,
     operands_of,
+    programs_in,
     used_by,
     walk,
 )
@@ -69,8 +70,13 @@ _HUGE = 250
 
 
 def program_text(program: Program) -> str:
-    unit = Unit(Storage(program), exact_results(program.body))
-    body = _Body(unit, program, _inlines_functions(program.body)).text()
+    programs = programs_in(program)
+    unit = Unit(exact_results(programs))
+    for each in programs:
+        unit.storage = Storage(each)
+        body = _Body(unit, each, _inlines_functions(each.body)).text(each is not program)
+        if each is not program:
+            unit.procedures[each] = unit.functions.setdefault(body, f"helper.{len(unit.functions)}")
     bits = 8 * host().vector_bytes
     attributes = f'attributes #0 = {{ "min-legal-vector-width"="{bits}" }}'
     parts = [body, *unit.definitions(), *unit.declarations.values(), attributes]
@@ -85,14 +91,14 @@ class _Body(Vectors):
             unit.storage,
             inlines_functions,
         )
-        self.is_worker = self.is_committed = self.outlines = False
+        self.is_worker = self.is_committed = self.outlines = self.is_procedure = False
         self.exits: list[str] = []
         # How often the current statement may run, and whether its work is yet to be counted.
         self.frequency = 1.0
         self.polls = True
 
-    def text(self) -> str:
-        program = self.program
+    def text(self, is_procedure: bool) -> str:
+        program, self.is_procedure = self.program, is_procedure
         for position, variable in enumerate(program.parameters):
             self.values[variable] = Operand(f"%p{position}", variable.dtype)
         parameters = [str(self.values[variable]) for variable in program.parameters]
@@ -107,7 +113,8 @@ class _Body(Vectors):
                 self.write(self._result(position).text, self.load(buffer, self.base(buffer)))
         parameters += ["ptr %run", "ptr %results", "ptr %abandoned"]
         # What is left of so large a function is calls, with nothing to gain between them.
-        return self.finish("body", parameters, "noinline optnone" * (kernels > _HUGE))
+        attributes = "noinline optnone" if kernels > _HUGE else "noinline" * is_procedure
+        return self.finish("" if is_procedure else "body", parameters, attributes)
 
     def _result(self, position: int) -> Operand:
         return self.moved(Operand("%results", ADDRESS), literal(position), ADDRESS)
@@ -157,7 +164,10 @@ class _Body(Vectors):
 
     def _allocate(self, buffer: Buffer, size: Operand) -> None:
         slot = f"ptr {self.pointer_slot(buffer)}"
-        if buffer.role is Role.RESULT:
+        if buffer.role is Role.RESULT and self.is_procedure:
+            given = self._result(self.program.outputs.index(buffer))
+            self.write(self.pointer_slot(buffer), self.read(given.text, ADDRESS))
+        elif buffer.role is Role.RESULT:
             position = self.program.outputs.index(buffer)
             shape = map(self.atom, buffer.shape)
             self.subroutine(f"result.{position}", self._result(position), slot, *shape)
@@ -169,6 +179,9 @@ class _Body(Vectors):
         if sort in FOREIGN_CALLS:
             FOREIGN_CALLS[sort](self, symbol, invoke)
             return
+        if invoke.procedure is not None:
+            self._call_procedure(invoke, invoke.procedure)
+            return
         slots = [self.slot("i64") for _ in invoke.results]
         args = [
             self.distance(arg.buffer, arg.step) if isinstance(arg, Stride) else self.atom(arg)
@@ -178,6 +191,17 @@ class _Body(Vectors):
         self.subroutine(invoke.routine, *(f"ptr {slot}" for slot in slots), *args, *run)
         for result, slot in zip(invoke.results, slots, strict=True):
             self.values[result] = self.read(slot, result.dtype)
+
+    def _call_procedure(self, invoke: Invoke, procedure: Program) -> None:
+        """It has a word for each output: the address of an array, or room for a number."""
+        args, count = [*map(self.atom, invoke.args)], len(procedure.parameters)
+        words = self.words([*args[count:], *[literal(0)] * len(invoke.results)])
+        name = self.unit.procedures[procedure]
+        self.subroutine(name, *args[:count], "ptr %run", words, "ptr %abandoned")
+        leave_if_abandoned(self)
+        for position, result in enumerate(invoke.results, len(invoke.writes)):
+            word = self.moved(words, literal(position), INDEX)
+            self.values[result] = self.read(word.text, result.dtype)
 
     def _branch(self, branch: Branch) -> None:
         otherwise, end = self.name("else"), self.name("end")

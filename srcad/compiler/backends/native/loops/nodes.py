@@ -163,6 +163,7 @@ class Invoke:
     `ufunc.`     a ufunc's inner loop, given its operands' addresses, its lengths and its strides
     `c.`         a C function, with at most one result
     `draw.<k>.`  likewise, given first the random generator of the function's draw number k
+    `procedure.` the `procedure`, given its parameters and then the address of each of `writes`
     """
 
     routine: str
@@ -170,6 +171,7 @@ class Invoke:
     results: list[Var]
     reads: list[Buffer]
     writes: list[Buffer]
+    procedure: Program | None = None
 
     @property
     def calls_python(self) -> bool:
@@ -178,7 +180,7 @@ class Invoke:
     @property
     def has_effect(self) -> bool:
         """Whether it must run, and in its turn, whatever memory it touches."""
-        return self.calls_python or self.routine.startswith("draw.")
+        return self.calls_python or self.routine.startswith(("draw.", "procedure."))
 
     @property
     def is_foreign(self) -> bool:
@@ -293,3 +295,9 @@ class Program:
     outputs: list[Buffer]
     # How many entries each tape can come to hold; it may be infinite.
     capacities: dict[Buffer, float]
+
+
+def programs_in(program: Program) -> list[Program]:
+    """The procedures that it leads to, each before its callers, and then itself."""
+    called = dict.fromkeys(s.procedure for s in program.body if type(s) is Invoke and s.procedure)
+    return [*dict.fromkeys(inner for each in called for inner in programs_in(each)), program]

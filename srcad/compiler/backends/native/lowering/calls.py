@@ -22,6 +22,7 @@ from srcad.compiler.backends.native.lowering.products import Product, outer_prod
 from srcad.compiler.backends.native.lowering.ufuncs import by_inner_loop
 from srcad.compiler.backends.native.lowering.views import Strided
 from srcad.compiler.ir import nodes as ir
+from srcad.compiler.ir.subroutines import Subroutine
 from srcad.kinds import Array, Scalar, Stack
 from srcad.rules import entry as facts
 from srcad.rules import shapes
@@ -56,9 +57,11 @@ def _as_machine_code(build: Context, call: ir.Call) -> list[Any]:
     if call.entry.user:
         raise NotLowered("it has a rule of your own")
     entry = call.entry
-    candidates = [*LOWERINGS.get(entry.function, ()), *LOWERINGS.get(entry.name, ())]
+    is_subroutine = type(entry.function) is Subroutine
+    keys = (Subroutine,) if is_subroutine else (entry.function, entry.name)
+    candidates = [each for key in keys for each in LOWERINGS.get(key, ())]
     candidates += [_ANY_UFUNC] * isinstance(entry.function, np.ufunc)
-    if candidates and not call.results and entry.effect is facts.Effect.NONE:
+    if candidates and not (call.results or is_subroutine) and entry.effect is facts.Effect.NONE:
         raise NotLowered("it is called only to see whether it raises")
     site, args, kwargs = Site(build, call), build.read(call.args), build.read(call.kwargs)
     if call in build.deferred and entry.function is np.multiply and (outer := outer_product(site)):

@@ -48,6 +48,8 @@ class Lessons:
     written: set[ir.Value] = field(default_factory=set)
     # Whether machine code may draw random numbers itself.
     draws: bool = True
+    # The subroutines lowered so far, each with the signature that it serves.
+    procedures: dict[Any, Any] = field(default_factory=dict)
 
 
 class Context(Builder):
@@ -206,7 +208,7 @@ LOWERINGS: dict[Any, list[tuple[Lowering, inspect.Signature]]] = {}
 
 
 def lowers(*functions: Any) -> Callable[[L], L]:
-    """Declares `lowering(site, *args)` for callables, or for the names of their entries.
+    """Declares `lowering(site, *args)` for callables, their classes, or their entries' names.
 
     If it does not take a call's arguments, or raises `NotLowered`, the next one declared is tried.
     """

@@ -1,5 +1,7 @@
 """A whole function: its parameters, its results, and the attempts that it takes to lower it."""
 
+from __future__ import annotations
+
 import itertools
 from dataclasses import dataclass, replace
 from typing import Any
@@ -54,7 +56,9 @@ class Lowered:
     draws: list[ir.Call]
 
 
-def lower_function(function: ir.Function, signature: Signature, watched: Watched) -> Lowered:
+def lower_function(
+    function: ir.Function, signature: Signature, watched: Watched, attempt: type[Attempt]
+) -> Lowered:
     _check_representable(function)
     function = replace(function, body=with_late_pushes(function.body, Ownership(function)))
     ownership, lessons = Ownership(function), Lessons()
@@ -63,7 +67,7 @@ def lower_function(function: ir.Function, signature: Signature, watched: Watched
         build = Context(ownership, lessons)
         build.deferred, build.watched_by_caller = deferred, watched
         try:
-            return _Attempt(build, function, signature).finish()
+            return attempt(build, function, signature).finish()
         except Retry:
             continue
         except Abandon:
@@ -88,7 +92,7 @@ def _check_representable(function: ir.Function) -> None:
         raise Unsupported("np.errstate asks to hear of floating-point errors")
 
 
-class _Attempt:
+class Attempt:
     def __init__(self, build: Context, function: ir.Function, signature: Signature) -> None:
         self.build, self.function = build, function
         self.parameters: list[Var] = []
@@ -124,9 +128,10 @@ class _Attempt:
         # Nothing is visible until the call is sure to finish, so writes go to a copy.
         return build.copy(view) if param in build.lessons.written else view
 
-    def finish(self) -> Lowered:
-        build, params = self.build, self.function.params
-        lower_block(build, self.function.body)
+    def lower_body(self) -> list[Any]:
+        """Returns the lowered yields."""
+        build = self.build
+        yields = lower_block(build, self.function.body)
         settle_lifetimes(build)
         # Each callback would have to hand the generators back to Python, and take them again.
         if build.draws and build.calls_back_often:
@@ -136,6 +141,11 @@ class _Attempt:
         if missed := {param for param, view in self.arrays.items() if view.buffer in changed}:
             build.lessons.written |= missed
             raise Retry
+        return yields
+
+    def finish(self) -> Lowered:
+        build, params = self.build, self.function.params
+        self.lower_body()
         returned = self._results()
         written = [k for k, param in enumerate(params) if param in build.lessons.written]
         targets = [self.arrays[params[k]] for k in written]
