@@ -66,9 +66,28 @@ def unused_rows(x):
     return np.sum(((1 / x)[:, None] * DATA[:3] @ DATA[3:6] * x)[1:])
 
 
+def summed_poles(x):
+    return np.exp(-np.sum(1 / x) * x[1]) + x[2]
+
+
+def multiplied_poles(x):
+    return np.sum(np.exp(-np.outer(1 / x, x + 1) @ (x + 1)))
+
+
+def stored_poles(x):
+    rates, total = np.zeros(len(x)), 0.0
+    for i in range(len(x)):
+        rates[i] = 1 / x[i]
+        total = total + np.exp(-rates[i // 2] * x[2])
+    return total
+
+
 @pytest.mark.parametrize(
     "function",
-    [sliced, selected, overwritten, squared_root, saturated, clipped, powered, unused_rows],
+    [
+        *(sliced, selected, overwritten, squared_root, saturated, clipped, powered, unused_rows),
+        *(summed_poles, multiplied_poles, stored_poles),
+    ],
 )
 def test_a_zero_cancels_an_undefined_slope_in_the_text_too(function):
     derivative = srcad.grad(function)

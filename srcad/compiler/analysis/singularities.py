@@ -3,7 +3,7 @@
 Code that is shown to a reader keeps `chain` only there. The analysis takes the inputs to be finite,
 and sums and products not to overflow. A product is at risk if
 
-- its slope comes, entry by entry, from a function with a pole or a limited domain;
+- its slope comes, by arithmetic or linear maps, from a function with a pole or a limited domain;
 - a mask has thrown entries of the cotangent away;
 - a subscript or a branch has, and the slope depends in any way on such a function.
 """
@@ -14,6 +14,7 @@ import cmath
 import enum
 import operator
 from collections import defaultdict
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -70,7 +71,9 @@ class Singularities:
         self._writes: dict[Value, list[Call]] = defaultdict(list)
         for call in calls_in(block):
             self._note(call)
-        self._tainted = reachable(self._singular, _flows(block).__getitem__)
+        # Infinities also go through memory, branches and loops.
+        self._singular = reachable(self._singular, self._flows(block, self._passed_on).__getitem__)
+        self._tainted = reachable(self._singular, self._flows(block, inputs_of).__getitem__)
         # Levels only rise, and each round carries them once more round the loops.
         known = None
         while known != self._zeros:
@@ -83,7 +86,7 @@ class Singularities:
             g, slope = slope, g
         if self._is_nonzero(g):
             return False
-        if chain.function is rt.chain and self._is_singular(slope):
+        if self._is_singular(slope):
             return True
         zeros = self._zeros_of(g)
         return zeros is Zeros.MASKED or (zeros is Zeros.UNUSED and slope in self._tainted)
@@ -108,7 +111,10 @@ class Singularities:
             self._writes[self._memory.family(call.subject).root].append(call)
         if call.derived:
             self._derived.update(call.results)
-        if len(call.results) != 1 or self._memory.is_written(call.results[0]):
+        if len(call.results) != 1:
+            return
+        if self._memory.is_written(call.results[0]):
+            self._singular.update(call.results if self.may_be_undefined(call) else ())
             return
         (result,), function, args = call.results, _function_of(call), call.args
         self._makers[result] = call
@@ -127,14 +133,41 @@ class Singularities:
         elif self.may_be_undefined(call) or any(map(self._is_singular, self._passed_on(call))):
             self._singular.add(result)
 
-    def _passed_on(self, call: Call) -> tuple[Operand, ...]:
-        """The operands whose infinities are infinities of the result, entry by entry."""
+    def _passed_on(self, call: Call) -> Sequence[Operand]:
+        """The operands whose infinities can be infinities of the result."""
         function = _function_of(call)
         if function is np.divide:
             return call.args[:1]
-        is_moved = function is operator.getitem or call.entry.view is View.ALWAYS
+        if call.results and self._peak_of(call.results[0]):
+            return ()
+        is_moved = call.entry.view is View.ALWAYS
         is_kept = call.entry.form is Form.ELEMENTWISE and function is not np.tanh
+        if call.entry.form in (Form.LINEAR, Form.MULTILINEAR, Form.MEMORY):
+            return inputs_of(call)
         return call.args if is_moved or is_kept else ()
+
+    def _flows(
+        self, block: Block, operands: Callable[[Call], Sequence[Operand]]
+    ) -> dict[Value, list[Value]]:
+        """For each value, those that have it among their `operands` or that it is written to."""
+        flows: dict[Value, list[Value]] = defaultdict(list)
+        for statement in walk(block):
+            pairs: Any
+            if isinstance(statement, Call):
+                written = values_in(statement.args[:1]) if not statement.results else []
+                written += [self._memory.family(a).root for a in written if a in self._memory]
+                pairs = [(a, b) for a in operands(statement) for b in statement.results + written]
+            elif isinstance(statement, If):
+                yields = statement.then.yields + statement.orelse.yields
+                pairs = zip(yields, statement.results * 2, strict=True)
+            else:
+                body = statement.body
+                sources = [*statement.inits, *body.yields, *body.params]
+                pairs = zip(sources, body.params * 2 + statement.results, strict=True)
+            for source, target in pairs:
+                if type(source) is Value and is_inexact(source.kind):
+                    flows[source].append(target)
+        return flows
 
     def _sign_of(self, call: Call) -> Sign:
         function, args = _function_of(call), call.args
@@ -247,24 +280,3 @@ def _raises_instead(call: Call) -> bool:
         return True
     is_division = call.function is operator.truediv
     return is_division and all(operand_kind(arg) and may_be_builtin(arg) for arg in call.args)
-
-
-def _flows(block: Block) -> dict[Value, list[Value]]:
-    """For each value, those that are computed from it or that it is written to."""
-    flows: dict[Value, list[Value]] = defaultdict(list)
-    for statement in walk(block):
-        pairs: Any
-        if isinstance(statement, Call):
-            written = values_in(statement.args[:1]) if not statement.results else []
-            pairs = [(a, b) for a in inputs_of(statement) for b in statement.results + written]
-        elif isinstance(statement, If):
-            yields = statement.then.yields + statement.orelse.yields
-            pairs = zip(yields, statement.results * 2, strict=True)
-        else:
-            body = statement.body
-            sources = [*statement.inits, *body.yields, *body.params]
-            pairs = zip(sources, body.params * 2 + statement.results, strict=True)
-        for source, target in pairs:
-            if type(source) is Value and is_inexact(source.kind):
-                flows[source].append(target)
-    return flows
