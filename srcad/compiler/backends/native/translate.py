@@ -6,7 +6,6 @@ from typing import Any
 from srcad.compiler.backends.native.codegen.boundary import build_module
 from srcad.compiler.backends.native.errstate import Watched
 from srcad.compiler.backends.native.loops.nodes import For, Kernel, Program, programs_in, walk
-from srcad.compiler.backends.native.lowering import procedures  # noqa: F401 (declares a lowering)
 from srcad.compiler.backends.native.lowering.function import Attempt, Lowered, lower_function
 from srcad.compiler.backends.native.lowering.outcomes import Unsupported
 from srcad.compiler.backends.native.passes import optimize

@@ -1,7 +1,9 @@
 """One call of the IR: as machine code if it has a lowering, and else through Python."""
 
+import functools
 import importlib
 import inspect
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -16,7 +18,7 @@ from srcad.compiler.backends.native.loops.indices import (
     length_variable,
 )
 from srcad.compiler.backends.native.loops.nodes import Buffer, Invoke, Role
-from srcad.compiler.backends.native.lowering.context import LOWERINGS, Context, Site
+from srcad.compiler.backends.native.lowering.context import LOWERINGS, Context, Lowering, Site
 from srcad.compiler.backends.native.lowering.outcomes import NotLowered, Unsupported
 from srcad.compiler.backends.native.lowering.products import Product, outer_product
 from srcad.compiler.backends.native.lowering.ufuncs import by_inner_loop
@@ -27,16 +29,31 @@ from srcad.kinds import Array, Scalar, Stack
 from srcad.rules import entry as facts
 from srcad.rules import shapes
 
+# Their lowerings are tried in this order, and each is imported only when its turn comes.
 _FAMILIES = (
     *("elementwise", "indexing", "reductions", "shaping", "gathering", "linalg", "special"),
     *("complex_functions", "fourier", "decompositions", "ordering", "draws", "integers"),
-    *("closeness", "windows"),
-    "sparse",
+    *("closeness", "windows", "sparse", "procedures"),
 )
-for _family in _FAMILIES:
-    importlib.import_module(f"{__package__}.{_family}")
+_signature = functools.cache(inspect.signature)
 
-_ANY_UFUNC = by_inner_loop, inspect.signature(by_inner_loop)
+
+def _lowerings(entry: facts.Entry) -> Iterator[Lowering]:
+    keys = (Subroutine,) if type(entry.function) is Subroutine else (entry.function, entry.name)
+    tried: list[Lowering] = []
+    for family in _FAMILIES:
+        _import(family)
+        for lowering in [each for key in keys for each in LOWERINGS.get(key, ())]:
+            if lowering not in tried:
+                tried.append(lowering)
+                yield lowering
+    if isinstance(entry.function, np.ufunc):
+        yield by_inner_loop
+
+
+@functools.cache
+def _import(family: str) -> None:
+    importlib.import_module(f"{__package__}.{family}")
 
 
 def lower_call(build: Context, call: ir.Call) -> None:
@@ -57,19 +74,19 @@ def _as_machine_code(build: Context, call: ir.Call) -> list[Any]:
     if call.entry.user:
         raise NotLowered("it has a rule of your own")
     entry = call.entry
-    is_subroutine = type(entry.function) is Subroutine
-    keys = (Subroutine,) if is_subroutine else (entry.function, entry.name)
-    candidates = [each for key in keys for each in LOWERINGS.get(key, ())]
-    candidates += [_ANY_UFUNC] * isinstance(entry.function, np.ufunc)
-    if candidates and not (call.results or is_subroutine) and entry.effect is facts.Effect.NONE:
+    if (
+        not call.results
+        and entry.effect is facts.Effect.NONE
+        and type(entry.function) is not Subroutine
+    ):
         raise NotLowered("it is called only to see whether it raises")
     site, args, kwargs = Site(build, call), build.read(call.args), build.read(call.kwargs)
     if call in build.deferred and entry.function is np.multiply and (outer := outer_product(site)):
         return [outer]
     reasons = []
-    for lowering, signature in candidates:
+    for lowering in _lowerings(entry):
         try:
-            signature.bind(site, *args, **kwargs)
+            _signature(lowering).bind(site, *args, **kwargs)
         except TypeError:
             reasons.append("it has no machine code for these arguments")
             continue

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -204,7 +203,7 @@ class Site:
 Lowering = Callable[..., Any]
 L = TypeVar("L", bound=Lowering)
 
-LOWERINGS: dict[Any, list[tuple[Lowering, inspect.Signature]]] = {}
+LOWERINGS: dict[Any, list[Lowering]] = {}
 
 
 def lowers(*functions: Any) -> Callable[[L], L]:
@@ -214,9 +213,8 @@ def lowers(*functions: Any) -> Callable[[L], L]:
     """
 
     def register(lowering: L) -> L:
-        candidate = lowering, inspect.signature(lowering)
         for function in functions:
-            LOWERINGS.setdefault(function, []).append(candidate)
+            LOWERINGS.setdefault(function, []).append(lowering)
         return lowering
 
     return register

@@ -38,7 +38,7 @@ HEAP = {"live": PTR, "bytes": I64, "spools": PTR, "idle_spools": PTR}
 BLOCK = {"next": PTR, "previous": PTR, "class": I64, "size": I64, "raw": PTR}
 SPOOL = {"next": PTR, "raw": PTR, "data": PTR, "size": I64}
 
-_group = Group("heap", Effort.SOME)
+_group = Group("heap", Effort.LEAST)
 
 
 def _idle_list(heap: Record, size_class: Value) -> Term:
