@@ -205,7 +205,7 @@ def _array_operations(unit: Unit) -> Iterator[str]:
     origins = [loop.origin for loop in unit.vectorized if loop.origin]
     if origins:
         rows = (f"{_line(origin)}: {origin.text}" for origin in origins)
-        yield _section("Runs as array operations, since the order of its passes is free", rows)
+        yield _section("Runs as array operations, wholly or in its products", rows)
 
 
 def _machine_code(subject: Subject, unit: Unit) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from srcad import runtime as rt
 from srcad.compiler.analysis.aliasing import Memory, Site
-from srcad.compiler.analysis.bounds import Affine, Bounds, value_of
+from srcad.compiler.analysis.bounds import Bounds, value_of
 from srcad.compiler.analysis.effects import is_seen_outside
 from srcad.compiler.analysis.lengths import Length, follows_from_inputs
 from srcad.compiler.analysis.shapes import Shapes
@@ -81,7 +81,7 @@ class Sizes:
             return kind.dtype.itemsize if is_packed else _NUMBER_BYTES  # type: ignore[union-attr]
         if value not in self._known:
             self._known[value] = [
-                n if follows_from_inputs(n) else self.bounds.most(Affine.of(n))
+                n if follows_from_inputs(n) else self.bounds.most(self.bounds.form_of(n))
                 for n in self.shapes.of(value)
             ]
         shape = [length for length in self._known[value] if length is not None]

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from srcad import runtime as rt
-from srcad.compiler.analysis.bounds import Affine, Bounds
+from srcad.compiler.analysis.bounds import Bounds
 from srcad.compiler.batching.lanes import Ramp, Table
 from srcad.compiler.batching.rules import Operands
 from srcad.compiler.ir.nodes import (
@@ -151,7 +151,7 @@ class Indexing:
         if len(shape) != 2 or not getattr(array.kind, "contiguous", False):
             return None
         row, column = (table.ramps[as_value(item)] for item in items[:2])
-        is_forward = row.step > 0 and bounds.is_natural(Affine.of(shape[1]) + column.step - 1)
+        is_forward = row.step > 0 and bounds.is_natural(bounds.form_of(shape[1]) + column.step - 1)
         if not (is_forward and all(map(bounds.is_inside, items, shape))):
             return None
         matrix = as_value(table.renewed(array))

@@ -5,9 +5,14 @@ from __future__ import annotations
 import dataclasses
 from functools import partial
 
+import numpy as np
+
+from srcad.compiler.affine.forms import variables_in
+from srcad.compiler.affine.wavefronts import SHORTEST_SIDE
 from srcad.compiler.analysis.aliasing import Memory
 from srcad.compiler.analysis.bounds import Bounds, value_of
 from srcad.compiler.analysis.decisions import decisive_values
+from srcad.compiler.analysis.lengths import Length
 from srcad.compiler.analysis.transfers import first_shared_write
 from srcad.compiler.autodiff.builder import Builder
 from srcad.compiler.ir.nodes import (
@@ -25,6 +30,7 @@ from srcad.compiler.ir.nodes import (
 from srcad.compiler.ir.verifier import verified
 from srcad.compiler.loops import wavefronts
 from srcad.compiler.loops.dependence import is_counted, is_parallel
+from srcad.compiler.loops.products import join_products
 from srcad.compiler.loops.widening import FEWEST_PASSES, LONG_ROW, Facts, widen
 from srcad.compiler.optimize import passes
 from srcad.compiler.optimize.hoist import hoist_invariants
@@ -83,7 +89,7 @@ class _Round:
         for inner in walk(loop.body):
             if isinstance(inner, Loop) and is_counted(inner):
                 span = bounds.span(inner)
-                is_ragged = any(symbol.value is None for symbol in span.terms)
+                is_ragged = any(map(bounds.is_unknown, variables_in([span])))
                 branches = any(isinstance(statement, If) for statement in walk(inner.body))
                 most = bounds.most(span)
                 if (is_ragged or branches) and (most is None or value_of(most) < LONG_ROW):
@@ -92,7 +98,8 @@ class _Round:
 
     def _attempt(self, loop: Loop, around: Loop | None = None) -> list[Statement] | None:
         builder, lengths = self.builder, self.builder.shapes.lengths
-        for way in (partial(self._by_lanes, loop, around), partial(self._by_diagonals, loop)):
+        ways = self._by_diagonals, self._by_products
+        for way in (partial(self._by_lanes, loop, around), *(partial(each, loop) for each in ways)):
             builder.at(loop.origin)
             try:
                 with lengths.attempt(), builder.machine.inside(Block()) as block:
@@ -106,12 +113,14 @@ class _Round:
                 continue
         return None
 
-    def _require_passes(self, loop: Loop, fewest: int) -> None:
+    def _require_passes(self, loop: Loop, fewest: int) -> Length:
+        """Returns the most that there can be."""
         most = self.facts.bounds.most(self.facts.bounds.span(loop))
         if most is None:
             raise NotStatic("the data decide how many passes there are")
         if value_of(most) < fewest:
             raise _TooShort(most, fewest)
+        return most
 
     def _by_lanes(self, loop: Loop, around: Loop | None) -> None:
         if loop.bounds is None or not is_parallel(loop, self.facts.memory, self.facts.bounds):
@@ -130,7 +139,7 @@ class _Round:
         if inner is None:
             raise NotStatic("the nest does not fill a table")
         for loop in (outer, inner):
-            self._require_passes(loop, wavefronts.SHORTEST_SIDE)
+            self._require_passes(loop, SHORTEST_SIDE)
             if not bounds.is_natural(bounds.span(loop) - 1):
                 raise NotStatic("the table may be empty")
         nest, cells = wavefronts.by_diagonals(builder, outer, inner)
@@ -140,6 +149,15 @@ class _Round:
         nest.body.body.remove(cells)
         with builder.machine.inside(nest.body):
             widen(builder, facts, cells, has_passes=True)
+
+    def _by_products(self, loop: Loop) -> None:
+        functions = (call.entry.function for call in calls_in(loop.body))
+        has_products = any(function is np.matmul or function is np.dot for function in functions)
+        is_plain = is_counted(loop) and abs(loop.step) == 1 and not self.builder.settings.budget
+        if not (has_products and is_plain):
+            raise NotStatic("it has no product to join")
+        join_products(self.builder, self.facts, loop, self._require_passes(loop, FEWEST_PASSES))
+        self.refused.discard(loop)
 
 
 class _TooShort(Exception):

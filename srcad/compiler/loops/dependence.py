@@ -8,8 +8,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from srcad import runtime as rt
+from srcad.compiler.affine.dependence import NEVER, distance
+from srcad.compiler.affine.forms import Index, Var
 from srcad.compiler.analysis.aliasing import Family, Memory, holds_memory, is_write
-from srcad.compiler.analysis.bounds import Affine, Bounds
+from srcad.compiler.analysis.bounds import Bounds
 from srcad.compiler.analysis.lengths import Symbol
 from srcad.compiler.ir.nodes import (
     Block,
@@ -110,7 +112,7 @@ class Passes:
 
     def __init__(self, loop: Loop, bounds: Bounds) -> None:
         self.bounds, self.step = bounds, loop.step * (-1 if loop.reverse else 1)
-        self.index: Symbol = bounds.shapes.integer(loop.index)
+        self.index = bounds.variable(bounds.shapes.integer(loop.index))
         self._fixed: set[Symbol] = set()
         pending = [bounds.shapes.integer(v) for v in free_values(loop) if is_integer(v.kind)]
         while pending:
@@ -119,10 +121,13 @@ class Passes:
                 self._fixed.add(symbol)
                 pending += symbol.parts
 
-    def varies(self, symbol: object) -> bool:
+    def varies(self, variable: Var) -> bool:
+        return self._varies(self.bounds.symbols[variable])
+
+    def _varies(self, symbol: object) -> bool:
         if not isinstance(symbol, Symbol) or symbol.value is not None or symbol in self._fixed:
             return False
-        return not (symbol.parts and symbol.is_shallow) or any(map(self.varies, symbol.parts))
+        return not (symbol.parts and symbol.is_shallow) or any(map(self._varies, symbol.parts))
 
     def are_independent(self, write: Access, other: Access) -> bool:
         """Whether the two do the same if each is made for all passes at once."""
@@ -137,11 +142,10 @@ class Passes:
         if type(p) is slice or type(q) is slice:
             return False
         first, second = self.bounds.form(p), self.bounds.form(q)
-        stride, gap = first.factor(self.index) * self.step, first - second
-        if not stride or gap.terms or any(map(self.varies, first.without(self.index).terms)):
+        if (passes := distance(first, second, self.index, self.varies)) is None:
             return False
-        is_ahead = may_look_ahead and gap.constant * stride < 0
-        is_apart = gap.constant == 0 or gap.constant % stride != 0 or is_ahead
+        is_ahead = may_look_ahead and passes * self.step < 0
+        is_apart = passes in (0, NEVER) or passes % self.step != 0 or is_ahead
         # A negative index would count from the end, where another pass may reach.
         return is_apart and self.bounds.is_natural(first) and self.bounds.is_natural(second)
 
@@ -149,14 +153,14 @@ class Passes:
         bounds, (low, high), (next_low, next_high) = self.bounds, self._ends(p), self._ends(q)
         if low is None or high is None or next_low is None:
             return False
-        ends = [low, high + 1, next_low, *([next_high + 1] if next_high else [])]
+        ends = [low, high + 1, next_low, *([] if next_high is None else [next_high + 1])]
         return any(
             bounds.is_natural(start + end - 1)
             for start in bounds.lower_bounds(next_low, self.varies)
             for end in bounds.lower_bounds(-high, self.varies)
         ) and all(map(bounds.is_natural, ends))
 
-    def _ends(self, item: Operand) -> tuple[Affine | None, Affine | None]:
+    def _ends(self, item: Operand) -> tuple[Index | None, Index | None]:
         form = self.bounds.form
         if type(item) is not slice:
             return form(item), form(item)

@@ -1,16 +1,10 @@
-"""Reorders a nest that fills a table, so that its inner loop runs along an anti-diagonal.
-
-    for i in range(1, n):                     for diagonal in range(2, n + m - 1):
-        for j in range(1, m):           ->        for i in range(max(..), min(..)):
-            T[i, j] = f(T[i - 1, j], T[i, j - 1])     j = diagonal - i; ...
-
-A cell then waits only for cells of earlier diagonals.
-"""
+"""Reorders a nest that fills a table, so that its inner loop runs along an anti-diagonal."""
 
 from __future__ import annotations
 
 import operator
 
+from srcad.compiler.affine.wavefronts import keeps_order
 from srcad.compiler.analysis.aliasing import Memory
 from srcad.compiler.analysis.bounds import Bounds
 from srcad.compiler.autodiff.builder import Builder
@@ -19,9 +13,6 @@ from srcad.compiler.loops.dependence import Access, Passes, conflicts, is_counte
 from srcad.kinds import INT, Scalar
 from srcad.rules.entry import Effect
 from srcad.runtime.scalars import largest, smallest
-
-# The diagonals of a square table are half as long as its sides, on average.
-SHORTEST_SIDE = 28
 
 
 def inner_loop(outer: Loop, memory: Memory, bounds: Bounds) -> Loop | None:
@@ -53,19 +44,12 @@ def _can_repeat(call: Call, memory: Memory) -> bool:
 
 def _keeps_order(pair: tuple[Access, Access], rows: Passes, columns: Passes) -> bool:
     """Whether two passes that meet in a cell still come in the same order."""
-    bounds, gaps = rows.bounds, []
-    if any(len(access.items) != 2 or slice in map(type, access.items) for access in pair):
+    if any(slice in map(type, access.items) for access in pair):
         return False
-    for axis, passes in enumerate((rows, columns)):
-        first, second = (bounds.form(access.items[axis]) for access in pair)
-        gap, offset = first - second, first.without(passes.index)
-        if first.factor(passes.index) != 1 or gap.terms or any(map(rows.varies, offset.terms)):
-            return False
-        if not (bounds.is_natural(first) and bounds.is_natural(second)):
-            return False
-        gaps.append(gap.constant)
-    down, right = gaps
-    return down == 0 or down * (down + right) > 0
+    first, second = ([*map(rows.bounds.form, access.items)] for access in pair)
+    # A negative index would count from the end, where another pass may reach.
+    is_ordered = keeps_order(first, second, (rows.index, columns.index), rows.varies)
+    return is_ordered and all(map(rows.bounds.is_natural, (*first, *second)))
 
 
 def by_diagonals(builder: Builder, outer: Loop, inner: Loop) -> tuple[Loop, Loop]:

@@ -18,7 +18,7 @@ import numpy as np
 
 from srcad import runtime as rt
 from srcad.compiler.analysis.aliasing import Family, Memory
-from srcad.compiler.analysis.bounds import Affine, Bounds, value_of
+from srcad.compiler.analysis.bounds import Bounds, value_of
 from srcad.compiler.analysis.influence import Influence, Node
 from srcad.compiler.analysis.lengths import Length
 from srcad.compiler.autodiff.builder import Builder
@@ -46,7 +46,7 @@ from srcad.kinds import Array, Scalar, is_inexact
 FEWEST_PASSES = 16
 # With this many numbers in one pass, NumPy's cost of a call is already paid.
 LONG_ROW = 256
-_MOST_ENTRIES = 2**24
+MOST_ENTRIES = 2**24
 
 
 @dataclass
@@ -223,13 +223,13 @@ class _Widening(Batching):
     def _require_room(self, row: Length) -> None:
         most = self.table.lanes.most
         entries = row if most is None else self.bounds.compute(operator.mul, most, row)
-        if not self.bounds.stays_below(entries, _MOST_ENTRIES):
+        if not self.bounds.stays_below(entries, MOST_ENTRIES):
             raise NotStatic("the arrays would be too large")
 
     def _require_short(self, array: Value) -> None:
         row: Length = 1
         for length in self.bounds.shapes.of(array):
-            most = self.bounds.most(Affine.of(length))
+            most = self.bounds.most(self.bounds.form_of(length))
             if most is None:
                 raise NotStatic("an array's size is not known")
             row = self.bounds.compute(operator.mul, row, most)

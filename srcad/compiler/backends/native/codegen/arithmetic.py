@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from srcad.compiler.affine.forms import DType
 from srcad.compiler.backends.native.codegen.text import (
     Operand,
     Writer,
@@ -10,7 +11,7 @@ from srcad.compiler.backends.native.codegen.text import (
     type_name,
     type_suffix,
 )
-from srcad.compiler.backends.native.loops.indices import FLAG, DType
+from srcad.compiler.backends.native.loops.indices import FLAG
 
 LANE: DType = np.dtype(np.int32)
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from llvmlite import ir as llvm
 
+from srcad.compiler.affine.forms import INDEX, DType
 from srcad.compiler.backends.native.callsites import (
     ABANDONED,
     ENTRY,
@@ -18,7 +19,7 @@ from srcad.compiler.backends.native.callsites import (
     is_plain_tuple,
 )
 from srcad.compiler.backends.native.codegen.program import program_text
-from srcad.compiler.backends.native.loops.indices import INDEX, DType, real_dtype
+from srcad.compiler.backends.native.loops.indices import real_dtype
 from srcad.compiler.backends.native.loops.nodes import Invoke, programs_in, walk
 from srcad.compiler.backends.native.lowering.function import Lowered
 from srcad.compiler.backends.native.signatures import (

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 
+from srcad.compiler.affine.forms import INDEX
 from srcad.compiler.backends.native.codegen.places import Places
 from srcad.compiler.backends.native.codegen.text import Operand, literal, type_name
-from srcad.compiler.backends.native.loops.indices import ADDRESS, INDEX, dtype_of
+from srcad.compiler.backends.native.loops.indices import ADDRESS, dtype_of
 from srcad.compiler.backends.native.loops.nodes import Invoke, Stride
 from srcad.compiler.backends.native.support.distributions import legacy_normal
 from srcad.compiler.backends.native.support.frame import STATE

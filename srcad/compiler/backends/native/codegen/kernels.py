@@ -3,11 +3,12 @@
 from collections import defaultdict
 from collections.abc import Callable
 
+from srcad.compiler.affine.forms import Index, Var
 from srcad.compiler.backends.native.codegen.plans import Plan, Traffic
 from srcad.compiler.backends.native.codegen.text import Operand, literal, literals, type_name
 from srcad.compiler.backends.native.codegen.vectors import Vectors
 from srcad.compiler.backends.native.loops.costs import cost_of
-from srcad.compiler.backends.native.loops.indices import FLAG, TRUE, Index, Var, known
+from srcad.compiler.backends.native.loops.indices import FLAG, TRUE, known
 from srcad.compiler.backends.native.loops.nodes import (
     Check,
     Let,

@@ -6,10 +6,11 @@ repeated layers then give functions with the same text, which are compiled only 
 
 from collections.abc import Callable
 
+from srcad.compiler.affine.forms import Var, variables_in
 from srcad.compiler.backends.native.codegen.places import BYTE, Places
 from srcad.compiler.backends.native.codegen.text import Operand
 from srcad.compiler.backends.native.loops.dependence import accesses_in
-from srcad.compiler.backends.native.loops.indices import ADDRESS, FLAG, Var, variables_in
+from srcad.compiler.backends.native.loops.indices import ADDRESS, FLAG
 from srcad.compiler.backends.native.loops.nodes import (
     Allocate,
     For,

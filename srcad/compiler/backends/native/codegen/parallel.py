@@ -9,6 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from srcad.compiler.affine.bounds import highest, lowest
+from srcad.compiler.affine.forms import INDEX, Index, Var, variables_in
 from srcad.compiler.backends.native.codegen.kernels import Nest, Span
 from srcad.compiler.backends.native.codegen.outlining import (
     leave_if_abandoned,
@@ -23,15 +25,9 @@ from srcad.compiler.backends.native.loops.independence import shared_totals
 from srcad.compiler.backends.native.loops.indices import (
     ADDRESS,
     DOUBLE,
-    INDEX,
-    Index,
-    Var,
     counter,
-    highest,
     largest_size,
     length_variable,
-    lowest,
-    variables_in,
 )
 from srcad.compiler.backends.native.loops.nodes import (
     Buffer,

@@ -7,23 +7,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from srcad.compiler.affine.forms import INDEX, DType, Index, Var, offset_of, terms_of
 from srcad.compiler.backends.native.codegen.arithmetic import Arithmetic
 from srcad.compiler.backends.native.codegen.storage import Storage
 from srcad.compiler.backends.native.codegen.text import Operand, literal, literals, type_name
-from srcad.compiler.backends.native.loops.indices import (
-    ADDRESS,
-    FLAG,
-    INDEX,
-    Atom,
-    Const,
-    DType,
-    Index,
-    Var,
-    dtype_of,
-    known,
-    offset_of,
-    terms_of,
-)
+from srcad.compiler.backends.native.loops.indices import ADDRESS, FLAG, Atom, Const, dtype_of, known
 from srcad.compiler.backends.native.loops.nodes import Buffer, Let, Program, Role
 
 BYTE: DType = np.dtype(np.uint8)

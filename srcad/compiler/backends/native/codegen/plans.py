@@ -5,16 +5,10 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+from srcad.compiler.affine.bounds import at_most, highest
+from srcad.compiler.affine.forms import Index, Var, coefficient, variables_in
 from srcad.compiler.backends.native.loops.costs import cost_of, is_elementary_function
-from srcad.compiler.backends.native.loops.indices import (
-    TRUE,
-    Index,
-    Var,
-    at_most,
-    coefficient,
-    highest,
-    variables_in,
-)
+from srcad.compiler.backends.native.loops.indices import TRUE
 from srcad.compiler.backends.native.loops.nodes import Kernel, Let, Load, Store, defined_by, used_by
 from srcad.compiler.backends.native.support.engine import host
 

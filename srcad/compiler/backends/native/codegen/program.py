@@ -9,6 +9,8 @@ from __future__ import annotations
 import math
 from functools import partial
 
+from srcad.compiler.affine.bounds import at_most
+from srcad.compiler.affine.forms import INDEX, Index, Var
 from srcad.compiler.backends.native.codegen.foreign import FOREIGN_CALLS
 from srcad.compiler.backends.native.codegen.kernels import Nest
 from srcad.compiler.backends.native.codegen.outlining import call_outlined, leave_if_abandoned
@@ -25,7 +27,7 @@ from srcad.compiler.backends.native.loops.costs import (
     repetitions,
     work_of,
 )
-from srcad.compiler.backends.native.loops.indices import ADDRESS, FLAG, INDEX, Index, Var, at_most
+from srcad.compiler.backends.native.loops.indices import ADDRESS, FLAG
 from srcad.compiler.backends.native.loops.nodes import (
     Address,
     Allocate,

@@ -7,8 +7,9 @@ changes the last bit, which matters only to what jumps: a comparison, `floor`, t
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from srcad.compiler.affine.forms import Var, variables_in
 from srcad.compiler.backends.native.loops.dependence import accesses_in
-from srcad.compiler.backends.native.loops.indices import ADDRESS, Var, variables_in
+from srcad.compiler.backends.native.loops.indices import ADDRESS
 from srcad.compiler.backends.native.loops.nodes import (
     Buffer,
     Invoke,

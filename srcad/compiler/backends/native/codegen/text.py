@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from srcad.compiler.backends.native.loops.indices import FLAG, INDEX, DType
+from srcad.compiler.affine.forms import INDEX, DType
+from srcad.compiler.backends.native.loops.indices import FLAG
 
 _UNLIKELY = "!prof !0"
 METADATA = '!0 = !{!"branch_weights", i32 1048576, i32 1}'

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
+from srcad.compiler.affine.forms import Var, substitute, variables_in
 from srcad.compiler.backends.native.loops.dependence import accesses_in
-from srcad.compiler.backends.native.loops.indices import Var, substitute, variables_in
 from srcad.compiler.backends.native.loops.nodes import (
     Address,
     Allocate,

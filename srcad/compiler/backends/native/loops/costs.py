@@ -4,14 +4,9 @@ import math
 from collections import defaultdict
 from collections.abc import Container
 
-from srcad.compiler.backends.native.loops.indices import (
-    Index,
-    Var,
-    highest,
-    largest_size,
-    substitute,
-    terms_of,
-)
+from srcad.compiler.affine.bounds import highest
+from srcad.compiler.affine.forms import Index, Var, substitute, terms_of
+from srcad.compiler.backends.native.loops.indices import largest_size
 from srcad.compiler.backends.native.loops.nodes import (
     For,
     Invoke,

@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from srcad.compiler.backends.native.loops.indices import Index, Var, lowest, substitute, terms_of
+from srcad.compiler.affine.bounds import lowest
+from srcad.compiler.affine.dependence import NEVER, distance_along
+from srcad.compiler.affine.forms import Var, substitute
 from srcad.compiler.backends.native.loops.nodes import (
     Address,
     Allocate,
@@ -99,19 +101,8 @@ class Box:
             return False
         if a.combine is not None and a.combine == b.combine:
             return True
-        pinned = {self._sole_axis(i) for i, j in zip(a.index, b.index, strict=True) if i == j}
-        if pinned.issuperset(self.axes) or self._interleave(a.index, b.index):
+        varies = self.varying.__contains__
+        distances = [distance_along(a.index, b.index, axis, varies) for axis in self.axes]
+        if NEVER in distances or all(passes == 0 for passes in distances):
             return True
         return never_equal(a.index, tuple(substitute(j, self.elsewhere) for j in b.index))
-
-    def _sole_axis(self, index: Index) -> Var | None:
-        moving = [variable for variable, _ in terms_of(index) if variable in self.varying]
-        return moving[0] if len(moving) == 1 else None
-
-    def _interleave(self, first: Subscripts, second: Subscripts) -> bool:
-        """Whether they step alike and stay out of phase, as `2 * i` and `2 * i + 1` do."""
-        for a, b in zip(first, second, strict=True):
-            gap, axis = a - b, self._sole_axis(a)
-            if isinstance(gap, int) and axis is not None and gap % dict(terms_of(a))[axis]:
-                return True
-        return False

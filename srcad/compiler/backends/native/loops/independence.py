@@ -3,19 +3,10 @@
 import enum
 from collections import defaultdict
 
+from srcad.compiler.affine.bounds import highest, lowest
+from srcad.compiler.affine.forms import Index, Var, affine, coefficient, terms_of, variables_in
 from srcad.compiler.backends.native.loops.dependence import Access, accesses_in
-from srcad.compiler.backends.native.loops.indices import (
-    TRUE,
-    Atom,
-    Index,
-    Var,
-    affine,
-    coefficient,
-    highest,
-    lowest,
-    terms_of,
-    variables_in,
-)
+from srcad.compiler.backends.native.loops.indices import TRUE, Atom
 from srcad.compiler.backends.native.loops.nodes import (
     Allocate,
     Branch,

@@ -11,15 +11,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from srcad.compiler.backends.native.loops.indices import (
-    TRUE,
-    Atom,
-    DType,
-    Index,
-    Var,
-    next_serial,
-    variables_in,
-)
+from srcad.compiler.affine.forms import DType, Index, Var, next_serial, variables_in
+from srcad.compiler.backends.native.loops.indices import TRUE, Atom
 
 
 class Role(enum.Enum):

@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from srcad.compiler.affine.forms import Affine
 from srcad.compiler.backends.native.loops import nodes
-from srcad.compiler.backends.native.loops.indices import TRUE, Affine, Const
+from srcad.compiler.backends.native.loops.indices import TRUE, Const
 
 
 def _atom(atom: Any) -> str:

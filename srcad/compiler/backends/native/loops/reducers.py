@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from srcad.compiler.backends.native.loops.indices import Atom, DType, constant
+from srcad.compiler.affine.forms import DType
+from srcad.compiler.backends.native.loops.indices import Atom, constant
 
 
 def identity_of(operation: str, dtype: DType) -> Atom:

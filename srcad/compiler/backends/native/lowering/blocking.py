@@ -15,17 +15,9 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from srcad.compiler.backends.native.loops.indices import (
-    INDEX,
-    Atom,
-    Index,
-    at_most,
-    coefficient,
-    highest,
-    largest_size,
-    substitute,
-    variables_in,
-)
+from srcad.compiler.affine.bounds import at_most, highest
+from srcad.compiler.affine.forms import INDEX, Index, coefficient, substitute, variables_in
+from srcad.compiler.backends.native.loops.indices import Atom, largest_size
 from srcad.compiler.backends.native.loops.nodes import Role
 from srcad.compiler.backends.native.lowering.context import Context
 from srcad.compiler.backends.native.lowering.views import Strided

@@ -10,20 +10,17 @@ from typing import Any
 
 import numpy as np
 
+from srcad.compiler.affine.bounds import highest
+from srcad.compiler.affine.forms import DType, Index, Var, next_serial
 from srcad.compiler.backends.native.loops.dependence import may_overlap
 from srcad.compiler.backends.native.loops.indices import (
     ADDRESS,
     DOUBLE,
     Atom,
-    DType,
-    Index,
-    Var,
     constant,
     counter,
     dtype_of,
-    highest,
     is_static,
-    next_serial,
     real_dtype,
 )
 from srcad.compiler.backends.native.loops.nodes import (

@@ -8,15 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from srcad.compiler.affine.forms import Index, Linear, Var
 from srcad.compiler.backends.native.callsites import CallSite, is_numeric
 from srcad.compiler.backends.native.errstate import watched_within
-from srcad.compiler.backends.native.loops.indices import (
-    ADDRESS,
-    Index,
-    Linear,
-    Var,
-    length_variable,
-)
+from srcad.compiler.backends.native.loops.indices import ADDRESS, length_variable
 from srcad.compiler.backends.native.loops.nodes import Buffer, Invoke, Role
 from srcad.compiler.backends.native.lowering.context import LOWERINGS, Context, Lowering, Site
 from srcad.compiler.backends.native.lowering.outcomes import NotLowered, Unsupported

@@ -2,7 +2,8 @@
 
 from typing import Any, Protocol
 
-from srcad.compiler.backends.native.loops.indices import Index, constant, is_static, newest
+from srcad.compiler.affine.forms import Index, newest
+from srcad.compiler.backends.native.loops.indices import constant, is_static
 from srcad.compiler.backends.native.loops.nodes import Role
 from srcad.compiler.backends.native.lowering.builder import can_meet
 from srcad.compiler.backends.native.lowering.context import Context

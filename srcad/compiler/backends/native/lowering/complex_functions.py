@@ -7,12 +7,7 @@ from typing import Any
 import numpy as np
 
 from srcad import runtime
-from srcad.compiler.backends.native.loops.indices import (
-    DOUBLE,
-    Atom,
-    constant,
-    known,
-)
+from srcad.compiler.backends.native.loops.indices import DOUBLE, Atom, constant, known
 from srcad.compiler.backends.native.lowering.builder import Numbers
 from srcad.compiler.backends.native.lowering.context import Context, Site, lowers, numeric_dtype
 from srcad.compiler.backends.native.lowering.elementwise import (

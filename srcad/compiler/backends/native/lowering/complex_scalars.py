@@ -11,14 +11,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from srcad.compiler.backends.native.loops.indices import (
-    FLAG,
-    Atom,
-    DType,
-    constant,
-    dtype_of,
-    real_dtype,
-)
+from srcad.compiler.affine.forms import DType
+from srcad.compiler.backends.native.loops.indices import FLAG, Atom, constant, dtype_of, real_dtype
 from srcad.compiler.backends.native.lowering.outcomes import NotLowered
 
 if TYPE_CHECKING:

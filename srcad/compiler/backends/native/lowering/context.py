@@ -9,18 +9,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from srcad.compiler.affine.forms import INDEX, DType, Index, Linear
 from srcad.compiler.backends.native.callsites import CallSite, is_native_dtype
-from srcad.compiler.backends.native.loops.indices import (
-    INDEX,
-    Atom,
-    Const,
-    DType,
-    Index,
-    Linear,
-    constant,
-    dtype_of,
-    known,
-)
+from srcad.compiler.backends.native.loops.indices import Atom, Const, constant, dtype_of, known
 from srcad.compiler.backends.native.loops.nodes import Buffer
 from srcad.compiler.backends.native.lowering.builder import Builder, Numbers, Point
 from srcad.compiler.backends.native.lowering.outcomes import Abandon, NotLowered

@@ -3,7 +3,8 @@
 from typing import Any
 
 from srcad import runtime
-from srcad.compiler.backends.native.loops.indices import FALSE, FLAG, Index, known, next_serial
+from srcad.compiler.affine.forms import Index, next_serial
+from srcad.compiler.backends.native.loops.indices import FALSE, FLAG, known
 from srcad.compiler.backends.native.loops.nodes import Branch, Check, While
 from srcad.compiler.backends.native.lowering.calls import lower_call
 from srcad.compiler.backends.native.lowering.carriers import LoopCarriers, branch_carrier

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from srcad.compiler.backends.native.loops.indices import DOUBLE, DType, Index
+from srcad.compiler.affine.forms import DType, Index
+from srcad.compiler.backends.native.loops.indices import DOUBLE
 from srcad.compiler.backends.native.lowering.builder import summing_dtype
 from srcad.compiler.backends.native.lowering.context import Site, lowers, setting
 from srcad.compiler.backends.native.lowering.outcomes import Abandon, NotLowered

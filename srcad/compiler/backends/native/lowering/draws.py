@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from srcad.compiler.backends.native.loops.indices import DOUBLE, INDEX, Atom, DType, Var, constant
+from srcad.compiler.affine.forms import INDEX, DType, Var
+from srcad.compiler.backends.native.loops.indices import DOUBLE, Atom, constant
 from srcad.compiler.backends.native.loops.nodes import Buffer, Invoke
 from srcad.compiler.backends.native.lowering.context import Context, Site, lowers
 from srcad.compiler.backends.native.lowering.outcomes import NotLowered

@@ -10,14 +10,13 @@ from typing import Any
 import numpy as np
 
 from srcad import runtime
+from srcad.compiler.affine.bounds import at_most
+from srcad.compiler.affine.forms import INDEX, DType
 from srcad.compiler.backends.native.loops.indices import (
     DOUBLE,
     FLAG,
-    INDEX,
     TRUE,
     Atom,
-    DType,
-    at_most,
     constant,
     dtype_of,
     known,

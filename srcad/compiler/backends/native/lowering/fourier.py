@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from srcad.compiler.backends.native.loops.indices import DOUBLE, Atom, Index, constant
+from srcad.compiler.affine.forms import Index
+from srcad.compiler.backends.native.loops.indices import DOUBLE, Atom, constant
 from srcad.compiler.backends.native.lowering.context import Context, Site, lowers, setting
 from srcad.compiler.backends.native.lowering.outcomes import Abandon, NotLowered
 from srcad.compiler.backends.native.lowering.shaping import named_axes, rolled

@@ -6,14 +6,12 @@ import itertools
 from dataclasses import dataclass, replace
 from typing import Any
 
+from srcad.compiler.affine.forms import INDEX, Index, Var
 from srcad.compiler.backends.native.callsites import CallSite, is_native_dtype, is_numeric
 from srcad.compiler.backends.native.errstate import Watched, is_quiet
 from srcad.compiler.backends.native.loops.dependence import written_in
 from srcad.compiler.backends.native.loops.indices import (
     ADDRESS,
-    INDEX,
-    Index,
-    Var,
     is_static,
     largest_size,
     real_dtype,

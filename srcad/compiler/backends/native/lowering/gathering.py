@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from srcad.compiler.backends.native.loops.indices import INDEX, Index, length_variable
+from srcad.compiler.affine.forms import INDEX, Index
+from srcad.compiler.backends.native.loops.indices import length_variable
 from srcad.compiler.backends.native.lowering.builder import Point
 from srcad.compiler.backends.native.lowering.context import Context, Site, lowers, setting
 from srcad.compiler.backends.native.lowering.indexing import getitem

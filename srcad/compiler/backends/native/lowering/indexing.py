@@ -9,17 +9,9 @@ from typing import Any
 import numpy as np
 
 from srcad import runtime
-from srcad.compiler.backends.native.loops.indices import (
-    FLAG,
-    INDEX,
-    Atom,
-    Index,
-    at_most,
-    highest,
-    is_static,
-    largest_size,
-    lowest,
-)
+from srcad.compiler.affine.bounds import at_most, highest, lowest
+from srcad.compiler.affine.forms import INDEX, Index
+from srcad.compiler.backends.native.loops.indices import FLAG, Atom, is_static, largest_size
 from srcad.compiler.backends.native.lowering.builder import Numbers, Point, summing_dtype
 from srcad.compiler.backends.native.lowering.context import (
     Context,

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from srcad.compiler.backends.native.loops.indices import FLAG, INDEX, Atom, Index, known
+from srcad.compiler.affine.forms import INDEX, Index
+from srcad.compiler.backends.native.loops.indices import FLAG, Atom, known
 from srcad.compiler.backends.native.loops.nodes import While
 from srcad.compiler.backends.native.lowering.context import Context, Site, lowers
 from srcad.compiler.backends.native.lowering.elementwise import arithmetic, is_on_builtins

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from srcad.compiler.backends.native.loops.indices import FLAG, Atom, DType, Var, constant, known
+from srcad.compiler.affine.forms import DType, Var
+from srcad.compiler.backends.native.loops.indices import FLAG, Atom, constant, known
 from srcad.compiler.backends.native.lowering import elimination
 from srcad.compiler.backends.native.lowering.builder import Point, summing_dtype
 from srcad.compiler.backends.native.lowering.context import Context, Site, lowers, setting

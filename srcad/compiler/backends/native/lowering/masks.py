@@ -1,12 +1,11 @@
 """The entries that a mask picks. Their count and their sum need no list of their positions."""
 
+from srcad.compiler.affine.bounds import highest
+from srcad.compiler.affine.forms import INDEX, Index
 from srcad.compiler.backends.native.loops.indices import (
     FLAG,
-    INDEX,
     Atom,
-    Index,
     constant,
-    highest,
     largest_size,
     length_variable,
 )

@@ -7,16 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from srcad.compiler.affine.bounds import highest
+from srcad.compiler.affine.forms import INDEX, DType, Index, Var
 from srcad.compiler.backends.native.loops.indices import (
     DOUBLE,
-    INDEX,
     Atom,
-    DType,
-    Index,
-    Var,
     constant,
     dtype_of,
-    highest,
     length_variable,
 )
 from srcad.compiler.backends.native.loops.nodes import Invoke, While

@@ -7,17 +7,9 @@ freed as any others are. Their lengths must therefore follow from those of the a
 from dataclasses import dataclass, replace
 from typing import Any
 
-from srcad.compiler.backends.native.loops.indices import (
-    INDEX,
-    Atom,
-    Index,
-    Var,
-    dtype_of,
-    highest,
-    lowest,
-    substitute,
-    variables_in,
-)
+from srcad.compiler.affine.bounds import highest, lowest
+from srcad.compiler.affine.forms import INDEX, Index, Var, substitute, variables_in
+from srcad.compiler.backends.native.loops.indices import Atom, dtype_of
 from srcad.compiler.backends.native.loops.nodes import Buffer, Invoke, Let, Program, Role
 from srcad.compiler.backends.native.lowering.context import Site, lowers
 from srcad.compiler.backends.native.lowering.function import Attempt, Lowered, lower_function

@@ -9,16 +9,9 @@ from typing import Any
 import numpy as np
 
 from srcad import runtime
-from srcad.compiler.backends.native.loops.indices import (
-    Atom,
-    DType,
-    Var,
-    at_most,
-    constant,
-    highest,
-    largest_size,
-    real_dtype,
-)
+from srcad.compiler.affine.bounds import at_most, highest
+from srcad.compiler.affine.forms import DType, Var
+from srcad.compiler.backends.native.loops.indices import Atom, constant, largest_size, real_dtype
 from srcad.compiler.backends.native.loops.nodes import Invoke
 from srcad.compiler.backends.native.lowering.blocking import Blocks
 from srcad.compiler.backends.native.lowering.builder import Point, can_meet, is_tiny, summing_dtype

@@ -7,14 +7,8 @@ from typing import Any
 import numpy as np
 
 from srcad import runtime
-from srcad.compiler.backends.native.loops.indices import (
-    FLAG,
-    INDEX,
-    Atom,
-    DType,
-    dtype_of,
-    largest_size,
-)
+from srcad.compiler.affine.forms import INDEX, DType
+from srcad.compiler.backends.native.loops.indices import FLAG, Atom, dtype_of, largest_size
 from srcad.compiler.backends.native.loops.reducers import identity_of
 from srcad.compiler.backends.native.lowering.builder import Numbers, Point, is_tiny, summing_dtype
 from srcad.compiler.backends.native.lowering.context import Context, Site, lowers, setting

@@ -2,15 +2,8 @@
 
 from collections.abc import Sequence
 
-from srcad.compiler.backends.native.loops.indices import (
-    ADDRESS,
-    INDEX,
-    DType,
-    Index,
-    Var,
-    length_variable,
-    newest,
-)
+from srcad.compiler.affine.forms import INDEX, DType, Index, Var, newest
+from srcad.compiler.backends.native.loops.indices import ADDRESS, length_variable
 from srcad.compiler.backends.native.loops.nodes import Buffer, Role
 from srcad.compiler.backends.native.lowering.context import Context
 from srcad.compiler.backends.native.lowering.outcomes import Retry

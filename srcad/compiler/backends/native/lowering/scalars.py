@@ -11,23 +11,17 @@ from typing import Any
 
 import numpy as np
 
+from srcad.compiler.affine.bounds import at_most, highest, lowest
+from srcad.compiler.affine.forms import INDEX, DType, Index, Var, newest
 from srcad.compiler.backends.native.loops.indices import (
     FALSE,
     FLAG,
-    INDEX,
     TRUE,
     Atom,
     Const,
-    DType,
-    Index,
-    Var,
-    at_most,
     constant,
     dtype_of,
-    highest,
     known,
-    lowest,
-    newest,
     real_dtype,
 )
 from srcad.compiler.backends.native.loops.nodes import Check, Let, Statement

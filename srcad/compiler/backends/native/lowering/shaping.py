@@ -6,14 +6,8 @@ from typing import Any
 import numpy as np
 
 from srcad import runtime
-from srcad.compiler.backends.native.loops.indices import (
-    DOUBLE,
-    INDEX,
-    Atom,
-    Index,
-    constant,
-    dtype_of,
-)
+from srcad.compiler.affine.forms import INDEX, Index
+from srcad.compiler.backends.native.loops.indices import DOUBLE, Atom, constant, dtype_of
 from srcad.compiler.backends.native.lowering.builder import Numbers, Point
 from srcad.compiler.backends.native.lowering.context import Context, Site, lowers, setting
 from srcad.compiler.backends.native.lowering.outcomes import Abandon, NotLowered, Unsupported

@@ -8,22 +8,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from srcad.compiler.backends.native.loops.indices import (
+from srcad.compiler.affine.bounds import highest, lowest
+from srcad.compiler.affine.forms import (
     INDEX,
-    Atom,
     DType,
     Index,
     Var,
-    dtype_of,
-    highest,
-    is_static,
-    largest_size,
-    lowest,
     newest,
     substitute,
     terms_of,
     variables_in,
 )
+from srcad.compiler.backends.native.loops.indices import Atom, dtype_of, is_static, largest_size
 from srcad.compiler.backends.native.lowering.builder import Numbers, Point, is_tiny
 from srcad.compiler.backends.native.lowering.context import Context
 from srcad.compiler.backends.native.lowering.scalars import as_index, finite

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from srcad.compiler.backends.native.loops.indices import Index, constant
+from srcad.compiler.affine.forms import Index
+from srcad.compiler.backends.native.loops.indices import constant
 from srcad.compiler.backends.native.lowering.builder import Point
 from srcad.compiler.backends.native.lowering.context import Site, lowers, setting
 from srcad.compiler.backends.native.lowering.outcomes import NotLowered

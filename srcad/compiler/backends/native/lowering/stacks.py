@@ -11,19 +11,14 @@ import math
 from typing import Any
 
 from srcad import runtime
+from srcad.compiler.affine.bounds import highest, lowest
+from srcad.compiler.affine.forms import INDEX, DType, Index, Var, next_serial
 from srcad.compiler.backends.native.loops.indices import (
     ADDRESS,
-    INDEX,
     Atom,
-    DType,
-    Index,
-    Var,
-    highest,
     is_static,
     largest_size,
     length_variable,
-    lowest,
-    next_serial,
 )
 from srcad.compiler.backends.native.loops.nodes import Buffer, Reserve, Role, Statement
 from srcad.compiler.backends.native.lowering.builder import Numbers, is_tiny

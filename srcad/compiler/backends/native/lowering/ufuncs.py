@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from srcad.compiler.affine.forms import DType, Index
 from srcad.compiler.backends.native.callsites import is_native_dtype
-from srcad.compiler.backends.native.loops.indices import FLAG, DType, Index
+from srcad.compiler.backends.native.loops.indices import FLAG
 from srcad.compiler.backends.native.loops.nodes import Invoke, Stride
 from srcad.compiler.backends.native.lowering.builder import Point
 from srcad.compiler.backends.native.lowering.context import Context, Site

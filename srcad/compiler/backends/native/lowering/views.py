@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from srcad.compiler.backends.native.loops.indices import DType, Index
+from srcad.compiler.affine.forms import DType, Index
 from srcad.compiler.backends.native.loops.nodes import Buffer, Subscripts
 
 Shape = tuple[Index, ...]

@@ -5,15 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from srcad.compiler.backends.native.loops.indices import (
-    DOUBLE,
-    FALSE,
-    FLAG,
-    Index,
-    at_most,
-    constant,
-    largest_size,
-)
+from srcad.compiler.affine.bounds import at_most
+from srcad.compiler.affine.forms import Index
+from srcad.compiler.backends.native.loops.indices import DOUBLE, FALSE, FLAG, constant, largest_size
 from srcad.compiler.backends.native.lowering.builder import Point, summing_dtype
 from srcad.compiler.backends.native.lowering.context import Context, Site, lowers, setting
 from srcad.compiler.backends.native.lowering.outcomes import Abandon, NotLowered

@@ -11,8 +11,9 @@ NumPy or a pointer sees keeps its layout, and gets a last axis of length 2.
 from dataclasses import replace
 from typing import Any
 
+from srcad.compiler.affine.forms import Var
 from srcad.compiler.backends.native.loops.dependence import accesses_in, accesses_of
-from srcad.compiler.backends.native.loops.indices import Atom, Const, Var, constant, real_dtype
+from srcad.compiler.backends.native.loops.indices import Atom, Const, constant, real_dtype
 from srcad.compiler.backends.native.loops.nodes import (
     Address,
     Allocate,

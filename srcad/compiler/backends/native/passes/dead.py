@@ -3,8 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
+from srcad.compiler.affine.forms import Var
 from srcad.compiler.backends.native.loops.dependence import accesses_of, never_equal
-from srcad.compiler.backends.native.loops.indices import TRUE, Var
+from srcad.compiler.backends.native.loops.indices import TRUE
 from srcad.compiler.backends.native.loops.nodes import (
     Allocate,
     Buffer,

@@ -6,9 +6,9 @@ import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from srcad.compiler.affine.forms import INDEX, Var, substitute, variables_in
 from srcad.compiler.backends.native.loops.copying import Copier
 from srcad.compiler.backends.native.loops.dependence import Access, Box, accesses_in
-from srcad.compiler.backends.native.loops.indices import INDEX, Var, substitute, variables_in
 from srcad.compiler.backends.native.loops.nodes import (
     Allocate,
     Buffer,

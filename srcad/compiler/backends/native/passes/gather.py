@@ -11,20 +11,16 @@ from collections.abc import Sequence
 from functools import partial, reduce
 from math import isfinite
 
+from srcad.compiler.affine.forms import Index, Var, offset_of, terms_of, variables_in
 from srcad.compiler.backends.native.loops.copying import Copier
 from srcad.compiler.backends.native.loops.dependence import accesses_in, may_overlap
 from srcad.compiler.backends.native.loops.indices import (
     TRUE,
     Atom,
-    Index,
-    Var,
     constant,
     counter,
     dtype_of,
     known,
-    offset_of,
-    terms_of,
-    variables_in,
 )
 from srcad.compiler.backends.native.loops.nodes import (
     Branch,

@@ -17,20 +17,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
+from srcad.compiler.affine.bounds import highest
+from srcad.compiler.affine.forms import Index, Var, variables_in
 from srcad.compiler.backends.native.loops.copying import Copier, can_be_copied
 from srcad.compiler.backends.native.loops.costs import cost_of
 from srcad.compiler.backends.native.loops.dependence import accesses_in
 from srcad.compiler.backends.native.loops.independence import shared_totals
-from srcad.compiler.backends.native.loops.indices import (
-    Index,
-    Var,
-    constant,
-    counter,
-    highest,
-    is_static,
-    largest_size,
-    variables_in,
-)
+from srcad.compiler.backends.native.loops.indices import constant, counter, is_static, largest_size
 from srcad.compiler.backends.native.loops.nodes import (
     Allocate,
     Branch,
@@ -51,7 +44,7 @@ from srcad.compiler.backends.native.loops.nodes import (
 )
 from srcad.compiler.backends.native.lowering.builder import Builder
 from srcad.compiler.backends.native.lowering.views import Strided
-from srcad.compiler.backends.native.passes.layouts import movable_buffers, rename
+from srcad.compiler.backends.native.passes.layouts import movable_allocations, rename
 from srcad.compiler.backends.native.passes.vectorize import as_kernel, direction
 
 _FEWEST_PASSES = 8
@@ -71,11 +64,8 @@ class _Unsuitable(Exception):
 def interchange(program: Program) -> None:
     tapes: set[Buffer] = set()
     _visit(program.body, tapes)
-    if tapes:
-        tapes &= movable_buffers(program)
-        for statement in walk(program.body):
-            if isinstance(statement, Allocate) and statement.buffer in tapes:
-                _store_by_lanes(statement)
+    for allocation in movable_allocations(program, tapes):
+        _store_by_lanes(allocation)
 
 
 def _visit(body: list[Statement], tapes: set[Buffer]) -> None:

@@ -2,9 +2,11 @@
 
 from collections import defaultdict
 
+from srcad.compiler.affine.bounds import highest
+from srcad.compiler.affine.forms import Var, terms_of
 from srcad.compiler.backends.native.loops.costs import repetitions
 from srcad.compiler.backends.native.loops.dependence import accesses_in, accesses_of
-from srcad.compiler.backends.native.loops.indices import Var, highest, largest_size, terms_of
+from srcad.compiler.backends.native.loops.indices import largest_size
 from srcad.compiler.backends.native.loops.nodes import (
     Address,
     Allocate,
@@ -67,6 +69,14 @@ def movable_buffers(program: Program) -> set[Buffer]:
         if isinstance(statement, Address | Invoke):
             fixed.update(access.buffer for access in accesses_of(statement))
     return buffers - fixed
+
+
+def movable_allocations(program: Program, buffers: set[Buffer]) -> list[Allocate]:
+    """Where those of these buffers that are movable are made."""
+    if not buffers:
+        return []
+    movable = buffers & movable_buffers(program)
+    return [s for s in walk(program.body) if isinstance(s, Allocate) and s.buffer in movable]
 
 
 def choose_layouts(program: Program) -> None:

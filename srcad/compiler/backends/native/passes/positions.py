@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 
+from srcad.compiler.affine.forms import Index, Var, substitute, variables_in
 from srcad.compiler.backends.native.loops.dependence import (
     Access,
     accesses_of,
     may_overlap,
     never_equal,
 )
-from srcad.compiler.backends.native.loops.indices import Index, Var, substitute, variables_in
 from srcad.compiler.backends.native.loops.nodes import (
     Allocate,
     Buffer,

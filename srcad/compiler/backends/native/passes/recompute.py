@@ -10,17 +10,11 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
+from srcad.compiler.affine.forms import Var, terms_of, variables_in
 from srcad.compiler.backends.native.loops.copying import Copier
 from srcad.compiler.backends.native.loops.costs import cost_of, is_elementary_function
 from srcad.compiler.backends.native.loops.dependence import never_equal
-from srcad.compiler.backends.native.loops.indices import (
-    TRUE,
-    Atom,
-    Var,
-    largest_size,
-    terms_of,
-    variables_in,
-)
+from srcad.compiler.backends.native.loops.indices import TRUE, Atom, largest_size
 from srcad.compiler.backends.native.loops.nodes import (
     Branch,
     Buffer,

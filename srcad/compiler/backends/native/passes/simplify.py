@@ -3,19 +3,11 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from srcad.compiler.affine.bounds import at_most, highest
+from srcad.compiler.affine.forms import INDEX, Index
 from srcad.compiler.backends.native.loops.copying import Copier
 from srcad.compiler.backends.native.loops.dependence import may_overlap, never_equal, written_in
-from srcad.compiler.backends.native.loops.indices import (
-    FALSE,
-    INDEX,
-    TRUE,
-    Atom,
-    Index,
-    at_most,
-    constant,
-    highest,
-    known,
-)
+from srcad.compiler.backends.native.loops.indices import FALSE, TRUE, Atom, constant, known
 from srcad.compiler.backends.native.loops.nodes import (
     Allocate,
     Branch,

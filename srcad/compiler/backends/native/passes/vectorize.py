@@ -10,22 +10,11 @@ import itertools
 from collections import Counter
 from collections.abc import Callable
 
+from srcad.compiler.affine.bounds import at_most, highest
+from srcad.compiler.affine.forms import INDEX, Var, coefficient, substitute, variables_in
 from srcad.compiler.backends.native.loops.copying import Copier, can_be_copied
 from srcad.compiler.backends.native.loops.dependence import Box, accesses_in, never_equal
-from srcad.compiler.backends.native.loops.indices import (
-    INDEX,
-    TRUE,
-    Atom,
-    Var,
-    at_most,
-    coefficient,
-    constant,
-    counter,
-    dtype_of,
-    highest,
-    substitute,
-    variables_in,
-)
+from srcad.compiler.backends.native.loops.indices import TRUE, Atom, constant, counter, dtype_of
 from srcad.compiler.backends.native.loops.nodes import (
     Allocate,
     Branch,

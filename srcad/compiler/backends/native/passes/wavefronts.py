@@ -8,18 +8,13 @@ from __future__ import annotations
 import itertools
 import math
 
+from srcad.compiler.affine.bounds import at_most, highest
+from srcad.compiler.affine.forms import Index, terms_of, variables_in
+from srcad.compiler.affine.wavefronts import SHORTEST_SIDE, keeps_order
 from srcad.compiler.backends.native.loops.copying import Copier, can_be_copied
 from srcad.compiler.backends.native.loops.costs import cost_of
 from srcad.compiler.backends.native.loops.dependence import Access, accesses_in, may_overlap
-from srcad.compiler.backends.native.loops.indices import (
-    Index,
-    Var,
-    at_most,
-    counter,
-    highest,
-    terms_of,
-    variables_in,
-)
+from srcad.compiler.backends.native.loops.indices import counter
 from srcad.compiler.backends.native.loops.nodes import (
     Allocate,
     Buffer,
@@ -36,22 +31,19 @@ from srcad.compiler.backends.native.loops.nodes import (
     walk,
 )
 from srcad.compiler.backends.native.lowering.scalars import ScalarBuilder
-from srcad.compiler.backends.native.passes.layouts import movable_buffers
+from srcad.compiler.backends.native.passes.layouts import movable_allocations
 from srcad.compiler.backends.native.passes.vectorize import as_kernel
 
 # A diagonal's last vector is part empty, so a light cell needs longer sides than a dear one.
-_SHORTEST_SIDE, _SHORTEST_IF_DEAR = 28, 12
+_SHORTEST_IF_DEAR = 12
 _DEAR = 48
 
 
 def sweep_diagonals(program: Program) -> None:
     tables: set[Buffer] = set()
     _visit(program.body, tables)
-    if tables:
-        tables &= movable_buffers(program)
-        for statement in walk(program.body):
-            if isinstance(statement, Allocate) and statement.buffer in tables:
-                _store_by_diagonals(statement)
+    for allocation in movable_allocations(program, tables):
+        _store_by_diagonals(allocation)
 
 
 def _visit(body: list[Statement], tables: set[Buffer]) -> None:
@@ -74,7 +66,7 @@ def _cells(outer: For) -> Kernel | None:
         return None
     work = list(walk(inner.body))
     is_dear = sum(map(cost_of, work)) >= _DEAR
-    shortest = _SHORTEST_IF_DEAR if is_dear else _SHORTEST_SIDE
+    shortest = _SHORTEST_IF_DEAR if is_dear else SHORTEST_SIDE
     if min(highest(outer.count), highest(inner.count)) < shortest or not can_be_copied(outer):
         return None
     is_ragged = not locals_of([outer]).isdisjoint(variables_in([inner.count]))
@@ -100,20 +92,12 @@ def _keeps_order(nest: Kernel) -> bool:
             continue
         if a.buffer is not b.buffer:
             return False
-        if a.combine is None or a.combine != b.combine:
-            down, right = (_distance(a, b, axis, varying) for axis in nest.axes)
-            if down is None or right is None or (down and down * (down + right) <= 0):
-                return False
+        commute = a.combine is not None and a.combine == b.combine
+        if not (
+            commute or keeps_order(a.index or (), b.index or (), nest.axes, varying.__contains__)
+        ):
+            return False
     return True
-
-
-def _distance(a: Access, b: Access, axis: Var, varying: set[Var]) -> int | None:
-    """How far apart along an axis two points are that touch one entry, if that is a constant."""
-    for first, second in zip(a.index or (), b.index or (), strict=False):
-        moving, gap = [term for term in terms_of(first) if term[0] in varying], first - second
-        if moving in ([(axis, 1)], [(axis, -1)]) and isinstance(gap, int):
-            return gap * moving[0][1]
-    return None
 
 
 def _by_diagonals(cells: Kernel) -> For:

@@ -1,0 +1,1 @@
+"""Affine integers, their bounds, and dependence between passes, for both back ends."""
