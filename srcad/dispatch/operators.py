@@ -285,9 +285,9 @@ class Operators:
             prepare_for_higher_order(self.builder, block, trace.inputs)
             trace.result, block.yields = trees.with_leaves(trace.result, block.yields), []
         block.yields = list(trees.leaves(trace.result))
-        machine.has_shared_code |= outline(
-            repeats.inlined, self.builder.shapes, block, not settings.interpreted
-        )
+        if settings.budget is None:  # Checkpoints are placed in plain statements.
+            shapes, is_native = self.builder.shapes, not settings.interpreted
+            machine.has_shared_code |= outline(repeats.inlined, shapes, block, is_native)
         block.yields = []
         return trace
 

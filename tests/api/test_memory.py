@@ -156,6 +156,19 @@ def test_machine_code(f):
     np.testing.assert_allclose(gradient(U), slopes(U)[1], rtol=1e-10)
 
 
+def test_a_list_of_arrays_that_the_loop_reads_is_no_saved_value():
+    rates = [np.full(len(U), RATE) for _ in range(200)]
+
+    def forced(u):
+        for rate in rates:
+            u = u + rate * np.sin(u)
+        return np.sum(u)
+
+    gradient, peak = traced(srcad.grad(forced, memory=BUDGET), U)
+    np.testing.assert_allclose(gradient, slopes(U, 200)[1])
+    assert peak < BUDGET
+
+
 def test_effects_and_draws_happen_once():
     def noisy(u, rng):
         for t in range(STEPS):

@@ -41,6 +41,7 @@ from srcad.compiler.ir.nodes import (
     all_blocks,
     clone,
     map_values,
+    values_in,
     walk,
 )
 from srcad.compiler.ir.subroutines import subroutines_in
@@ -99,6 +100,8 @@ def _place_checkpoints(
     builder.shapes.analyse(block)
     sizes = Sizes(block, builder.shapes, builder.settings.interpreted)
     sizes.bounds.add_loops(twin)
+    columns = [value for call in builder.machine.columns for value in call.results]
+    sizes.arguments.update(columns, values_in([twins.get(value) for value in columns]))
     known = dict(builder.settings.seen)
     sizes.seen = known.get(LARGER_ARRAY, 0)
     planner = _Planner(footprint, sizes, budget, known)

@@ -48,6 +48,8 @@ class Sizes:
         # An array whose shape does not follow from the inputs is taken to have `guess` entries: by
         # this factor more than the largest that has been seen, or else than any other array.
         self.has_guessed, self.growth, self.seen = False, 1.0, 0
+        # The arrays that only gather the arguments of a list, and so are no saved values.
+        self.arguments: set[Value] = set()
         self._known: dict[Value, list[Length | None]] = {}
         values = (v for s in walk(block) for v in (*inputs_of(s), *s.results))
         fixed = (shapes.of(value) for value in values if shapes.is_fixed(value))
@@ -72,7 +74,7 @@ class Sizes:
         return None if most is None else max(-(-self.length(most) // abs(loop.step)), 1)
 
     def of(self, values: Iterable[Value]) -> float:
-        return sum(map(self._bytes, values))
+        return sum(self._bytes(value) for value in values if value not in self.arguments)
 
     def _bytes(self, value: Value) -> float:
         kind = value.kind
