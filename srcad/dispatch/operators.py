@@ -32,7 +32,15 @@ from srcad.compiler.ir.nodes import (
     walk,
 )
 from srcad.compiler.ir.subroutines import bodies_in
-from srcad.compiler.specialize import Machine, Terminated, arrays, calls, lists, widened
+from srcad.compiler.specialize import (
+    Machine,
+    Terminated,
+    arrays,
+    calls,
+    lists,
+    populations,
+    widened,
+)
 from srcad.compiler.specialize.abstract import (
     Abstract,
     Builtin,
@@ -264,6 +272,7 @@ class Operators:
                 self._order -= bool(wrt)
         block.yields = list(trees.leaves(result))
         place_columns(machine, repeats, block)
+        populations.require_faithful(machine, block)
         block.yields = []
         lists.require_faithful(machine, block)
         widened.keep_types(machine, block)

@@ -32,6 +32,7 @@ from srcad.compiler.specialize import (
     identities,
     lists,
     outlines,
+    populations,
     widened,
 )
 from srcad.compiler.specialize.abstract import UNBOUND, Abstract, MaybeBound
@@ -147,9 +148,10 @@ class Variants:
         kwargs: dict[str, Any],
         unrolls: bool = False,
         copies_lists: bool = False,
+        fields: frozenset[Hashable] = frozenset(),
     ) -> Enter:
         machine = Machine(Inputs(function, args, kwargs), self.overrides)
-        machine.step_limit = MAX_STEPS_IN_PIECE
+        machine.step_limit, machine.changing_fields = MAX_STEPS_IN_PIECE, fields
         machine.outside = outside = Outside(copies_lists=copies_lists)
         machine.plain, machine.peels_last = PlainCalls(blocked=self.blocked), self.peels_last
         if unrolls:
@@ -161,11 +163,16 @@ class Variants:
             piece, params = _build(machine, self.outline, self.name)
             if piece.gap and outside.reads_appended and not (copies_lists or unrolls):
                 raise NotStatic(piece.gap)
+            if piece.gap and machine.populations and not unrolls:
+                raise NotStatic(piece.gap)
         except Exception as error:
+            if machine.changed_fields - fields:
+                fields |= machine.changed_fields
+                return self._compile(function, args, kwargs, unrolls, copies_lists, fields)
             if outside.reads_appended and not (copies_lists or unrolls):
-                return self._compile(function, args, kwargs, copies_lists=True)
+                return self._compile(function, args, kwargs, copies_lists=True, fields=fields)
             if machine.has_long_lists and not unrolls:
-                return self._compile(function, args, kwargs, unrolls=True)
+                return self._compile(function, args, kwargs, unrolls=True, fields=fields)
             reached = machine.progress and machine.store.peek(machine.progress)
             is_fault = not isinstance(error, NotStatic | RecursionError)
             position = reached if isinstance(reached, int) else None
@@ -207,6 +214,7 @@ def _build(machine: Machine, outline: Outline | None, name: str) -> tuple[Piece,
     written = units.written_inputs(machine, block)
     _require_repeatable(machine, block, changes)
     block.yields = [*out.outputs, *(v for v in written if not inputs.read_of[v].is_converted)]
+    populations.require_faithful(machine, block)
     params = units.used_inputs(inputs, block, with_arguments=False)
     sites = list(dict.fromkeys(call.subject for call in calls_in(block) if call.entry is SITE_CALL))
     _copy_on_entry(machine, written)

@@ -90,6 +90,7 @@ def build_unit(
 ) -> Unit:
     inputs = Inputs(function, args, kwargs)
     machine = Machine(inputs, request.overrides)
+    machine.changing_fields = settings.changing_fields
     if settings.unrolls_lists:
         machine.longest_listed = MAX_UNROLLED_PASSES
 
@@ -104,6 +105,11 @@ def build_unit(
         return build_unit(request, function, args, kwargs, replace(settings, careful=True))
     except Exception as error:
         reason, is_fault = fallback_reason(error), not isinstance(error, NotStatic | RecursionError)
+    if machine.changed_fields - settings.changing_fields:
+        fields = settings.changing_fields | machine.changed_fields
+        return build_unit(
+            request, function, args, kwargs, replace(settings, changing_fields=fields)
+        )
     if operators.has_moved_work:
         return build_unit(request, function, args, kwargs, replace(settings, vectorizes=False))
     if machine.has_shared_code and settings.shares_code:
@@ -149,6 +155,8 @@ def _build(request: Request, operators: Operators) -> Unit:
     unit = Unit(inputs, read_of=machine.read_of, rewinds=isinstance(request.job, jobs.Derived))
     unit.is_observable = not unit.rewinds and any(map(is_seen_outside, calls_in(block)))
     unit.gaps = [str(call.args[0]) for call in calls_within(block) if call in machine.gaps]
+    if unit.gaps and machine.populations and not settings.unrolls_lists:
+        raise NotStatic(unit.gaps[0])  # a short list may have none once it is unrolled
     if not settings.interpreted:
         # With a second argument it raises what machine code lets through at once.
         for call in machine.gaps:

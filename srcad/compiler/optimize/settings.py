@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 
 from srcad.budgets import Budget
@@ -28,6 +29,8 @@ class Settings:
     explains: bool = False
     # Lists stay lists of values wherever their loops can be unrolled.
     unrolls_lists: bool = False
+    # The records in long lists that are changed, which the specialiser has to know from the start.
+    changing_fields: frozenset[Hashable] = frozenset()
     # Loops over lists may stay loops, and helpers may stay functions.
     shares_code: bool = True
     # The code is for a reader. It has no second attempt, and `chain` only where that matters.

@@ -22,6 +22,7 @@ from srcad.kinds import is_heap_type
 
 if TYPE_CHECKING:
     from srcad.compiler.specialize.inputs import Read
+    from srcad.compiler.specialize.populations import Item
     from srcad.compiler.specialize.scopes import Scope
     from srcad.sources.finding import Source
 
@@ -73,6 +74,9 @@ class Ref(Owner):
     row: Any = None
     # What a `defaultdict` calls for a missing key; UNBOUND if that is not known.
     factory: Any = UNBOUND
+    # It was read from a list of records. With `item`, its contents are in that list's columns.
+    is_record: bool = False
+    item: Item | None = None
 
     @property
     def location(self) -> Location:
@@ -209,6 +213,8 @@ class Pile(Owner):
     # Its items were lists or tuples, and whether each was a list of its own, with no other name.
     is_nested: bool = False
     owns_rows: bool = True
+    # It is a column of a population, whose rows may be written.
+    is_written: bool = False
 
 
 class Growing(NamedTuple):

@@ -250,10 +250,15 @@ def _initialise_nothing(machine: Machine) -> None:
     return None
 
 
+def home_of(machine: Machine, instance: Abstract, name: str) -> type | None:
+    """The class from which the instance has this special method or attribute, if any."""
+    return _guard_lookup(machine, containers.class_of(instance).__mro__, name)
+
+
 def has_special(machine: Machine, instance: Abstract, name: str) -> bool:
     if not isinstance(instance, External | Ref | tuple):
         return False
-    home = _guard_lookup(machine, containers.class_of(instance).__mro__, name)
+    home = home_of(machine, instance, name)
     # A tuple's own methods are carried out by `containers`.
     return home is not None and not (isinstance(instance, tuple) and home in (tuple, object))
 

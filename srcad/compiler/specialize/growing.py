@@ -138,7 +138,7 @@ def pack(machine: Machine, ref: Ref) -> Packed:
     array = unstacked(machine, pile.stack, contents.length, shape)
     rows = machine.emit(rt.snapshot, (array,), array.kind)
     machine.piles[rows] = pile
-    if kind.ndim and not pile.is_nested:
+    if kind.ndim and not (pile.is_nested or pile.is_written):
         machine.listed.append((rows, machine.definitions[rows]))
     is_builtin = isinstance(kind, Scalar) and kind.python is True
     packed = Packed(rows, is_builtin, pile.is_nested, pile.is_nested and pile.owns_rows)

@@ -188,6 +188,7 @@ def require_faithful(machine: Machine, block: Block) -> None:
             raise NotStatic("a long list holds numbers of several types, and their types matter")
     for array, call in machine.listed:
         if call in memory.site and memory.overwritten(array, memory.site[call]):
+            machine.changed_fields |= machine.read_records
             raise NotStatic("an array is written while it is in a list that grows at run time")
 
 

@@ -24,6 +24,7 @@ from srcad.compiler.specialize.abstract import (
     Pile,
     Ref,
     Stored,
+    describe,
     is_immutable,
 )
 from srcad.compiler.specialize.inputs import Inputs, Read
@@ -38,6 +39,7 @@ from srcad.rules.entry import Effect, Entry, Form
 if TYPE_CHECKING:
     from srcad.compiler.specialize.outside import Outside
     from srcad.compiler.specialize.plain import PlainCalls
+    from srcad.compiler.specialize.populations import Population
     from srcad.compiler.specialize.recursion import Activation
 
 # Inlining, unrolling and trial passes may take this many steps, which is a second or two. The tape
@@ -107,6 +109,12 @@ class Machine:
         # A list that grows in a loop of up to this many passes stays a list of values.
         self.longest_listed = 8
         self.has_long_lists = False
+        # The records that earlier attempts, and this one, have seen changed in long lists: each as
+        # its class and keys, and again with the name of each integer that is given floats.
+        self.changing_fields: frozenset[Hashable] = frozenset()
+        self.changed_fields: set[Hashable] = set()
+        self.read_records: set[Hashable] = set()
+        self.populations: list[Population] = []
         # A table holds as floats what may have been integers.
         self.has_whole_numbers = False
         # A long list gives back as one type of number what may have gone in as another.
@@ -276,7 +284,7 @@ class Machine:
         return ref
 
     def contents(self, ref: Ref) -> Stored:
-        contents = self.store[ref.location]
+        contents = ref.item.read() if ref.item else self.store[ref.location]
         if isinstance(contents, Conflict):
             raise NotStatic(f"the {ref.cls.__name__} {contents.reason}")
         if isinstance(contents, Growing | Packed | Buffered | Owner):
@@ -284,9 +292,15 @@ class Machine:
         return contents
 
     def replace_contents(self, ref: Ref, contents: Stored) -> None:
+        if ref.item:
+            return ref.item.write(contents)
+        if ref.is_record:
+            self.changed_fields.add((ref.cls, tuple(self.store[ref.location])))
+            raise NeverStatic(f"it changes {describe(ref)} in a long list")
         if ref.frozen:
             raise NotStatic(f"it changes a {ref.cls.__name__} that a branch or loop may have made")
         self.store[ref.location] = contents
+        return None
 
     def read_of(self, value: Value) -> Read | None:
         """Where the value comes from, if it is one of the unit's inputs."""

@@ -20,6 +20,7 @@ from srcad.compiler.specialize import (
     containers,
     lists,
     outside,
+    populations,
     primitives,
     queues,
 )
@@ -39,7 +40,7 @@ from srcad.compiler.specialize.abstract import (
 )
 from srcad.compiler.specialize.machine import Machine, plain_entry
 from srcad.errors import NotStatic
-from srcad.kinds import BOOL, Opaque, Scalar
+from srcad.kinds import BOOL, Opaque, Scalar, is_heap_type
 from srcad.rules.entry import Effect
 
 FUNCTIONS: dict[type, Any] = {
@@ -67,6 +68,11 @@ FUNCTIONS: dict[type, Any] = {
     gast.NotEq: operator.ne,
 }
 _COMPARISONS = (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne)
+_ON_OBJECTS = (operator.add, operator.sub, operator.mul, operator.truediv)
+_ARRAY_HOOKS = (
+    *("__array__", "__array_ufunc__", "__array_priority__", "__array_interface__"),
+    *("__array_struct__", "__array_wrap__", "__buffer__", "__getitem__", "__getattr__"),
+)
 
 
 def truth(machine: Machine, value: Abstract) -> Abstract:
@@ -134,12 +140,24 @@ def compare(machine: Machine, op: Any, left: Abstract, right: Abstract) -> Abstr
         return choices.by_cases(machine, left, lambda each: compare(machine, op, each, right))
     if isinstance(right, Either):
         return choices.by_cases(machine, right, lambda each: compare(machine, op, left, each))
+    if isinstance(op, gast.Is | gast.IsNot) or _compares_identity(machine, op, left):
+        same = populations.are_same(machine, left, right)
+        if same is not None:
+            return same if isinstance(op, gast.Is | gast.Eq) else negate(machine, same)
     if isinstance(op, gast.Is | gast.IsNot):
         return identical(machine, left, right) == isinstance(op, gast.Is)
     if isinstance(op, gast.In | gast.NotIn):
         found = containers.contains(machine, right, left)
         return found if isinstance(op, gast.In) else negate(machine, found)
     return binary(machine, FUNCTIONS[type(op)], left, right)
+
+
+def _compares_identity(machine: Machine, op: Any, item: Abstract) -> bool:
+    if not (isinstance(op, gast.Eq | gast.NotEq) and isinstance(item, Ref)) or not (
+        item.item or item.is_record
+    ):
+        return False
+    return all(attributes.home_of(machine, item, name) is object for name in ("__eq__", "__ne__"))
 
 
 def unary(machine: Machine, function: Any, operand: Abstract) -> Abstract:
@@ -222,6 +240,11 @@ def _overloaded(machine: Machine, function: Any, left: Abstract, right: Abstract
         result = attributes.call_special(machine, left, _method(function), right)
     elif function not in _COMPARISONS and getattr(operand_kind(left), "python", False):
         result = attributes.call_special(machine, right, _method(function, "r"), left)
+    elif function in _ON_OBJECTS and _is_left_to_the_object(machine, left, right):
+        number = primitives.apply(
+            machine, type(arrays.numeric_kind(left).dtype.type(0).item()), left
+        )
+        result = attributes.call_special(machine, right, _method(function, "r"), number)
     elif function is operator.matmul and arrays.is_array(left) and _is_sparse(classes[1]):
         result = attributes.call_special(machine, right, "__rmatmul__", left)
     else:
@@ -229,6 +252,17 @@ def _overloaded(machine: Machine, function: Any, left: Abstract, right: Abstract
     if result is NotImplemented:
         raise NotStatic(f"{function.__name__} is applied to {describe(left)} and {describe(right)}")
     return result
+
+
+def _is_left_to_the_object(machine: Machine, number: Any, other: Abstract) -> bool:
+    """NumPy gives Python's own number to the operator of an object that is unlike an array."""
+    kind = operand_kind(number)
+    if not (
+        isinstance(kind, Scalar) and kind.dtype.char in "dDl" and isinstance(other, Ref | External)
+    ):
+        return False
+    is_plain = all(map(is_heap_type, containers.class_of(other).__mro__[:-1]))
+    return is_plain and not any(attributes.home_of(machine, other, name) for name in _ARRAY_HOOKS)
 
 
 def _is_sparse(cls: type) -> bool:

@@ -15,7 +15,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from srcad.compiler.ir.nodes import Value, as_value
-from srcad.compiler.specialize import calls, choices, containers, growing, lists, operators, plain
+from srcad.compiler.specialize import (
+    calls,
+    choices,
+    containers,
+    growing,
+    lists,
+    operators,
+    plain,
+    populations,
+)
 from srcad.compiler.specialize.abstract import (
     DEAD,
     UNBOUND,
@@ -55,6 +64,10 @@ class Records(Owner):
     choices: list[Abstract] = field(default_factory=list)
     # An item may be an object that has another name, which only the tape could give it.
     may_repeat: bool = False
+    # Set if its items may be changed.
+    population: populations.Population | None = None
+    # Of a slice of such a list: where it starts in the whole, or None if it has a step.
+    offset: Abstract = 0
 
 
 def of(machine: Machine, value: Abstract) -> Records | None:
@@ -77,6 +90,8 @@ def shape_of(machine: Machine, item: Abstract, depth: int = 0) -> Shape | str | 
         return HANDLE
     if is_leaf(item) or isinstance(item, Handle):
         return NUMBER if is_leaf(item) else HANDLE
+    if depth and isinstance(item, Ref) and item.regions < machine.regions:
+        return CHOICE  # one object that all the items refer to, such as their model
     if (pieces := _taken_apart(machine, item)) is None:
         is_option = isinstance(item, Either) and item.value is DEAD
         return CHOICE if is_constant(item) or isinstance(item, External) or is_option else None
@@ -91,16 +106,22 @@ def is_needed(ref: Ref) -> bool:
     return ref.row not in (None, NUMBER) and not is_table
 
 
-def _count(shape: Shape | str) -> int:
-    return sum(map(_count, shape.parts)) if isinstance(shape, Shape) else 1
+def count(shape: Shape | str) -> int:
+    return sum(map(count, shape.parts)) if isinstance(shape, Shape) else 1
 
 
 def start(machine: Machine, ref: Ref) -> None:
     items = machine.contents(ref)
-    columns = [machine.new_ref(list, ()) for _ in range(_count(ref.row))]
+    columns = [machine.new_ref(list, ()) for _ in range(count(ref.row))]
     for column in columns:
         growing.start(machine, column)
-    machine.replace_contents(ref, Records(ref.row, columns))
+    kept = Records(ref.row, columns)
+    if isinstance(ref.row, Shape) and ref.row[:2] in machine.changing_fields:
+        kept.population = populations.Population()
+        machine.populations.append(kept.population)
+        for column in columns:
+            machine.store[column.location].pile.is_written = True
+    machine.replace_contents(ref, kept)
     for item in items:
         append(machine, ref, item)
 
@@ -109,12 +130,15 @@ def append(machine: Machine, ref: Ref, item: Abstract) -> None:
     records = machine.store[ref.location]
     if shape_of(machine, item) != records.shape:
         raise NotStatic("a list that grows at run time holds different kinds of thing")
-    leaves = list(_leaves(machine, records, records.shape, item))
+    if records.population and isinstance(item, Ref):
+        leaves = list(populations.admit(machine, records, item))
+    else:
+        leaves = list(leaves_of(machine, records, records.shape, item))
     for column, leaf in zip(records.columns, leaves, strict=True):
         growing.append(machine, column, leaf)
 
 
-def _leaves(
+def leaves_of(
     machine: Machine, records: Records, shape: Shape | str, item: Abstract
 ) -> Iterator[Abstract]:
     if isinstance(shape, Shape):
@@ -126,10 +150,10 @@ def _leaves(
                 raise NotStatic(f"one {item.cls.__name__} may go into a growing list many times")
             item.frozen = item.is_copied = True  # the columns would not show a later change
         for pair in zip(shape.parts, pieces[2], strict=True):
-            yield from _leaves(machine, records, *pair)
+            yield from leaves_of(machine, records, *pair)
     elif isinstance(item, Either):
         yield choices.by_cases(
-            machine, item, lambda each: next(_leaves(machine, records, shape, each))
+            machine, item, lambda each: next(leaves_of(machine, records, shape, each))
         )
     elif shape == CHOICE:
         if not any(choice is item for choice in records.choices):
@@ -140,14 +164,22 @@ def _leaves(
 
 
 def get_item(machine: Machine, records: Records, index: Abstract) -> Abstract:
+    if records.population and type(index) is slice:
+        return populations.part_of(machine, records, index)
+    if records.population:
+        return populations.item_at(machine, records, index)
     found = [lists.get_item(machine, column, index) for column in records.columns]
     if type(index) is slice:
         columns = [column for column in found if isinstance(column, Ref)]
         return machine.new_ref(list, dataclasses.replace(records, columns=columns))
-    return _assembled(machine, records, records.shape, iter(found))
+    item = assembled(machine, records, records.shape, iter(found))
+    if isinstance(item, Ref) and item.cls is not list:
+        item.is_record = True
+        machine.read_records.add(records.shape[:2])
+    return item
 
 
-def _assembled(
+def assembled(
     machine: Machine, records: Records, shape: Shape | str, leaves: Iterator[Abstract]
 ) -> Abstract:
     if not isinstance(shape, Shape):
@@ -156,7 +188,7 @@ def _assembled(
             is_fixed = len(records.choices) == 1
             return records.choices[0] if is_fixed else Conflict("differs from item to item")
         return leaf if shape == NUMBER else Handle(as_operand(leaf))
-    items = [_assembled(machine, records, part, leaves) for part in shape.parts]
+    items = [assembled(machine, records, part, leaves) for part in shape.parts]
     if issubclass(shape.cls, tuple):
         return rebuild_tuple(tuple.__new__(shape.cls), items)
     contents = tuple(items) if shape.keys is None else dict(zip(shape.keys, items, strict=True))

@@ -22,6 +22,7 @@ def products_to_defer(function: ir.Function, ownership: Ownership) -> dict[ir.Ca
     deferred: dict[ir.Call, ir.Call] = {}
     for block in blocks:
         waiting: dict[ir.Value, ir.Call] = {}
+        consumed = set(ir.values_in([_consumed_by(s) for s in block.body if type(s) is ir.Call]))
         for call in block.body:
             if not isinstance(call, ir.Call):
                 waiting.clear()
@@ -32,7 +33,11 @@ def products_to_defer(function: ir.Function, ownership: Ownership) -> dict[ir.Ca
                 if call.entry.function is runtime.add_to or _is_stack(product):
                     deferred[product] = call
             if call.entry.function in (*_MATRIX_PRODUCTS, np.multiply):
-                results = [r for r in call.results if uses[r] == 1 and isinstance(r.kind, Array)]
+                results = [
+                    r
+                    for r in call.results
+                    if uses[r] == 1 and r in consumed and isinstance(r.kind, Array)
+                ]
                 waiting.update(dict.fromkeys(results, call))
             elif call.entry.effect is Effect.WRITES and isinstance(call.args[0], ir.Value):
                 for result, product in list(waiting.items()):
