@@ -188,7 +188,7 @@ def _rivals(machine: Machine) -> list[list[Read]]:
     assert machine.outside is not None
     outside = machine.outside
     changed: set[Any] = {(p.access, p.name) for p in outside.places.values() if p.is_written}
-    changed |= {twin.ref.cls for twin in outside.twins.values() if twin.access}
+    changed |= {twin.cls for twin in outside.twins.values() if twin.access}
     groups = [list(reads) for key, reads in outside.rivals.items() if key in changed]
     for read in (read for group in groups for read in group):
         machine.inputs.give(read)

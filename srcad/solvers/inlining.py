@@ -56,7 +56,7 @@ def _without_changes(machine: Machine, function: Any, args: Any) -> Any:
         machine.outside = None
     changed: list[Any] = [(p.access, p.name) for p in outside.places.values() if p.is_written]
     # The pattern of a `Closed` tells which ways lead to a list that is only appended to.
-    changed += [twin.ref.cls for twin in outside.twins.values() if twin.access is Access.CONTENTS]
+    changed += [twin.cls for twin in outside.twins.values() if twin.access is Access.CONTENTS]
     types = [[type(read.value) for read in outside.rivals[key]] for key in changed]
     if any(len(set(each)) < len(each) for each in types):
         raise NotStatic("a solver's function changes one of several objects that may be the same")

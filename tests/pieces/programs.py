@@ -321,7 +321,7 @@ def leaves_now_and_then(p):
         x, v = step(x, v, p)
         k += 1
         if k % 200 == 0:
-            snapshots[k] = x
+            snapshots[k] = x + 0.1 * len(snapshots)
     return sum(snapshots.values())
 
 
@@ -414,3 +414,28 @@ def fills_a_window_and_sorts_once(p):
         if k == 100:
             cost += sorted([x, v], key=abs)[0]
     return cost
+
+
+@program
+def keeps_its_history_in_dicts(p):
+    x, v, by_step, by_time = 1.0, 0.0, {3: "replaced"}, {}
+    for k in range(STEPS):
+        x, v = step(x, v, p)
+        by_step[k // 2] = x
+        by_time[k * 0.01] = {"state": np.array([x, v]), "step": k}
+    history.append(([*by_step], [*by_time], by_time[0.05]["step"]))
+    return by_step[3] + by_step[200] * np.sum(by_time[0.05]["state"])
+
+
+@program
+def counts_under_keys_that_branches_make(p):
+    x, v, sums = 1.0, 0.0, collections.defaultdict(float)
+    for _ in range(STEPS):
+        x, v = step(x, v, p)
+        counts["above" if x > 0 else "below"] += 1
+        if x > 5:
+            sums["never"] += x
+        elif v > 0:
+            sums["rising"] += x * x
+    history.append([*sums])
+    return x + sums["rising"]

@@ -272,6 +272,59 @@ def defaultdict_read_creates(p, world):
     return d["a"] * p[1]
 
 
+@case
+def dict_read_under_the_keys_that_it_is_given(p, world):
+    d = {0: 1.0}
+    for k in range(1, 60):
+        d[k] = math.sin(d.get(k - 1, 0.0) * p[0]) + len(d) * p[1]
+    return d[59]
+
+
+@case
+def dict_given_keys_under_two_names(p, world):
+    d = {}
+    same, t = d, 0.0
+    for k in range(60):
+        t = math.sin(t + p[0]) + p[1] * len(same)
+        d[k % 7] = t
+    world.items.append([*d])
+    return sum(same.values())
+
+
+@case
+def dict_given_one_array_many_times(p, world):
+    d, u = {}, np.ones(2)
+    for k in range(60):
+        u *= np.cos(p)
+        d[k] = u
+    world.items.append(d[0] is d[59])
+    return np.sum(d[0])
+
+
+@case
+def dict_given_one_nan_many_times(p, world):
+    d, key, t = {}, math.nan, 0.0
+    for _ in range(60):
+        t = math.sin(t + p[0]) * p[1]
+        d[key] = t
+    world.items.append(len(d))
+    return sum(d.values())
+
+
+@case
+def dict_loses_and_gains_keys_in_branches(p, world):
+    d, t = {"a": 0.0}, 0.0
+    with warnings.catch_warnings():
+        for k in range(60):
+            t = math.sin(t + p[0]) * p[1]
+            if k % 20 == 7:
+                d["b"] = d.pop("a", 1.0) + t
+            elif k % 20 == 13:
+                d["a"] = d.pop("b") * t
+    world.items.append([*d])
+    return sum(d.values())
+
+
 @pytest.mark.filterwarnings("ignore::srcad.PerformanceWarning")
 @pytest.mark.parametrize("f", CASES, ids=lambda f: f.__name__)
 def test_same_as_the_plain_call(f):

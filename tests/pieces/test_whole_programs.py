@@ -136,7 +136,7 @@ def test_explain_says_where_each_line_ran(backend):
     report = srcad.explain(df)
     compiled = "Ran as machine code" if backend == "native" else "Ran as generated Python"
     assert "math.sin(x)" in section(report, compiled)
-    assert "`k` is needed at compile time" in section(report, "Ran on the tape")
+    assert "keys that are known only at run time" in section(report, "Ran on the tape")
     assert "in one piece" not in report
 
 

@@ -45,7 +45,8 @@ def check(text, backends=BOTH, every_operator=True):
         return way(*args), copy.deepcopy((args, state()))
 
     value, left = run(f)
-    if not abs(run(f, 1e-12)[0] - value) < 1e-9 or abs(value) > 1e4:
+    # The smaller step can be rounded away before it reaches a chaotic loop.
+    if not all(abs(run(f, h)[0] - value) < 1e3 * h for h in (1e-12, 1e-9)) or abs(value) > 1e4:
         return None
 
     def compared(way):

@@ -56,9 +56,9 @@ STEPS, EDGES = {1: 0.5, 8: -0.5}, [(k % 4, k / 600) for k in range(300)]
 
 
 def reset():
-    global out, calls, history, rows, totals, model, other, rng, last, window
+    global out, calls, history, rows, totals, model, other, rng, last, window, by_call
     out, calls, history, rows, last = io.StringIO(), 0, [], [], 0.125
-    totals, rng = collections.defaultdict(float), np.random.default_rng(1)
+    totals, by_call, rng = collections.defaultdict(float), {}, np.random.default_rng(1)
     model = other = Model()
     window = collections.deque([0.1, 0.2], 3)
     log.handlers = [logging.StreamHandler(out)]
@@ -68,7 +68,8 @@ def reset():
 
 def state():
     drawn = rng.random(), np.random.rand(), random.random()
-    return out.getvalue(), calls, history, rows, dict(totals), vars(model), last, drawn, [*window]
+    dicts = [*totals.items()], [*by_call.items()]
+    return out.getvalue(), calls, history, rows, dicts, vars(model), last, drawn, [*window]
 
 
 """
@@ -85,6 +86,10 @@ BOOKKEEPING = [
     ["last = np.sin(last + {n})", "{N} += 0.1 * last"],
     ["totals['sum'] += np.cos({n})", "{N} = np.sin(totals['sum'])"],
     ["totals[calls % 3] += 1"],
+    ["totals['high' if {n} > 0.1234 else 'low'] += np.cos({n})"],
+    ["if {n} > 0.1234:", "    totals['rare'] += np.sin({n})"],
+    ["calls += 1", "by_call[calls] = np.cos({n})"],
+    ["by_call[calls % 7] = np.sin({n})", "{N} = np.sin(sum(by_call.values()))"],
     ["model.step({n})"],
     ["other.step({n})", "{N} = model.level * np.cos({n})"],
     ["model.field = np.sin({v})"],

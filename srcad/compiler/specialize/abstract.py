@@ -68,6 +68,8 @@ class Ref(Owner):
     is_copied: bool = False
     # That object stands for it after a branch or loop, and is not an item of a list.
     is_joined: bool = False
+    # From this time a path that changes its keys is left to the tape, as they would differ by path.
+    keeps_keys_from: int | None = None
     # It is stored in an outside object, or stands for one.
     is_kept: bool = False
     # The shape of what was last appended to it inside a branch or loop.

@@ -255,11 +255,20 @@ def _edit(machine: Machine, container: Abstract, change: Callable[[Stored], Abst
         result = change(contents)
     except (LookupError, TypeError, ValueError) as error:
         raise NotStatic(repr(error)) from None
+    if container.keeps_keys_from and [*contents] != [*machine.contents(container)]:
+        raise RareCase("a dict gets a new key, or loses one")
     machine.replace_contents(container, tuple(contents) if container.cls is list else contents)
     return result
 
 
 def set_item(machine: Machine, container: Abstract, index: Abstract, value: Abstract) -> None:
+    if is_dict(container) and isinstance(index, Either):
+        choices.by_cases(machine, index, lambda key: set_item(machine, container, key, value))
+        return None
+    if is_dict(container) and isinstance(container, External) and _varies(machine, index):
+        if not is_integer(operand_kind(index)):  # Python finds a NaN by its identity
+            regions.require(machine, primitives.apply(machine, operator.eq, index, index), "NaN")
+        return _append(machine, outside.to_update(machine, container), (index, value))
     if is_dict(container):
         index = as_key(machine, index)  # before its keys are assumed, since they may be many
     if queues.is_queue(container):

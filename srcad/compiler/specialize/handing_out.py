@@ -118,7 +118,7 @@ class Arguments:
         return self.output(value)
 
     def ref(self, ref: Ref) -> Recipe:
-        if ref.cls not in (list, dict):
+        if ref.cls not in (list, dict) or (ref.item and self.freezes):
             raise NotStatic(f"{describe(ref)} is given to a library")
         ref.frozen |= self.freezes
         return self.container(ref)

@@ -34,6 +34,7 @@ from srcad.errors import NotStatic
 _Given = TypeVar("_Given", bound=Abstract)
 
 _CONTAINERS = (list, deque, *DICTS)
+_USED_OTHERWISE = "a dict gets keys that are known only at run time, and is used otherwise too"
 
 
 class Access(enum.Enum):
@@ -41,6 +42,7 @@ class Access(enum.Enum):
     GLOBAL = "global"
     CELL = "cell"
     APPEND = "append"
+    UPDATE = "update"
     CONTENTS = "contents"
 
 
@@ -61,11 +63,15 @@ class Place(Owner):
 
 @dataclass(eq=False)
 class Twin:
-    """A list or dict. `ref` holds all its contents, or only the items that are appended."""
+    """A list or dict. `ref` holds all its contents, or only what is added: items, or pairs."""
 
     owner: Read
     ref: Ref
     access: Access | None = None  # None while it is unchanged
+
+    @property
+    def cls(self) -> type:
+        return dict if isinstance(self.owner.value, dict) else list
 
 
 @dataclass
@@ -193,6 +199,8 @@ def current(machine: Machine, value: _Given) -> _Given | Ref:
     _rely_on(machine, twin.owner)
     if twin.access is Access.CONTENTS:
         return twin.ref
+    if twin.access is Access.UPDATE:
+        raise NotStatic(_USED_OTHERWISE)
     assert machine.outside is not None
     machine.outside.reads_appended |= twin.access is not None and machine.regions > 0
     if twin.access is None or machine.store[twin.ref.location] == ():
@@ -215,6 +223,17 @@ def to_append_to(machine: Machine, value: Abstract) -> Abstract:
     return twin.ref
 
 
+def to_update(machine: Machine, value: External) -> Ref:
+    """The list that takes the pairs of key and value which are stored in the dict `value`."""
+    twin = _changeable(machine, "a dict").twin(value.read)
+    if twin.access is None:
+        twin.access, twin.ref.cls = Access.UPDATE, list
+        machine.store.begin_with(twin.ref.location, ())
+    if twin.access is not Access.UPDATE:
+        raise NotStatic(_USED_OTHERWISE)
+    return twin.ref
+
+
 def to_change(machine: Machine, value: Abstract) -> Abstract:
     """The list or dict that takes any other change to `value`."""
     if not isinstance(value, External) or type(value.read.value) not in _CONTAINERS:
@@ -227,6 +246,8 @@ def changed(machine: Machine, value: External, keeps_items: bool = True) -> Ref:
     twin = _changeable(machine, f"a {type(value.read.value).__name__}").twin(value.read)
     if twin.access is Access.APPEND:
         raise NotStatic("it appends to a list that outlives the call, and changes it otherwise too")
+    if twin.access is Access.UPDATE:
+        raise NotStatic(_USED_OTHERWISE)
     if twin.access is None:
         contents = _contents(machine, value) if keeps_items else Conflict("is read and cleared")
         twin.access = Access.CONTENTS

@@ -10,6 +10,7 @@ from srcad.compiler.ir.nodes import Block, If, Loop, Operand, Value
 from srcad.compiler.specialize import growing
 from srcad.compiler.specialize.abstract import (
     DEAD,
+    DICTS,
     UNBOUND,
     Abstract,
     Conflict,
@@ -61,6 +62,10 @@ class _KeptListsGrow(ListsGrow):
     """In one arm of a branch. A list that outlives the piece is always read in the end."""
 
 
+class _KeysDiffer(NotStatic):
+    """Between the arms of a branch, in a dict that outlives the piece."""
+
+
 class FirstPassDiffers(NotStatic):
     """A variable starts as None, a number or an outside object, and then holds another thing."""
 
@@ -93,6 +98,8 @@ def branch(machine: Machine, condition: Abstract, then: Action, orelse: Action) 
             machine.has_long_lists = True
             for ref in error.refs:
                 growing.start(machine, ref)
+        except _KeysDiffer:
+            continue
     return _branch(machine, condition, then, orelse)
 
 
@@ -180,12 +187,22 @@ def _merge_arms(
         owner = location[0]
         if isinstance(template, Clash) and isinstance(owner, Ref) and _can_grow(machine, owner):
             raise _KeptListsGrow([owner])
+        if isinstance(owner, Ref) and type(a) is dict and type(b) is dict and [*a] != [*b]:
+            _keep_keys(owner, then.start)
         statement.then.yields += then.operands(template, a)
         statement.orelse.yields += orelse.operands(template, b)
         name = None if location == outcome else variable_name(location)
         merged[location] = instantiate(machine, template, name, statement.results.append)
     for location, value in merged.items():
         machine.store[location] = value
+
+
+def _keep_keys(ref: Ref, began: int) -> None:
+    """Has the branch start again, unless the keys were kept already when it `began`."""
+    if ref.is_kept and ref.cls in DICTS:
+        ref.keeps_keys_from = ref.keeps_keys_from or next(clock)
+        if ref.keeps_keys_from > began:
+            raise _KeysDiffer("the keys of a dict differ from path to path")
 
 
 def _can_grow(machine: Machine, ref: Ref) -> bool:

@@ -72,6 +72,9 @@ def commit(
             owner.cell_contents = value
         elif access is Access.APPEND:
             owner.extend(value)
+        elif access is Access.UPDATE:
+            for key, item in value:
+                owner[key] = item
         else:
             _refill(owner, value)
     for recipe, value in parts.made.items():
