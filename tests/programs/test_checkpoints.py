@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import srcad
+from srcad.tape.values.replay import Recomputed
 from tests.reference import BACKENDS, assert_close, check_gradient, differences
 
 X = np.cos(np.arange(6.0))
@@ -132,3 +133,26 @@ def test_saves_the_square_root_of_the_states(form):
     finally:
         tracemalloc.stop()
     assert peak < steps * x.nbytes / 2
+
+
+def test_a_loop_that_is_left_and_collected_while_an_array_is_logged(monkeypatch):
+    kept = []
+
+    def f(x):
+        kept.append(iter(srcad.checkpointed(range(9))))
+        u = x
+        for _ in kept[0]:
+            u = np.sin(u) * x
+            break
+        kept.append(None)
+        return np.sum(np.sin(u * x) * u)
+
+    def collect(self, segment, part):
+        if len(kept) > 1:
+            kept.clear()
+        self.segment, self.part = segment, part
+
+    expected = differences(lambda x: np.sum(np.sin(np.sin(x) * x * x) * np.sin(x) * x), (X,))
+    monkeypatch.setattr(Recomputed, "__init__", collect)
+    np.testing.assert_allclose(srcad.grad(f).general(X), expected, 1e-6, 1e-8)
+    assert not kept

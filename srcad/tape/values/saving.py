@@ -59,6 +59,8 @@ class SavedArrays:
         if type(value) is np.ndarray:
             if not contents and value.dtype.kind in "biufc":
                 return stand_in(value.shape, value.dtype)
+            if self.logger is not None:
+                self._close_log()
             if self.meter and not self._checkpoints and self.meter.needs_checkpoints:
                 self._open_checkpoint()
             return (self.logger and self.logger.saved(value)) or self._refer_to(value)
@@ -161,11 +163,17 @@ class SavedArrays:
             yield
         finally:
             self._checkpoints -= 1
-            if not self._checkpoints:
-                self.cut()
-                self.logger = None
+        # The collector may end an abandoned loop in the middle of a change to the log. So after an
+        # exception, the log is closed when the next array is saved.
+        self._close_log()
+
+    def _close_log(self) -> None:
+        if not self._checkpoints:
+            self.cut()
+            self.logger = None
 
     def _open_checkpoint(self) -> None:
+        self._close_log()
         if not self._checkpoints and not self.outer.sweeps:
             self.logger = Logger(self._refer_to, self._replayed, self.meter)
         self._checkpoints += 1
