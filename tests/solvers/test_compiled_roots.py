@@ -54,7 +54,10 @@ def test_the_loop_around_a_root_stays_compiled(name, monkeypatch):
     finder = FINDERS[name]
 
     def f(p):
-        return sum(finder(p[0], p[1] * m) for m in np.linspace(0.1, 6, 20))
+        total = 0.0  # the built-in `sum` rounds in its own way from Python 3.12
+        for m in np.linspace(0.1, 6, 20):
+            total += finder(p[0], p[1] * m)
+        return total
 
     monkeypatch.setattr(calls, "Call", None)  # which every solve on the tape makes
     check(f, f, [0.5, 0.7], 1e-5, order=1 + (name in ("brentq", "fsolve")), h=5e-3)
