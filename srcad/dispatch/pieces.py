@@ -89,6 +89,8 @@ class Piece:
     converted: dict[int, int]
     # The lists that it reads by columns.
     tables: list[int]
+    # The keys of the dicts whose keys may hold floats.
+    constant_keys: list[int]
     relied_on: list[tuple[int, str]]
     read_by_libraries: list[tuple[int, str]]
     # The inputs that a function with a user's rule reads behind the rule's back.
@@ -245,6 +247,7 @@ def _build(machine: Machine, outline: Outline | None, name: str) -> tuple[Piece,
             if read.is_converted and read.parent
         },
         [*map(inputs.give, inputs.tables)],
+        [*map(inputs.give, inputs.constant_keys)],
         given(machine.outside.relied_on),
         given(machine.outside.read_by_libraries),
         [params.index(value) for value in machine.unseen_by_rules if value in params],

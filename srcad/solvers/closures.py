@@ -83,7 +83,7 @@ class Closed(Sealed):
         self._touched: list[Holder] = [
             holder
             for holder in snapshot.holders
-            if id(holder.owner) in changed or any(map(self._holds_leaf, holder.items.values()))
+            if id(holder.owner) in changed or any(map(self._holds_leaf, holder.items.items()))
         ]
         self.is_installed, self.slow_because = True, ""
 

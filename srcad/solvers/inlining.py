@@ -13,6 +13,7 @@ from srcad.compiler.specialize.abstract import as_operand
 from srcad.compiler.specialize.outside import Access, Outside
 from srcad.errors import NotStatic
 from srcad.solvers.closures import Closed, unpacked
+from srcad.tape.values.reach import reachable
 
 
 def inline_evaluate(machine: Machine, closed: Any, theta: Any, *args: Any) -> Any:
@@ -38,6 +39,8 @@ def inline_evaluate(machine: Machine, closed: Any, theta: Any, *args: Any) -> An
             )
         elif _may_hide_slots(found, read):
             raise NotStatic("a solver's function reads active values in one piece")
+    if not slots.keys().isdisjoint(map(id, reachable([r.value for r in inputs.constant_keys]))):
+        raise NotStatic("the keys of a dict hold a derivative")
     for call in calls_in(block):
         if not found.leading.isdisjoint(map(id, (call.function, *call.args))):
             raise NotStatic("a solver's function makes a plain call that reaches active values")
@@ -56,7 +59,7 @@ def _without_changes(machine: Machine, function: Any, args: Any) -> Any:
         machine.outside = None
     changed: list[Any] = [(p.access, p.name) for p in outside.places.values() if p.is_written]
     # The pattern of a `Closed` tells which ways lead to a list that is only appended to.
-    changed += [twin.cls for twin in outside.twins.values() if twin.access is Access.CONTENTS]
+    changed += [t.cls for t in outside.twins.values() if t.access not in (None, Access.APPEND)]
     types = [[type(read.value) for read in outside.rivals[key]] for key in changed]
     if any(len(set(each)) < len(each) for each in types):
         raise NotStatic("a solver's function changes one of several objects that may be the same")

@@ -105,8 +105,16 @@ class Holder:
             if (old := self.items.get(key)) is None or old is _ABSENT
         ]
 
+    @property
+    def is_dict(self) -> bool:
+        return self.keys is None and isinstance(self.owner, dict)
+
     def holds(self, items: Items) -> bool:
-        return _are_identical(self.read(), items)
+        return self.are_identical(self.read(), items)
+
+    def are_identical(self, a: Items, b: Items) -> bool:
+        have_same_keys = len(a) == len(b) and (not self.is_dict or all(map(operator.is_, a, b)))
+        return have_same_keys and all(map(operator.is_, a.values(), b.values()))
 
     def write(self, items: Items) -> None:
         owner = self.owner
@@ -119,15 +127,14 @@ class Holder:
         elif isinstance(owner, dict):
             for key in owner.keys() - items.keys():
                 del owner[key]
+            # A store keeps the place of an equal key, and that key itself.
+            if not all(map(operator.is_, owner, items)):
+                owner.clear()
             for key, item in items.items():
                 owner[key] = item
         else:
             owner.clear()
             (owner.update if isinstance(owner, set) else owner.extend)(items.values())
-
-
-def _are_identical(a: Items, b: Items) -> bool:
-    return len(a) == len(b) and all(map(operator.is_, a.values(), b.values()))
 
 
 def _attribute(owner: Any, name: str) -> Any:
@@ -187,10 +194,12 @@ class Snapshot:
 
     def _held(self, owner: Any, keys: Any = None) -> list[tuple[Any, Any]]:
         self.holders.append(holder := Holder(owner, keys))
-        return [
-            (key if type(key) in (str, int) else repr(key), item)
-            for key, item in holder.items.items()
-        ]
+        parts: list[tuple[Any, Any]] = []
+        for position, (key, item) in enumerate(holder.items.items()):
+            parts.append((key if type(key) in (str, int) else repr(key), item))
+            if isinstance(key, tuple) or type(key) in structures.FLOATS:
+                parts.append((f"key {position}", key))
+        return parts
 
     def _keep_generator(self, read: Callable[[], Any], write: Callable[[Any], None]) -> None:
         self.generators.append((read, write, read()))
@@ -295,7 +304,7 @@ class Snapshot:
         """What `holder` is to hold, with the objects of these ids replaced."""
         items = holder.items if items is None else items
         if new:
-            items = {key: _replaced(item, new) for key, item in items.items()}
+            items = {_replaced(key, new): _replaced(item, new) for key, item in items.items()}
         shadowed = self._shadowed.get(id(holder))
         return items | shadowed if shadowed else items
 
@@ -309,7 +318,7 @@ class Snapshot:
             try:
                 for holder, now in zip(self.holders, present, strict=True):
                     wanted = self.contents(holder, self.stand_ins, None if rewinds else now)
-                    if not _are_identical(wanted, now):
+                    if not holder.are_identical(wanted, now):
                         holder.write(wanted)
                 if rewinds:
                     self._put([kept for _, kept in self.arrays], [s for *_, s in self.generators])

@@ -25,7 +25,13 @@ from srcad.tape.pieces.executions import crossings_of
 from srcad.tape.values import structures
 from srcad.tape.values.buffers import root_of
 from srcad.tape.values.classes import MISSING
-from srcad.tape.values.reach import LEAVES, global_names, reachable_by_library, stored_globals
+from srcad.tape.values.reach import (
+    LEAVES,
+    global_names,
+    origins_within,
+    reachable_by_library,
+    stored_globals,
+)
 
 if TYPE_CHECKING:
     from srcad.tape.sweep import Sweep
@@ -58,10 +64,12 @@ def admit(sweep: Sweep, entered: Entered, inputs: Sequence[Any]) -> list[tuple[S
         items += [array for item in items for array in sweep.holders.memory_of(item)]
     if clashing := [site for site in reached if _interferes(site, reached[site], entered)]:
         raise Refused("a library's function may use the same state as the code around it", clashing)
-    marked = []
+    marked, keys = [], [entered.given[k] for k in piece.constant_keys]
     for each in sweep.sweeps:
         _require_nothing_marked(each, entered)
         _require_one_copy(each, entered)
+        if piece.constant_keys and origins_within(each, keys):
+            raise Refused("the keys of a dict hold a derivative")
         for position in piece.written:
             _require_one_name(each, inputs[position])
         active = tuple(k for k, value in enumerate(inputs) if each.ref(value) is not None)
