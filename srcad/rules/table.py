@@ -25,7 +25,7 @@ version = 0
 def key_of(function: Any) -> Hashable:
     try:
         hash(function)
-    except (TypeError, ValueError):  # a writable memoryview raises the second
+    except Exception:  # a user's `__hash__` may read attributes that are not yet set
         return id(function)
     key: Hashable = function
     return key

@@ -25,11 +25,11 @@ from typing import Any
 
 import numpy as np
 
-from srcad.libraries import is_library, module_of
+from srcad.libraries import module_of
 from srcad.tape.levels import Level, Operator
 from srcad.tape.values import structures
 from srcad.tape.values.libraries import is_followed, only_observes
-from srcad.tape.values.reach import LEAVES, global_names
+from srcad.tape.values.reach import LEAVES, global_names, is_closed_class, is_closed_module
 
 Items = dict[Any, Any]
 
@@ -197,7 +197,7 @@ class Snapshot:
         parts: list[tuple[Any, Any]] = []
         for position, (key, item) in enumerate(holder.items.items()):
             parts.append((key if type(key) in (str, int) else repr(key), item))
-            if isinstance(key, tuple) or type(key) in structures.FLOATS:
+            if type(key) not in LEAVES or type(key) in structures.FLOATS:
                 parts.append((f"key {position}", key))
         return parts
 
@@ -237,7 +237,7 @@ class Snapshot:
         parts: list[Any] = list(zip(code.co_freevars, function.__closure__ or (), strict=True))
         if function.__defaults__ or function.__kwdefaults__:
             parts += self._held(function, ("__defaults__", "__kwdefaults__"))
-        if _is_closed(module_of(function)):
+        if is_closed_module(module_of(function)):
             return parts
         read, imported = global_names(code)
         self._names |= _names_in(code)
@@ -251,7 +251,7 @@ class Snapshot:
 
     def _namespace_parts(self, space: Any) -> list[tuple[Any, Any]]:
         is_class = isinstance(space, type)
-        if _is_closed(space.__module__ if is_class else space.__name__):
+        if is_closed_class(space) if is_class else is_closed_module(space.__name__):
             return []
         names = [
             name
@@ -281,7 +281,8 @@ class Snapshot:
             if type(attributes := _attribute(item, "__dict__")) is dict:
                 parts += self._held(attributes)
             known = {id(attributes), *(id(child) for _, child in parts)}
-            return parts + [(None, x) for x in gc.get_referents(item) if id(x) not in known]
+            others = (each for each in gc.get_referents(item) if id(each) not in known)
+            return parts + [(None, part) for other in others for part in _untupled(other)]
         return []
 
     def _contents(self, item: Any) -> list[tuple[Any, Any]]:
@@ -353,6 +354,11 @@ class Snapshot:
         return are_kept and not self.changed and not self.generators
 
 
+def _untupled(item: Any) -> list[Any]:
+    """What is in a tuple can be replaced only where the tuple can."""
+    return [part for each in item for part in _untupled(each)] if type(item) is tuple else [item]
+
+
 def _replaced(item: Any, new: Mapping[int, Any]) -> Any:
     if isinstance(item, tuple):
         parts = [_replaced(part, new) for part in item]
@@ -363,10 +369,6 @@ def _replaced(item: Any, new: Mapping[int, Any]) -> Any:
 
 def _is_same(array: Any, kept: Any) -> bool:
     return bool(array.tobytes() == kept.tobytes())
-
-
-def _is_closed(module: Any) -> bool:
-    return is_library(module) or not is_followed(str(module))
 
 
 @functools.lru_cache(maxsize=4096)

@@ -144,7 +144,7 @@ def generated_function(sweep: Sweep, function: FunctionType) -> Linked | None:
         return None
     if code.co_names == ("_tuple_new",):
         return function
-    if code.co_qualname.startswith("__create_fn__"):
+    if code.co_qualname.startswith("__create_fn__."):
         return functools.partial(_dataclass_method, sweep, function)
     return None
 

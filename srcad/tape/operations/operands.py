@@ -57,13 +57,13 @@ def as_operand(sweep: Sweep, value: Any, keeps_lists: bool = False) -> Any:
             if method := python_method(kind, "__array__"):
                 return as_operand(sweep, sweep.call(method, value))
             if isinstance(value, int | float) and not origins_within(sweep, (value,)):
-                return int(value) if isinstance(value, int) else float(value)
+                return int(value) if isinstance(value, int) else sweep.outer.call(float, value)
             if method := python_method(kind, "__float__"):
                 return sweep.call(method, value)
     if keeps_lists and is_table(value) and kind is not np.matrix and id(value) not in sweep.tainted:
         return as_operand(sweep, sweep.call(np.asarray, value))
     if keeps_lists and not isinstance(value, np.ndarray) and not origins_within(sweep, (value,)):
-        return np.asarray(value)
+        return sweep.outer.call(np.asarray, value)
     name = f"array of dtype {value.dtype}" if kind is np.ndarray else kind.__name__
     raise UnhandledArgument(f"an operand is a {name}, for which operations may mean other things")
 

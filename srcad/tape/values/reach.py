@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from srcad.kinds import is_heap_type
 from srcad.libraries import is_installed, is_jitted, is_library, module_of
 from srcad.tape.levels import Level
 from srcad.tape.rewriting.recompile import nested_code
@@ -114,14 +115,14 @@ def _referents(item: Any) -> Iterable[Any]:
     elif kind is dict:
         found = [*item.values(), *(key for key in item if type(key) is not str)]
     elif kind is FunctionType:
-        found = _function_referents(item, _is_closed)
+        found = _function_referents(item, is_closed_module)
     elif issubclass(kind, np.ndarray):
         held = np.asarray(item).flat if item.dtype == object else ()
         found = held if kind is np.ndarray else (*held, *gc.get_referents(item))
     elif issubclass(kind, ModuleType):
-        found = () if _is_closed(item.__name__) else _attributes(item)
+        found = () if is_closed_module(item.__name__) else _attributes(item)
     elif issubclass(kind, type):
-        found = () if _is_closed(item.__module__) else (*_attributes(item), *item.__bases__)
+        found = () if is_closed_class(item) else (*_attributes(item), *item.__bases__)
     elif issubclass(kind, Level) or kind in BOOKKEEPING_TYPES or leads_nowhere(kind):
         found = ()
     elif is_jitted(item):  # Numba's whole compiler hangs from it
@@ -141,8 +142,19 @@ def _referents(item: Any) -> Iterable[Any]:
     return found
 
 
-def _is_closed(module: Any) -> bool:
+def is_closed_module(module: Any) -> bool:
+    """Whether its variables are taken to hold nothing of the user's."""
     return is_library(module) or not is_followed(str(module))
+
+
+def is_closed_class(cls: type) -> bool:
+    """`type` and `namedtuple` give a class their caller's module, which may be srcad's."""
+    if not is_closed_module(cls.__module__):
+        return False
+    module = sys.modules.get(str(cls.__module__))
+    if module is None or not is_heap_type(cls) or "." in cls.__qualname__:
+        return True
+    return vars(module).get(cls.__qualname__) is cls
 
 
 def _attributes(namespace: Any) -> list[Any]:
