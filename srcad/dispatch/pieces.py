@@ -89,7 +89,7 @@ class Piece:
     converted: dict[int, int]
     # The lists that it reads by columns.
     tables: list[int]
-    # The keys of the dicts whose keys may hold floats.
+    # The keys of the dicts whose keys may hold floats, or their text.
     constant_keys: list[int]
     relied_on: list[tuple[int, str]]
     read_by_libraries: list[tuple[int, str]]

@@ -16,7 +16,7 @@ from scipy import integrate
 
 from srcad.solvers import derivatives, shifts
 from srcad.solvers.calls import Call
-from srcad.solvers.closures import Closed, closing
+from srcad.solvers.closures import Closed, closing, require_no_other_values
 from srcad.solvers.dense import DenseOutput, Interpolant
 from srcad.solvers.derivatives import Field
 from srcad.solvers.problems import Problem, Unsolved, is_active, solved, with_value
@@ -137,6 +137,7 @@ def solve_bvp(call: Call) -> Any:
     p = np.zeros(0) if result.p is None else result.p.copy()
     function = _on_unit_interval(given.fun, given.bc, a, b, len(result.y), p.size)
     with closing(call, function, given.fun) as closed:
+        require_no_other_values(level, closed, mesh, np.concatenate([result.y.ravel(), p]))
         plain = Solved(closed, mesh, result.y.copy(), p, singular, given.tol)
         _require_smooth(plain, len(level.sweeps))
     inputs = closed.active_theta, a, b

@@ -7,6 +7,7 @@ real vector, `theta`, and `evaluate` calls the function with another vector in t
 from __future__ import annotations
 
 import contextlib
+import copy
 import sys
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
@@ -129,9 +130,32 @@ def closing(call: Call, function: Any, owner: Any, *point: Any) -> Iterator[Clos
     with call.rewound():
         closed = Closed(call, function, owner)
         try:
+            if point:
+                require_no_other_values(call.level, closed, *point)
             yield closed
         finally:
             closed.is_installed = False
+
+
+def _may_hide_values(level: Level, snapshot: Snapshot) -> bool:
+    return snapshot.has_closed_operators or any(
+        id(item) in sweep.tainted or (type(item) is int and item in sweep.digests)
+        for sweep in level.sweeps
+        if sweep.tainted or sweep.digests
+        for item in snapshot.text
+    )
+
+
+def require_no_other_values(level: Level, closed: Closed, *point: Any) -> None:
+    """With constants in the places of all that `theta` holds, the result must be a constant."""
+    if not _may_hide_values(level, closed.snapshot):
+        return
+    result = _evaluate(level, closed, closed.theta, *map(copy.copy, point))
+    if any(origins_within(sweep, (result,)) for sweep in level.sweeps):
+        raise Unsolved(
+            "its function gets an active number from text, or from a pullback made outside it",
+            "Pass the numbers as arrays or floats, and call vjp inside the function.",
+        )
 
 
 def evaluate(closed: Closed, theta: Any, *args: Any) -> Any:

@@ -19,6 +19,7 @@ import random
 import sys
 import threading
 import warnings
+import weakref
 from collections.abc import Callable, Container, Iterator, Mapping
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -170,6 +171,8 @@ class Snapshot:
         # From an object, by a key, to another. The key is None where that cannot be replaced.
         self.edges: list[tuple[int, Any, Any]] = []
         self.unread: list[Any] = []  # objects that were not looked into
+        self.text: list[Any] = []  # strings, bytes and integers, which may spell a float
+        self.has_closed_operators = False  # such as a pullback, which keeps values of its own
         self.changed: list[Holder] = []
         self._shadowed: dict[int, Items] = {}
         self._names: set[str] = set()
@@ -181,6 +184,8 @@ class Snapshot:
         for item in pending:
             for key, child in self._children(item):
                 kind = type(child)
+                if kind in (str, bytes, int):
+                    self.text.append(child)
                 if kind in LEAVES and kind not in structures.FLOATS:
                     continue
                 self.edges.append((id(item), key, child))
@@ -197,7 +202,7 @@ class Snapshot:
         parts: list[tuple[Any, Any]] = []
         for position, (key, item) in enumerate(holder.items.items()):
             parts.append((key if type(key) in (str, int) else repr(key), item))
-            if type(key) not in LEAVES or type(key) in structures.FLOATS:
+            if holder.is_dict and not (type(key) is str and key.isidentifier()):
                 parts.append((f"key {position}", key))
         return parts
 
@@ -225,6 +230,8 @@ class Snapshot:
             return []
         if issubclass(kind, ModuleType | type):
             return self._namespace_parts(item)
+        if kind is weakref.ref:
+            return [("referent", item())]
         if item is _ABSENT or issubclass(kind, Sealed | Level):
             return []
         if (stand_in := _stand_in(item)) is not None:
@@ -264,6 +271,7 @@ class Snapshot:
     def _instance_parts(self, item: Any) -> list[tuple[Any, Any]]:
         kind, module = type(item), str(type(item).__module__)
         if isinstance(item, Operator):
+            self.has_closed_operators |= not hasattr(item, "function")
             return [("function", getattr(item, "function", None))]
         if isinstance(item, np.random.Generator):
             bits = item.bit_generator

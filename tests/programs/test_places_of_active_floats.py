@@ -3,8 +3,10 @@
 import collections
 import dataclasses
 import enum
+import fractions
 import math
 import operator
+import weakref
 
 import numpy as np
 import pytest
@@ -13,6 +15,8 @@ from scipy.integrate import quad
 import srcad
 
 pytestmark = pytest.mark.filterwarnings("ignore::srcad.PerformanceWarning")
+
+KEPT = []
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,6 +90,37 @@ def a_subclass_of_float(a):
     return lambda: k
 
 
+def a_weak_reference(a):
+    KEPT[:] = [Key(a)]
+    reference = weakref.ref(KEPT[0])
+    return lambda: reference().k
+
+
+def a_pullback(a):
+    _, pullback = srcad.vjp(lambda y: a * y * y, 0.5)
+    return lambda: pullback(1.0)[0]
+
+
+def beside_its_text(a):
+    labelled = {f"k = {a}": a}
+    return lambda: sum(k for label, k in labelled.items() if label)
+
+
+def text(a):
+    written = repr(a)
+    return lambda: float(written)
+
+
+def a_key_that_is_text(a):
+    keys = {repr(a): 1}
+    return lambda: sum(float(key) for key in keys)
+
+
+def a_fraction(a):
+    k = fractions.Fraction(a)
+    return lambda: k
+
+
 def loop(read):
     s = 0.3
     for _ in range(100):
@@ -105,10 +140,12 @@ READERS = loop, integral, inner_derivative
 OPEN = (
     *(a_key_that_is_an_object, a_default_of_a_dataclass, a_default_of_a_namedtuple),
     *(a_class_made_by_type, an_enum_made_by_a_call, an_object_with_a_hash),
+    *(a_weak_reference, beside_its_text),
 )
 # A solver cannot put another number in the place of the one that these hold.
-SEALED = a_methodcaller, an_exception, a_set_that_is_a_key
-REFUSED = [(h, integral) for h in SEALED] + [(a_subclass_of_float, r) for r in READERS]
+SEALED = a_methodcaller, an_exception, a_set_that_is_a_key, a_pullback
+LOST = a_subclass_of_float, a_fraction, text, a_key_that_is_text
+REFUSED = [(h, integral) for h in SEALED] + [(h, r) for h in LOST for r in READERS]
 RIGHT = [(h, r) for h in OPEN + SEALED for r in READERS if (h, r) not in REFUSED]
 
 

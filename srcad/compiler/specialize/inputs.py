@@ -70,7 +70,7 @@ class Inputs:
         self.given: dict[Read, int] = {}
         # The lists that are copied into columns.
         self.tables: dict[Read, None] = {}
-        # The keys of the dicts whose keys may hold floats, which compiled code takes for constants.
+        # Tuples of a dict's keys that may hold floats, which compiled code takes for constants.
         self.constant_keys: dict[Read, None] = {}
         # The pairs of objects of which the code has asked whether they are the same.
         self.compared: dict[tuple[Read, Read], bool] = {}
@@ -136,7 +136,7 @@ class Inputs:
     def keys(self, parent: Read) -> tuple[Any, ...]:
         keys = tuple(parent.value)
         self._assume(read := self.step(parent, "tuple({0})", None, keys, ""))
-        if not all(isinstance(key, str | int) for key in keys):
+        if not all(type(key) is int or (type(key) is str and key.isidentifier()) for key in keys):
             self.constant_keys[read] = None
         if not all(type(key) is str for key in keys):  # 1, 1.0 and True are equal
             self.fact(parent, "tuple(map(repr, {0}))", None, tuple(map(repr, keys)))

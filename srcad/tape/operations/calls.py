@@ -146,6 +146,8 @@ def _with_entry(sweep: Sweep, function: Any, entry: Entry) -> Linked:
 
     def converting(*args: Any, **kwargs: Any) -> Any:
         if args and python_method(type(args[0]), special):
+            if any(id(args[0]) in each.tainted for each in sweep.sweeps):
+                return call_opaque(sweep, function, args, kwargs)  # a Fraction holds only integers
             return sweep.call(special_method(args[0], special), *args[1:], **kwargs)
         if args and type(args[0]) is str:
             return call_opaque(sweep, function, args, kwargs, "text cannot hold a derivative")

@@ -115,7 +115,8 @@ def _overloaded(sweep: Sweep, function: Any, name: str, a: Any, b: Any) -> Any:
         and Fraction in (left, right)
         and not _DOUBLES.isdisjoint((left, right))
     ):
-        return sweep.call(function, *(float(x) if type(x) is Fraction else x for x in (a, b)))
+        floats = (sweep.call(float, x) if type(x) is Fraction else x for x in (a, b))
+        return sweep.call(function, *floats)
     mirrored = f"__{_MIRRORS[name]}__" if name in _MIRRORS else f"__r{name}__"
     attempts = _attempts(name, mirrored, a, b)
     for owner, method_name, other in attempts:

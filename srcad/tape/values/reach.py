@@ -113,7 +113,7 @@ def _referents(item: Any) -> Iterable[Any]:
     if kind is list or kind is tuple:
         found = item
     elif kind is dict:
-        found = [*item.values(), *(key for key in item if type(key) is not str)]
+        found = [*item.values(), *(k for k in item if type(k) is not str or not k.isidentifier())]
     elif kind is FunctionType:
         found = _function_referents(item, is_closed_module)
     elif issubclass(kind, np.ndarray):
