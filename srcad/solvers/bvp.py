@@ -137,7 +137,8 @@ def solve_bvp(call: Call) -> Any:
     p = np.zeros(0) if result.p is None else result.p.copy()
     function = _on_unit_interval(given.fun, given.bc, a, b, len(result.y), p.size)
     with closing(call, function, given.fun) as closed:
-        require_no_other_values(level, closed, mesh, np.concatenate([result.y.ravel(), p]))
+        for s, y in ((mesh, result.y), (None, result.y[:, [0, -1]])):
+            require_no_other_values(level, closed, s, np.concatenate([y.ravel(), p]))
         plain = Solved(closed, mesh, result.y.copy(), p, singular, given.tol)
         _require_smooth(plain, len(level.sweeps))
     inputs = closed.active_theta, a, b

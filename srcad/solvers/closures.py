@@ -130,7 +130,7 @@ def closing(call: Call, function: Any, owner: Any, *point: Any) -> Iterator[Clos
     with call.rewound():
         closed = Closed(call, function, owner)
         try:
-            if point:
+            if point and _may_hide_values(call.level, closed.snapshot):
                 require_no_other_values(call.level, closed, *point)
             yield closed
         finally:
@@ -148,8 +148,6 @@ def _may_hide_values(level: Level, snapshot: Snapshot) -> bool:
 
 def require_no_other_values(level: Level, closed: Closed, *point: Any) -> None:
     """With constants in the places of all that `theta` holds, the result must be a constant."""
-    if not _may_hide_values(level, closed.snapshot):
-        return
     result = _evaluate(level, closed, closed.theta, *map(copy.copy, point))
     if any(origins_within(sweep, (result,)) for sweep in level.sweeps):
         raise Unsolved(

@@ -71,7 +71,8 @@ def _may_hide_slots(closed: Closed, read: Any) -> bool:
     """Whether an input holds active values, or was computed from something that does."""
     if id(read.value) in closed.leading:
         return True
-    is_computed = id(read.value) not in closed.snapshot.nodes and np.asarray(
-        read.value
-    ).dtype.kind in ("f", "c")
-    return is_computed and read.parent is not None and id(read.parent.value) in closed.leading
+    if id(read.value) in closed.snapshot.nodes or np.asarray(read.value).dtype.kind not in "fc":
+        return False
+    while read is not None and id(read.value) not in closed.snapshot.nodes:
+        read = read.parent
+    return read is not None and id(read.value) in closed.leading

@@ -263,7 +263,7 @@ class Snapshot:
         names = [
             name
             for name, item in vars(space).items()
-            if not name.startswith("__") or type(item) is FunctionType
+            if not name.startswith("__") or type(item) in (FunctionType, staticmethod, classmethod)
         ]
         parts = self._held(space if is_class else vars(space), names)
         return [*parts, *enumerate(space.__bases__)] if is_class else parts

@@ -4,13 +4,14 @@ import collections
 import dataclasses
 import enum
 import fractions
+import itertools
 import math
 import operator
 import weakref
 
 import numpy as np
 import pytest
-from scipy.integrate import quad
+from scipy.integrate import quad, solve_bvp
 
 import srcad
 
@@ -96,6 +97,16 @@ def a_weak_reference(a):
     return lambda: reference().k
 
 
+def a_long_list_of_rows(a):
+    rows = [(0, a), *enumerate([0.001] * 300)]
+    return lambda: sum(weight for _, weight in rows)
+
+
+def an_iterator(a):
+    repeated = itertools.repeat(a)
+    return lambda: next(repeated)
+
+
 def a_pullback(a):
     _, pullback = srcad.vjp(lambda y: a * y * y, 0.5)
     return lambda: pullback(1.0)[0]
@@ -132,20 +143,28 @@ def integral(read):
     return quad(lambda x: math.sin(read() * x), 0, 1)[0]
 
 
+def boundary_value(read):
+    def ends(left, right):
+        return np.array([left[0] - read()])
+
+    return solve_bvp(lambda x, y: 0 * y + 1, ends, np.linspace(0, 1, 5), np.zeros((1, 5))).y[0, -1]
+
+
 def inner_derivative(read):
     return srcad.grad(lambda x: read() * x * x)(0.4)
 
 
-READERS = loop, integral, inner_derivative
+SOLVERS = integral, boundary_value
+READERS = loop, inner_derivative, *SOLVERS
 OPEN = (
     *(a_key_that_is_an_object, a_default_of_a_dataclass, a_default_of_a_namedtuple),
     *(a_class_made_by_type, an_enum_made_by_a_call, an_object_with_a_hash),
-    *(a_weak_reference, beside_its_text),
+    *(a_weak_reference, beside_its_text, a_long_list_of_rows),
 )
 # A solver cannot put another number in the place of the one that these hold.
-SEALED = a_methodcaller, an_exception, a_set_that_is_a_key, a_pullback
+SEALED = a_methodcaller, an_exception, a_set_that_is_a_key, a_pullback, an_iterator
 LOST = a_subclass_of_float, a_fraction, text, a_key_that_is_text
-REFUSED = [(h, integral) for h in SEALED] + [(h, r) for h in LOST for r in READERS]
+REFUSED = [*itertools.product(SEALED, SOLVERS), *itertools.product(LOST, READERS)]
 RIGHT = [(h, r) for h in OPEN + SEALED for r in READERS if (h, r) not in REFUSED]
 
 

@@ -149,6 +149,12 @@ def generated_function(sweep: Sweep, function: FunctionType) -> Linked | None:
     return None
 
 
+def _defaults(function: FunctionType) -> dict[str, Any]:
+    code, last = function.__code__, function.__defaults__ or ()
+    names = code.co_varnames[code.co_argcount - len(last) : code.co_argcount]
+    return dict(zip(names, last, strict=True)) | (function.__kwdefaults__ or {})
+
+
 def _dataclass_method(
     sweep: Sweep, method: FunctionType, made: Any, /, *args: Any, **kwargs: Any
 ) -> Any:
@@ -178,7 +184,7 @@ def _dataclass_method(
         elif field.default is dataclasses.MISSING or not (field.init or "__slots__" in vars(owner)):
             continue
         else:
-            value = field.default
+            value = _defaults(method).get(field.name, field.default)
         if is_stored:
             store(made, field.name, value)
         else:
