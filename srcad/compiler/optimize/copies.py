@@ -8,16 +8,7 @@ from __future__ import annotations
 from srcad import runtime as rt
 from srcad.compiler.analysis.aliasing import Family, Memory
 from srcad.compiler.analysis.transfers import downstream, is_move
-from srcad.compiler.ir.nodes import (
-    Block,
-    Call,
-    If,
-    Loop,
-    Value,
-    all_blocks,
-    calls_in,
-    substitute,
-)
+from srcad.compiler.ir.nodes import Block, Call, If, Loop, Value, all_blocks, calls_in, substitute
 from srcad.compiler.ir.subroutines import Subroutine
 from srcad.compiler.ir.verifier import verified
 from srcad.compiler.optimize.naming import inherit_name

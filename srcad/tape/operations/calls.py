@@ -23,6 +23,7 @@ from srcad.rules.python import containers
 from srcad.rules.python.containers import Use, Uses
 from srcad.rules.solvers import adaptive
 from srcad.tape.levels import Operator, at_level
+from srcad.tape.libraries.carrying import is_tainted
 from srcad.tape.operations import (
     attributes,
     blocking,
@@ -146,7 +147,7 @@ def _with_entry(sweep: Sweep, function: Any, entry: Entry) -> Linked:
 
     def converting(*args: Any, **kwargs: Any) -> Any:
         if args and python_method(type(args[0]), special):
-            if any(id(args[0]) in each.tainted for each in sweep.sweeps):
+            if is_tainted(sweep, args[0]):
                 return call_opaque(sweep, function, args, kwargs)  # a Fraction holds only integers
             return sweep.call(special_method(args[0], special), *args[1:], **kwargs)
         if args and type(args[0]) is str:
