@@ -123,11 +123,35 @@ def called_by(outermost: Caller, function: Any = None, declined: Any = None) -> 
         _current.reset(token)
 
 
-def warn(category: type[SrcadWarning], message: str, filename: str, line: int) -> None:
+_held: ContextVar[list[Any] | None] = ContextVar("srcad_held_warnings", default=None)
+
+
+@contextlib.contextmanager
+def muting() -> Iterator[None]:
+    """Around calls that the plain program does not make. Only warnings that last come out."""
+    if _held.get() is not None:
+        yield
+        return
+    held: list[Any] = []
+    token = _held.set(held)
+    try:
+        yield
+    finally:
+        _held.reset(token)
+    for warning in held:
+        warn(*warning)
+
+
+def warn(
+    category: type[SrcadWarning], message: str, filename: str, line: int, lasts: bool = False
+) -> None:
     """Warns at the user's line, once for each gradient function and line; of speed, only once."""
-    warned = caller().warned
+    warned, held = caller().warned, _held.get()
     key = (category, *NO_LINE) if category is PerformanceWarning else (category, filename, line)
-    if key not in warned:
+    if held is not None:
+        if lasts and (category, message, filename, line) not in held:
+            held.append((category, message, filename, line))
+    elif key not in warned:
         warnings.warn_explicit(message, category, filename or "<unknown>", line)
         warned.add(key)
 

@@ -7,24 +7,28 @@ import copy
 import functools
 import inspect
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from srcad.solvers.problems import Unsolved, refusal_after
+from srcad.solvers import steps
+from srcad.solvers.problems import KEPT, Unrepeatable, Unsolved, refusal_after
+from srcad.solvers.rewinding import Start
 from srcad.tape.levels import Level, Operator
 from srcad.tape.operations.opaque import call_opaque, taint
-from srcad.tape.refusals import REGISTER_OR_STOP, Refusal, trail
-from srcad.tape.snapshots import Snapshot
+from srcad.tape.refusals import REGISTER_OR_STOP, Refusal, trail, warn
 from srcad.tape.steps.basic import Unknown
 from srcad.tape.values import structures
 from srcad.tape.values.reach import LEAVES, origins_within
 
-_KEPT = "its function kept this number aside, and only the solver's result has a derivative"
-_COMPUTE_AGAIN = "Compute it again from the result, or wrap it in srcad.stop_gradient."
+_MEMORY = (
+    "its function gives other values when it is called again, so it has memory or draws random "
+    "numbers",
+    "Make what it remembers part of the state, or draw before the solve.",
+)
 _signature = functools.lru_cache(maxsize=256)(inspect.signature)
 
 
@@ -36,11 +40,22 @@ class Call:
         self.refusal = Refusal(rule.name, "", REGISTER_OR_STOP, trail())
         self.roots = (*args, *kwargs.values(), *rule.also_reads)
         self.report: Any = None  # what the rule's `run` has to add to the result
-        self.snapshot = Snapshot(self.roots)
-        plain = _PlainCall(self, rule.run)
-        plain.at_level(level)
+        self.start = Start(level, (args, kwargs, rule.also_reads))
+        self.snapshot, self.afresh = self.start.snapshot, self.start.afresh
+        self.refilled: set[int] = set()  # the ids of what `fill_caches` has put in
+        with self.snapshot.noting_draws() as noting:
+            self.args = noting(args)
+            plain = _PlainCall(self, rule.run)
+            plain.at_level(level)
+        if self.snapshot.stand_ins:  # every further call is given these
+            self.args, values = self.snapshot.with_stand_ins((args, tuple(kwargs.values())))
+            self.kwargs = dict(zip(kwargs, values, strict=True))
+            for name in ("_bound", "given"):
+                vars(self).pop(name, None)
         self.result: Any = plain.result
         self.snapshot.note_changes()
+        # The ids of the lists that its function only appends to, as far as is known.
+        self.logs: set[int] = set()
 
     @functools.cached_property
     def _bound(self) -> inspect.BoundArguments:
@@ -53,15 +68,9 @@ class Call:
         """The arguments by name, defaults included."""
         return SimpleNamespace(**self._bound.arguments)
 
-    @contextlib.contextmanager
-    def rewound(self) -> Iterator[None]:
+    def rewound(self) -> contextlib.AbstractContextManager[None]:
         """In this block the user's functions can be called again, on the tape or off it."""
-        with self.snapshot.installed():
-            try:
-                yield
-            finally:
-                for sweep in self.level.sweeps:
-                    sweep.saved.copy_all()  # the snapshot puts arrays back where no sweep sees
+        return self.start.rewound(self.level)
 
     def run_with(self, **changes: Any) -> Any:
         """Calls the solver with other values for these parameters."""
@@ -93,29 +102,46 @@ class Call:
         if not places:
             return
         with self.rewound():
-            self.level.call(function, *self.refused(point, Unsolved(_KEPT, _COMPUTE_AGAIN)))
+            self.level.call(function, *self.refused(point, KEPT))
             again = [holder.read().get(key) for holder, key in places]
         for (holder, key), new in zip(places, again, strict=True):
             items = holder.read()
             pairs = itertools.zip_longest(*map(structures.leaves, (items[key], new)))
             if all(structures.is_plain(a) and np.array_equal(a, b) for a, b in pairs):
                 holder.write(items | {key: new})
+                self.refilled.update(map(id, structures.leaves(new)))
 
     def require_no_memory(self, function: Callable[..., Any], *point: Any) -> None:
         """Outside a snapshot: the solver's calls must have left `function` as it was."""
+        if not self.snapshot.is_current:
+            first, last = (self._value(function, point, rewinds) for rewinds in (True, False))
+            if not _agree(first, last, 1e-6 * _size([first, last])):
+                raise Unrepeatable(*_MEMORY)
+
+    def warn_of_memory(self, function: Callable[..., Any], *point: Any) -> None:
+        """The same for a function whose value at `point` is near 0, and so gives no scale."""
         if self.snapshot.is_current:
             return
-        values = []
-        for rewinds in (True, False):
-            with self.snapshot.installed(rewinds):
-                values.append(np.array(function(*map(copy.copy, point))))
-        scale = np.max(np.abs(values), initial=0, where=np.isfinite(values))
-        if not np.allclose(values[0], values[1], 0, 1e-6 * scale, equal_nan=True):
-            raise Unsolved(
-                "its function gives other values when it is called again, so it has memory or "
-                "draws random numbers",
-                "Make what it remembers part of the state, or draw before the solve.",
-            )
+        try:
+            first, last = (self._value(function, point, rewinds) for rewinds in (True, False))
+            nearby = self._value(function, [x + 0.01 * (abs(x) + (x == 0)) for x in point], True)
+        except Exception:
+            return  # the point may lie at the edge of its domain
+        if not _agree(first, last, 1e-3 * _size(nearby - first) + 1e-6 * _size(first)):
+            message = f"{self.refusal.what}: {_MEMORY[0]}. The derivative is that of the "
+            warn(f"{message}function as its first call found it.", self.refusal.trail, lasts=True)
+
+    def _value(self, function: Callable[..., Any], point: Any, rewinds: bool) -> Any:
+        with self.snapshot.installed(rewinds):
+            return np.array(function(*map(copy.copy, point)))
+
+
+def _size(values: Any) -> Any:
+    return np.max(np.abs(values), initial=0, where=np.isfinite(values))
+
+
+def _agree(a: Any, b: Any, tolerance: float) -> bool:
+    return np.allclose(a, b, 0, tolerance, equal_nan=True)
 
 
 def refused(level: Level, value: Any, refusal: Refusal, roots: Any) -> Any:
@@ -147,12 +173,25 @@ class _PlainCall(Operator):
     def at_level(self, level: Level, /) -> None:
         if not level.sweeps:
             return self()
-        name, roots = self.call.refusal.what, self.call.roots
-        call_opaque(level.sweeps[0], self, (), {}, _KEPT, name, _COMPUTE_AGAIN, lambda: roots)
+        call, (cause, way_out) = self.call, KEPT.args
+        roots = call.roots, call.args, call.kwargs
+        call_opaque(level.sweeps[0], self, (), {}, cause, call.refusal.what, way_out, lambda: roots)
 
 
 def run_as_given(call: Call) -> Any:
     return call.solver(*call.args, **call.kwargs)
+
+
+def or_by_steps(call: Call, differentiate: Callable[[Call], Any]) -> Any:
+    """For a solver that is written in Python, whose steps serve where its rule cannot."""
+    try:
+        result = differentiate(call)
+    except Unrepeatable as error:
+        return steps.by_steps(call, error)
+    if not call.snapshot.is_current:
+        with contextlib.suppress(Unsolved):  # they keep their marks
+            steps.follow_what_is_kept(call)
+    return result
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,21 +10,24 @@ import contextlib
 import copy
 import sys
 from collections.abc import Callable, Collection, Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from srcad import context
 from srcad.errors import PerformanceWarning
 from srcad.rules import user
-from srcad.solvers.calls import Call
-from srcad.solvers.problems import Unsolved, is_active, joined
+from srcad.solvers.problems import Unrepeatable, is_active, joined
 from srcad.tape import levels
 from srcad.tape.levels import Level
 from srcad.tape.refusals import warn
 from srcad.tape.snapshots import Holder, Sealed, Snapshot
 from srcad.tape.values import structures
+from srcad.tape.values.buffers import root_of
 from srcad.tape.values.reach import origins_within
+
+if TYPE_CHECKING:
+    from srcad.solvers.calls import Call
 
 
 class Slot(NamedTuple):
@@ -66,13 +69,22 @@ class Closed(Sealed):
 
     def __init__(self, call: Call, function: Callable[..., Any], owner: Any) -> None:
         self.function, self.owner, self.refusal = function, owner, call.refusal
+        self.writes_arrays = bool(call.snapshot.written)
         self.may_hide_nan = True  # until the compiler has seen the function
         self.caller, self.overrides = context.caller(), user.overrides.get()
-        # A list that the function appends to is a log, which may hold numbers of earlier solves.
-        logs = {id(holder.owner) for holder in call.snapshot.changed if holder.has_grown}
+        logs, drawn = call.logs, call.snapshot.drawn
+        if len({*map(id, drawn)}) > 1 and _holds_active(call.level, drawn):
+            raise Unrepeatable(
+                "its function takes active numbers from an iterator",
+                "Put them in an array, and index it by the time.",
+            )
         self.snapshot = snapshot = Snapshot(function, logs)
+        for holder in snapshot.holders:
+            if id(holder.owner) in logs and _holds_active(call.level, holder.owner):
+                holder.items = dict.fromkeys(holder.items)  # so that no read of it goes unnoticed
         changed = {id(holder.owner) for holder in call.snapshot.changed}
         self.leaves = _active_leaves(call.level, snapshot)
+        _require_separate(call.snapshot.written, self.leaves.values())
         self.leading = _leading_to(snapshot, self.leaves)
         self.slots, self.active_theta = _laid_out(call.level, self.leaves)
         self.theta = self.active_theta.copy()
@@ -80,7 +92,7 @@ class Closed(Sealed):
         routes = _routes(
             snapshot, self.leading | _leading_to(snapshot, logs & snapshot.nodes.keys())
         )
-        self.pattern = sys.intern(repr((routes, self.slots)))
+        self.pattern = sys.intern(repr((routes, self.slots, self.writes_arrays)))
         self._touched: list[Holder] = [
             holder
             for holder in snapshot.holders
@@ -128,16 +140,49 @@ def closing(call: Call, function: Any, owner: Any, *point: Any) -> Iterator[Clos
         call.require_no_memory(function, *point)
         call.fill_caches(function, *point)
     with call.rewound():
+        call.logs = _logs_of(call, function, point)
         closed = Closed(call, function, owner)
         try:
-            if point and _may_hide_values(call.level, closed.snapshot):
+            if point and may_hide_values(call.level, closed.snapshot):
                 require_no_other_values(call.level, closed, *point)
             yield closed
         finally:
             closed.is_installed = False
 
 
-def _may_hide_values(level: Level, snapshot: Snapshot) -> bool:
+def _logs_of(call: Call, function: Any, point: tuple[Any, ...]) -> set[int]:
+    """The lists that the function appends to, but for those from which it reads active numbers.
+
+    Such a list may hold all the numbers of earlier solves, which `theta` is better without.
+    """
+    grown = [holder.owner for holder in call.snapshot.changed if holder.has_grown]
+    holding = [log for log in grown if _holds_active(call.level, log)]
+    if holding and point:
+        again = call.afresh(function)
+        usual = again(*map(copy.copy, point))
+        for log in holding:
+            log[:] = [None] * len(log)
+        with contextlib.suppress(Exception):
+            if np.array_equal(again(*map(copy.copy, point)), usual, equal_nan=True):
+                holding = []
+    return {*map(id, grown)} - {*map(id, holding)}
+
+
+def _holds_active(level: Level, item: Any) -> bool:
+    return any(origins_within(sweep, (item,)) for sweep in level.sweeps)
+
+
+def _require_separate(written: list[tuple[Any, Any]], leaves: Collection[Any]) -> None:
+    """Each leaf is replaced by an array of its own, which a write through another would miss."""
+    roots = [id(root_of(leaf)) for leaf in leaves if type(leaf) is np.ndarray] if written else []
+    if any(roots.count(id(root_of(array))) > 1 for array, _ in written):
+        raise Unrepeatable(
+            "its function writes to an array of which it holds several views",
+            "Make the views inside the function.",
+        )
+
+
+def may_hide_values(level: Level, snapshot: Snapshot) -> bool:
     return snapshot.has_closed_operators or any(
         id(item) in sweep.tainted or (type(item) is int and item in sweep.digests)
         for sweep in level.sweeps
@@ -149,8 +194,8 @@ def _may_hide_values(level: Level, snapshot: Snapshot) -> bool:
 def require_no_other_values(level: Level, closed: Closed, *point: Any) -> None:
     """With constants in the places of all that `theta` holds, the result must be a constant."""
     result = _evaluate(level, closed, closed.theta, *map(copy.copy, point))
-    if any(origins_within(sweep, (result,)) for sweep in level.sweeps):
-        raise Unsolved(
+    if _holds_active(level, result):
+        raise Unrepeatable(
             "its function gets an active number from text, or from a pullback made outside it",
             "Pass the numbers as arrays or floats, and call vjp inside the function.",
         )
@@ -186,9 +231,9 @@ def _active_leaves(level: Level, snapshot: Snapshot) -> dict[int, Any]:
             else:
                 hidden.append(child)
     for item in hidden:
-        if any(origins_within(sweep, (item,)) for sweep in level.sweeps):
-            raise Unsolved(
-                f"its function reaches an active {type(item).__name__} that cannot be replaced",
+        if _holds_active(level, item):
+            raise Unrepeatable(
+                f"its function reaches an active {type(item).__name__} where it cannot be replaced",
                 "Pass the numbers as arrays or floats, and build the object inside the function.",
             )
     return leaves

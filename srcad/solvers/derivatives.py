@@ -25,7 +25,8 @@ from srcad.dispatch import jobs
 from srcad.dispatch.outcomes import Outcome, latest
 from srcad.dispatch.pools import Compiled, dispatcher_for, function_name
 from srcad.solvers.closures import Closed, evaluate
-from srcad.solvers.inlining import inline_evaluate
+from srcad.solvers.inlining import inline_and_rewind, inline_evaluate
+from srcad.solvers.rewinding import call_and_rewind
 from srcad.tape import levels
 from srcad.tape.levels import PLAIN, Level
 from srcad.tape.pieces.entering import Candidate, Done
@@ -271,3 +272,4 @@ builtins._handles(_gradients)(_inlined(_compiled_gradients))
 builtins._handles(_pinned)(Machine.pin)
 builtins._handles(_hopefully)(_inline_hopefully)
 builtins._handles(evaluate)(inline_evaluate)
+builtins._handles(call_and_rewind)(inline_and_rewind)

@@ -125,6 +125,7 @@ def _covariance(call: Call, residual: Any, x: Any, plain: Any, is_scaled: bool) 
         if not np.isfinite(plain).all():
             raise Unsolved("the covariance could not be estimated", "Use only the parameters.")
         with call.rewound():
+            residual = call.afresh(residual)
             found = as_piece(
                 call.level,
                 _inverse_information,

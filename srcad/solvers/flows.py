@@ -120,6 +120,7 @@ class Flow(Problem):
                 f"{system.closed.refusal.what}: a more careful solve gives other values, and the "
                 "derivative is that of those. Tighten rtol and atol, or set max_step.",
                 system.closed.refusal.trail,
+                lasts=True,
             )
         return found
 

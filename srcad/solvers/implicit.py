@@ -23,13 +23,13 @@ def rule_for(solve: Any, residual: Any, room: int | None) -> Rule:
         unknowns = Unknowns(call.result)
         with call.rewound():
             on_vectors = unknowns.on_vectors(lambda x: residual(x, *params, **named))
-            equations = Equations(on_vectors, residual, unknowns.vector, 0.0)
+            equations = Equations(call.afresh(on_vectors), residual, unknowns.vector, 0.0)
             try:
                 slopes = equations.refine()
             except Unsolved:
                 # A root near 0 is no measure of its own error.
                 equations.x = unknowns.vector
-                equations.scale = _reach(equations, unknowns, residual, params, named)
+                equations.scale = _reach(call, equations, unknowns, residual, params, named)
                 equations.slack = 0.0 if equations.scale else _SLACK
                 slopes = equations.refine()
             x = equations.followed(call, slopes)
@@ -50,7 +50,7 @@ def _parameters(call: Call, residual: Any, room: int | None) -> tuple[Any, dict[
 
 
 def _reach(
-    equations: Equations, unknowns: Unknowns, residual: Any, params: Any, named: Any
+    call: Call, equations: Equations, unknowns: Unknowns, residual: Any, params: Any, named: Any
 ) -> float:
     """About how far the root would move if each parameter changed by its own size."""
     rng, change = np.random.default_rng(0), 1e-6
@@ -61,6 +61,6 @@ def _reach(
         return leaf * (1 + change * rng.uniform(-1, 1, np.shape(leaf) or None))
 
     params, named = structures.map_leaves(changed, (params, named))
-    moved = unknowns.on_vectors(lambda x: residual(x, *params, **named))(equations.x)
+    moved = call.afresh(unknowns.on_vectors(lambda x: residual(x, *params, **named)))(equations.x)
     step = equations.slopes().solve(moved - equations.value(equations.x))
     return float(np.max(np.abs(step), initial=0, where=np.isfinite(step))) / change

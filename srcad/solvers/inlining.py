@@ -28,6 +28,8 @@ def inline_evaluate(machine: Machine, closed: Any, theta: Any, *args: Any) -> An
     # A derivative or a rule of the user's could turn a NaN into a wrong number.
     chains = runtime.chain, runtime.chain_matmul
     found.may_hide_nan = any(c.entry.user or c.function in chains for c in calls_in(block))
+    if found.writes_arrays:  # they are views of it, and each call starts afresh
+        theta = calls.call(machine, machine.trust(np.copy), (theta,), {})
     slots, replacements = dict(zip(found.leaves, found.slots, strict=True)), {}
     for read in inputs.needed():
         if read.param is None:
@@ -47,6 +49,14 @@ def inline_evaluate(machine: Machine, closed: Any, theta: Any, *args: Any) -> An
     substitute(block, replacements)
     machine.block.body += block.body
     return map_values(result, lambda value: replacements.get(value, value))
+
+
+def inline_and_rewind(machine: Machine, start: Any, function: Any, *args: Any) -> Any:
+    is_simple = start.read.value.changes_only_variables
+    machine.inputs.fact(start.read, "{0}.changes_only_variables", None, is_simple)
+    if machine.outside is not None or not is_simple:
+        raise NotStatic("what a solver's function changes has to be put back after each call")
+    return _without_changes(machine, function, args)
 
 
 def _without_changes(machine: Machine, function: Any, args: Any) -> Any:

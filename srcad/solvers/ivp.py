@@ -13,12 +13,13 @@ from scipy import integrate
 
 from srcad.api.general_products import general_jvp
 from srcad.solvers import shifts
-from srcad.solvers.calls import Call
-from srcad.solvers.closures import as_complex, as_real, closing
+from srcad.solvers.calls import Call, or_by_steps
+from srcad.solvers.closures import Closed, as_complex, as_real, closing
 from srcad.solvers.dense import DenseOutput, Interpolant
 from srcad.solvers.paths import Path
 from srcad.solvers.problems import Unsolved, is_active, joined, with_value
 from srcad.solvers.stepping import System, has_succeeded
+from srcad.solvers.switches import Scanner
 from srcad.tape.levels import PLAIN, Level
 from srcad.tape.values.buffers import Array
 
@@ -58,9 +59,14 @@ def _sequence(times: Any) -> Any:
 
 
 def _path(
-    call: Call, rate: Any, owner: Any, span: Any, y0: Any, probe: Any, **options: Any
+    call: Call, rate: Any, owner: Any, span: Any, y0: Any, points: Any, **options: Any
 ) -> Path:
-    level, is_complex = call.level, np.iscomplexobj(y0)
+    """`points` has the times and states of the plain solution."""
+    level, is_complex, last = call.level, np.iscomplexobj(y0), len(points[0]) - 1
+    # A delay, for one, shows only late in the solve.
+    for k in {last * k // 4 for k in (0, 1, 3, 4)}:
+        call.require_no_memory(rate, float(points[0][k]), points[1][k])
+    probe = points[0][(last + 1) // 2], points[1][(last + 1) // 2].copy()
     with closing(call, rate, owner, float(probe[0]), probe[1]) as closed:
         if isinstance(y0, list | tuple) and all(isinstance(item, float | int) for item in y0):
             start, moves = joined(level, [*y0]), np.array([is_active(level, item) for item in y0])
@@ -99,7 +105,7 @@ def odeint(call: Call) -> Any:
         given.func,
         _ends(level, times),
         given.y0,
-        (fixed[len(fixed) // 2], states[len(fixed) // 2].copy()),
+        (fixed, states),
         method=integrate.LSODA,
         evaluations=int(call.report["nfe"].max(initial=0)),
         is_stiff=bool(call.report["nje"].any()),
@@ -114,6 +120,11 @@ def odeint(call: Call) -> Any:
 
 
 def solve_ivp(call: Call) -> Any:
+    is_compiled = call.given.method in ("LSODA", integrate.LSODA)
+    return _solve_ivp(call) if is_compiled else or_by_steps(call, _solve_ivp)
+
+
+def _solve_ivp(call: Call) -> Any:
     given, level, result = call.given, call.level, call.result
     if not result.success:
         raise _failed(result.message)
@@ -184,19 +195,15 @@ class _Solution:
     def _path(self, span: Any, values: Array) -> Path:
         given = self.call.given
         form = {"is_complex": self.is_complex, "vectorized": bool(given.vectorized), "tfirst": True}
-        middle, method = len(values) // 2, given.method
-        probe = (
-            (self.fixed[middle], values[middle].copy())
-            if len(values)
-            else (float(span[0]), self._rows(np.asarray(given.y0)))
-        )
+        start = [float(span[0])], [self._rows(np.asarray(given.y0))]
+        points, method = (self.fixed, values) if len(values) else start, given.method
         return _path(
             self.call,
             _real_rate(given.fun, self.args, len(given.y0), **form),
             given.fun,
             span,
             given.y0,
-            probe,
+            points,
             method=getattr(integrate, method) if isinstance(method, str) else method,
             evaluations=self.call.result.nfev,
             is_stiff=self.call.result.njev > 0,
@@ -214,11 +221,15 @@ class _Solution:
         def margin(t: Any, y: Any) -> Any:
             return np.sum(event(t, as_complex(y) if is_complex else y.copy(), *args)) * 1.0
 
+        call.warn_of_memory(margin, t, y)
+        margin = call.afresh(margin)
         try:
             with call.rewound(), path.system.closed.installed():
-                pace = path.system.closed.function(t, y.copy())
+                pace = call.afresh(path.system.closed.function)(t, y.copy())
                 value, slope = general_jvp(PLAIN, margin, (t, y.copy()), (1.0, pace))
                 length = abs(path.pieces[-1].span[1] - path.pieces[0].span[0])
+                if slope == 0 and not _may_switch(margin, t, y, call):
+                    return found[0], with_value(level, found[1], y)  # it jumps at a fixed time
                 if not (0 < abs(slope) < np.inf and abs(value / slope) <= 1e-2 * length):
                     raise Unsolved(
                         "the solution does not cross the zero of an event's function",
@@ -246,6 +257,13 @@ class _Solution:
         return dense
 
 
+def _may_switch(margin: Any, t: float, y: Array, call: Call) -> bool:
+    """Whether an event's value here, or a test that it makes, can move with anything but time."""
+    closed = Closed(call, margin, margin)
+    watched = Scanner(closed, 1, False).watch(t, y)
+    return watched.is_active or any(note.moves for note in watched.notes)
+
+
 class DenseSolution(DenseOutput, integrate.OdeSolution):  # type: ignore[misc]
     pass
 
@@ -256,11 +274,8 @@ class _Interpolant(Interpolant):
         self.refusal = path.system.closed.refusal
 
     def differentiated(self, level: Level, starts: Any, values: Any, t: Any) -> Any:
-        path, low, high = self.path, self.plain.t_min, self.plain.t_max
         times = level.call(np.ravel, level.call(np.array, t, float))
-        fixed = np.array(times, float)
-        if np.any(np.abs(fixed - np.clip(fixed, low, high)) > 1e-9 * (high - low)):
-            raise Unsolved("its dense output is read outside its span", "Solve over a longer span.")
+        path, fixed = self.path, np.array(times, float)
         rows = values.reshape(len(values), -1).T
         rows = np.array(as_real(rows) if self.is_complex else rows)
         rows = path.moved(level, starts, times, path.states(level, starts, fixed, rows))

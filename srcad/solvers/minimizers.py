@@ -155,9 +155,12 @@ def minimum(
     call: Call, objective: Any, owner: Any, found: Any, start: Any, limits: Sequence[Limit] = ()
 ) -> tuple[Any, Any]:
     """As `Optimum.solution`, where the point has the value and form of `found`."""
-    call.fill_caches(objective, np.array(found, float).reshape(-1))
+    point = np.array(found, float).reshape(-1)
+    call.warn_of_memory(objective, point)
+    call.fill_caches(objective, point)
     with call.rewound():
-        x, value = Optimum(objective, owner, found, start, limits).solution(call)
+        limits = [limit._replace(function=call.afresh(limit.function)) for limit in limits]
+        x, value = Optimum(call.afresh(objective), owner, found, start, limits).solution(call)
     return with_value(call.level, found, x), value
 
 

@@ -49,7 +49,13 @@ class Path(Sealed):
             self.pieces.append(Piece((start, until), np.concatenate([moves, closed.moves])))
             self.starts.append(joined(level, [y, theta]))
             if switch is not None:
-                y = self._flow(level, self.starts, -1, np.array([until]), switch.before.y[None])[0]
+                y = self._flow(
+                    level,
+                    self.starts,
+                    len(self.pieces) - 1,
+                    np.array([until]),
+                    switch.before.y[None],
+                )[0]
                 y = shifts.across(level, self.scanner, self.rate, switch, y, theta)
                 start, moves = switch.after.t, np.ones_like(moves)
 
@@ -83,6 +89,10 @@ class Path(Sealed):
 
     def _flow(self, level: Level, starts: Any, k: int, times: Array, states: Array) -> Array:
         (start, until), x = self.pieces[k].span, starts[k]
+        # A dense output may be read beyond either end, where the solution goes on.
+        is_early = k == 0 and self.sign * (times[-1] - start) < 0
+        if is_early or (k == len(self.pieces) - 1 and self.sign * (times[-1] - until) > 0):
+            until = float(times[-1])
         # A time may lie in the narrow gap before the next piece.
         times = np.minimum(np.maximum(times, min(start, until)), max(start, until))
         flow = Flow(self.system, (start, until), times, x.copy(), self.pieces[k].moves, states)
@@ -90,17 +100,20 @@ class Path(Sealed):
 
     def states(self, level: Level, starts: Any, times: Array, values: Array) -> Any:
         """`values`, the states at these fixed times in any order, with their derivative."""
-        if not self.switches and (self.sign * (times[1:] - times[:-1]) >= 0).all():
+        ahead, start = self.sign * times, self.sign * self.pieces[0].span[0]
+        if not self.switches and ahead[0] >= start and (ahead[1:] >= ahead[:-1]).all():
             return self._flow(level, starts, 0, times, values.copy())
-        order = np.argsort(self.sign * times, kind="stable")
-        edges = [self.sign * switch.after.t for switch in self.switches]
-        groups = np.split(order, np.searchsorted(self.sign * times[order], edges))
+        order = np.argsort(ahead, kind="stable")
+        edges = [start, *(self.sign * switch.after.t for switch in self.switches)]
+        earlier, *within = np.split(order, np.searchsorted(ahead[order], edges))
+        groups = [(0, earlier[::-1]), *enumerate(within)]
         parts = [
             self._flow(level, starts, k, times[group], values[group])
-            for k, group in enumerate(groups)
+            for k, group in groups
             if group.size
         ]
-        return level.call(np.take, level.call(np.concatenate, parts), np.argsort(order), 0)
+        places = np.argsort(np.concatenate([group for _, group in groups]))
+        return level.call(np.take, level.call(np.concatenate, parts), places, 0)
 
     def theta(self, starts: Any) -> Any:
         return starts[0][self.system.atol.size :]

@@ -27,6 +27,16 @@ class Unsolved(Exception):
     """The mathematics gives no derivative here. The arguments are the cause and a way out."""
 
 
+class Unrepeatable(Unsolved):
+    """The fault lies in how the user's function is written, and not in the solution."""
+
+
+KEPT = Unsolved(
+    "its function kept this number aside, and only the solver's result follows from its equations",
+    "Compute it again from the result, or wrap it in srcad.stop_gradient.",
+)
+
+
 def refusal_after(error: Exception, base: Refusal) -> Refusal:
     """`base`, for the reason that `error` gives."""
     if isinstance(error, Unsolved):
@@ -42,6 +52,8 @@ class Problem(Sealed):
     x: Array
     moves: Array
     value: Array
+    # Its derivative is costly and comes with a warning, so it is found only if it is needed.
+    is_last_resort = False
 
     def extended(self, directions: Array, are_active: bool) -> Problem:
         """The problem from `x` followed by `directions` to `value` followed by its tangents."""
@@ -202,6 +214,10 @@ class Solve(Step):
 
     def forward(self, shadows: Shadows) -> None:
         if (tangent := shadows.get(self.source)) is None:
+            return
+        if self.problem.is_last_resort and not shadows.is_thorough:
+            shadows.has_put_off = True
+            shadows.unknown([self.result], refusal_after(KEPT, self.refusal))
             return
         try:
             found = self._pushed(shadows.level, tangent.reshape(self.x.size, -1).T)

@@ -15,11 +15,19 @@ from typing import Any
 import numpy as np
 from scipy import integrate
 
-from srcad.solvers import derivatives, shifts
-from srcad.solvers.calls import Call, run_as_given
+from srcad.solvers import derivatives, shifts, steps
+from srcad.solvers.calls import Call, or_by_steps, run_as_given
 from srcad.solvers.closures import Closed, as_complex, as_real, closing
 from srcad.solvers.derivatives import Field
-from srcad.solvers.problems import Problem, Unsolved, constant, is_active, solved, with_value
+from srcad.solvers.problems import (
+    Problem,
+    Unrepeatable,
+    Unsolved,
+    constant,
+    is_active,
+    solved,
+    with_value,
+)
 from srcad.solvers.roots import as_arguments
 from srcad.solvers.switches import Scanner, Switch
 from srcad.tape.values import structures
@@ -150,7 +158,35 @@ def _on_unit_interval(integrand: Any, low: Any, high: Any) -> Any:
     return mapped
 
 
+def quad_vec(call: Call) -> Any:
+    return or_by_steps(call, _integral)
+
+
 def quad(call: Call) -> Any:
+    try:
+        return _integral(call)
+    except Unrepeatable as error:
+        return _by_other_steps(call, error), *call.result[1:]
+
+
+def _by_other_steps(call: Call, why: Unrepeatable) -> Any:
+    """The steps of `quad` are compiled, and those of `quad_vec` are much like them."""
+    given, (value, error, *_) = call.given, call.result
+    if given.weight is not None:
+        raise why
+    names = "epsabs", "epsrel", "points"
+    with call.rewound():
+        options = {name: getattr(given, name) for name in names} | {"limit": 4 * given.limit}
+        options["args"] = as_arguments(given.args)
+        args = given.func, given.a, given.b
+        total = steps.stepped(call.level, integrate.quad_vec, args, options)[0]
+    if not abs(total - value) <= 1e-6 * abs(value) + 10 * abs(error):
+        raise why
+    steps.warn_of_steps(call.refusal, why)
+    return with_value(call.level, value, total)
+
+
+def _integral(call: Call) -> Any:
     given, level, plain = call.given, call.level, call.result[0]
     function, is_complex = _integrand_of(call), np.iscomplexobj(plain)
     integrand = _real_integrand(function, as_arguments(given.args), is_complex)

@@ -87,9 +87,10 @@ def root_of(
     # The two parts of a complex unknown share an equation.
     are_separate = are_separate and not unknowns.is_complex
     on_vectors, x = unknowns.on_vectors(residual), unknowns.vector
+    call.warn_of_memory(on_vectors, x)
     call.fill_caches(on_vectors, x.copy())
     with call.rewound():
         scale = size_of(guesses)
         slack = slack or (0.0 if scale else 1e-12)
-        x = Equations(on_vectors, owner, x, scale, slack, are_separate).root(call)
+        x = Equations(call.afresh(on_vectors), owner, x, scale, slack, are_separate).root(call)
     return unknowns.restored(call, x)

@@ -204,6 +204,7 @@ class Watched(Recording):
 
         def call(*args: Any) -> Any:
             self.value = watcher.call(field, *args)
+            self.is_active = bool(watcher.origins_of(self.value))
             self.reads_time = bool(watcher.origins_of(self.value) & _TIME or self.notes)
             return [note.margin for note in self.notes] if margins else []
 

@@ -181,15 +181,14 @@ class Recording:
         self, level: Level, tangents: Sequence[Any], directions: int | None = None
     ) -> list[Any]:
         """From a tangent for each of `inputs` to one for each of `outputs`."""
-        shadows = Shadows(level, directions, self.origins)
-        with self.passing():
-            for leaf, tangent in zip(self.inputs, tangents, strict=True):
-                if tangent is not None and leaf.holder is not None and not leaf.is_derived:
-                    for ref in (leaf.holder, *leaf.twins):
-                        shadows.contribute(ref, tangent)
-            for step in self.sweep.tape:
-                step.forward(shadows)
-            found = [ref and shadows.peek(ref) for ref in self.refs]
+        for is_thorough in (False, True):
+            shadows = Shadows(level, directions, self.origins)
+            shadows.is_thorough = is_thorough
+            found = self._pushed(shadows, tangents)
+            if not (
+                shadows.has_put_off and any(t is not None and np.isnan(t).any() for t in found)
+            ):
+                break
         if shadows.refusals:
             self._check_known(found, shadows)
         if isinstance(self.sweep, IntegerSweep) and self.sweep.integer_uses:
@@ -198,6 +197,16 @@ class Recording:
             with contextlib.suppress(SrcadError):
                 self._pull_ones()
         return found
+
+    def _pushed(self, shadows: Shadows, tangents: Sequence[Any]) -> list[Any]:
+        with self.passing():
+            for leaf, tangent in zip(self.inputs, tangents, strict=True):
+                if tangent is not None and leaf.holder is not None and not leaf.is_derived:
+                    for ref in (leaf.holder, *leaf.twins):
+                        shadows.contribute(ref, tangent)
+            for step in self.sweep.tape:
+                step.forward(shadows)
+            return [ref and shadows.peek(ref) for ref in self.refs]
 
     def _pull_ones(self) -> None:
         """Only going back shows which steps the result depends on."""

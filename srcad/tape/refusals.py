@@ -70,10 +70,12 @@ def place(code: CodeType, offset: int) -> str:
     return f"{code.co_filename}:{_position(code, offset)[0]}"
 
 
-def warn(message: str, where: Trail, category: type[SrcadWarning] = SrcadWarning) -> None:
-    """Warns at the user's line."""
+def warn(
+    message: str, where: Trail, category: type[SrcadWarning] = SrcadWarning, lasts: bool = False
+) -> None:
+    """Warns at the user's line. One that `lasts` is shown even from another solver's function."""
     code, offset = where[0] if where else (warn.__code__, 0)
-    context.warn(category, message, code.co_filename, _position(code, offset)[0])
+    context.warn(category, message, code.co_filename, _position(code, offset)[0], lasts)
 
 
 def quote(code: CodeType, offset: int) -> list[str]:

@@ -12,7 +12,6 @@ import contextlib
 import functools
 import gc
 import io
-import itertools
 import logging
 import operator
 import random
@@ -26,11 +25,19 @@ from typing import Any
 
 import numpy as np
 
+from srcad import context
 from srcad.libraries import module_of
+from srcad.tape import draws
 from srcad.tape.levels import Level, Operator
 from srcad.tape.values import structures
 from srcad.tape.values.libraries import is_followed, only_observes
-from srcad.tape.values.reach import LEAVES, global_names, is_closed_class, is_closed_module
+from srcad.tape.values.reach import (
+    LEAVES,
+    global_names,
+    is_closed_class,
+    is_closed_module,
+    referent_of,
+)
 
 Items = dict[Any, Any]
 
@@ -69,9 +76,7 @@ def _stand_in(item: Any) -> Any:
         return _Sink()
     if isinstance(item, logging.Logger | logging.LoggerAdapter):
         return logging.Logger("silent", logging.CRITICAL + 1)
-    if type(item) is itertools.count:
-        return itertools.count()
-    return iter(()) if isinstance(item, Iterator) else None
+    return draws.Replay() if draws.cannot_go_back(type(item)) else None
 
 
 class Holder:
@@ -174,6 +179,7 @@ class Snapshot:
         self.text: list[Any] = []  # strings, bytes and integers, which may spell a float
         self.has_closed_operators = False  # such as a pullback, which keeps values of its own
         self.changed: list[Holder] = []
+        self.written: list[tuple[Any, Any]] = []  # those of `arrays` that have changed
         self._shadowed: dict[int, Items] = {}
         self._names: set[str] = set()
         self._walk(root)
@@ -230,8 +236,10 @@ class Snapshot:
             return []
         if issubclass(kind, ModuleType | type):
             return self._namespace_parts(item)
-        if kind is weakref.ref:
-            return [("referent", item())]
+        if kind is weakref.ref or kind in weakref.ProxyTypes:
+            return [("referent", referent_of(item))]
+        if kind is np.flatiter:
+            return [(None, item.base)]
         if item is _ABSENT or issubclass(kind, Sealed | Level):
             return []
         if (stand_in := _stand_in(item)) is not None:
@@ -303,8 +311,32 @@ class Snapshot:
         slots = _slots_of(type(item))
         return self._held(item, slots) if slots else []
 
+    @property
+    def _replays(self) -> dict[int, draws.Replay]:
+        return {key: each for key, each in self.stand_ins.items() if type(each) is draws.Replay}
+
+    @contextlib.contextmanager
+    def noting_draws(self) -> Iterator[Callable[[Any], Any]]:
+        """Around the solver's own calls. It gives a function that prepares their arguments."""
+        new = {key: draws.Noting(self.nodes[key], each) for key, each in self._replays.items()}
+
+        def exchange(by_id: Mapping[int, Any]) -> None:
+            for holder in self.holders if by_id else ():
+                holder.write(_replaced_items(holder.read(), by_id))
+
+        exchange(new)
+        try:
+            yield functools.partial(_replaced, new=new)
+        finally:
+            exchange({id(noting): self.nodes[key] for key, noting in new.items()})
+
+    def with_stand_ins(self, item: Any) -> Any:
+        """For a tuple, which no holder can change."""
+        return _replaced(item, self.stand_ins)
+
     def note_changes(self) -> None:
         """After the solver's own calls: what they changed, each further call may change too."""
+        self.written = [(array, kept) for array, kept in self.arrays if not _is_same(array, kept)]
         self.changed = [holder for holder in self.holders if not holder.holds(holder.items)]
         for holder in self.changed:
             holder.has_grown = type(holder.owner) is list and len(holder.owner) > len(holder.items)
@@ -312,15 +344,19 @@ class Snapshot:
     def contents(self, holder: Holder, new: Mapping[int, Any], items: Items | None = None) -> Items:
         """What `holder` is to hold, with the objects of these ids replaced."""
         items = holder.items if items is None else items
-        if new:
-            items = {_replaced(key, new): _replaced(item, new) for key, item in items.items()}
+        items = _replaced_items(items, new) if new else items
         shadowed = self._shadowed.get(id(holder))
         return items | shadowed if shadowed else items
 
     @contextlib.contextmanager
     def installed(self, rewinds: bool = True) -> Iterator[None]:
         """Changes last only for the block, which starts from the kept state if it `rewinds`."""
-        with _lock, np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        with (
+            _lock,
+            context.muting(),
+            np.errstate(all="ignore"),
+            warnings.catch_warnings(action="ignore"),
+        ):
             present = [holder.read() for holder in self.holders]
             arrays = [kept if _is_same(a, kept) else a.copy() for a, kept in self.arrays]
             states = [read() for read, _, _ in self.generators]
@@ -331,12 +367,25 @@ class Snapshot:
                         holder.write(wanted)
                 if rewinds:
                     self._put([kept for _, kept in self.arrays], [s for *_, s in self.generators])
+                for replay in self._replays.values():
+                    replay.position = 0 if rewinds else replay.first_change()
                 with self._silenced():
                     yield
             finally:
                 for holder, items in zip(self.holders, present, strict=True):
                     holder.write(items)
                 self._put(arrays, states)
+
+    def rewind(self) -> None:
+        """While it is installed: undoes changes of the kind that the solver's own calls made."""
+        for holder in self.changed:
+            holder.write(self.contents(holder, self.stand_ins))
+        for array, kept in self.written:
+            array[...] = kept
+        for _, write, state in self.generators:
+            write(state)
+        for replay in self._replays.values():
+            replay.position = 0
 
     def _put(self, arrays: list[Any], states: list[Any]) -> None:
         for (array, _), kept in zip(self.arrays, arrays, strict=True):
@@ -358,8 +407,12 @@ class Snapshot:
     @property
     def is_current(self) -> bool:
         """Whether nothing that was kept has changed, as far as `note_changes` saw."""
-        are_kept = all(_is_same(array, kept) for array, kept in self.arrays)
-        return are_kept and not self.changed and not self.generators
+        return not (self.written or self.changed or self.generators or self.drawn)
+
+    @property
+    def drawn(self) -> list[Any]:
+        """The items that the solver's own calls took from iterators."""
+        return [item for replay in self._replays.values() for item in replay.items]
 
 
 def _untupled(item: Any) -> list[Any]:
@@ -373,6 +426,10 @@ def _replaced(item: Any, new: Mapping[int, Any]) -> Any:
         if not all(map(operator.is_, parts, item)):
             return structures.rebuilt(item, dict(enumerate(parts)))
     return new.get(id(item), item)
+
+
+def _replaced_items(items: Items, new: Mapping[int, Any]) -> Items:
+    return {_replaced(key, new): _replaced(item, new) for key, item in items.items()}
 
 
 def _is_same(array: Any, kept: Any) -> bool:

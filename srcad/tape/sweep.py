@@ -57,6 +57,8 @@ class Sweep(Activity):
     renamed: frozenset[str] = frozenset()
     has_integers = False
     may_compile = True
+    # Set while a solver's rule takes that solver's steps, of which it gives its own warning.
+    has_warned_of_steps = False
 
     def __init__(self, outer: Level, record_linear: Callable[..., Recording]) -> None:
         super().__init__(outer)

@@ -15,7 +15,9 @@ from scipy.integrate import quad, solve_bvp
 
 import srcad
 
-pytestmark = pytest.mark.filterwarnings("ignore::srcad.PerformanceWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::srcad.PerformanceWarning", "ignore:.*its steps are differentiated"
+)
 
 KEPT = []
 
@@ -154,17 +156,16 @@ def inner_derivative(read):
     return srcad.grad(lambda x: read() * x * x)(0.4)
 
 
-SOLVERS = integral, boundary_value
-READERS = loop, inner_derivative, *SOLVERS
+READERS = loop, inner_derivative, integral, boundary_value
 OPEN = (
     *(a_key_that_is_an_object, a_default_of_a_dataclass, a_default_of_a_namedtuple),
     *(a_class_made_by_type, an_enum_made_by_a_call, an_object_with_a_hash),
-    *(a_weak_reference, beside_its_text, a_long_list_of_rows),
+    *(a_weak_reference, beside_its_text, a_long_list_of_rows, an_iterator),
 )
 # A solver cannot put another number in the place of the one that these hold.
-SEALED = a_methodcaller, an_exception, a_set_that_is_a_key, a_pullback, an_iterator
+SEALED = a_methodcaller, an_exception, a_set_that_is_a_key, a_pullback
 LOST = a_subclass_of_float, a_fraction, text, a_key_that_is_text
-REFUSED = [*itertools.product(SEALED, SOLVERS), *itertools.product(LOST, READERS)]
+REFUSED = [*itertools.product(SEALED, [boundary_value]), *itertools.product(LOST, READERS)]
 RIGHT = [(h, r) for h in OPEN + SEALED for r in READERS if (h, r) not in REFUSED]
 
 

@@ -229,7 +229,7 @@ def test_numbers_kept_aside_and_memory_are_refused():
             state["peak"] = max(state["peak"], y[0])
             return p[0] - state["peak"]
 
-        return solve_ivp(lambda t, y: slope(y, t), (0, 1), [0.0], t_eval=[0.1]).y[0, 0]
+        return solve_ivp(lambda t, y: slope(y, t), (0, 1), [0.0], "LSODA", [0.1]).y[0, 0]
 
     def drawing(p):
         rng = np.random.default_rng(0)

@@ -62,11 +62,13 @@ def operator_of(sweep: Sweep, given: Any, dtype: Any, before: Snapshot | None) -
         )
     if not isinstance(given, linalg.LinearOperator):
         given = sweep.call(linalg.aslinearoperator, given)
+    with before.installed(rewinds=False) if before and before.drawn else contextlib.nullcontext():
+        recorded = _recorded(sweep, given, dtype)
     return Operator(
         functools.partial(_extra_product, sweep, before, given.dot),
         functools.partial(_extra_product, sweep, before, given.rmatvec),
         any(may_reach(each, (given,)) for each in sweep.sweeps),
-        _recorded(sweep, given, dtype),
+        recorded,
     )
 
 
@@ -134,7 +136,8 @@ def _recorded(sweep: Sweep, given: Any, dtype: Any) -> Any:
         with unseen(sweep, given), without_effects(sweep, Snapshot(given)):
             tape = sweep.record_linear(PLAIN, lambda level, x: [level.call(given.dot, *x)], [probe])
             tape.keep()
-    except SrcadError as error:
+    except (SrcadError, StopIteration) as raised:
+        error = raised if isinstance(raised, SrcadError) else SrcadError("it uses up an iterator")
         return linalg.LinearOperator(
             given.shape, *[functools.partial(_fail, error)] * 2, dtype=dtype
         )
@@ -197,7 +200,7 @@ def real_call(sweep: Sweep, solve: Callable[[], Any], *roots: Any) -> tuple[Any,
     """The solver's own result, and the state in which it found the user's operators, if any."""
     operators = [root for root in roots if callable(root)]
     before = Snapshot(operators) if operators else None
-    with unseen(sweep, *roots):
+    with unseen(sweep, *roots), before.noting_draws() if before else contextlib.nullcontext():
         return solve(), before
 
 

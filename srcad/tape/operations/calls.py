@@ -227,7 +227,7 @@ def _with_source(sweep: Sweep, function: FunctionType) -> Linked:
 def _through_steps(sweep: Sweep, function: Any, message: str, /, *args: Any, **kwargs: Any) -> Any:
     if not origins_within(sweep, (args, kwargs)):
         return call_unseen(sweep, function, args, kwargs)
-    warn(message, trail())
+    warn(message, trail(), lasts=not sweep.has_warned_of_steps)
     return sweep.run_source(function, args, kwargs)
 
 

@@ -5,6 +5,7 @@ A tape is read backward for cotangents and forward for tangents, any number of t
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -82,11 +83,23 @@ class Write(Step):
     index: Index
     value: Ref | None
 
+    def _covers(self, target: Region) -> bool:
+        is_all = len(self.index) == 1 and self.index[0] is ...
+        return (
+            is_all
+            and type(target) is Buffer
+            and target.size == math.prod(target.shape) * target.dtype.itemsize
+        )
+
     def backward(self, shadows: Shadows) -> None:
         call, index, total = shadows.level.call, shadows.index(self.index), None
         overwrites = self.operation is operator.setitem
         for target in self.targets:
             if not shadows.has(target):
+                continue
+            if overwrites and self.value is None and self._covers(target):
+                # Zeros in its place would look active to a sweep outside this pass.
+                shadows.take(target.holder)
                 continue
             shadow = shadows.view(target)
             if self.value is not None:

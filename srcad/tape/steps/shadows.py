@@ -51,6 +51,8 @@ class Shadows:
         self.blocks: dict[Any, tuple[Array, Array]] = {}  # the memory, and the root's view of it
         # Going forward, an unknown tangent is NaN, and these say why.
         self.refusals: list[Refusal] = []
+        # A step may put off a costly tangent as unknown, unless the pass is thorough.
+        self.is_thorough = self.has_put_off = False
 
     def has(self, ref: Ref) -> bool:
         holder = ref.holder

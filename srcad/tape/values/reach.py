@@ -135,11 +135,22 @@ def _referents(item: Any) -> Iterable[Any]:
         found = item.operands
     elif kind is GeneratorType:
         found = _generator_referents(item)
-    elif issubclass(kind, weakref.ref):
-        found = (weakref.ref.__call__(item),)
+    elif issubclass(kind, weakref.ref) or kind in weakref.ProxyTypes:
+        found = (referent_of(item),)
     else:
         found = gc.get_referents(item)
     return found
+
+
+def referent_of(weak: Any) -> Any:
+    """What a weak reference or proxy stands for; None if that is gone."""
+    if issubclass(type(weak), weakref.ref):
+        return weakref.ref.__call__(weak)
+    try:
+        # A proxy hands on every attribute, so this is a method of the object itself.
+        return getattr(weak, "mro" if isinstance(weak, type) else "__dir__").__self__
+    except ReferenceError:
+        return None
 
 
 def is_closed_module(module: Any) -> bool:

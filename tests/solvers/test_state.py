@@ -1,0 +1,319 @@
+"""Functions that keep state between a solver's calls: caches, warm starts, logs and iterators."""
+
+import io
+import itertools
+import types
+import weakref
+
+import numpy as np
+import pytest
+from scipy import integrate, optimize
+from scipy.integrate import odeint, quad, quad_vec, solve_ivp
+from scipy.sparse import linalg
+
+import srcad
+from tests.solvers.checks import check, check_refused
+
+pytestmark = pytest.mark.filterwarnings("ignore::srcad.PerformanceWarning")
+TIGHT = {"rtol": 1e-10, "atol": 1e-12}
+FIXED_STEPS = {"first_step": 0.1, "max_step": 0.1, "rtol": 1, "atol": 1}
+
+
+class Box:
+    def __init__(self, k):
+        self.k = k
+
+
+BOX = Box(0.0)
+PROXY = weakref.proxy(BOX)
+
+# Each of these gives a function that returns the square root of `a`.
+
+
+def a_lazy_attribute(a):
+    box = Box(None)
+
+    def read():
+        if box.k is None:
+            box.k = np.sqrt(a)
+        return box.k
+
+    return read
+
+
+def a_lazy_array(a):
+    kept = np.zeros(1)
+
+    def read():
+        if not kept[0]:
+            kept[0] = np.sqrt(a)
+        return kept[0]
+
+    return read
+
+
+def a_warm_start(a):
+    box = Box(1.0)
+
+    def read():
+        while abs(box.k**2 - a) > 1e-13:
+            box.k = (box.k + a / box.k) / 2
+        return box.k
+
+    return read
+
+
+def a_warm_array(a):
+    guess = np.ones(1)
+
+    def read():
+        while abs(guess[0] ** 2 - a) > 1e-13:
+            guess[:] = (guess + a / guess) / 2
+        return guess[0]
+
+    return read
+
+
+def the_head_of_a_log(a):
+    log = [np.sqrt(a)]
+    return lambda: log.append(1.5) or log[0]
+
+
+def an_iterator(a):
+    repeated = itertools.repeat(np.sqrt(a))
+    return lambda: next(repeated)
+
+
+def an_iterator_of_data(a):
+    data = iter([0.5] * 100_000)
+    return lambda: a ** next(data)
+
+
+def a_proxy(a):
+    BOX.k = np.sqrt(a)
+    return lambda: PROXY.k
+
+
+@srcad.implicit(lambda x, read: x - read())
+def own_solver(read):
+    return read()
+
+
+def by_cg(read):
+    matrix = linalg.LinearOperator((2, 2), lambda v: v / read(), dtype=float)
+    return linalg.cg(matrix, np.ones(2))[0][0]
+
+
+def by_event(read):
+    return solve_ivp(lambda t, y: 1, (0, 3), [0.0], events=lambda t, y: y[0] - read()).t_events[0][
+        0
+    ]
+
+
+# Each of these finds the number that `read` gives.
+SOLVERS = {
+    "brentq": lambda read: optimize.brentq(lambda x: x**3 - read() ** 3, 0, 2),
+    "fsolve": lambda read: optimize.fsolve(lambda x: x**3 - read() ** 3, [1.0])[0],
+    "minimize": lambda read: optimize.minimize(lambda x: (x[0] - 1) ** 2 + read(), [0.0]).fun,
+    "least_squares": lambda read: optimize.least_squares(lambda x: x - read(), [0.0]).x[0],
+    "implicit": own_solver,
+    "solve_ivp": lambda read: solve_ivp(lambda t, y: read(), (0, 1), [0.0]).y[0, -1],
+    "odeint": lambda read: odeint(lambda y, t: read(), 0.0, [0, 1])[-1, 0],
+    "quad": lambda read: quad(lambda x: 2 * x * read(), 0, 1)[0],
+    "event": by_event,
+    "cg": by_cg,
+}
+STATES = (
+    *(a_lazy_attribute, a_lazy_array, a_warm_start, a_warm_array, the_head_of_a_log),
+    *(an_iterator, an_iterator_of_data, a_proxy),
+)
+
+
+@pytest.mark.filterwarnings("error::srcad.SrcadWarning", "ignore::srcad.PerformanceWarning")
+@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("state", STATES)
+def test_state_that_does_not_change_the_value(state, solver):
+    def f(a):
+        return SOLVERS[solver](state(a))
+
+    assert srcad.grad(f)(0.64) == pytest.approx(0.625, rel=1e-5)
+    assert srcad.jvp(f, (0.64,), (1.0,))[1] == pytest.approx(0.625, rel=1e-5)
+
+
+@pytest.mark.parametrize("solver", ["brentq", "minimize", "odeint"])
+@pytest.mark.parametrize("state", [a_lazy_attribute, a_warm_array])
+def test_second_order(state, solver):
+    curvature = srcad.grad(srcad.grad(lambda a: SOLVERS[solver](state(a))))(0.64)
+    assert curvature == pytest.approx(-0.25 / 0.512, rel=1e-4)
+
+
+def delay(p):
+    times, values = [-1.0, 0.0], [p[1], p[1]]
+
+    def slope(t, y):
+        if t > times[-1]:
+            times.append(t)
+            values.append(y[0])
+        return [-p[0] * np.interp(t - 0.33, times, values)]
+
+    first = solve_ivp(slope, (0, 0.5), [p[1]], **FIXED_STEPS)
+    return solve_ivp(slope, (0.5, 1), first.y[:, -1], **FIXED_STEPS).y[0, -1]
+
+
+def controller(p):
+    state = types.SimpleNamespace(integral=0.0, time=0.0)
+
+    def slope(t, y):
+        state.integral += (1 - y[0]) * (t - state.time)
+        state.time = t
+        return [p[0] * (1 - y[0]) + p[1] * state.integral]
+
+    solution = solve_ivp(slope, (0, 1), [0.0], dense_output=True, **FIXED_STEPS)
+    return solution.sol(0.77)[0] + state.integral
+
+
+def noise(p):
+    rng = np.random.default_rng(0)
+    return solve_ivp(lambda t, y: p[1] * rng.normal() - p[0] * y, (0, 1), [1], **FIXED_STEPS).y[
+        0, -1
+    ]
+
+
+def noise_from_an_iterator(p):
+    def slope(t, y, kicks):
+        return p[1] * next(kicks) - p[0] * y
+
+    kicks = iter(np.sin(np.arange(200.0)).tolist())
+    return solve_ivp(slope, (0, 1), [1.0], args=(kicks,), **FIXED_STEPS).y[0, -1] + next(kicks)
+
+
+def views_of_a_buffer(p):
+    work = np.zeros(2)
+    head = work[:1]
+
+    def slope(t, y):
+        head[:] = p[0] * y
+        return p[1] - work[:1]
+
+    return solve_ivp(slope, (0, 1), [1.0], **FIXED_STEPS).y[0, -1]
+
+
+def peak(p):
+    highest = [0.0]
+
+    def slope(t, y):
+        highest[0] = max(highest[0], y[0])
+        return p[0] * y
+
+    return solve_ivp(slope, (0, 1), [p[1]], **FIXED_STEPS).t[-1] * highest[0]
+
+
+def logged_states(p):
+    log = []
+    solve_ivp(lambda t, y: log.append(y) or -1j * p[0] * y, (0, 1), [p[1] + 0j], **FIXED_STEPS)
+    return log[-1][0].real + log[20][0].imag
+
+
+def logged_integrand(p):
+    log = []
+    quad_vec(lambda x: log.append(p[0] * x + p[1] ** 2) or np.ones(2) * p[0], 0, 1)
+    return log[3]
+
+
+@pytest.mark.filterwarnings("ignore:a higher derivative is taken exactly at a kink")
+@pytest.mark.parametrize(
+    "f",
+    [
+        *(delay, controller, noise, noise_from_an_iterator, views_of_a_buffer),
+        *(peak, logged_states, logged_integrand),
+    ],
+)
+def test_the_steps_are_the_last_resort(f):
+    with pytest.warns(srcad.SrcadWarning, match="its steps are differentiated") as caught:
+        check(f, f, [0.7, 1.2])
+    assert {each.filename for each in caught if "its steps" in str(each.message)} == {__file__}
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_log_that_is_not_used_costs_no_steps():
+    def f(p):
+        log = []
+        first = solve_ivp(lambda t, y: log.append(y[0]) or -p[0] * y, (0, 1), [1.0], **TIGHT)
+        y = first.y[:, -1]
+        return solve_ivp(lambda t, y: log.append(y[0]) or -p[1] * y, (0, 1), y, **TIGHT).y[0, -1]
+
+    check(f, lambda p: np.exp(-p.sum()), [0.7, 1.2])
+
+
+def test_the_steps_repeat_no_side_effect(capsys):
+    def f(a):
+        hidden, calls = slice(a), []
+
+        def slope(t, y):
+            print("called")
+            calls.append(t)
+            return hidden.stop * t - y
+
+        return solve_ivp(slope, (0, 1), [1.0], **TIGHT).y[0, -1], len(calls)
+
+    plain = f(0.7)[1], capsys.readouterr().out
+    with pytest.warns(srcad.SrcadWarning, match="cannot be replaced"):
+        slope, count = srcad.grad(f, has_aux=True)(0.7)
+    assert slope == pytest.approx(1 / np.e)
+    assert (count, capsys.readouterr().out) == plain
+
+
+def test_a_file_among_the_arguments_is_written_once():
+    def f(a, file):
+        return optimize.brentq(lambda x, out: out.write("x") * (x - a), 0, 2, (file,))
+
+    files = io.StringIO(), io.StringIO()
+    f(0.7, files[0])
+    assert srcad.grad(f)(0.7, files[1]) == pytest.approx(1)
+    assert files[0].getvalue() == files[1].getvalue()
+
+
+def test_a_warning_comes_out_of_another_solver():
+    def end(k):
+        stepper = integrate.RK45(lambda t, y: -k * y, 0, [1.0], 1, **TIGHT)
+        while stepper.status == "running":
+            stepper.step()
+        return stepper.y[0]
+
+    with pytest.warns(srcad.SrcadWarning, match="steps of an OdeSolver"):
+        slope = srcad.grad(lambda a: optimize.brentq(lambda k: end(k) - a, 0, 3))(0.5)
+    assert slope == pytest.approx(-2)
+
+
+def test_a_root_of_a_function_that_draws_is_not_silent():
+    def f(a):
+        rng = np.random.default_rng(0)
+        return optimize.brentq(lambda x: x - a + 1e-3 * rng.normal(), 0, 2)
+
+    with pytest.warns(srcad.SrcadWarning, match="random"):
+        assert srcad.grad(f)(0.7) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("method", ["LSODA", "odeint"])
+def test_compiled_steps_are_no_resort(method):
+    def f(p):
+        hidden = slice(p[0])
+        if method == "odeint":
+            return odeint(lambda y, t: -hidden.stop * y, 1.0, [0, 1])[-1, 0]
+        return solve_ivp(lambda t, y: -hidden.stop * y, (0, 1), [1.0], method).y[0, -1]
+
+    check_refused(f, [1.0], "it cannot be replaced")
+
+
+def test_an_event_that_jumps():
+    def until(is_over):
+        def event(t, y):
+            return -1.0 if is_over(t, y) else 1.0
+
+        event.terminal = True
+        return lambda p: solve_ivp(lambda t, y: -p * y, (0, 3), [1.0], events=event, **TIGHT).y[
+            0, -1
+        ]
+
+    check(until(lambda t, y: t > 0.5), lambda p: np.exp(-p[0] / 2), [0.7])
+    check_refused(until(lambda t, y: y[0] < 0.5), [0.7], "does not cross")
