@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from srcad.solvers import steps
+from srcad.solvers import outputs, steps
 from srcad.solvers.problems import KEPT, Unrepeatable, Unsolved, refusal_after
 from srcad.solvers.rewinding import Start
 from srcad.tape.levels import Level, Operator
@@ -124,7 +124,7 @@ class Call:
             return
         try:
             first, last = (self._value(function, point, rewinds) for rewinds in (True, False))
-            nearby = self._value(function, [x + 0.01 * (abs(x) + (x == 0)) for x in point], True)
+            nearby = self._value(function, map(outputs.nearby, point), True)
         except Exception:
             return  # the point may lie at the edge of its domain
         if not _agree(first, last, 1e-3 * _size(nearby - first) + 1e-6 * _size(first)):

@@ -19,9 +19,10 @@ from srcad.errors import PerformanceWarning
 from srcad.rules import user
 from srcad.solvers.problems import Unrepeatable, is_active, joined
 from srcad.tape import levels
+from srcad.tape.keeping import Holder
 from srcad.tape.levels import Level
 from srcad.tape.refusals import warn
-from srcad.tape.snapshots import Holder, Sealed, Snapshot
+from srcad.tape.snapshots import Sealed, Snapshot
 from srcad.tape.values import structures
 from srcad.tape.values.buffers import root_of
 from srcad.tape.values.reach import origins_within

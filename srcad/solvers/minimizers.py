@@ -16,6 +16,7 @@ from srcad.api.gradients import grad
 from srcad.solvers import derivatives
 from srcad.solvers.calls import Call
 from srcad.solvers.newton import Equations
+from srcad.solvers.outputs import follow_last_call
 from srcad.solvers.problems import Unsolved, with_value
 from srcad.solvers.roots import as_arguments, is_flag
 from srcad.solvers.slopes import SMALL, Slopes, matrix_of
@@ -161,6 +162,7 @@ def minimum(
     with call.rewound():
         limits = [limit._replace(function=call.afresh(limit.function)) for limit in limits]
         x, value = Optimum(call.afresh(objective), owner, found, start, limits).solution(call)
+    follow_last_call(call, objective, x)
     return with_value(call.level, found, x), value
 
 

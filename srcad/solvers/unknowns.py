@@ -11,6 +11,7 @@ import numpy as np
 from srcad.solvers.calls import Call
 from srcad.solvers.closures import Slot, as_real, unpacked
 from srcad.solvers.newton import Equations
+from srcad.solvers.outputs import follow_last_call
 from srcad.solvers.problems import Unsolved, with_value
 from srcad.tape.values import structures
 from srcad.tape.values.buffers import Array
@@ -93,4 +94,5 @@ def root_of(
         scale = size_of(guesses)
         slack = slack or (0.0 if scale else 1e-12)
         x = Equations(call.afresh(on_vectors), owner, x, scale, slack, are_separate).root(call)
+    follow_last_call(call, on_vectors, x)
     return unknowns.restored(call, x)

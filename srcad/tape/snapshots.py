@@ -28,6 +28,7 @@ import numpy as np
 from srcad import context
 from srcad.libraries import module_of
 from srcad.tape import draws
+from srcad.tape.keeping import ABSENT, Holder, Items, Namespace, attribute
 from srcad.tape.levels import Level, Operator
 from srcad.tape.values import structures
 from srcad.tape.values.libraries import is_followed, only_observes
@@ -39,9 +40,6 @@ from srcad.tape.values.reach import (
     referent_of,
 )
 
-Items = dict[Any, Any]
-
-_ABSENT = object()
 _DATA_LIBRARIES = ("scipy.sparse", "pandas")
 # Snapshots change objects that threads may share, and the state of `warnings`.
 _lock = threading.RLock()
@@ -77,89 +75,6 @@ def _stand_in(item: Any) -> Any:
     if isinstance(item, logging.Logger | logging.LoggerAdapter):
         return logging.Logger("silent", logging.CRITICAL + 1)
     return draws.Replay() if draws.cannot_go_back(type(item)) else None
-
-
-class Holder:
-    """A mutable object, or the part of it under `keys`, with the items that it held."""
-
-    def __init__(self, owner: Any, keys: Any = None) -> None:
-        self.owner, self.keys = owner, keys
-        self.items = self.read()
-        self.has_grown = False
-
-    def read(self) -> Items:
-        owner = self.owner
-        if self.keys is None:
-            return dict(owner) if isinstance(owner, dict) else dict(enumerate(owner))
-        if type(owner) is CellType:
-            return {"cell_contents": _attribute(owner, "cell_contents")}
-        if type(owner) is dict:
-            return {key: owner.get(key, _ABSENT) for key in self.keys}
-        if isinstance(owner, type):
-            return {key: vars(owner).get(key, _ABSENT) for key in self.keys}
-        return {key: _attribute(owner, key) for key in self.keys}
-
-    @property
-    def filled(self) -> list[Any]:
-        """The names that had no value, or None, and now have one."""
-        if self.keys is None and not isinstance(self.owner, dict):
-            return []
-        return [
-            key
-            for key, item in self.read().items()
-            if item is not None and item is not _ABSENT
-            if (old := self.items.get(key)) is None or old is _ABSENT
-        ]
-
-    @property
-    def is_dict(self) -> bool:
-        return self.keys is None and isinstance(self.owner, dict)
-
-    def holds(self, items: Items) -> bool:
-        return self.are_identical(self.read(), items)
-
-    def are_identical(self, a: Items, b: Items) -> bool:
-        have_same_keys = len(a) == len(b) and (not self.is_dict or all(map(operator.is_, a, b)))
-        return have_same_keys and all(map(operator.is_, a.values(), b.values()))
-
-    def write(self, items: Items) -> None:
-        owner = self.owner
-        if self.holds(items):
-            return
-        if self.keys is not None:
-            for key, old in self.read().items():
-                if old is not items[key]:
-                    _store(owner, key, items[key])
-        elif isinstance(owner, dict):
-            for key in owner.keys() - items.keys():
-                del owner[key]
-            # A store keeps the place of an equal key, and that key itself.
-            if not all(map(operator.is_, owner, items)):
-                owner.clear()
-            for key, item in items.items():
-                owner[key] = item
-        else:
-            owner.clear()
-            (owner.update if isinstance(owner, set) else owner.extend)(items.values())
-
-
-def _attribute(owner: Any, name: str) -> Any:
-    try:
-        return object.__getattribute__(owner, name)
-    except (AttributeError, ValueError):  # an empty slot or cell
-        return _ABSENT
-
-
-def _store(owner: Any, key: str, item: Any) -> None:
-    kind: Any = type if isinstance(owner, type) else object
-    if type(owner) is dict:
-        owner.pop(key) if item is _ABSENT else owner.update({key: item})
-    elif type(owner) is functools.partial:
-        owner.__setstate__((owner.func, item, owner.keywords, vars(owner)))  # type: ignore[attr-defined]
-    elif item is _ABSENT:
-        kind.__delattr__(owner, key)
-    else:
-        kind.__setattr__(owner, key, item)
 
 
 class Snapshot:
@@ -240,7 +155,7 @@ class Snapshot:
             return [("referent", referent_of(item))]
         if kind is np.flatiter:
             return [(None, item.base)]
-        if item is _ABSENT or issubclass(kind, Sealed | Level):
+        if item is ABSENT or issubclass(kind, Sealed | Level):
             return []
         if (stand_in := _stand_in(item)) is not None:
             self.stand_ins[id(item)] = stand_in
@@ -268,12 +183,8 @@ class Snapshot:
         is_class = isinstance(space, type)
         if is_closed_class(space) if is_class else is_closed_module(space.__name__):
             return []
-        names = [
-            name
-            for name, item in vars(space).items()
-            if not name.startswith("__") or type(item) in (FunctionType, staticmethod, classmethod)
-        ]
-        parts = self._held(space if is_class else vars(space), names)
+        self.holders.append(holder := Namespace(space if is_class else vars(space)))
+        parts: list[tuple[Any, Any]] = list(holder.items.items())
         return [*parts, *enumerate(space.__bases__)] if is_class else parts
 
     def _instance_parts(self, item: Any) -> list[tuple[Any, Any]]:
@@ -294,7 +205,7 @@ class Snapshot:
             self.unread.append(item)
         else:
             parts = [("__class__", kind), *self._contents(item)]
-            if type(attributes := _attribute(item, "__dict__")) is dict:
+            if type(attributes := attribute(item, "__dict__")) is dict:
                 parts += self._held(attributes)
             known = {id(attributes), *(id(child) for _, child in parts)}
             others = (each for each in gc.get_referents(item) if id(each) not in known)

@@ -41,6 +41,18 @@ def a_lazy_attribute(a):
     return read
 
 
+def a_lazy_class_attribute(a):
+    class Settings:
+        pass
+
+    def read():
+        if not hasattr(Settings, "k"):
+            Settings.k = np.sqrt(a)
+        return Settings.k
+
+    return read
+
+
 def a_lazy_array(a):
     kept = np.zeros(1)
 
@@ -125,7 +137,7 @@ SOLVERS = {
 }
 STATES = (
     *(a_lazy_attribute, a_lazy_array, a_warm_start, a_warm_array, the_head_of_a_log),
-    *(an_iterator, an_iterator_of_data, a_proxy),
+    *(an_iterator, an_iterator_of_data, a_proxy, a_lazy_class_attribute),
 )
 
 
@@ -145,6 +157,42 @@ def test_state_that_does_not_change_the_value(state, solver):
 def test_second_order(state, solver):
     curvature = srcad.grad(srcad.grad(lambda a: SOLVERS[solver](state(a))))(0.64)
     assert curvature == pytest.approx(-0.25 / 0.512, rel=1e-4)
+
+
+def test_a_warm_start_that_is_kept_from_solve_to_solve():
+    def f(p):
+        inner, total = Box(1.0), 0.0
+
+        def residual(x, k):
+            step = 1.0
+            while abs(step) > 1e-13:
+                step = (inner.k**2 - p[0] * x) / (2 * inner.k)
+                inner.k -= step
+            return inner.k * x - k * p[1]
+
+        for k in range(1, 5):
+            total += optimize.brentq(residual, 0.1, 9, (k,)) + inner.k
+        return total
+
+    def exact(p):
+        roots = (np.arange(1, 5) * p[1] / np.sqrt(p[0])) ** (2 / 3)
+        return np.sum(roots + np.sqrt(p[0] * roots))
+
+    check(f, exact, [0.7, 1.2])
+
+
+def test_what_only_the_first_call_stores_does_not_move_with_the_root():
+    def f(p):
+        first = Box(0.0)
+
+        def residual(x):
+            first.k = first.k or p[0] * x[0]
+            return x - p[0]
+
+        optimize.fsolve(residual, [0.7])
+        return first.k
+
+    check_refused(f, [0.7], "kept this number aside")
 
 
 def delay(p):
