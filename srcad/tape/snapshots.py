@@ -41,6 +41,11 @@ from srcad.tape.values.reach import (
 )
 
 _DATA_LIBRARIES = ("scipy.sparse", "pandas")
+# The compiled fields that lay out a table. Putting back only its other parts would corrupt memory.
+_PANDAS_FIELDS = (
+    *("blocks", "axes", "_blknos", "_blklocs", "_known_consolidated", "_is_consolidated"),
+    *("_mgr_locs", "values"),
+)
 # Snapshots change objects that threads may share, and the state of `warnings`.
 _lock = threading.RLock()
 
@@ -207,6 +212,8 @@ class Snapshot:
             parts = [("__class__", kind), *self._contents(item)]
             if type(attributes := attribute(item, "__dict__")) is dict:
                 parts += self._held(attributes)
+            if module.startswith("pandas.core.internals"):
+                self._held(item, _PANDAS_FIELDS)
             known = {id(attributes), *(id(child) for _, child in parts)}
             others = (each for each in gc.get_referents(item) if id(each) not in known)
             return parts + [(None, part) for other in others for part in _untupled(other)]

@@ -6,6 +6,7 @@ import types
 import weakref
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import integrate, optimize
 from scipy.integrate import odeint, quad, quad_vec, solve_ivp
@@ -319,6 +320,30 @@ def test_a_file_among_the_arguments_is_written_once():
     f(0.7, files[0])
     assert srcad.grad(f)(0.7, files[1]) == pytest.approx(1)
     assert files[0].getvalue() == files[1].getvalue()
+
+
+@pytest.mark.parametrize("solver", ["brentq", "minimize", "odeint"])
+@pytest.mark.parametrize("change", ["column", "row", "entry", "drop"])
+def test_a_table_that_the_function_changes(change, solver):
+    def f(a):
+        table, calls = pd.DataFrame({"x": [1.0, 2.0], "n": [1, 2]}), itertools.count()
+
+        def read():
+            if change == "column":
+                table[f"column {next(calls) % 50}"] = 1.0
+            elif change == "row":
+                table.loc[len(table)] = 1
+            elif change == "entry":
+                table.loc[0, "n"] += 1
+            elif "n" in table:
+                del table["n"]
+            return a * table["x"].iloc[0]
+
+        return SOLVERS[solver](read), table
+
+    slope, table = srcad.grad(f, has_aux=True)(0.7)
+    assert slope == pytest.approx(1)
+    pd.testing.assert_frame_equal(table, f(0.7)[1])
 
 
 def test_a_warning_comes_out_of_another_solver():
