@@ -77,13 +77,15 @@ _BUILTIN_KINDS: dict[type, Scalar] = {bool: BOOL, int: INT, float: FLOAT, comple
 
 def kind_of(value: object) -> Numeric | None:
     """The kind of a plain number or array; None for anything else, subclasses included."""
+    if (builtin := _BUILTIN_KINDS.get(type(value))) is not None:
+        return builtin
     if type(value) is np.ndarray:
         if value.dtype.kind in "biufc" and value.dtype.isnative:
             return Array(value.dtype, value.ndim, value.flags.c_contiguous)
         return None
     if isinstance(value, np.generic) and type(value) is value.dtype.type:
         return Scalar(value.dtype) if value.dtype.kind in "biufc" else None
-    return _BUILTIN_KINDS.get(type(value))
+    return None
 
 
 def is_heap_type(cls: type) -> bool:
@@ -93,22 +95,22 @@ def is_heap_type(cls: type) -> bool:
 
 def is_inexact(kind: Kind | None) -> bool:
     """Whether values of this kind can carry a derivative."""
-    if isinstance(kind, Stack):
-        return is_inexact(kind.item)
-    return isinstance(kind, Scalar | Array) and kind.dtype.kind in "fc"
+    if type(kind) is Scalar or type(kind) is Array:
+        return kind.dtype.kind in "fc"
+    return type(kind) is Stack and is_inexact(kind.item)
 
 
 def is_complex(kind: Kind | None) -> bool:
-    return isinstance(kind, Scalar | Array) and kind.dtype.kind == "c"
+    return (type(kind) is Scalar or type(kind) is Array) and kind.dtype.kind == "c"
 
 
 def is_boolean(kind: Kind | None) -> bool:
-    return isinstance(kind, Scalar | Array) and kind.dtype.kind == "b"
+    return (type(kind) is Scalar or type(kind) is Array) and kind.dtype.kind == "b"
 
 
 def is_integer(kind: Kind | None) -> bool:
     """Whether this is an integer scalar, fit to be an index."""
-    return isinstance(kind, Scalar) and kind.dtype.kind in "iu"
+    return type(kind) is Scalar and kind.dtype.kind in "iu"
 
 
 def sample(kind: Numeric, length: int = 2) -> Any:

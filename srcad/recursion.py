@@ -12,7 +12,7 @@ MAX_CALL_DEPTH = 3_000
 # Python frames that the compiler may use beyond the recursion limit: some 1,500 levels of syntax.
 _EXTRA_FRAMES = 10_000
 # The compiler keeps most of what it makes, so frequent collections would find little.
-_OBJECTS_BETWEEN_COLLECTIONS = 100_000
+_OBJECTS_BETWEEN_COLLECTIONS = 500_000
 # Held while anything is compiled. A fork waits for it, so that a child never inherits it taken.
 compiling = threading.RLock()
 if hasattr(os, "register_at_fork"):

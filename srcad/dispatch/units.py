@@ -20,7 +20,7 @@ from srcad.compiler.ir.nodes import (
     Function,
     Loop,
     Value,
-    blocks_of,
+    all_blocks,
     calls_in,
     inputs_of,
     values_in,
@@ -213,8 +213,10 @@ def _require_no_second_run(machine: Machine, block: Block) -> None:
 
 
 def written_inputs(machine: Machine, block: Block) -> list[Value]:
+    if not (writes := [*filter(is_write, calls_in(block))]):
+        return []
     memory = Memory(block)
-    regions = {memory.region(call.subject) for call in calls_in(block) if is_write(call)}
+    regions = {memory.region(call.subject) for call in writes}
     arrays = [value for value in machine.inputs.params if isinstance(value.kind, Array)]
     written = [value for value in arrays if value in memory and memory.region(value) in regions]
     if not set(written).isdisjoint(machine.unseen_by_rules):
@@ -224,10 +226,8 @@ def written_inputs(machine: Machine, block: Block) -> list[Value]:
 
 def used_inputs(inputs: Inputs, block: Block, with_arguments: bool = True) -> list[Value]:
     """The function's own arguments, and whatever else the code reads."""
-    used = set(values_in(block.yields))
-    for statement in walk(block):
-        used.update(inputs_of(statement))
-        used.update(values_in([inner.yields for inner in blocks_of(statement)]))
+    used = set(values_in([inner.yields for inner in all_blocks(block)]))
+    used.update(*map(inputs_of, walk(block)))
     given = (inputs.args, inputs.kwargs) if with_arguments else ()
     return [
         value for value, read in inputs.read_of.items() if value in used or read.parent in given

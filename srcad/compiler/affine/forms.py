@@ -107,7 +107,13 @@ def _ordered(terms: tuple[tuple[Var, int], ...], offset: int) -> Index:
 
 
 def variables_in(atoms: Iterable[object]) -> list[Var]:
-    return [variable for atom in atoms for variable, _ in terms_of(atom)]
+    found: list[Var] = []
+    for atom in atoms:
+        if type(atom) is Var:
+            found.append(atom)
+        elif type(atom) is Affine:
+            found += [variable for variable, _ in atom.terms]
+    return found
 
 
 def newest(atoms: Iterable[object]) -> int:

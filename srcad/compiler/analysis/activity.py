@@ -38,8 +38,12 @@ def active_values(
         elif statement.function is rt.push or is_write(statement):
             flows(statement.args[-1:], statement.args[:1])
         elif has_derivative(statement):
-            for source in inputs_of(statement):
-                flows([source] * len(statement.results), statement.results)
+            read = [value for value in inputs_of(statement) if is_inexact(value.kind)]
+            for result in statement.results:
+                if is_inexact(result.kind):
+                    backward[result] += read
+                    for source in read:
+                        forward[source].append(result)
     for view, call in memory.view.items():
         if memory.is_written(view):
             flows([view], call.args[:1])

@@ -34,7 +34,9 @@ from srcad.kinds import Array, Scalar, Stack
 from srcad.rules.entry import Effect, Form, View
 
 FOREVER = sys.maxsize
+_MOST_POLISHED = 2_000
 _NUMBERS = frozenset({int, float, bool})
+_WRITES = Effect.WRITES  # Python 3.11 is slow to look up the member of an enum
 
 
 @dataclass(eq=False, slots=True)
@@ -112,7 +114,7 @@ class Transfer:
 
 
 def is_write(call: Call) -> bool:
-    return call.entry.effect is Effect.WRITES and call.function not in (rt.push, rt.pop)
+    return call.entry.effect is _WRITES and call.function not in (rt.push, rt.pop)
 
 
 def written_by(call: Call) -> list[Value]:
@@ -143,6 +145,12 @@ def is_on_numbers(call: Call) -> bool:
         if type(item.kind) is not Scalar if type(item) is Value else type(item) not in _NUMBERS:
             return False
     return not call.kwargs
+
+
+def is_long_and_straight(block: Block) -> bool:
+    """Whether it is thousands of calls on numbers, each run once: then polish does not pay."""
+    is_long = len(block.body) > _MOST_POLISHED
+    return is_long and all(type(each) is Call and is_on_numbers(each) for each in block.body)
 
 
 def holds_memory(operand: Operand) -> TypeGuard[Value]:
@@ -283,12 +291,16 @@ class Memory:
             self._root(value, site, receives=True)
 
     def _visit(self, block: Block, loops: tuple[Span, ...]) -> None:
+        # Nothing happens to memory in a run of calls on numbers, so they share a site.
+        shared = None
         for statement in block.body:
-            self._clock += 1
-            site = self.site[statement] = Site(self._clock, loops, self._arms)
+            if type(statement) is Call and is_on_numbers(statement):
+                shared = self.site[statement] = shared or self._tick(loops)
+                continue
+            shared = None
+            site = self.site[statement] = self._tick(loops)
             if isinstance(statement, Call):
-                if not is_on_numbers(statement):
-                    self._visit_call(statement, site)
+                self._visit_call(statement, site)
             elif isinstance(statement, If):
                 self._visit_branch(statement, site)
             else:

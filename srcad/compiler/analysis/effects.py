@@ -48,6 +48,9 @@ def watch_errors(block: Block) -> None:
 
 def _may_not_fit(call: Call) -> bool:
     """Whether it raises for a result, or a Python integer, that its type has no room for."""
+    is_special = call.function is operator.pow or call.entry.function is np.absolute
+    if not is_special and any([type(x) is Value and is_inexact(x.kind) for x in call.args]):
+        return False
     if call.entry.form is not Form.ELEMENTWISE or not all(kinds := [*map(operand_kind, call.args)]):
         return False
     if all(map(may_be_builtin, call.args)):

@@ -26,7 +26,7 @@ from srcad.compiler.ir.nodes import (
     operand_kind,
 )
 from srcad.compiler.ir.subroutines import Subroutine
-from srcad.kinds import Array, is_integer
+from srcad.kinds import Array, Scalar, is_integer
 from srcad.rules.entry import Form, View
 from srcad.rules.shapes import Asked, Broadcast, Counted, Product, Shaped
 
@@ -109,6 +109,12 @@ class Shapes:
                 self._loop(statement)
 
     def infer(self, call: Call) -> None:
+        if (
+            len(call.results) == 1
+            and type(kind := call.results[0].kind) is Scalar
+            and kind.dtype.kind == "f"
+        ):
+            return
         if call.function is rt.push:
             stack, shape = call.subject, self.of(call.args[1])
             if stack in self._stack_items:

@@ -156,6 +156,8 @@ class Builder:
 
     def reduce_to(self, g: Operand, like: Operand, has_its_shape: bool = False) -> Operand:
         """A cotangent with the shape and kind of `like`, from one of what it was broadcast to."""
+        if _are_like_numbers(g, like):
+            return g
         given, wanted = arrays.numeric_kind(g).ndim, arrays.numeric_kind(like).ndim
         if given and not wanted:
             g = self.apply(np.sum, g)
@@ -190,6 +192,8 @@ class Builder:
 
     def as_kind(self, value: Operand, like: Operand) -> Operand:
         """In the dtype of `like`, and an array without axes only if `like` is one."""
+        if _are_like_numbers(value, like):
+            return value
         kind = arrays.numeric_kind(like)
         if isinstance(kind, Scalar) and arrays.is_array(value):
             value = self.read(value, ())
@@ -199,7 +203,13 @@ class Builder:
         return value
 
     def same_shape(self, a: Operand, b: Operand) -> bool:
-        return self.shapes.same(self.shapes.of(a), self.shapes.of(b))
+        return _are_like_numbers(a, b) or self.shapes.same(self.shapes.of(a), self.shapes.of(b))
+
+
+def _are_like_numbers(a: Operand, b: Operand) -> bool:
+    """Whether both are scalars of one dtype, as most values of a long program are."""
+    first, second = operand_kind(a), operand_kind(b)
+    return type(first) is Scalar and type(second) is Scalar and first.dtype == second.dtype
 
 
 def derivative_kind(kind: Kind) -> Kind:

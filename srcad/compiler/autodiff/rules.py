@@ -169,10 +169,11 @@ def _check(call: Call, is_active: IsActive) -> bool:
     if entry.form in (Form.COMPOSITE, Form.ZERO, Form.STRUCTURAL):
         raise NotStatic(f"{entry.name} cannot be differentiated in this form")
     count = len(call.args) if entry.operands is None else entry.operands
-    if any(map(is_active, values_in((call.args[count:], call.kwargs)))):
+    settings = call.args[count:], call.kwargs
+    if any(settings) and any(map(is_active, values_in(settings))):
         raise NotStatic(f"{entry.name} has no derivative for one of its arguments")
     operands = [*values_in(call.args[:count]), *call.args[:count], *call.results]
-    has_complex = any(is_complex(operand_kind(operand)) for operand in operands)
+    has_complex = any(map(is_complex, map(operand_kind, operands)))
     if has_complex and entry.complex is Complex.REFUSED:
         raise NotStatic(f"the rule for {entry.name} does not take complex values")
     return has_complex and entry.complex is Complex.HOLOMORPHIC

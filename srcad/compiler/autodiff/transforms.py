@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from srcad.compiler.analysis.activity import active_values
-from srcad.compiler.analysis.aliasing import Memory
+from srcad.compiler.analysis.aliasing import Memory, is_long_and_straight
 from srcad.compiler.analysis.transfers import first_shared_write
 from srcad.compiler.autodiff.budgeting import budgeted
 from srcad.compiler.autodiff.builder import Builder, label
@@ -79,12 +79,14 @@ def with_gradients(
     _relax(builder, block, memory)
     if sweep.overwrites.is_undecided:
         sweep.overwrites.settle(block)
-    if builder.settings.optimize:
-        passes.simplify(block, builder.shapes)
-        share_repeats(block)
-    else:
-        drop_dead_code(block, builder.shapes)
-    bring_into_scope(block, recompute=builder.settings.optimize)
+    # A straight run of numbers saves nothing, and for a long one the last clean-up is enough.
+    if not is_long_and_straight(block):
+        if builder.settings.optimize:
+            passes.simplify(block, builder.shapes)
+            share_repeats(block)
+        else:
+            drop_dead_code(block, builder.shapes)
+        bring_into_scope(block, recompute=builder.settings.optimize)
     gradients = block.yields.pop()
     assert isinstance(gradients, list)
     return gradients

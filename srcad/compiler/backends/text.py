@@ -1,5 +1,6 @@
 """Turns users' text into names, comments and strings from which it cannot escape."""
 
+import functools
 import keyword
 import unicodedata
 from collections.abc import Container
@@ -8,6 +9,7 @@ LINE_LENGTH = 100
 INDENT = "    "
 
 
+@functools.lru_cache(maxsize=1024)
 def identifier(text: str) -> str:
     """The closest valid name: `layer_w` for `layer['w']`."""
     # The parser normalises names, so two spellings could otherwise be one variable.

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import dataclasses
 import enum
+import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import EllipsisType
@@ -94,6 +95,13 @@ class Call:
         first = self.args[0]
         assert type(first) is Value, self
         return first
+
+    def copy(self) -> Call:
+        return Call(*_fields_of_call(self))
+
+
+# `dataclasses.replace` takes several times as long.
+_fields_of_call = operator.attrgetter(*(each.name for each in dataclasses.fields(Call)))
 
 
 @dataclass(eq=False, slots=True)
@@ -300,11 +308,12 @@ def substitute(block: Block, replacements: Mapping[Value, Operand]) -> None:
 
 
 def calls_in(block: Block) -> Iterator[Call]:
-    return (statement for statement in walk(block) if isinstance(statement, Call))
+    return (statement for statement in walk(block) if type(statement) is Call)
 
 
 def all_blocks(block: Block) -> list[Block]:
-    return [block, *(inner for statement in walk(block) for inner in blocks_of(statement))]
+    regions = [statement for statement in walk(block) if type(statement) is not Call]
+    return [block, *(inner for region in regions for inner in blocks_of(region))]
 
 
 def clone(block: Block, replacements: dict[Value, Operand]) -> Block:
@@ -319,7 +328,7 @@ def clone(block: Block, replacements: dict[Value, Operand]) -> Block:
 
     copy = Block(params=[*map(new, block.params)])
     for original in block.body:
-        statement = dataclasses.replace(original)
+        statement = original.copy() if type(original) is Call else dataclasses.replace(original)
         replace_inputs(statement, read)
         if isinstance(statement, If):
             statement.then, statement.orelse = (

@@ -12,7 +12,7 @@ from srcad import runtime as rt
 from srcad.compiler.analysis.effects import raises_on_builtins
 from srcad.compiler.ir.nodes import Call, Operand, Value, operand_kind
 from srcad.compiler.optimize.rewriting import Rewrite, Rewriter, turn_into
-from srcad.kinds import INT, Array, Scalar, is_inexact
+from srcad.kinds import INT, Array, Scalar, is_inexact, is_integer
 
 
 def is_number(operand: Operand, *wanted: Any) -> TypeGuard[complex]:
@@ -23,7 +23,7 @@ def is_number(operand: Operand, *wanted: Any) -> TypeGuard[complex]:
 
 
 def is_scalar(operand: Operand) -> bool:
-    return isinstance(operand_kind(operand), Scalar)
+    return type(operand.kind if type(operand) is Value else operand_kind(operand)) is Scalar
 
 
 def _derived(rewrite: Rewrite) -> Rewrite:
@@ -46,13 +46,14 @@ def _multiply(rewriter: Rewriter, call: Call) -> Operand | None:
     if is_number(a) and is_number(b):
         return make(operator.mul, a, b)
     for this, other in ((a, b), (b, a)):
-        if is_number(this, 1):
-            return other
-        if is_number(this, -1) and is_inexact(operand_kind(other)):
-            return make(operator.neg, other)
+        if is_number(this, 1, -1):
+            if this == 1:
+                return other
+            if is_inexact(operand_kind(other)):
+                return make(operator.neg, other)
         # One division and many products are quicker than many divisions.
-        inner = rewriter.made_by(this, np.divide) if is_scalar(this) == is_scalar(other) else None
-        if inner and is_number(inner.args[0], 1):
+        inner = rewriter.made_by(this, np.divide)
+        if inner and is_scalar(this) == is_scalar(other) and is_number(inner.args[0], 1):
             return make(operator.truediv, other, inner.args[1])
         if (inner := rewriter.made_by(this, np.negative, only_here=False)) and not is_scalar(other):
             # The sign moves outwards, where an addition can take it in.
@@ -60,7 +61,7 @@ def _multiply(rewriter: Rewriter, call: Call) -> Operand | None:
                 return make(operator.neg, make(operator.mul, inner.args[0], other))
         elif inner and is_number(other):
             return make(operator.mul, -other, inner.args[0])
-        if is_scalar(this) and (inner := rewriter.made_by(other, np.multiply)):
+        if (inner := rewriter.made_by(other, np.multiply)) and is_scalar(this):
             for factor, rest in (inner.args, inner.args[::-1]):
                 both_known = is_number(this) and is_number(factor)
                 if both_known or (is_number(factor) and not is_scalar(rest)):
@@ -70,7 +71,7 @@ def _multiply(rewriter: Rewriter, call: Call) -> Operand | None:
 
 def _scale_the_smaller(rewriter: Rewriter, call: Call) -> Operand | None:
     """`g[:, None] * (2 * x)` becomes `2 * g[:, None] * x`, which makes one large array, not two."""
-    for this, other in (call.args, call.args[::-1]):
+    for this, other in () if is_scalar(call.results[0]) else (call.args, call.args[::-1]):
         inner = rewriter.made_by(other, np.multiply)
         for factor, rest in (inner.args, inner.args[::-1]) if inner else ():
             small, large = rewriter.shapes.of(this), rewriter.shapes.of(rest)
@@ -96,7 +97,7 @@ def _add(rewriter: Rewriter, call: Call) -> Operand | None:
 
 def _offsets(rewriter: Rewriter, call: Call) -> Operand | None:
     """`i - 1 + 1` is `i`. Python's integers are exact, so this holds for the user's too."""
-    outer = _as_offset(call)
+    outer = _as_offset(call) if is_integer(call.results[0].kind) else None
     inner = outer and _as_offset(rewriter.maker(outer[0]))
     if not outer or not inner:
         return None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from functools import cached_property
 
 from srcad import runtime as rt
 from srcad.compiler.analysis.aliasing import FOREVER, Memory, Region, holds_memory, is_write
@@ -31,11 +32,11 @@ def drop_dead_code(block: Block, shapes: Shapes) -> None:
 
 class _Liveness:
     def __init__(self, block: Block, shapes: Shapes) -> None:
-        self.memory, self.shapes = Memory(block), shapes
+        self.block, self.shapes = block, shapes
         self.statements: set[Statement] = set()
         self.values: set[Value] = set()
         self._pending: list[Value | Statement] = []
-        self._parent: dict[Statement, Statement | None] = {}
+        self._parent: dict[Statement, Statement] = {}
         self._maker: dict[Value, Statement] = {}
         self._sources: dict[Value, list[Operand]] = {}
         # Latest first; each waits for a live read that comes after it.
@@ -48,16 +49,17 @@ class _Liveness:
             if region.external or region.escapes:
                 self._read(region, FOREVER)
         self._pending += values_in(block.yields)
-        while self._pending:
-            item = self._pending.pop()
-            if isinstance(item, Value):
-                self._mark_value(item)
-            elif item not in self.statements:
-                self._mark_statement(item)
+        self._mark()
+
+    @cached_property
+    def memory(self) -> Memory:
+        """Only a derivative's writes need it."""
+        return Memory(self.block)
 
     def _survey(self, block: Block, parent: Statement | None) -> None:
+        if parent is not None:
+            self._parent.update(dict.fromkeys(block.body, parent))
         for statement in block.body:
-            self._parent[statement] = parent
             for result in statement.results:
                 self._maker[result] = statement
             if isinstance(statement, Call):
@@ -83,40 +85,47 @@ class _Liveness:
             self._stack_calls[call.subject].append(call)
             if call.derived or call.function is rt.push:
                 return
-        elif is_write(call) and call.derived:
+        elif call.derived and is_write(call):
             self._writes[self.memory.region(call.subject)].append(call)
             return
         if is_needed_for_itself(call, self.shapes):
             self._pending.append(call)
 
-    def _mark_value(self, value: Value) -> None:
-        if value not in self.values:
-            self.values.add(value)
-            if value in self._maker:
-                self._pending.append(self._maker[value])
-            if value in self._sources:
-                self._pending += values_in(self._sources[value])
-            if value in self._stack_calls:
-                self._pending += self._stack_calls[value]
+    def _mark(self) -> None:
+        pending, values, statements, maker = (
+            self._pending,
+            self.values,
+            self.statements,
+            self._maker,
+        )
+        while pending:
+            item = pending.pop()
+            if isinstance(item, Value):
+                if item not in values:
+                    values.add(item)
+                    if item in maker:
+                        pending.append(maker[item])
+                    if item in self._sources:
+                        pending += values_in(self._sources[item])
+                    if item in self._stack_calls:
+                        pending += self._stack_calls[item]
+            elif item not in statements:
+                statements.add(item)
+                if item in self._parent:
+                    pending.append(self._parent[item])
+                inputs = values_in(item.bounds) if type(item) is Loop else inputs_of(item)
+                pending += inputs
+                if type(item) is Loop and item.condition is not None:
+                    pending.append(item.body.params[item.condition])
+                elif self._writes and type(item) is Call:
+                    self._note_reads(item, inputs)
 
-    def _mark_statement(self, statement: Statement) -> None:
-        self.statements.add(statement)
-        if parent := self._parent[statement]:
-            self._pending.append(parent)
-        if isinstance(statement, Loop):
-            self._pending += values_in(statement.bounds)
-            if statement.condition is not None:
-                self._pending.append(statement.body.params[statement.condition])
+    def _note_reads(self, call: Call, inputs: list[Value]) -> None:
+        if is_write(call):
+            inputs = values_in(call.args[1:])
+        elif call.function is rt.dim or (call.results and call.results[0] in self.memory.view):
             return
-        inputs = inputs_of(statement)
-        self._pending += inputs
-        if not isinstance(statement, Call) or statement.function is rt.dim or not self._writes:
-            return
-        if is_write(statement):
-            inputs = values_in(statement.args[1:])
-        elif statement.results and statement.results[0] in self.memory.view:
-            return
-        site = self.memory.site[statement]
+        site = self.memory.site[call]
         for family in map(self.memory.family, filter(holds_memory, inputs)):
             is_alone = len(family.region.families) == 1
             self._read(family.region, site.latest(family.depth if is_alone else 0))

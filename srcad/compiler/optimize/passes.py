@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from srcad import runtime as rt
+from srcad.compiler.analysis.aliasing import is_long_and_straight
 from srcad.compiler.analysis.shapes import Shapes
 from srcad.compiler.analysis.singularities import Singularities
 from srcad.compiler.ir.nodes import (
@@ -85,10 +86,11 @@ def _finish_body(block: Block, shapes: Shapes, settings: Settings, may_raise: bo
         for_reading.drop_checks(block, shapes)
     if settings.optimize:
         optimize(block, shapes)
-    # Any sooner, what a checkpoint computes again would be shared with its first run, and so kept.
-    if unwrap_single_passes(block) or not settings.optimize:
-        shapes.analyse(block)
-    drop_dead_code(block, shapes)
+    if not (settings.optimize and is_long_and_straight(block)):
+        # Any sooner, what a checkpoint computes again would be shared with its first run, and kept.
+        if unwrap_single_passes(block) or not settings.optimize:
+            shapes.analyse(block)
+        drop_dead_code(block, shapes)
     if settings.readable:
         for_reading.simplify(block, shapes)
         for_numpy.tune(block, shapes, may_raise=False)

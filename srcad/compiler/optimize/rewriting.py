@@ -50,8 +50,8 @@ class Rewriter:
         for statement in walk(block):
             read += inputs_of(statement)
             made += statement.results
-            for inner in blocks_of(statement):
-                read += values_in(inner.yields)
+            if type(statement) is not Call:
+                read += values_in([inner.yields for inner in blocks_of(statement)])
         self.uses.update(read)
         kinds = {id(value.kind): value.kind for value in (*self.uses, *made)}.values()
         dtypes = {getattr(kind, "dtype", None) for kind in kinds if is_inexact(kind)}
@@ -193,7 +193,7 @@ class Rewriter:
         if type(operand) is not Value or operand not in self._visible:
             return None
         call, site = self._visible[operand]
-        if not call.derived or call.entry.user or call.entry.function not in functions:
+        if call.entry.function not in functions or not call.derived or call.entry.user:
             return None
         if self.memory.is_written(operand) or (only_here and self.uses[operand] > 1):
             return None

@@ -14,6 +14,7 @@ from srcad.compiler.ir.nodes import (
     Operand,
     Value,
     blocks_of,
+    calls_in,
     inputs_of,
     map_values,
     replace_inputs,
@@ -26,7 +27,7 @@ from srcad.rules.table import key_of
 
 @verified
 def share_repeats(block: Block) -> None:
-    _Sharing(Memory(block)).visit(block)
+    _Sharing(block).visit(block)
 
 
 def operand_key(operand: Operand) -> Hashable:
@@ -44,8 +45,9 @@ def operand_key(operand: Operand) -> Hashable:
 
 
 class _Sharing:
-    def __init__(self, memory: Memory) -> None:
-        self.memory = memory
+    def __init__(self, block: Block) -> None:
+        # It is taken before anything changes, and only if there is any memory.
+        self.memory = Memory(Block() if all(map(is_on_numbers, calls_in(block))) else block)
         self.first: dict[Hashable, Call] = {}
         self.replacements: dict[Value, Value] = {}
 
@@ -57,12 +59,16 @@ class _Sharing:
         for statement in block.body:
             if self.replacements and not self.replacements.keys().isdisjoint(inputs_of(statement)):
                 replace_inputs(statement, self.replace)
-            for inner in blocks_of(statement):
-                self.visit(inner)
-            if isinstance(statement, Call) and self.can_share(statement):
-                function = key_of(statement.function), statement.entry.user
-                named = operand_key(statement.kwargs) if statement.kwargs else None
-                key = function, operand_key(statement.args), named
+            if not isinstance(statement, Call):
+                for inner in blocks_of(statement):
+                    self.visit(inner)
+            elif self.can_share(statement):
+                key = (
+                    key_of(statement.function),
+                    statement.entry.user,
+                    operand_key(statement.kwargs) if statement.kwargs else None,
+                    *[x if type(x) is Value else operand_key(x) for x in statement.args],
+                )
                 earlier = self.first.get(key)
                 if earlier is not None and self.still_holds(earlier, statement):
                     self.adopt(earlier, statement)
@@ -92,7 +98,7 @@ class _Sharing:
         return True
 
     def still_holds(self, earlier: Call, call: Call) -> bool:
-        if call.function is rt.dim or call.results[0] in self.memory.view:
+        if is_on_numbers(call) or call.function is rt.dim or call.results[0] in self.memory.view:
             return True
         first, then = self.memory.site[earlier], self.memory.site[call]
         arrays = filter(holds_memory, inputs_of(call))

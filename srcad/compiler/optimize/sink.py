@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import itertools
 
-from srcad.compiler.analysis.aliasing import Memory, holds_memory, written_by
+from srcad.compiler.analysis.aliasing import Memory, holds_memory, is_long_and_straight, written_by
 from srcad.compiler.ir.nodes import Block, Call, Statement, Value, all_blocks, inputs_of
 from srcad.compiler.ir.verifier import verified
 from srcad.kinds import Stack
@@ -24,6 +24,8 @@ _LONGEST_RUN = 64
 
 @verified
 def sink_to_uses(block: Block) -> None:
+    if is_long_and_straight(block):
+        return
     memory = Memory(block)
     for inner in all_blocks(block):
         runs = itertools.groupby(inner.body, lambda s: type(s) is Call and s.derived and s.origin)
@@ -36,7 +38,7 @@ def sink_to_uses(block: Block) -> None:
 
 def _sunk(statements: list[Statement], memory: Memory) -> list[Call]:
     run = [call for call in statements if isinstance(call, Call)]
-    if len(run) > _LONGEST_RUN:
+    if not 1 < len(run) <= _LONGEST_RUN:
         return run
     # For each call that now stands before its first use, that use.
     feeds: dict[Call, Call] = {}

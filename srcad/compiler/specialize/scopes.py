@@ -71,6 +71,8 @@ def _own_nodes(roots: list[Any]) -> Iterator[Any]:
         yield node
         if isinstance(node, gast.comprehension):
             pending.extend([node.iter, *node.ifs])
+        elif isinstance(node, gast.BinOp):  # most of a long function
+            pending += node.left, node.right
         elif not isinstance(node, _CLOSED):
             pending.extend(gast.iter_child_nodes(node))
 

@@ -1,6 +1,5 @@
 """Text that differs between any two functions whose machine code could."""
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -15,25 +14,32 @@ def fingerprint(function: ir.Function) -> str:
     numbers: dict[ir.Value, int] = {}
     subroutines = {each: k for k, each in enumerate(subroutines_in(function.body))}
 
-    def roles(value: ir.Value | None) -> list[str | None]:
-        return [] if value is None else [value.role, *roles(value.of)]
+    # A long function has few kinds and callees, and their text is slow to make.
+    kinds: dict[int, str] = {}
+    callees: dict[tuple[int, int, bool], str] = {}
 
-    # A long function has few of either, and their text is slow to make.
-    kind_text, callee_text = functools.cache(repr), functools.cache(_callee)
+    def introduced(value: ir.Value) -> str:
+        if id(value.kind) not in kinds:
+            kinds[id(value.kind)] = repr(value.kind)
+        numbers[value] = len(numbers)
+        return f"{kinds[id(value.kind)]} {_roles(value)}"
 
     def described(item: Any) -> Any:
         if type(item) is ir.Value:
-            if item in numbers:
-                return [numbers[item]]
-            numbers[item] = len(numbers)
-            return [numbers[item], kind_text(item.kind), roles(item)]
+            return f"%{numbers[item]}" if item in numbers else f"%{introduced(item)}"
         if type(item) is ir.Call:
-            is_own = type(item.function) is Subroutine
-            name = str(subroutines[item.function]) if is_own else name_of(item.function)
-            callee = callee_text(item.entry, name, item.unpack)
+            key = id(item.entry), id(item.function), item.unpack
+            if key not in callees:
+                is_own = type(item.function) is Subroutine
+                name = str(subroutines[item.function]) if is_own else name_of(item.function)
+                callees[key] = _callee(item.entry, name, item.unpack)
             named = described(item.kwargs) if item.kwargs else None
-            operands = [*map(described, item.args)], named, [*map(described, item.results)]
-            return item.derived, _errstate(item), callee, operands
+            operands = len(item.args), *map(described, item.args), *map(described, item.results)
+            return f"{callees[key]} {item.derived} {_errstate(item)} {named!a} {operands!a}"
+        if type(item) is float or type(item) is int:
+            return item
+        if type(item) is str:
+            return "str", item
         if type(item) is tuple or type(item) is list:
             return type(item).__name__, *map(described, item)
         if type(item) is dict:
@@ -51,6 +57,10 @@ def fingerprint(function: ir.Function) -> str:
         return item if isinstance(item, plain) else type(item)
 
     return ascii(described([function.body, *(each.body for each in subroutines)]))
+
+
+def _roles(value: ir.Value | None) -> str:
+    return "" if value is None else f"{value.role!r} {_roles(value.of)}"
 
 
 def _errstate(statement: ir.Statement) -> tuple[Any, ...]:

@@ -61,6 +61,8 @@ class Expressions:
         """About how many columns an operand takes if nothing is folded into it."""
         if type(operand) is Value:
             return len(self.stems.of(operand))
+        if type(operand) is float:
+            return len(repr(operand))
         if type(operand) is tuple or type(operand) is list:
             return sum(map(self.width, operand)) + 2 * len(operand)
         if type(operand) is dict:
@@ -73,7 +75,7 @@ class Expressions:
         if type(operand) is str:
             return len(operand) + 2
         is_small = type(operand) is int and abs(operand) < 10**20
-        is_short = is_small or type(operand) is float or operand is None
+        is_short = is_small or operand is None
         return len(repr(operand)) if is_short else _NAME_WIDTH
 
     def call_width(self, call: Call) -> int:

@@ -18,7 +18,11 @@ class Lifetime:
         return _meets(self.spans, position, position + 1)
 
     def overlaps(self, other: "Lifetime") -> bool:
-        few, many = sorted((self.spans, other.spans), key=len)
+        few, many = self.spans, other.spans
+        if len(few) > len(many):
+            few, many = many, few
+        if len(few) == 1:
+            return _meets(many, *few[0])
         return any(_meets(many, start, end) for start, end in few)
 
     def add(self, other: "Lifetime") -> None:

@@ -94,8 +94,8 @@ class Arithmetic(Writer):
         """If `loose`, a product and a sum may be rounded as one."""
         if operation == "select":
             return self.select(*args)
-        lanes = max(arg.lanes for arg in args)
-        args = tuple(self.spread(arg, lanes) for arg in args)
+        if (lanes := max([arg.lanes for arg in args])) > 1:
+            args = tuple(self.spread(arg, lanes) for arg in args)
         if operation == "copy":
             return args[0]
         if operation in _RELATIONS:
@@ -130,6 +130,8 @@ class Arithmetic(Writer):
         if operation in _INTRINSICS:
             return self._overloaded(_INTRINSICS[operation], *args)
         if operation == "outweighs":
+            if x == literal(np.inf, x.dtype):  # the usual test, of whether a result is finite
+                return self._compare("gt", x, self._overloaded("fabs", args[1]))
             return self._compare("gt", *(self._overloaded("fabs", arg) for arg in args))
         if operation == "isnan":
             return self._compare("ne", x, x)

@@ -172,7 +172,7 @@ class Places(Arithmetic):
         return self.apply(operation, old, new, loose=self.unit.exact.isdisjoint(buffer.owners()))
 
     def let(self, let: Let) -> None:
-        operation, args = let.operation, [self.atom(arg) for arg in let.args]
+        operation, args = let.operation, [*map(self.atom, let.args)]
         loose = let.result not in self.unit.exact
         if operation in ("cast", "estimate"):
             self.values[let.result] = self.cast(args[0], let.result.dtype)

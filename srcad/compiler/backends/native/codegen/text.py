@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ _UNLIKELY = "!prof !0"
 METADATA = '!0 = !{!"branch_weights", i32 1048576, i32 1}'
 
 
+@functools.cache
 def type_name(dtype: DType, lanes: int = 1) -> str:
     if dtype.kind == "f":
         name = "double" if dtype.itemsize == 8 else "float"
@@ -40,10 +42,10 @@ class Operand(NamedTuple):
         return type_name(self.dtype, self.lanes)
 
     def __str__(self) -> str:
-        return f"{self.type} {self.text}"
+        return f"{type_name(self.dtype, self.lanes)} {self.text}"
 
     def __format__(self, _: str) -> str:
-        return str(self)
+        return self.__str__()
 
 
 def literal(value: Any, dtype: DType = INDEX, lanes: int = 1) -> Operand:

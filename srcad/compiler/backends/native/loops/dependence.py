@@ -11,6 +11,7 @@ from srcad.compiler.backends.native.loops.nodes import (
     Allocate,
     Buffer,
     Invoke,
+    Let,
     Load,
     Reserve,
     Role,
@@ -46,7 +47,7 @@ def accesses_of(statement: Statement) -> Iterator[Access]:
 
 
 def accesses_in(body: list[Statement]) -> list[Access]:
-    return [access for statement in walk(body) for access in accesses_of(statement)]
+    return [access for s in walk(body) if type(s) is not Let for access in accesses_of(s)]
 
 
 def written_in(body: list[Statement]) -> set[Buffer]:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+import struct
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -24,19 +25,18 @@ class Const:
 
     dtype: DType
     bits: bytes
-
-    @property
-    def value(self) -> Any:
-        return np.frombuffer(self.bits, self.dtype)[0]
+    value: Any = field(compare=False, repr=False)
 
 
 Atom = Index | Const
 
 
 def constant(value: Any, dtype: DType) -> Atom:
+    if type(value) is float and dtype == DOUBLE:
+        return Const(dtype, struct.pack("d", value), np.float64(value))
     with np.errstate(all="ignore"):
         number = np.asarray(value).astype(dtype)
-    return int(number) if dtype == INDEX else Const(dtype, number.tobytes())
+    return int(number) if dtype == INDEX else Const(dtype, number.tobytes(), number.flat[0])
 
 
 TRUE = constant(True, FLAG)
@@ -44,7 +44,7 @@ FALSE = constant(False, FLAG)
 
 
 def dtype_of(atom: Atom) -> DType:
-    return atom.dtype if isinstance(atom, Var | Const) else INDEX
+    return atom.dtype if type(atom) is Var or type(atom) is Const else INDEX
 
 
 def real_dtype(dtype: DType) -> DType:

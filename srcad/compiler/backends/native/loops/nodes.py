@@ -229,8 +229,9 @@ def bodies_of(statement: Statement) -> tuple[list[Statement], ...]:
 def walk(body: list[Statement]) -> Iterator[Statement]:
     for statement in body:
         yield statement
-        for inner in bodies_of(statement):
-            yield from walk(inner)
+        if type(statement) is not Let:
+            for inner in bodies_of(statement):
+                yield from walk(inner)
 
 
 def defined_by(statement: Statement) -> list[Var]:

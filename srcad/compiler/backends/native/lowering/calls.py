@@ -30,7 +30,6 @@ _FAMILIES = (
     *("complex_functions", "fourier", "decompositions", "ordering", "draws", "integers"),
     *("closeness", "windows", "sparse", "procedures"),
 )
-_signature = functools.cache(inspect.signature)
 
 
 def _lowerings(entry: facts.Entry) -> Iterator[Lowering]:
@@ -38,12 +37,22 @@ def _lowerings(entry: facts.Entry) -> Iterator[Lowering]:
     tried: list[Lowering] = []
     for family in _FAMILIES:
         _import(family)
-        for lowering in [each for key in keys for each in LOWERINGS.get(key, ())]:
-            if lowering not in tried:
-                tried.append(lowering)
-                yield lowering
+        for key in keys:
+            for lowering in LOWERINGS.get(key, ()):
+                if lowering not in tried:
+                    tried.append(lowering)
+                    yield lowering
     if isinstance(entry.function, np.ufunc):
         yield by_inner_loop
+
+
+@functools.cache
+def _takes(lowering: Lowering, count: int, *names: str) -> bool:
+    try:
+        inspect.signature(lowering).bind(*range(count), **dict.fromkeys(names))
+    except TypeError:
+        return False
+    return True
 
 
 @functools.cache
@@ -75,19 +84,20 @@ def _as_machine_code(build: Context, call: ir.Call) -> list[Any]:
         and type(entry.function) is not Subroutine
     ):
         raise NotLowered("it is called only to see whether it raises")
-    site, args, kwargs = Site(build, call), build.read(call.args), build.read(call.kwargs)
+    site, args = Site(build, call), build.read(call.args)
+    kwargs = build.read(call.kwargs) if call.kwargs else {}
     if call in build.deferred and entry.function is np.multiply and (outer := outer_product(site)):
         return [outer]
     reasons = []
     for lowering in _lowerings(entry):
-        try:
-            _signature(lowering).bind(site, *args, **kwargs)
-        except TypeError:
+        if not _takes(lowering, 1 + len(args), *kwargs):
             reasons.append("it has no machine code for these arguments")
             continue
         try:
             result = lowering(site, *args, **kwargs)
-            pairs = zip(call.results, result if call.unpack else [result], strict=False)
+            if not call.unpack:
+                return [_of_kind(build, result, call.results[0])] if call.results else []
+            pairs = zip(call.results, result, strict=False)
             return [_of_kind(build, lowered, value) for value, lowered in pairs]
         except NotLowered as reason:
             reasons.append(str(reason))

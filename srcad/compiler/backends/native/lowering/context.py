@@ -9,9 +9,16 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from srcad.compiler.affine.forms import INDEX, DType, Index, Linear
+from srcad.compiler.affine.forms import INDEX, DType, Index, Linear, Var
 from srcad.compiler.backends.native.callsites import CallSite, is_native_dtype
-from srcad.compiler.backends.native.loops.indices import Atom, Const, constant, dtype_of, known
+from srcad.compiler.backends.native.loops.indices import (
+    DOUBLE,
+    Atom,
+    Const,
+    constant,
+    dtype_of,
+    known,
+)
 from srcad.compiler.backends.native.loops.nodes import Buffer
 from srcad.compiler.backends.native.lowering.builder import Builder, Numbers, Point
 from srcad.compiler.backends.native.lowering.outcomes import Abandon, NotLowered
@@ -69,7 +76,7 @@ class Context(Builder):
         return ir.map_values(operand, self.values.__getitem__)
 
     def number(self, operand: Any) -> Atom:
-        if isinstance(operand, Linear | Const):
+        if isinstance(operand, (Linear, Const)):
             return operand  # type: ignore[return-value]
         if isinstance(operand, Strided) and operand.ndim == 0:
             return self.load(operand)
@@ -95,8 +102,10 @@ class Context(Builder):
 
     def numbers(self, operand: Any) -> Numbers:
         """An array or a number, from anything that `np.asarray` takes."""
-        if isinstance(operand, Strided):
+        if type(operand) is Var or isinstance(operand, Strided):
             return operand
+        if type(operand) is float:
+            return constant(operand, DOUBLE)
         if isinstance(operand, Listed):
             return operand.as_array()
         if isinstance(operand, np.ndarray) and operand.ndim:
@@ -153,7 +162,7 @@ def setting(operand: Any) -> Any:
     return operand if known(operand) is None else known(operand)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Site:
     """One call that is being lowered."""
 
@@ -163,7 +172,7 @@ class Site:
     @property
     def dtype(self) -> DType:
         kind = self.call.results[0].kind
-        assert isinstance(kind, Scalar | Array)
+        assert type(kind) is Scalar or type(kind) is Array
         return kind.dtype
 
     @property
@@ -173,7 +182,9 @@ class Site:
 
     def map(self, compute: Callable[..., Atom], *operands: Any) -> Numbers:
         """The result of applying a function to operands that broadcast together."""
-        build, inputs = self.build, [self.build.numbers(operand) for operand in operands]
+        build, inputs = self.build, [*map(self.build.numbers, operands)]
+        if Strided not in map(type, inputs):
+            return build.cast(compute(*inputs), self.dtype)
 
         def at(point: Point) -> Atom:
             return build.cast(compute(*[build.entry(item, point) for item in inputs]), self.dtype)

@@ -11,11 +11,14 @@ from srcad.kinds import Array
 from srcad.rules.entry import Effect
 
 _MATRIX_PRODUCTS = (np.matmul, runtime.chain_matmul)
+_CONSUMERS = (runtime.add_to, np.sum, runtime.unbroadcast)
 
 
 def products_to_defer(function: ir.Function, ownership: Ownership) -> dict[ir.Call, ir.Call]:
     """Those that are only added to an array or summed, with their operands still intact."""
     statements = list(ir.walk(function.body))
+    if not any(type(s) is ir.Call and s.entry.function in _CONSUMERS for s in statements):
+        return {}
     uses = Counter(value for statement in statements for value in ir.inputs_of(statement))
     blocks = ir.all_blocks(function.body)
     uses.update(value for block in blocks for value in ir.values_in(block.yields))
@@ -49,7 +52,7 @@ def products_to_defer(function: ir.Function, ownership: Ownership) -> dict[ir.Ca
 def _consumed_by(call: ir.Call) -> ir.Operand:
     if call.entry.function is runtime.add_to:
         return call.args[2]
-    return call.args[0] if call.entry.function in (np.sum, runtime.unbroadcast) else None
+    return call.args[0] if call.entry.function in _CONSUMERS else None
 
 
 def _is_stack(product: ir.Call) -> bool:

@@ -77,11 +77,12 @@ def arithmetic(*functions: Any, kinds: str = "fiu") -> Callable[[Formula], Formu
         def lower(site: Site, *operands: Any) -> Numbers:
             if has_mixed_rules(site):
                 raise NotLowered("a builtin complex number meets a real one")
-            if site.dtype.kind not in kinds:
-                raise NotLowered(f"it has no machine code for {site.dtype}")
+            dtype, cast = site.dtype, site.build.cast
+            if dtype.kind not in kinds:
+                raise NotLowered(f"it has no machine code for {dtype}")
 
             def compute(*numbers: Atom) -> Atom:
-                return formula(site, *[site.build.cast(number, site.dtype) for number in numbers])
+                return formula(site, *[cast(number, dtype) for number in numbers])
 
             return site.map(compute, *operands)
 
@@ -97,6 +98,8 @@ def direct(operation: str, site: Site, *numbers: Atom) -> Atom:
 
 def _ring(operation: str, site: Site, a: Atom, b: Atom) -> Atom:
     """Integer arrays wrap round; a scalar that would is left to the fallback."""
+    if site.dtype.kind == "f":
+        return site.build.apply(operation, a, b)
     if site.dtype == FLAG:
         return site.build.apply("bitwise_or" if operation == "add" else "bitwise_and", a, b)
     if site.dtype == INDEX and isinstance(site.call.results[0].kind, Scalar):

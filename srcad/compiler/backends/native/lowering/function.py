@@ -77,8 +77,9 @@ def lower_function(
 
 def _check_representable(function: ir.Function) -> None:
     statements = list(ir.walk(function.body))
-    for value in (*function.params, *(result for s in statements for result in s.results)):
-        kind = value.kind.item if isinstance(value.kind, Stack) else value.kind
+    values = *function.params, *(result for s in statements for result in s.results)
+    for own in {id(value.kind): value.kind for value in values}.values():
+        kind = own.item if isinstance(own, Stack) else own
         if isinstance(kind, Scalar | Array) and not is_native_dtype(kind.dtype):
             raise Unsupported(f"it computes in {kind.dtype}")
     if any(

@@ -13,6 +13,7 @@ from typing import NamedTuple, TypeGuard
 import numpy as np
 
 from srcad import runtime
+from srcad.compiler.analysis.aliasing import is_on_numbers
 from srcad.compiler.ir import nodes as ir
 from srcad.kinds import Array, Stack
 from srcad.rules.entry import Effect, View
@@ -189,7 +190,7 @@ class Ownership:
 
     def _tick(self, around: Place) -> Place:
         self._clock += 1
-        return around._replace(position=self._clock)
+        return Place(self._clock, around.loops, around.sides)
 
     def _use(self, operands: ir.Operand, place: Place) -> None:
         for value in filter(_is_memory, ir.values_in(operands)):
@@ -206,6 +207,8 @@ class Ownership:
     def _scan(self, block: ir.Block, around: Place) -> Place:
         """Records a block's statements, and returns the place of its yields."""
         for statement in block.body:
+            if type(statement) is ir.Call and is_on_numbers(statement):
+                continue
             place = self._tick(around)
             self._births.update(dict.fromkeys(statement.results, place))
             if isinstance(statement, ir.Call):

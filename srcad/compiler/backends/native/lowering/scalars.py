@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import ChainMap
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial, reduce
@@ -41,6 +40,7 @@ _NEVER_TINY = frozenset(
     ("add", "subtract", "sqrt", "log", "log2", "log10", "arccos", "arccosh", "fmod", "lgamma")
 )
 _ROOMY = 2**62
+_CONSTANTS = frozenset({Const, int, bool})
 
 
 def as_index(atom: Atom) -> Index:
@@ -59,7 +59,7 @@ def finite(*bounds: float) -> tuple[int, ...]:
 class ScalarBuilder:
     def __init__(self) -> None:
         self.body: list[Statement] = []
-        self.computed: ChainMap[Any, Any] = ChainMap()
+        self.computed: dict[Any, Any] = {}
         # The floating-point errors, by NumPy's names, that must abandon the call.
         self.watched: frozenset[str] = frozenset()
         self._parts: dict[Atom, tuple[Atom, Atom]] = {}
@@ -70,12 +70,14 @@ class ScalarBuilder:
     @contextmanager
     def scope(self, body: list[Statement], afresh: bool = False) -> Iterator[None]:
         """Sends statements to the end of `body`. If `afresh`, they share no earlier work."""
-        outer = self.body, self.computed
-        self.body, self.computed = body, ChainMap() if afresh else self.computed.new_child()
+        outer, known = (self.body, self.computed), len(self.computed)
+        self.body, self.computed = body, {} if afresh else self.computed
         try:
             yield
         finally:
             self.body, self.computed = outer
+            while len(self.computed) > known:
+                self.computed.popitem()
 
     def let(
         self,
@@ -126,7 +128,7 @@ class ScalarBuilder:
     def _apply(self, operation: str, args: tuple[Atom, ...]) -> Atom:
         is_test = operation in PREDICATES or operation in _OTHER_TESTS
         dtype = FLAG if is_test else dtype_of(args[0])
-        if all(isinstance(arg, (Const, int)) for arg in args) and hasattr(np, operation):
+        if _CONSTANTS.issuperset(map(type, args)) and hasattr(np, operation):
             with np.errstate(all="ignore"):
                 return constant(getattr(np, operation)(*map(known, args)), dtype)
         simpler = _simplified(operation, args)
@@ -289,7 +291,7 @@ class ScalarBuilder:
 
 
 def _simplified(operation: str, args: tuple[Atom, ...]) -> Atom | None:
-    if len(args) != 2:
+    if len(args) != 2 or operation == "add":
         return None
     a, b = args
     if operation in PREDICATES and dtype_of(a) == INDEX:
