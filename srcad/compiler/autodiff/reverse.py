@@ -28,6 +28,7 @@ from srcad.compiler.ir.nodes import (
     Statement,
     Value,
     blocks_of,
+    calls_in,
     free_values,
     index_items,
     inputs_of,
@@ -160,9 +161,11 @@ class ReverseMode:
     def _branch(self, forward: If) -> None:
         builder, cotangents = self.builder, self.cotangents
         found = [cotangents.take(result) for result in forward.results]
+        # An arm that made a buffer for the entries that it reads would copy the whole cotangent.
+        indexed = {c.args[0] for c in calls_in(Block([forward])) if self._reads_entries(c)}
         for value in self._reached(forward):
-            if isinstance(value.kind, Stack):
-                cotangents.buffer(value)
+            if isinstance(value.kind, Stack) or value in indexed:
+                cotangents.buffer(cotangents.root(value))
         mirror = If(forward.condition, Block(), Block(), [], forward.origin, True, forward)
         before, buffers = cotangents.current, cotangents.buffers
         arms = list(zip(blocks_of(forward), blocks_of(mirror), strict=True))
@@ -186,6 +189,14 @@ class ReverseMode:
             mirror.results.append(Value(derivative_kind(value.kind), None, "d", value))
             cotangents.current[value] = mirror.results[-1]
         builder.machine.block.body.append(mirror)
+
+    def _reads_entries(self, call: Call) -> bool:
+        is_read = call.function is operator.getitem and call.entry.form is Form.MEMORY
+        return (
+            is_read
+            and call.results[0] not in self.memory.view
+            and any(map(self.cotangents.is_active, call.results))
+        )
 
     def _loop(self, forward: Loop) -> None:
         builder, cotangents, body = self.builder, self.cotangents, forward.body

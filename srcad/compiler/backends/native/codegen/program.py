@@ -69,6 +69,8 @@ _SELDOM = 256
 _MOST_KERNELS = 40
 # With more than this, a loop's body is cut up too, and what lies between them is not optimised.
 _HUGE = 250
+# The same for so many statements. LLVM's time grows with the square of a block's length.
+_LONGEST = 4_000
 
 
 def program_text(program: Program) -> str:
@@ -107,7 +109,8 @@ class _Body(Vectors):
         for tape, size in self.storage.fixed_tapes.items():
             self._allocate(tape, literal(size))
         kernels = _kernels_outside_loops(program.body)
-        self.outlines = kernels > _MOST_KERNELS
+        is_huge = kernels > _HUGE or _statements_outside_loops(program.body) > _LONGEST
+        self.outlines = is_huge or kernels > _MOST_KERNELS
         self.inlines_services = not self.outlines
         self._block(program.body)
         for position, buffer in enumerate(program.outputs):
@@ -115,7 +118,7 @@ class _Body(Vectors):
                 self.write(self._result(position).text, self.load(buffer, self.base(buffer)))
         parameters += ["ptr %run", "ptr %results", "ptr %abandoned"]
         # What is left of so large a function is calls, with nothing to gain between them.
-        attributes = "noinline optnone" if kernels > _HUGE else "noinline" * is_procedure
+        attributes = "noinline optnone" if is_huge else "noinline" * is_procedure
         return self.finish("" if is_procedure else "body", parameters, attributes)
 
     def _result(self, position: int) -> Operand:
@@ -303,7 +306,21 @@ def _inlines_functions(body: list[Statement]) -> bool:
 
 
 def _is_huge(loop: For | Kernel) -> bool:
-    return sum(isinstance(statement, Kernel) for statement in walk([loop])) > _HUGE
+    is_long = isinstance(loop, For) and _statements_outside_loops(loop.body) > _LONGEST
+    return is_long or sum(isinstance(statement, Kernel) for statement in walk([loop])) > _HUGE
+
+
+def _statements_outside_loops(body: list[Statement]) -> int:
+    """With those of the loops that are long themselves."""
+    total = len(body)
+    for statement in body:
+        if type(statement) is Branch:
+            total += sum(map(_statements_outside_loops, bodies_of(statement)))
+        elif (
+            type(statement) is For and (own := _statements_outside_loops(statement.body)) > _LONGEST
+        ):
+            total += own
+    return total
 
 
 def _kernels_outside_loops(body: list[Statement]) -> int:

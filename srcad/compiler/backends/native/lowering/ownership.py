@@ -59,6 +59,7 @@ class Ownership:
         self._pushes: dict[ir.Value, list[Place]] = defaultdict(list)
         self._reads: dict[ir.Value, list[Place]] = defaultdict(list)
         self._popped: set[ir.Value] = set()
+        self._sole_owners: set[ir.Value] = set()  # as found so far
 
         start = Place(0, (), ())
         self._births.update(dict.fromkeys(function.params, start))
@@ -114,7 +115,12 @@ class Ownership:
 
     def may_copy_into(self, value: ir.Value) -> bool:
         """Whether a loop's parameter or a branch's result may be a copy of what it is given."""
-        return self.is_settled(value) or self._is_sole_owner(value, set())
+        if self.is_settled(value):
+            return True
+        assumed: set[ir.Value] = set()
+        if is_sole_owner := self._is_sole_owner(value, assumed):
+            self._sole_owners |= assumed
+        return is_sole_owner
 
     def is_only_push(self, stack: ir.Value, item: ir.Operand) -> bool:
         """Whether a stack has one push, and nothing else hands on the new array that it takes."""
@@ -168,7 +174,7 @@ class Ownership:
         return all(write.always_precedes(escape, birth) for escape in self._escapes[source])
 
     def _is_sole_owner(self, value: ir.Value, assumed: set[ir.Value]) -> bool:
-        if value in self._fresh or value in assumed:
+        if value in self._fresh or value in assumed or value in self._sole_owners:
             return True
         assumed.add(value)
         return value in self._inflows and all(
