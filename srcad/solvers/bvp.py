@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from scipy import integrate
 
-from srcad.solvers import derivatives, shifts
+from srcad.solvers import derivatives, memory, shifts
 from srcad.solvers.calls import Call
 from srcad.solvers.closures import Closed, closing, require_no_other_values
 from srcad.solvers.dense import DenseOutput, Interpolant
@@ -108,7 +108,10 @@ class Boundary(Problem):
         return extended
 
 
-def _on_unit_interval(fun: Any, bc: Any, a: Any, b: Any, size: int, count: int) -> Any:
+def _on_unit_interval(
+    fun: Any, bc: Any, a: Any, b: Any, size: int, count: int, is_shared: bool
+) -> Any:
+    """If state `is_shared`, the boundary conditions may read what the right-hand side stores."""
     has_parameters = count > 0
 
     def equations(s: Any, z: Any) -> Any:
@@ -116,6 +119,8 @@ def _on_unit_interval(fun: Any, bc: Any, a: Any, b: Any, size: int, count: int) 
         y = z[: len(z) - count].reshape(size, -1).copy()
         more = (z[len(z) - count :].copy(),) if has_parameters else ()
         if s is None:
+            if is_shared:
+                fun(np.array([a, b]) * 1.0, y.copy(), *more)
             return np.asarray(bc(y[:, 0], y[:, 1], *more)) * 1.0
         return (b - a) * np.asarray(fun(a + s * (b - a), y, *more)).reshape(-1)
 
@@ -135,9 +140,12 @@ def solve_bvp(call: Call) -> Any:
     a, b = (level.call(operator.getitem, given.x, k) for k in (0, -1))
     mesh = (result.x - result.x[0]) / (result.x[-1] - result.x[0])
     p = np.zeros(0) if result.p is None else result.p.copy()
-    function = _on_unit_interval(given.fun, given.bc, a, b, len(result.y), p.size)
+    is_shared = not call.snapshot.is_current
+    function = _on_unit_interval(given.fun, given.bc, a, b, len(result.y), p.size, is_shared)
+    points = (mesh, result.y), (None, result.y[:, [0, -1]])
+    memory.require_none(call, functools.partial(function, mesh), np.append(result.y, p))
     with closing(call, function, given.fun) as closed:
-        for s, y in ((mesh, result.y), (None, result.y[:, [0, -1]])):
+        for s, y in points:
             require_no_other_values(level, closed, s, np.concatenate([y.ravel(), p]))
         plain = Solved(closed, mesh, result.y.copy(), p, singular, given.tol)
         _require_smooth(plain, len(level.sweeps))

@@ -14,21 +14,16 @@ from typing import Any
 
 import numpy as np
 
-from srcad.solvers import outputs, steps
+from srcad.solvers import steps
 from srcad.solvers.problems import KEPT, Unrepeatable, Unsolved, refusal_after
-from srcad.solvers.rewinding import Start
+from srcad.solvers.rewinding import Start, following
 from srcad.tape.levels import Level, Operator
 from srcad.tape.operations.opaque import call_opaque, taint
-from srcad.tape.refusals import REGISTER_OR_STOP, Refusal, trail, warn
+from srcad.tape.refusals import REGISTER_OR_STOP, Refusal, trail
 from srcad.tape.steps.basic import Unknown
 from srcad.tape.values import structures
 from srcad.tape.values.reach import LEAVES, origins_within
 
-_MEMORY = (
-    "its function gives other values when it is called again, so it has memory or draws random "
-    "numbers",
-    "Make what it remembers part of the state, or draw before the solve.",
-)
 _signature = functools.lru_cache(maxsize=256)(inspect.signature)
 
 
@@ -41,7 +36,9 @@ class Call:
         self.roots = (*args, *kwargs.values(), *rule.also_reads)
         self.report: Any = None  # what the rule's `run` has to add to the result
         self.start = Start(level, (args, kwargs, rule.also_reads))
-        self.snapshot, self.afresh = self.start.snapshot, self.start.afresh
+        self.snapshot = self.start.snapshot
+        # What has to come before each further call, if the solver's first call set something up.
+        self.first_call: Callable[..., Any] | None = None
         self.refilled: set[int] = set()  # the ids of what `fill_caches` has put in
         with self.snapshot.noting_draws() as noting:
             self.args = noting(args)
@@ -71,6 +68,17 @@ class Call:
     def rewound(self) -> contextlib.AbstractContextManager[None]:
         """In this block the user's functions can be called again, on the tape or off it."""
         return self.start.rewound(self.level)
+
+    def afresh(self, function: Any, after: Any = None) -> Any:
+        """`function` for use inside `rewound`, where it leaves the state as it finds it.
+
+        It may read what a call of `after`, with the same arguments, stores.
+        """
+        if self.snapshot.is_current:
+            return function
+        for before in (after, self.first_call):
+            function = function if before is None else following(before, function)
+        return self.start.afresh(function)
 
     def run_with(self, **changes: Any) -> Any:
         """Calls the solver with other values for these parameters."""
@@ -110,38 +118,6 @@ class Call:
             if all(structures.is_plain(a) and np.array_equal(a, b) for a, b in pairs):
                 holder.write(items | {key: new})
                 self.refilled.update(map(id, structures.leaves(new)))
-
-    def require_no_memory(self, function: Callable[..., Any], *point: Any) -> None:
-        """Outside a snapshot: the solver's calls must have left `function` as it was."""
-        if not self.snapshot.is_current:
-            first, last = (self._value(function, point, rewinds) for rewinds in (True, False))
-            if not _agree(first, last, 1e-6 * _size([first, last])):
-                raise Unrepeatable(*_MEMORY)
-
-    def warn_of_memory(self, function: Callable[..., Any], *point: Any) -> None:
-        """The same for a function whose value at `point` is near 0, and so gives no scale."""
-        if self.snapshot.is_current:
-            return
-        try:
-            first, last = (self._value(function, point, rewinds) for rewinds in (True, False))
-            nearby = self._value(function, map(outputs.nearby, point), True)
-        except Exception:
-            return  # the point may lie at the edge of its domain
-        if not _agree(first, last, 1e-3 * _size(nearby - first) + 1e-6 * _size(first)):
-            message = f"{self.refusal.what}: {_MEMORY[0]}. The derivative is that of the "
-            warn(f"{message}function as its first call found it.", self.refusal.trail, lasts=True)
-
-    def _value(self, function: Callable[..., Any], point: Any, rewinds: bool) -> Any:
-        with self.snapshot.installed(rewinds):
-            return np.array(function(*map(copy.copy, point)))
-
-
-def _size(values: Any) -> Any:
-    return np.max(np.abs(values), initial=0, where=np.isfinite(values))
-
-
-def _agree(a: Any, b: Any, tolerance: float) -> bool:
-    return np.allclose(a, b, 0, tolerance, equal_nan=True)
 
 
 def refused(level: Level, value: Any, refusal: Refusal, roots: Any) -> Any:

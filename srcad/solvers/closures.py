@@ -17,6 +17,7 @@ import numpy as np
 from srcad import context
 from srcad.errors import PerformanceWarning
 from srcad.rules import user
+from srcad.solvers import memory
 from srcad.solvers.problems import Unrepeatable, is_active, joined
 from srcad.tape import levels
 from srcad.tape.keeping import Holder
@@ -138,7 +139,7 @@ class Closed(Sealed):
 def closing(call: Call, function: Any, owner: Any, *point: Any) -> Iterator[Closed]:
     """Rewinds the call, and closes over `function`, which can be called with `point`."""
     if point:
-        call.require_no_memory(function, *point)
+        memory.require_none(call, function, *point)
         call.fill_caches(function, *point)
     with call.rewound():
         call.logs = _logs_of(call, function, point)

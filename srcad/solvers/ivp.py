@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import operator
 import sys
@@ -12,18 +13,24 @@ import numpy as np
 from scipy import integrate
 
 from srcad.api.general_products import general_jvp
-from srcad.solvers import shifts
+from srcad.solvers import memory, shifts
 from srcad.solvers.calls import Call, or_by_steps
 from srcad.solvers.closures import Closed, as_complex, as_real, closing
 from srcad.solvers.dense import DenseOutput, Interpolant
 from srcad.solvers.paths import Path
-from srcad.solvers.problems import Unsolved, is_active, joined, with_value
+from srcad.solvers.problems import Unrepeatable, Unsolved, is_active, joined, with_value
+from srcad.solvers.rewinding import following
 from srcad.solvers.stepping import System, has_succeeded
 from srcad.solvers.switches import Scanner
 from srcad.tape.levels import PLAIN, Level
+from srcad.tape.refusals import warn
 from srcad.tape.values.buffers import Array
 
 _ODEINT_TOLERANCE = 1.49012e-8
+_WRITES_STATE = (
+    "its function writes to the state that it is given, so the solution does not follow the ODE",
+    "Let it work on a copy, and keep the state right by its rate.",
+)
 
 
 def _failed(message: str) -> Unsolved:
@@ -65,7 +72,7 @@ def _path(
     level, is_complex, last = call.level, np.iscomplexobj(y0), len(points[0]) - 1
     # A delay, for one, shows only late in the solve.
     for k in {last * k // 4 for k in (0, 1, 3, 4)}:
-        call.require_no_memory(rate, float(points[0][k]), points[1][k])
+        memory.require_none(call, rate, float(points[0][k]), points[1][k])
     probe = points[0][(last + 1) // 2], points[1][(last + 1) // 2].copy()
     with closing(call, rate, owner, float(probe[0]), probe[1]) as closed:
         if isinstance(y0, list | tuple) and all(isinstance(item, float | int) for item in y0):
@@ -85,6 +92,29 @@ def _path(
         return Path(level, system, span, start, moves)
 
 
+def _changes_state(call: Call, name: str, is_time_first: bool, t: float, y: Array) -> bool:
+    """Whether the function writes to the solver's own state, so that the ODE is not the whole."""
+    function, is_changed = getattr(call.given, name), False
+
+    def checked(*args: Any) -> Any:
+        nonlocal is_changed
+        before = args[is_time_first].copy()
+        rate = function(*args)
+        is_changed = is_changed or not np.allclose(args[is_time_first], before, 1e-9, 1e-12)
+        return rate
+
+    with call.snapshot.installed(), contextlib.suppress(Exception):
+        state = (
+            memory.nearby(y)[:, None] if getattr(call.given, "vectorized", 0) else memory.nearby(y)
+        )
+        checked(*((t, state) if is_time_first else (state, t)), *(call.given.args or ()))
+    if is_changed:  # such a write may still change nothing along the solution
+        is_changed = False
+        with call.snapshot.installed():
+            call.run_with(**{name: checked, "y0": np.array(call.given.y0)})
+    return is_changed
+
+
 def run_odeint(call: Call) -> Any:
     """Only the full output tells of a failure."""
     states, call.report = call.run_with(full_output=True)
@@ -98,6 +128,8 @@ def odeint(call: Call) -> Any:
     fixed = np.array(times, float)
     if not has_succeeded(call.report):
         raise _failed(call.report["message"])
+    if _changes_state(call, "func", bool(given.tfirst), fixed[0], states[0]):
+        warn(f"{call.refusal.what}: {'. '.join(_WRITES_STATE)}", call.refusal.trail, lasts=True)
     form = {"is_complex": False, "vectorized": False, "tfirst": bool(given.tfirst)}
     path = _path(
         call,
@@ -120,14 +152,21 @@ def odeint(call: Call) -> Any:
 
 
 def solve_ivp(call: Call) -> Any:
-    is_compiled = call.given.method in ("LSODA", integrate.LSODA)
-    return _solve_ivp(call) if is_compiled else or_by_steps(call, _solve_ivp)
+    return _solve_ivp(call) if _is_compiled(call) else or_by_steps(call, _solve_ivp)
+
+
+def _is_compiled(call: Call) -> bool:
+    return call.given.method in ("LSODA", integrate.LSODA)
 
 
 def _solve_ivp(call: Call) -> Any:
     given, level, result = call.given, call.level, call.result
     if not result.success:
         raise _failed(result.message)
+    if _changes_state(call, "fun", True, float(_sequence(given.t_span)[0]), np.asarray(given.y0)):
+        if not _is_compiled(call):
+            raise Unrepeatable(*_WRITES_STATE)
+        warn(f"{call.refusal.what}: {'. '.join(_WRITES_STATE)}", call.refusal.trail, lasts=True)
     solution = _Solution(call)
     times = solution.times
     if len(times):
@@ -221,11 +260,12 @@ class _Solution:
         def margin(t: Any, y: Any) -> Any:
             return np.sum(event(t, as_complex(y) if is_complex else y.copy(), *args)) * 1.0
 
-        call.warn_of_memory(margin, t, y)
-        margin = call.afresh(margin)
+        rate = path.system.closed.function
+        memory.require_steady(call, following(rate, margin), t, y)
+        margin = call.afresh(margin, rate)
         try:
             with call.rewound(), path.system.closed.installed():
-                pace = call.afresh(path.system.closed.function)(t, y.copy())
+                pace = call.afresh(rate)(t, y.copy())
                 value, slope = general_jvp(PLAIN, margin, (t, y.copy()), (1.0, pace))
                 length = abs(path.pieces[-1].span[1] - path.pieces[0].span[0])
                 if slope == 0 and not _may_switch(margin, t, y, call):

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import optimize, sparse
 
 from srcad.api.gradients import grad
-from srcad.solvers import derivatives
+from srcad.solvers import derivatives, memory
 from srcad.solvers.calls import Call
 from srcad.solvers.newton import Equations
 from srcad.solvers.outputs import follow_last_call
@@ -157,10 +157,16 @@ def minimum(
 ) -> tuple[Any, Any]:
     """As `Optimum.solution`, where the point has the value and form of `found`."""
     point = np.array(found, float).reshape(-1)
-    call.warn_of_memory(objective, point)
+    memory.allow_for(call, objective, point, start)
     call.fill_caches(objective, point)
     with call.rewound():
-        limits = [limit._replace(function=call.afresh(limit.function)) for limit in limits]
+        after = _total_of(objective)
+        limits = [
+            each
+            if each.function is _itself
+            else each._replace(function=call.afresh(each.function, after))
+            for each in limits
+        ]
         x, value = Optimum(call.afresh(objective), owner, found, start, limits).solution(call)
     follow_last_call(call, objective, x)
     return with_value(call.level, found, x), value

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from srcad.solvers.closures import as_complex, as_real
+from srcad.solvers.memory import nearby
 from srcad.solvers.problems import joined, with_value
 from srcad.tape.levels import PLAIN, Level
 from srcad.tape.snapshots import Sealed, Snapshot
@@ -105,7 +106,3 @@ def follow_last_call(call: Call, function: Callable[[Any], Any], x: Array) -> No
         vector = as_vector(level, [twin for twin in twins if twin is not None])
     pairs = zip(outputs.items, twins, strict=True)
     link(level, [item for item, twin in pairs if twin is not None], vector)
-
-
-def nearby(x: Any) -> Any:
-    return x + 0.01 * (abs(x) + (x == 0))

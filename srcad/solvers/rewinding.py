@@ -56,14 +56,18 @@ class Start(Sealed):
         self.snapshot.rewind()
 
     def afresh(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """`function` for use inside `rewound`, where it leaves the state as it finds it."""
-        if self.snapshot.is_current:
-            return function
-
         def again(*args: Any) -> Any:
             return call_and_rewind(self, function, *args)
 
         return again
+
+
+def following(before: Callable[..., Any], function: Callable[..., Any]) -> Callable[..., Any]:
+    def both(*args: Any) -> Any:
+        before(*args)
+        return function(*args)
+
+    return both
 
 
 def _write(level: Level, contents: list[tuple[Array, Array]]) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from srcad.solvers import memory
 from srcad.solvers.calls import Call
 from srcad.solvers.closures import Slot, as_real, unpacked
 from srcad.solvers.newton import Equations
@@ -88,7 +89,7 @@ def root_of(
     # The two parts of a complex unknown share an equation.
     are_separate = are_separate and not unknowns.is_complex
     on_vectors, x = unknowns.on_vectors(residual), unknowns.vector
-    call.warn_of_memory(on_vectors, x)
+    memory.allow_for(call, on_vectors, x, guesses)
     call.fill_caches(on_vectors, x.copy())
     with call.rewound():
         scale = size_of(guesses)

@@ -3,6 +3,7 @@
 import io
 import itertools
 import types
+import warnings
 import weakref
 
 import numpy as np
@@ -247,6 +248,38 @@ def views_of_a_buffer(p):
     return solve_ivp(slope, (0, 1), [1.0], **FIXED_STEPS).y[0, -1]
 
 
+def pinned_state(p):
+    def slope(t, y):
+        y[0] = p[0] * t
+        return [0.0, y[0] - p[1] * y[1]]
+
+    return solve_ivp(slope, (0, 1), [0.0, 1.0], **FIXED_STEPS).y[:, -1].sum()
+
+
+def first_state(p):
+    first = Box(None)
+
+    def slope(t, y):
+        if first.k is None:
+            first.k = y[1] * 1
+        return [p[0] * first.k - y[0], 0.0]
+
+    return solve_ivp(slope, (0, 1), [1.0, p[1]], **FIXED_STEPS).y[0, -1]
+
+
+def an_event_that_sets_a_flag(p):
+    share = Box(1.0)
+
+    def event(t, y):
+        if t > 0.45:
+            share.k = 0.5
+        return 1.0
+
+    return solve_ivp(
+        lambda t, y: -p[0] * share.k * y, (0, 1), p[1:], events=event, **FIXED_STEPS
+    ).y[0, -1]
+
+
 def peak(p):
     highest = [0.0]
 
@@ -274,6 +307,7 @@ def logged_integrand(p):
     "f",
     [
         *(delay, controller, noise, noise_from_an_iterator, views_of_a_buffer),
+        *(pinned_state, first_state, an_event_that_sets_a_flag),
         *(peak, logged_states, logged_integrand),
     ],
 )
@@ -292,6 +326,66 @@ def test_a_log_that_is_not_used_costs_no_steps():
         return solve_ivp(lambda t, y: log.append(y[0]) or -p[1] * y, (0, 1), y, **TIGHT).y[0, -1]
 
     check(f, lambda p: np.exp(-p.sum()), [0.7, 1.2])
+
+
+def test_a_write_to_the_state_matters_only_if_it_changes_it():
+    def solve(edge, start):
+        def slope(y, t):
+            y[0] = edge
+            return [0.0, y[0] - y[1]]
+
+        return odeint(slope, [start, 0.0], [0, 1], **TIGHT)[-1, 1]
+
+    with warnings.catch_warnings(action="error"):
+        assert srcad.grad(lambda a: solve(a, a))(0.7) == pytest.approx(1 - 1 / np.e)
+    with pytest.warns(srcad.SrcadWarning, match="writes to the state"):
+        srcad.grad(solve)(0.7, 0.71)
+
+
+@pytest.mark.filterwarnings("error::srcad.SrcadWarning", "ignore::srcad.PerformanceWarning")
+def test_a_function_that_is_scaled_by_its_first_value():
+    def scaled(function):
+        first = Box(None)
+
+        def relative(x):
+            value = function(x[0])
+            first.k = abs(value) if first.k is None else first.k
+            return value / first.k
+
+        return relative
+
+    root = srcad.grad(lambda a: optimize.fsolve(scaled(lambda x: x**3 - a), [1.0])[0])
+    least = srcad.grad(lambda a: optimize.minimize(scaled(lambda x: (x - a) ** 2 + 1), [0.0]).fun)
+    assert root(8.0) == pytest.approx(1 / 12)
+    assert least(2.0) == pytest.approx(-4 / 25)
+
+
+def test_one_function_reads_what_another_has_stored():
+    # In each, the number from an earlier run is the right one, but has no derivative.
+    def storing(box, a, function):
+        def stores(*args):
+            box.k = a * 1
+            return function(*args)
+
+        return stores
+
+    def constrained(a):
+        box = Box(0.7)
+        limit = {"type": "ineq", "fun": lambda x: x[0] - box.k}
+        return optimize.minimize(storing(box, a, lambda x: x @ x), [2.0], constraints=limit).x[0]
+
+    def boundary(a):
+        box, mesh = Box(0.7), np.linspace(0, 1, 5)
+        rate = storing(box, a, lambda x, y: 0 * y + 1)
+        return integrate.solve_bvp(rate, lambda y, _: y - box.k, mesh, np.zeros((1, 5))).y[0, -1]
+
+    def crossing(a):
+        box = Box(0.7)
+        rate = storing(box, a, lambda t, y: 1.0)
+        return solve_ivp(rate, (0, 3), [0.0], events=lambda t, y: y[0] - box.k).t_events[0][0]
+
+    for f in (constrained, boundary, crossing):
+        assert srcad.grad(f)(0.7) == pytest.approx(1, rel=1e-5)
 
 
 def test_the_steps_repeat_no_side_effect(capsys):

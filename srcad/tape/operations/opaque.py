@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 import operator
 import sys
 import weakref
@@ -23,6 +24,7 @@ from srcad.kinds import is_heap_type
 from srcad.rules.declare import name_of
 from srcad.tape.libraries import Unsupported, adapter_for, shows_its_numbers
 from srcad.tape.refusals import REGISTER_OR_STOP, Refusal, trail
+from srcad.tape.rewriting.recompile import nested_code
 from srcad.tape.steps.basic import Unknown, Write
 from srcad.tape.values import structures
 from srcad.tape.values.buffers import Array, Buffer, Region, root_of
@@ -140,6 +142,13 @@ class _Marker:
             id(root_of(item)) for item in before.values() if issubclass(type(item), np.ndarray)
         }
 
+    @functools.cached_property
+    def _literals(self) -> set[int]:
+        """A number that is written in the code is a constant, and one object in every call."""
+        own = [item.__code__ for item in self.before.values() if type(item) is FunctionType]
+        codes = (each for code in own for each in (code, *nested_code(code)))
+        return {id(constant) for code in codes for constant in code.co_consts}
+
     def with_new_scalars(self, result: Any) -> Any:
         """A float that is returned may be a constant, which the program also uses elsewhere."""
         if type(result) is tuple and id(result) not in self.before:
@@ -161,6 +170,8 @@ class _Marker:
             if id(item) in self.before or sweep.origins_of(item):
                 continue
             if kind in structures.FLOATS:
+                if id(item) in self._literals:
+                    continue
                 cell = sweep.activate(item, self.refusal.origins)
                 sweep.tape.append(Unknown((cell,), self.refusal))
             elif issubclass(kind, np.ndarray):
