@@ -75,7 +75,7 @@ def _weighted_moments(rows: Any, ddof: Any, fweights: Any, aweights: Any) -> Any
     total = np.sum(weights)
     if total == 0:
         raise ZeroDivisionError("Weights sum to zero, can't be normalized")
-    centred = rows - (rows @ weights / total)[:, None]
+    centred = rows - np.sum(rows * weights, axis=1, keepdims=True) / total
     freedom = total - ddof * np.sum(weights * reliability) / total
     return centred @ conjugated(centred * weights).T / np.maximum(freedom, 0.0)
 

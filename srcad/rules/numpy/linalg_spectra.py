@@ -77,9 +77,12 @@ def _unless_swamped(overlaps: Any, values: Any, vectors: Any) -> Any:
     """
     eps, mirrored = np.finfo(values.dtype).eps, adjoint(overlaps)
     cancels = np.abs(overlaps - mirrored) < eps**0.5 * (np.abs(overlaps) + np.abs(mirrored))
-    gaps = np.abs(values[..., None, :] - values[..., None])
-    are_close = (gaps > 0) & (gaps < eps ** (2 / 3) * entry_sizes(values, vectors)[..., None])
-    return refuse_if(overlaps, cancels & are_close, _CLOSE)
+    return refuse_if(overlaps, cancels & _are_close(values, vectors), _CLOSE)
+
+
+def _are_close(values: Any, vectors: Any) -> Any:
+    gaps, eps = np.abs(values[..., None, :] - values[..., None]), np.finfo(values.dtype).eps
+    return (gaps > 0) & (gaps < eps ** (2 / 3) * entry_sizes(values, vectors)[..., None])
 
 
 def _undetermined(d_vectors: Any, columns: Any) -> Any:
@@ -210,7 +213,11 @@ def eig_gradient(g: Any, out: Any, a: Any) -> Any:
         g_vectors = g_vectors + _phase_cotangent(vectors, overlaps, _largest_real(vectors))
     g_vectors = g_vectors - vectors * real_part(overlaps)
     g_values = _values_cotangent(g[0], values, vectors)
-    turned = adjoint(vectors) @ g_vectors * conjugated(inverse_gaps) + diagonal_matrix(g_values)
+    # As in `_unless_swamped`, but here each overlap has cancelled by itself.
+    turned, sizes = adjoint(vectors) @ g_vectors, np.sum(np.abs(g[1]), axis=-2, keepdims=True)
+    cancels = (turned != 0) & (np.abs(turned) < np.finfo(values.dtype).eps ** 0.5 * sizes)
+    turned = refuse_if(turned, cancels & _are_close(values, vectors), _CLOSE)
+    turned = turned * conjugated(inverse_gaps) + diagonal_matrix(g_values)
     return np.linalg.solve(adjoint(vectors), turned @ adjoint(vectors))
 
 
