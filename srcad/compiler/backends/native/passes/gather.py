@@ -126,7 +126,8 @@ class _Splitter(Builder):
                     self._clear_margins(axis)
             for group in self.groups:
                 self._gather(group)
-        return [*outer, branch]
+        # Outside a branch, the kernel can be fused with the one that makes its values.
+        return [*outer, *branch.then] if occupied == TRUE else [*outer, branch]
 
     def _factored(self, value: Atom) -> tuple[Atom, list[Let]]:
         """A value, and the steps that lead from it to this one and keep a zero a zero."""
