@@ -165,8 +165,7 @@ def or_by_steps(call: Call, differentiate: Callable[[Call], Any]) -> Any:
     except Unrepeatable as error:
         return steps.by_steps(call, error)
     if not call.snapshot.is_current:
-        with contextlib.suppress(Unsolved):  # they keep their marks
-            steps.follow_what_is_kept(call)
+        steps.follow_what_is_kept(call)
     return result
 
 

@@ -11,8 +11,11 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
+from srcad.api.gradients import grad
 from srcad.api.jacobians import jacobian
+from srcad.api.products import jvp
 from srcad.solvers.calls import Call
+from srcad.solvers.deferring import defer
 from srcad.solvers.derivatives import as_piece
 from srcad.solvers.minimizers import Limit, box, minimum
 from srcad.solvers.problems import Unsolved, with_value
@@ -87,8 +90,27 @@ def least_squares(call: Call) -> Any:
     x, cost = minimum(call, objective, fun, result.x, given.x0, _limits_of(call, given.bounds))
     result.update(x=x, cost=with_value(call.level, result.cost, cost))
     result["fun"] = _residuals_at(call, residual, x, result.fun)
-    call.refuse_fields(result, ("jac", "grad"))
+    loss, f_scale = given.loss, given.f_scale
+
+    def slopes() -> Any:
+        matrix = _weighted_slopes(residual, x, loss, f_scale)
+        return np.concatenate([matrix.reshape(-1), grad(objective)(x)])
+
+    is_plain = type(result.jac) is np.ndarray and call.first_call is None
+    if not (is_plain and defer(call, [result.jac, result.grad], slopes)):
+        call.refuse_fields(result, ("jac", "grad"))
     return result
+
+
+def _weighted_slopes(residual: Any, x: Any, loss: Any, f_scale: Any) -> Any:
+    """The Jacobian, with each row scaled by the root of the loss's curvature, as SciPy has it."""
+    slopes = jacobian(residual)(x).reshape(-1, x.size)
+    if loss == "linear":
+        return slopes
+    values = np.asarray(residual(x)).reshape(-1)
+    slope = grad(_cost_of(np.asarray, loss, f_scale))
+    curvature = jvp(slope, (values,), (np.ones(values.size),))[1]
+    return slopes * np.sqrt(np.maximum(curvature, np.finfo(float).eps))[:, None]
 
 
 def leastsq(call: Call) -> Any:
@@ -112,13 +134,23 @@ def _reported(call: Call, residual: Any, x: Any) -> tuple[Any, ...]:
     return tuple(call.result[2:])
 
 
-def _inverse_information(residual: Any, x: Any, is_scaled: bool) -> Any:
-    slopes = jacobian(residual)(x).reshape(-1, x.size)
+def _inverse_information(residual: Any, x: Any, is_scaled: bool, loss: Any, f_scale: Any) -> Any:
+    slopes = _weighted_slopes(residual, x, loss, f_scale)
     inverse = np.linalg.inv(slopes.T @ slopes)
-    return inverse * np.sum(residual(x) ** 2) / (len(slopes) - x.size) if is_scaled else inverse
+    if not is_scaled:
+        return inverse
+    return inverse * 2 * _cost_of(residual, loss, f_scale)(x) / (len(slopes) - x.size)
 
 
-def _covariance(call: Call, residual: Any, x: Any, plain: Any, is_scaled: bool) -> Any:
+def _covariance(
+    call: Call,
+    residual: Any,
+    x: Any,
+    plain: Any,
+    is_scaled: bool,
+    loss: Any = "linear",
+    f_scale: Any = 1.0,
+) -> Any:
     if plain is None:
         return None
     try:
@@ -132,7 +164,7 @@ def _covariance(call: Call, residual: Any, x: Any, plain: Any, is_scaled: bool) 
                 _owner(call),
                 residual,
                 call.level.copy(x),
-                is_scaled,
+                *(is_scaled, loss, f_scale),
             )
         return with_value(call.level, plain, found)
     except Exception as error:
@@ -166,11 +198,7 @@ def curve_fit(call: Call) -> Any:
     loss, f_scale = given.kwargs.get("loss", "linear"), given.kwargs.get("f_scale", 1.0)
     objective = _cost_of(residual, loss, f_scale)
     x, _ = minimum(call, objective, f, result[0], given.p0, _limits_of(call, given.bounds))
-    if loss == "linear":
-        covariance = _covariance(call, residual, x, result[1], not given.absolute_sigma)
-    else:
-        error = Unsolved("its covariance has no rule for a robust loss", "Use only the parameters.")
-        covariance = call.refused(result[1], error)
+    covariance = _covariance(call, residual, x, result[1], not given.absolute_sigma, loss, f_scale)
     return x, covariance, *(_reported(call, residual, x) if given.full_output else ())
 
 

@@ -161,7 +161,8 @@ def _is_compiled(call: Call) -> bool:
 
 def _solve_ivp(call: Call) -> Any:
     given, level, result = call.given, call.level, call.result
-    if not result.success:
+    # Up to the times that were asked for and reached, a solve that failed is as good as any.
+    if not (result.success or (given.t_eval is not None and len(result.t))):
         raise _failed(result.message)
     if _changes_state(call, "fun", True, float(_sequence(given.t_span)[0]), np.asarray(given.y0)):
         if not _is_compiled(call):
@@ -193,6 +194,8 @@ class _Solution:
         self.args, size = () if given.args is None else call.unpacked(given.args), len(given.y0)
         self.span = _ends(level, _sequence(given.t_span))
         self.fixed = np.array(result.t, float)
+        if not result.success:
+            self.span[1] = float(self.fixed[-1])
         values = self._rows(np.reshape(result.y, (size, -1)).T)
         found = [
             (k, float(t), self._rows(y))

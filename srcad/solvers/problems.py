@@ -52,8 +52,8 @@ class Problem(Sealed):
     x: Array
     moves: Array
     value: Array
-    # Its derivative is costly and comes with a warning, so it is found only if it is needed.
-    is_last_resort = False
+    # Its derivative is costly and seldom used, so it is found only if it is needed.
+    is_deferred = False
 
     def extended(self, directions: Array, are_active: bool) -> Problem:
         """The problem from `x` followed by `directions` to `value` followed by its tangents."""
@@ -215,7 +215,7 @@ class Solve(Step):
     def forward(self, shadows: Shadows) -> None:
         if (tangent := shadows.get(self.source)) is None:
             return
-        if self.problem.is_last_resort and not shadows.is_thorough:
+        if self.problem.is_deferred and not shadows.is_thorough:
             shadows.has_put_off = True
             shadows.unknown([self.result], refusal_after(KEPT, self.refusal))
             return

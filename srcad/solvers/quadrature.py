@@ -166,7 +166,7 @@ def quad(call: Call) -> Any:
     try:
         return _integral(call)
     except Unrepeatable as error:
-        return _by_other_steps(call, error), *call.result[1:]
+        return _by_other_steps(call, error), *_rest_of(call)
 
 
 def _by_other_steps(call: Call, why: Unrepeatable) -> Any:
@@ -203,7 +203,16 @@ def _integral(call: Call) -> Any:
         raise _DIVERGES
     total = level.call(as_complex, total) if is_complex else total
     total = total if is_ascending else level.call(np.negative, total)
-    return with_value(level, plain, total), *call.result[1:]
+    return with_value(level, plain, total), *_rest_of(call)
+
+
+def _rest_of(call: Call) -> tuple[Any, ...]:
+    """The estimate of the error, and perhaps a report, whose integrals over parts are refused."""
+    for report in call.result[2:3]:
+        fields = report if isinstance(report, dict) else vars(report)
+        for each in (fields, *(fields[part][0] for part in ("real", "imag") if fields.get(part))):
+            call.refuse_fields(each, ("integrals", "rlist", "rslst"))
+    return tuple(call.result[1:])
 
 
 def _total(call: Call, closed: Closed, ends: list[Any], value: Array, probe: Any) -> Any:

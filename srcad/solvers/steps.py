@@ -6,15 +6,12 @@ keeps aside. It has no error control, so it comes with a warning.
 
 from __future__ import annotations
 
+import functools
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from srcad.solvers import derivatives
-from srcad.solvers.closures import Closed, may_hide_values
-from srcad.solvers.derivatives import Field
+from srcad.solvers.deferring import defer
 from srcad.solvers.outputs import Outputs, as_vector, link
-from srcad.solvers.problems import KEPT, Problem, Unsolved, solved
+from srcad.solvers.problems import KEPT, Unsolved
 from srcad.tape import levels
 from srcad.tape.levels import PLAIN, Level
 from srcad.tape.refusals import Refusal, warn
@@ -70,46 +67,11 @@ def by_steps(call: Call, why: Unsolved) -> Any:
 
 def follow_what_is_kept(call: Call) -> None:
     """Most such numbers are only logged. So the steps are taken when a derivative needs them."""
-    level, solver, args, kwargs = call.level, call.solver, call.args, call.kwargs
+    solver, args, kwargs = call.solver, call.args, call.kwargs
     outputs = Outputs(call, (None, args, kwargs))
-    if not outputs.items:
-        return
 
-    def solve(t: Any, y: Any) -> Any:
+    def solve() -> Any:
         return _run_again(outputs, KEPT.args, solver, args, kwargs)
 
-    with call.rewound():
-        closed = Closed(call, solve, solver)
-    closed.is_installed = False
-    if not may_hide_values(level, closed.snapshot):
-        problem = _Steps(derivatives.field_of(closed), closed.theta, closed.moves, 1, call.refusal)
-        problem.value = as_vector(PLAIN, outputs.items)
-        link(level, outputs.items, solved(level, problem, closed.active_theta, call.refusal))
-
-
-class _Steps(Problem):
-    """The value of a field that depends on its parameters alone, in `blocks` equal parts."""
-
-    is_last_resort = True
-
-    def __init__(self, field: Field, x: Array, moves: Array, blocks: int, refusal: Refusal) -> None:
-        self.field, self.x, self.moves = field, x, moves
-        self.blocks, self.refusal = blocks, refusal
-
-    def extended(self, directions: Array, are_active: bool) -> _Steps:
-        count = len(directions)
-        field = derivatives.with_tangents(self.field, count, self.value.size)
-        x, moves = self.extended_inputs(directions, are_active)
-        extended = _Steps(field, x, moves, self.blocks * (count + 1), self.refusal)
-        extended.value = field(0.0, np.zeros(extended.blocks), x)
-        warn_of_steps(self.refusal, KEPT)
-        return extended
-
-    def prefers_forward(self, count: int) -> bool:
-        return bool(np.count_nonzero(self.moves) <= 4 * count)
-
-    def adjoint(self, cotangent: Array) -> Array:
-        pullback = derivatives.pullback_of(self.field)
-        found = pullback(0.0, np.zeros(self.blocks), self.x, cotangent.copy())
-        warn_of_steps(self.refusal, KEPT)
-        return np.asarray(found[self.blocks :])
+    if outputs.items:  # they keep their marks if this fails
+        defer(call, outputs.items, solve, functools.partial(warn_of_steps, call.refusal, KEPT))

@@ -281,3 +281,12 @@ def test_a_faint_pulse_that_only_the_plain_solver_was_told_of():
         return odeint(rate, 1.0, times, tcrit=times[1:3], **TIGHT)[-1, 0]
 
     check(f, lambda p: 0.03 * p[0], [1.0], order=1)
+
+
+def test_the_times_reached_before_a_failure():
+    def f(p):
+        solution = solve_ivp(lambda t, y: p * y * y, (0, 3), [1.0], t_eval=[0.5, 1, 2], rtol=1e-10)
+        assert not solution.success
+        return solution.y.sum()
+
+    check(f, lambda p: np.sum(1 / (1 - p * [0.5, 1])), [0.7], 1e-5)

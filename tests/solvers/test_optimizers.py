@@ -291,3 +291,31 @@ def test_many_bounds():
         return np.sum(optimize.minimize(objective, np.ones(400), jac=True, bounds=bounds).x)
 
     check(f, lambda p: np.sum(np.maximum(p[0] * targets, p[1])), [2, 0], order=1, h=1e-4)
+
+
+@pytest.mark.parametrize("loss", ["linear", "soft_l1", "cauchy"])
+def test_the_jacobian_and_covariance_of_a_fit(loss):
+    t, tight = np.linspace(0, 1, 6), {"xtol": 1e-15, "ftol": 1e-15, "gtol": 1e-15, "loss": loss}
+
+    def model(t, a, b):
+        return a * np.exp(b * t)
+
+    def slopes(t, a, b):
+        return np.stack([np.exp(b * t), a * t * np.exp(b * t)], 1)
+
+    def data(p):
+        return p[0] * np.cos(p[1] * t)
+
+    def by_least_squares(p):
+        fit = optimize.least_squares(
+            lambda x: model(t, *x) - data(p), [1.0, 0.0], lambda x: slopes(t, *x), **tight
+        )
+        return np.linalg.inv(fit.jac.T @ fit.jac)[1, 1] + fit.grad.sum()
+
+    def by_curve_fit(p):
+        return optimize.curve_fit(model, t, data(p), [1, 0], method="trf", jac=slopes, **tight)[1][
+            1, 1
+        ]
+
+    check(by_least_squares, by_least_squares, [1.5, 1.2], 1e-4, h=1e-2)
+    check(by_curve_fit, by_curve_fit, [1.5, 1.2], 1e-4, order=1, h=1e-2)

@@ -109,3 +109,14 @@ def test_dblquad():
 
     check(smooth, lambda p: p[0] ** 3 * p[1] ** 4 / 8, [1.5, 2], order=1)
     check(cut, lambda p: p[0] / 2, [0.5], order=1)
+
+
+def test_the_integrals_over_parts_are_refused():
+    def of_vector(p):
+        return quad_vec(lambda x: np.sin(p * x), 0, 1, full_output=True)[2].integrals.sum()
+
+    def of_number(p):
+        return quad(lambda x: np.sin(p[0] * x), 0, 1, full_output=True)[2]["rlist"][0]
+
+    check_refused(of_vector, [0.7], "last steps")
+    check_refused(of_number, [0.7], "last steps")
