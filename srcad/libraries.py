@@ -23,6 +23,12 @@ _LOGGING = frozenset({"debug", "info", "warning", "error", "critical", "log", "i
 FRAME_READERS = frozenset(
     {"locals", "vars", "globals", "dir", "eval", "exec", "super", "_getframe"}
 )
+# By package, the functions that look up their caller's variables by the names in some text.
+_TEXT_READERS = {
+    "pandas": ("query", "eval"),
+    "patsy": ("dmatrix", "dmatrices"),
+    "statsmodels": ("from_formula",),
+}
 _NEVER_PLAIN = (
     *("srcad", "inspect", "traceback", "pdb", "gc", "importlib", "contextvars", "_contextvars"),
     *("threading", "_thread", "concurrent", "multiprocessing", "asyncio", "joblib", "dask"),
@@ -84,6 +90,10 @@ def only_reports(module: str) -> bool:
 
 def hides_numbers(module: str) -> bool:
     return _is_within(module, _HIDERS)
+
+
+def reads_variables(module: str, name: str) -> bool:
+    return name in _TEXT_READERS.get(module.partition(".")[0], ()) and is_installed(module)
 
 
 def is_sealed(module: str) -> bool:

@@ -111,6 +111,8 @@ def _conduct(function: Abstract, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     if function in (sites.is_in, sites.is_not_in):
         return Conduct.MAY_FOLLOW
     real = _real(function)
+    if _may_read_variables(function, real, (*args, *kwargs.values())):
+        return None
     if real is None:
         is_held = isinstance(function.owner if isinstance(function, Member) else function, Handle)
         return Conduct.MAY_FOLLOW if is_held else None
@@ -129,6 +131,19 @@ def _conduct(function: Abstract, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     is_text = any(real is each for each in (str, repr, format))
     is_text = is_text or isinstance(getattr(real, "__self__", None), str)
     return Conduct.HIDES if is_text or libraries.hides_numbers(module) else Conduct.MAY_FOLLOW
+
+
+def _may_read_variables(function: Abstract, real: Any, args: tuple[Any, ...]) -> bool:
+    """Compiled code has no frame that holds them. An object behind a handle may be a table."""
+    if isinstance(function, Member):
+        module, name = "pandas" if real is None else type(real).__module__, function.name
+    else:
+        module, name = str(getattr(real, "__module__", "")), getattr(real, "__name__", "")
+    if not libraries.reads_variables(module, name):
+        return False
+    text = args[0].read.value if args and isinstance(args[0], External) else next(iter(args), None)
+    is_unknown = isinstance(text, Handle) or (type(text) is Value and text.kind == Opaque(str))
+    return name != "query" or is_unknown or (type(text) is str and "@" in text)
 
 
 def _layout(at: Where, function: Abstract, args: tuple[Abstract, ...]) -> Layout:

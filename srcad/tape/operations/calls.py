@@ -15,7 +15,7 @@ import numpy as np
 
 from srcad import markers
 from srcad.compiler.analysis.ties import test_of
-from srcad.libraries import module_of, only_reports
+from srcad.libraries import module_of, only_reports, reads_variables
 from srcad.rules import table
 from srcad.rules.declare import name_of
 from srcad.rules.entry import Entry, Form
@@ -120,7 +120,10 @@ def resolve(sweep: Sweep, function: Any) -> Linked:
     if entry is not None:
         return _with_entry(sweep, function, entry)
     if kind is FunctionType:
-        return _with_source(sweep, function)
+        linked = _with_source(sweep, function)
+        if reads_variables(str(function.__module__), function.__name__):
+            return functools.partial(frames.with_variables, sweep, function, linked)
+        return linked
     if kind is MethodType:
         return MethodType(sweep.link(function.__func__), function.__self__)
     if kind is types.BuiltinFunctionType or kind is types.MethodWrapperType:

@@ -53,7 +53,11 @@ class Region:
     @functools.cached_property
     def live_after(self) -> frozenset[str]:
         everything = frozenset(names_in(self.tree))
-        if not self.is_loop or not everything.isdisjoint(FRAME_READERS):
+        if (
+            not self.is_loop
+            or not everything.isdisjoint(FRAME_READERS)
+            or _names_by_text(self.tree)
+        ):
             return everything
         # A closure may read a variable at any time.
         body = (node for statement in self.tree.body for node in gast.walk(statement))
@@ -80,6 +84,16 @@ def names_in(node: Any) -> dict[str, None]:
         elif isinstance(name := getattr(each, "name", getattr(each, "rest", None)), str):
             found[name] = None
     return found
+
+
+def _names_by_text(tree: Any) -> bool:
+    """Whether it may hand a library a query or a formula in which a variable is named."""
+    nodes = list(gast.walk(tree))
+    docstrings = {node.value for node in nodes if type(node) is gast.Expr}
+    texts = (node.value for node in nodes if type(node) is gast.Constant and node not in docstrings)
+    return any(type(text) is str and ("@" in text or "~" in text) for text in texts) or any(
+        type(node) is gast.Attribute and node.attr == "eval" for node in nodes
+    )
 
 
 def _blocks(statement: Any) -> Iterator[list[Any]]:
