@@ -1,4 +1,7 @@
-"""Libraries that look up the caller's variables by the names in a query or a formula."""
+"""Libraries that look up the caller's variables, as by the names in a query or a formula."""
+
+import inspect
+import pprint
 
 import numpy as np
 import pandas as pd
@@ -36,6 +39,11 @@ def a_formula(a):
     return smf.ols("y ~ z + np.sin(x)", TABLE).fit().params.iloc[0] * a**2
 
 
+def by_the_frame(a):
+    square = a**2  # noqa: F841
+    return inspect.currentframe().f_locals["square"] * len(dir())
+
+
 def in_a_long_loop(a):
     total = 0.0
     for k in range(120):
@@ -61,6 +69,7 @@ def after_a_long_loop(a):
         an_active_limit,
         an_expression,
         a_formula,
+        by_the_frame,
         in_a_long_loop,
         after_a_long_loop,
     ],
@@ -75,3 +84,5 @@ def test_the_variables_are_found(f, backend):
 def test_a_derivative_through_text_is_refused():
     with pytest.raises(srcad.SrcadError, match="computes from text"):
         srcad.grad(lambda a: TABLE.eval("x * @a").sum())(0.7)
+    with pytest.raises(srcad.SrcadError, match="text cannot hold"):
+        srcad.grad(lambda a: float(pprint.pformat(a)))(0.7)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import itertools
 import operator
 import sys
@@ -52,6 +53,7 @@ if TYPE_CHECKING:
 
 COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 UNARY = ("neg", "pos", "invert")
+_TEXT = "text cannot hold a derivative"
 
 # How many objects to look through before a function is simply run in its general form.
 _REACH_BUDGET = 300
@@ -95,6 +97,8 @@ _CARRIED_OUT: dict[Any, Linked] = {
     type.__call__: objects.construct,
     locals: frames.visible_locals,
     vars: frames.visible_locals,
+    dir: frames.visible_names,
+    inspect.currentframe: lambda sweep: frames.user_frame(),
     eval: frames.evaluate,
     exec: frames.execute,
     **SUBSTITUTES,
@@ -154,7 +158,7 @@ def _with_entry(sweep: Sweep, function: Any, entry: Entry) -> Linked:
                 return call_opaque(sweep, function, args, kwargs)  # a Fraction holds only integers
             return sweep.call(special_method(args[0], special), *args[1:], **kwargs)
         if args and type(args[0]) is str:
-            return call_opaque(sweep, function, args, kwargs, "text cannot hold a derivative")
+            return call_opaque(sweep, function, args, kwargs, _TEXT)
         return call_entry(sweep, function, entry, args, kwargs)
 
     if entry.user:
@@ -196,7 +200,7 @@ def _structural(sweep: Sweep, function: Any, uses: Uses) -> Linked:
 def _with_source(sweep: Sweep, function: FunctionType) -> Linked:
     module = module_of(function)
     if only_observes(module):
-        return function
+        return opaque(sweep, function, _TEXT) if function.__name__ == "pformat" else function
     if not is_followed(module):
         return _handed_over(sweep, function)
     if adaptive.is_search(module, function.__name__):

@@ -35,6 +35,10 @@ def visible_locals(sweep: Sweep, *owner: Any) -> Any:
     return {name: value for name, value in found if not (hidden and name.startswith(hidden))}
 
 
+def visible_names(sweep: Sweep, *owner: Any) -> list[str]:
+    return dir(*owner) if owner else sorted(visible_locals(sweep))
+
+
 def evaluate(sweep: Sweep, source: Any, /, *spaces: Any, **options: Any) -> Any:
     text = source.lstrip(" \t") if isinstance(source, str) else source
     return _run_text(sweep, eval, text, spaces, options)
