@@ -28,6 +28,10 @@ class Interpolant(Sealed):
         """`values` is what `plain(*args)` gave."""
         raise NotImplementedError
 
+    def parts(self) -> list[Interpolant]:
+        """One for each of `plain.interpolants`."""
+        raise NotImplementedError
+
 
 class DenseOutput:
     """`inputs` holds the active values that the solution depends on.
@@ -72,6 +76,8 @@ def _called_at_level(level: Level, dense: DenseOutput, args: Any, kwargs: dict[s
 
 def _attribute_at_level(level: Level, dense: DenseOutput, name: str) -> Any:
     value = _attribute(dense, name)
+    if name == "interpolants":
+        return [DenseOutput(part, dense.inputs) for part in dense.interpolant.parts()]
     cause, way_out = "only calls of its dense output have a derivative", "Call the whole."
     arrays = [x for x in reachable((value,)) if type(x) is np.ndarray and x.dtype.kind in "fc"]
     for sweep in level.sweeps:

@@ -14,6 +14,7 @@ from scipy import optimize
 from srcad.api.gradients import grad
 from srcad.api.jacobians import jacobian
 from srcad.api.products import jvp
+from srcad.solvers import steps
 from srcad.solvers.calls import Call
 from srcad.solvers.deferring import defer
 from srcad.solvers.derivatives import as_piece
@@ -80,6 +81,17 @@ def fitted(
 
 
 def least_squares(call: Call) -> Any:
+    given, result = call.given, call.result
+    try:
+        return _least_squares(call)
+    except Unsolved:
+        if result.status or given.max_nfev is None or given.method == "lm":
+            raise
+    # A fixed budget of steps is a function of its own.
+    return steps.by_steps(call, Unsolved("it stopped at max_nfev", "Let it converge."))
+
+
+def _least_squares(call: Call) -> Any:
     given, result = call.given, call.result
     fun, args, kwargs = given.fun, call.unpacked(given.args), dict(given.kwargs or {})
 

@@ -100,13 +100,12 @@ def _changes_state(call: Call, name: str, is_time_first: bool, t: float, y: Arra
         nonlocal is_changed
         before = args[is_time_first].copy()
         rate = function(*args)
-        is_changed = is_changed or not np.allclose(args[is_time_first], before, 1e-9, 1e-12)
+        if not is_changed and (after := args[is_time_first]).tobytes() != before.tobytes():
+            is_changed = not np.allclose(after, before, 1e-9, 1e-12)
         return rate
 
+    state = memory.nearby(y)[:, None] if getattr(call.given, "vectorized", 0) else memory.nearby(y)
     with call.snapshot.installed(), contextlib.suppress(Exception):
-        state = (
-            memory.nearby(y)[:, None] if getattr(call.given, "vectorized", 0) else memory.nearby(y)
-        )
         checked(*((t, state) if is_time_first else (state, t)), *(call.given.args or ()))
     if is_changed:  # such a write may still change nothing along the solution
         is_changed = False
@@ -315,6 +314,9 @@ class _Interpolant(Interpolant):
     def __init__(self, plain: Any, path: Path, is_complex: bool) -> None:
         self.plain, self.path, self.is_complex = plain, path, is_complex
         self.refusal = path.system.closed.refusal
+
+    def parts(self) -> list[Interpolant]:
+        return [_Interpolant(each, self.path, self.is_complex) for each in self.plain.interpolants]
 
     def differentiated(self, level: Level, starts: Any, values: Any, t: Any) -> Any:
         times = level.call(np.ravel, level.call(np.array, t, float))

@@ -319,3 +319,17 @@ def test_the_jacobian_and_covariance_of_a_fit(loss):
 
     check(by_least_squares, by_least_squares, [1.5, 1.2], 1e-4, h=1e-2)
     check(by_curve_fit, by_curve_fit, [1.5, 1.2], 1e-4, order=1, h=1e-2)
+
+
+def test_a_fit_with_a_budget_is_differentiated_by_its_steps():
+    def f(p):
+        def residual(x):
+            return np.array([x[0] - p[0], p[0] * x[0] ** 2])
+
+        def slopes(x):
+            return np.array([[1], [2 * p[0] * x[0]]])
+
+        return optimize.least_squares(residual, [0.0], slopes, max_nfev=2).x[0]
+
+    with pytest.warns(srcad.SrcadWarning, match="stopped at max_nfev"):
+        check(f, f, [0.7], order=1)
