@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import functools
 import sys
 from collections.abc import Callable, Collection, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -87,25 +88,35 @@ class Closed(Sealed):
         changed = {id(holder.owner) for holder in call.snapshot.changed}
         self.leaves = _active_leaves(call.level, snapshot)
         _require_separate(call.snapshot.written, self.leaves.values())
-        self.leading = _leading_to(snapshot, self.leaves)
+        self._logs = logs
         self.slots, self.active_theta = _laid_out(call.level, self.leaves)
         self.theta = self.active_theta.copy()
         self.moves = np.arange(self.theta.size) < self.theta.size - 1
-        routes = _routes(
-            snapshot, self.leading | _leading_to(snapshot, logs & snapshot.nodes.keys())
-        )
-        self.pattern = sys.intern(repr((routes, self.slots, self.writes_arrays)))
         self._touched: list[Holder] = [
             holder
             for holder in snapshot.holders
-            if id(holder.owner) in changed or any(map(self._holds_leaf, holder.items.items()))
+            if id(holder.owner) in changed
+            or self._holds_leaf((*holder.items, *holder.items.values()))
         ]
         self.is_installed, self.slow_because = True, ""
 
-    def _holds_leaf(self, item: Any) -> bool:
-        if isinstance(item, tuple):
-            return any(map(self._holds_leaf, item))
-        return id(item) in self.leaves
+    @functools.cached_property
+    def leading(self) -> set[int]:
+        return _leading_to(self.snapshot, self.leaves)
+
+    @functools.cached_property
+    def pattern(self) -> str:
+        """Compiled code serves every function that has the same."""
+        snapshot = self.snapshot
+        to_logs = _leading_to(snapshot, self._logs & snapshot.nodes.keys())
+        routes = _routes(snapshot, self.leading | to_logs)
+        return sys.intern(repr((routes, self.slots, self.writes_arrays)))
+
+    def _holds_leaf(self, items: tuple[Any, ...]) -> bool:
+        inner = (item for item in items if isinstance(item, tuple))
+        return not self.leaves.keys().isdisjoint(map(id, items)) or any(
+            map(self._holds_leaf, inner)
+        )
 
     def unpack(self, level: Level, theta: Any) -> dict[int, Any]:
         pairs = zip(self.leaves, self.slots, strict=True)

@@ -32,7 +32,8 @@ def defer(
         return compute()
 
     with contextlib.suppress(Unsolved):
-        with call.rewound():
+        is_as_found = call.snapshot.is_current and not call.snapshot.stand_ins
+        with contextlib.nullcontext() if is_as_found else call.rewound():
             closed = Closed(call, function, call.solver)
         closed.is_installed = False
         if not may_hide_values(call.level, closed.snapshot):

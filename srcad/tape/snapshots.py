@@ -19,7 +19,7 @@ import sys
 import threading
 import warnings
 import weakref
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -176,8 +176,8 @@ class Snapshot:
             return parts
         read, imported = global_names(code)
         self._names |= _names_in(code)
-        names = list(scope) if read & {"globals", "eval", "exec"} else sorted(read)
-        parts += self._held(scope, [name for name in names if not name.startswith("__")])
+        names = _public(scope) if read & {"globals", "eval", "exec"} else _public_in(code)
+        parts += self._held(scope, names)
         self._shadowed[id(self.holders[-1])] = {
             name: new for name, new in _BUILTINS.items() if name in read and name not in scope
         }
@@ -358,6 +358,15 @@ def _is_same(array: Any, kept: Any) -> bool:
 def _names_in(code: CodeType) -> frozenset[str]:
     inner = (_names_in(part) for part in code.co_consts if type(part) is CodeType)
     return frozenset(code.co_names).union(*inner)
+
+
+def _public(names: Iterable[str]) -> list[str]:
+    return [name for name in names if not name.startswith("__")]
+
+
+@functools.lru_cache(maxsize=4096)
+def _public_in(code: CodeType) -> list[str]:
+    return _public(sorted(global_names(code)[0]))
 
 
 def _slots_of(kind: type) -> list[str]:
