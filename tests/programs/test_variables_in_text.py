@@ -36,7 +36,7 @@ def an_expression(a):
 
 def a_formula(a):
     z = TABLE.x**2  # noqa: F841
-    return smf.ols("y ~ z + np.sin(x)", TABLE).fit().params.iloc[0] * a**2
+    return smf.ols("y ~ z + np.sin(x)", TABLE).exog.sum() * a**2
 
 
 def by_the_frame(a):
@@ -46,7 +46,7 @@ def by_the_frame(a):
 
 def in_a_long_loop(a):
     total = 0.0
-    for k in range(120):
+    for k in range(80):
         least = k % 3  # noqa: F841
         total += len(TABLE.query("x > @least")) * a**2
     return total

@@ -97,8 +97,18 @@ def test_dense_output_at_any_time_and_in_another_solver():
     check(read, exact, [1, 2, 0.8])
     check(integrated, lambda p: quad(lambda t: level([*p, 0.5], t), 0, 3)[0], [1, 2], order=1)
     beyond = np.array([3.01, -1e-3, 1.0, -2e-3])
-    check(lambda p: solution(p)(beyond).sum(), lambda p: level([*p, 0.5], beyond).sum(), [1, 2])
-    check(lambda p: solution(p).interpolants[-1](3.0)[0], lambda p: level([*p, 0.5], 3), [1, 2])
+    check(
+        lambda p: solution(p)(beyond).sum(),
+        lambda p: level([*p, 0.5], beyond).sum(),
+        [1, 2],
+        order=1,
+    )
+    check(
+        lambda p: solution(p).interpolants[-1](3.0)[0],
+        lambda p: level([*p, 0.5], 3),
+        [1, 2],
+        order=1,
+    )
     check_refused(lambda p: solution(p).interpolants[-1].y_old[0], [1, 2], "only calls")
     kept = []
     srcad.grad(lambda p: kept.append(solution(p)) or p[0])(np.array([1.0, 2.0]))

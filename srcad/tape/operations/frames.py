@@ -8,6 +8,7 @@ import sys
 from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Any
 
+from srcad.libraries import is_installed
 from srcad.tape.levels import Level, Operator
 from srcad.tape.operations.opaque import call_opaque
 from srcad.tape.rewriting import is_general
@@ -88,8 +89,13 @@ class _FromUsersFrame(Operator):
             return self(*args, **kwargs)
         cause = "it computes from text, where no derivative is followed"
         way_out, name = "Write that expression in Python.", self.function.__qualname__
-        given = args, kwargs, self.named
+        given = _data(args), kwargs, self.named
         return call_opaque(level.sweeps[0], self, args, kwargs, cause, name, way_out, lambda: given)
+
+
+def _data(args: tuple[Any, ...]) -> list[Any]:
+    """Without the library's own class, from which all of its code can be reached."""
+    return [arg for arg in args if not (isinstance(arg, type) and is_installed(arg.__module__))]
 
 
 def with_variables(sweep: Sweep, function: Any, usual: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -101,6 +107,6 @@ def with_variables(sweep: Sweep, function: Any, usual: Any, /, *args: Any, **kwa
         if len(args) == 2 and not kwargs:
             mask = _FromUsersFrame(sweep, type(args[0]).eval, texts)(*args)
             return sweep.item(sweep.attr(args[0], "loc"), mask)
-    elif function.__name__ != "eval" and origins_within(sweep, (args, kwargs)):
+    elif function.__name__ != "eval" and origins_within(sweep, (_data(args), kwargs)):
         return usual(*args, **kwargs)
     return _FromUsersFrame(sweep, function, texts).at_level(sweep, *args, **kwargs)
