@@ -246,7 +246,7 @@ SINGULAR = sparse.csr_array([[1.0, -1], [-1, 1]])
     [
         (lambda b: linalg.cg(CHAIN, b, maxiter=3)[0][3], "did not converge"),
         (lambda b: linalg.lsqr(CHAIN, b, iter_lim=3)[0][3], "did not converge"),
-        (lambda b: linalg.lsqr(CHAIN, b)[3], "steps that the solver took"),
+        (lambda b: linalg.lsqr(CHAIN, b)[5], "steps that the solver took"),
         (lambda b: linalg.cg(SINGULAR, b[0] * np.array([1, -1]))[0][0], "may be singular"),
         (used_again, "what a LinearOperator kept"),
         (watched, "shows its callback"),

@@ -5,8 +5,10 @@ import warnings
 import numpy as np
 import pytest
 from scipy import integrate, optimize
+from scipy.sparse import linalg
 
 import srcad
+from tests.solvers.checks import check
 
 
 def stepped(k):
@@ -67,3 +69,13 @@ def test_a_routine_without_a_rule_warns_or_is_refused(name):
         warnings.simplefilter("error", srcad.SrcadWarning)
         with pytest.raises((srcad.SrcadError, srcad.SrcadWarning)):
             srcad.grad(OTHERS[name])(1.0)
+
+
+@pytest.mark.parametrize(("name", "positions"), [("lsqr", (3, 4, 8)), ("lsmr", (3, 7))])
+def test_the_norms_that_a_sparse_fit_reports(name, positions):
+    def f(p):
+        matrix = np.array([[3.0, 1], [1, 4], [0, 1]]) + p[0]
+        result = getattr(linalg, name)(matrix, np.arange(3.0), p[1], atol=1e-13, btol=1e-13)
+        return sum(k * result[k] for k in positions)
+
+    check(f, f, [0.7, 0.5], order=1)

@@ -26,6 +26,8 @@ _LOOSEST = 1e-5
 _RESTARTS = 4
 _TUNING = ("restart", "inner_m", "outer_k", "m", "k")
 _SYMMETRIC = ("cg", "minres")
+# Where each solver's result has the three `_norms`.
+_NORMS = {"lsqr": (3, 4, 8), "lsmr": (None, 3, 7)}
 _UNCONVERGED = (
     "it did not converge",
     "Raise its limit on iterations, precondition it, or use spsolve.",
@@ -191,7 +193,19 @@ def least_squares(sweep: Sweep, function: Any, /, *args: Any, **kwargs: Any) -> 
     with np.errstate(all="ignore"):
         source = _least_squares(sweep, A, b, damp, start, found, float(tolerance))
     carrying.carry(sweep, found, source)
+    if given["x0"] is None:
+        with np.errstate(all="ignore"):
+            norms = sweep.call(_norms, found, sweep.call(np.subtract, b, A.times(found)), damp)
+        for position, norm in zip(_NORMS[name], norms, strict=True):
+            if position is not None:
+                rest[position - 2] = sweep.alias(result[position] * 1.0, norm)
     return found, stop, *rest
+
+
+def _norms(x: Array, residual: Array, damp: Any) -> tuple[Any, Any, Any]:
+    """Of the residual, of that with the damping, and of the solution."""
+    plain, size = np.float64(np.linalg.norm(residual)), np.float64(np.linalg.norm(x))
+    return plain, np.hypot(plain, damp * size), size
 
 
 def _least_squares(
