@@ -1,5 +1,6 @@
 """Keeps the tests out of the user's cache folder, and their arithmetic on one thread."""
 
+import gc
 import os
 
 import pytest
@@ -8,6 +9,8 @@ import pytest
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
 # A fault in the compiler must fail a test, not send the call to the general form.
 os.environ["SRCAD_STRICT"] = "1"
+# With every test and library loaded, a full collection is slow, so collections are made rare.
+gc.set_threshold(50_000, 20, 20)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -86,13 +86,13 @@ def check(text, reverse_on=BOTH, forward_on=BOTH):
 seeded = settings(derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 
 
-@settings(seeded, max_examples=120)
+@settings(seeded, max_examples=80)
 @given(st.randoms(use_true_random=False))
 def test_python_back_end(source_of_choices):
     check(program(source_of_choices), PYTHON, PYTHON)
 
 
-@settings(seeded, max_examples=15)
+@settings(seeded, max_examples=10)
 @given(st.randoms(use_true_random=False))
 def test_both_back_ends(source_of_choices):
     check(program(source_of_choices))

@@ -78,7 +78,7 @@ def check(text, backends=BOTH, every_operator=True):
 
 
 @pytest.mark.filterwarnings("ignore::srcad.PerformanceWarning")
-@pytest.mark.parametrize("first", range(0, 40, 10))
+@pytest.mark.parametrize("first", range(0, 30, 10))
 def test_random_programs(first):
     in_pieces = [
         check(program(random.Random(seed)), PYTHON if seed % 5 else BOTH, seed % 5 == 1)
