@@ -18,6 +18,7 @@ from srcad.compiler.specialize.abstract import (
     External,
     Frame,
     Growing,
+    Handle,
     Location,
     MaybeBound,
     Owner,
@@ -313,6 +314,7 @@ def _still_fits(template: Template, value: Stored) -> bool:
     if is_unset:
         return all(_still_fits(part, value) for part in template.parts)
     keys, parts = (tuple(value), [*value.values()]) if isinstance(value, dict) else (None, value)
+    parts = [value.number] if isinstance(value, Handle) else parts
     if not isinstance(value, template.cls) or keys != template.keys:
         return False
     return len(parts) == len(template.parts) and all(map(_still_fits, template.parts, parts))
