@@ -165,7 +165,7 @@ def or_by_steps(call: Call, differentiate: Callable[[Call], Any]) -> Any:
     except Unrepeatable as error:
         return steps.by_steps(call, error)
     if not call.snapshot.is_current:
-        steps.follow_what_is_kept(call)
+        steps.by_steps_if_needed(call, None, KEPT)  # those numbers keep their marks if this fails
     return result
 
 

@@ -31,7 +31,7 @@ def rule_for(solve: Any, residual: Any, room: int | None) -> Rule:
                 equations.x = unknowns.vector
                 equations.scale = _reach(call, equations, unknowns, residual, params, named)
                 equations.slack = 0.0 if equations.scale else _SLACK
-                slopes = equations.refine()
+                slopes = equations.refine_any(call)
             x = equations.followed(call, slopes)
         return unknowns.restored(call, x)
 

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import integrate
 
 from srcad.api.general_products import general_jvp
-from srcad.solvers import memory, shifts
+from srcad.solvers import memory, shifts, steps
 from srcad.solvers.calls import Call, or_by_steps
 from srcad.solvers.closures import Closed, as_complex, as_real, closing
 from srcad.solvers.dense import DenseOutput, Interpolant
@@ -114,6 +114,10 @@ def _changes_state(call: Call, name: str, is_time_first: bool, t: float, y: Arra
     return is_changed
 
 
+def _warn_of_writes(call: Call) -> None:
+    warn(f"{call.refusal.what}: {'. '.join(_WRITES_STATE)}", call.refusal.trail, lasts=True)
+
+
 def run_odeint(call: Call) -> Any:
     """Only the full output tells of a failure."""
     states, call.report = call.run_with(full_output=True)
@@ -128,7 +132,7 @@ def odeint(call: Call) -> Any:
     if not has_succeeded(call.report):
         raise _failed(call.report["message"])
     if _changes_state(call, "func", bool(given.tfirst), fixed[0], states[0]):
-        warn(f"{call.refusal.what}: {'. '.join(_WRITES_STATE)}", call.refusal.trail, lasts=True)
+        _warn_of_writes(call)
     form = {"is_complex": False, "vectorized": False, "tfirst": bool(given.tfirst)}
     path = _path(
         call,
@@ -162,11 +166,11 @@ def _solve_ivp(call: Call) -> Any:
     given, level, result = call.given, call.level, call.result
     # Up to the times that were asked for and reached, a solve that failed is as good as any.
     if not (result.success or (given.t_eval is not None and len(result.t))):
-        raise _failed(result.message)
+        return _before_failure(call)
     if _changes_state(call, "fun", True, float(_sequence(given.t_span)[0]), np.asarray(given.y0)):
         if not _is_compiled(call):
             raise Unrepeatable(*_WRITES_STATE)
-        warn(f"{call.refusal.what}: {'. '.join(_WRITES_STATE)}", call.refusal.trail, lasts=True)
+        _warn_of_writes(call)
     solution = _Solution(call)
     times = solution.times
     if len(times):
@@ -180,6 +184,16 @@ def _solve_ivp(call: Call) -> Any:
             result.y_events[k] = solution.in_form(result.y_events[k].T, states).T
     if given.dense_output:
         result["sol"] = solution.dense(result.sol)
+    return result
+
+
+def _before_failure(call: Call) -> Any:
+    """No sensitivity can be integrated up to a failure, and the state there means nothing."""
+    result, why = call.result, _failed(call.result.message)
+    if _is_compiled(call) or not len(result.t) or not steps.by_steps_if_needed(call, result, why):
+        raise why
+    last = call.refused(np.array(result.y[:, -1]), why)
+    call.level.call(operator.setitem, result.y, (slice(None), -1), last)
     return result
 
 

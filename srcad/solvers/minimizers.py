@@ -76,9 +76,15 @@ class Optimum:
     """The point that a solver `found`, from `start`. It is used while the call is rewound."""
 
     def __init__(
-        self, objective: Any, owner: Any, found: Any, start: Any, limits: Sequence[Limit]
+        self,
+        call: Call,
+        objective: Any,
+        owner: Any,
+        found: Any,
+        start: Any,
+        limits: Sequence[Limit],
     ) -> None:
-        self.objective, self.owner = objective, owner
+        self.call, self.objective, self.owner = call, objective, owner
         self.found = np.array(found, float).reshape(-1)
         self.scale = max(size_of(start), size_of(found))
         self.margins = _margins_of(limits) if limits else None
@@ -99,7 +105,7 @@ class Optimum:
         )
         equations.measured, equations.failure = slice(size), _NO_MINIMUM
         equations.plain = derivatives.filed(grad(lagrangian), self.owner)
-        return lagrangian, equations, equations.refine()
+        return lagrangian, equations, equations.refine_any(self.call)
 
     def _constrained(self) -> tuple[Any, Equations, Slopes]:
         margins, x = self.margins, self.found
@@ -123,8 +129,9 @@ class Optimum:
             is_held = np.isin(np.arange(len(values)), np.setdiff1d(held, pulls)) | crossed
         raise _NO_MINIMUM
 
-    def solution(self, call: Call) -> tuple[Any, Any]:
+    def solution(self) -> tuple[Any, Any]:
         """The point and the minimum, each with its derivative or with a refusal."""
+        call = self.call
         try:
             z = self.equations.followed(call, self.slopes)
         except Unsolved as error:
@@ -167,7 +174,7 @@ def minimum(
             else each._replace(function=call.afresh(each.function, after))
             for each in limits
         ]
-        x, value = Optimum(call.afresh(objective), owner, found, start, limits).solution(call)
+        x, value = Optimum(call, call.afresh(objective), owner, found, start, limits).solution()
     follow_last_call(call, objective, x)
     return with_value(call.level, found, x), value
 

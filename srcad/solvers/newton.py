@@ -6,17 +6,21 @@ tape, less its own value, leaves it as it is and makes one more order of its der
 
 from __future__ import annotations
 
+import contextlib
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from srcad.api.general_products import general_jvp
 from srcad.solvers import derivatives
 from srcad.solvers.calls import Call
+from srcad.solvers.closures import Closed, evaluate
 from srcad.solvers.problems import Unsolved, with_value
 from srcad.solvers.slopes import Slopes, slopes_of
+from srcad.tape.levels import PLAIN
 from srcad.tape.values.buffers import Array
 
 # A result is near enough if the root is within this part of the problem's scale from it.
@@ -25,7 +29,7 @@ _NEAR = 1e-2
 _CONTRACTION = 0.2
 # A step of this part of the scale changes no slope that matters, and may be rounding error.
 _SETTLED = 1e-7
-_MOST_STEPS = 8
+_MOST_STEPS, _MOST_SLOW_STEPS = 8, 60
 
 NO_ROOT = Unsolved(
     "it did not stop at a simple root of its function",
@@ -77,8 +81,8 @@ class Equations:
                 break
             is_exact = size <= 1e-14 * self.length(self.x)
             if np.all(is_exact):
-                self.x = self.x - step
                 return slopes
+            step = np.where(is_exact, 0, step)
             after = self.value(self.x - step)
             following = self.length(slopes.solve(after))
             shrinks = is_exact | (following <= _CONTRACTION * size)
@@ -92,9 +96,60 @@ class Equations:
             if np.any(moved > np.maximum(_NEAR * scale, self.slack)):
                 break
             # How much the step shrinks is how much the slopes change over it.
-            if np.all(is_exact | (following <= _SETTLED * size) | (following <= 1e-14 * scale)):
+            is_settled = (following <= _SETTLED * size) | (following <= 1e-14 * scale)
+            if np.all(is_exact | is_settled) and self._is_straight(slopes, step):
                 return slopes
         raise self.failure
+
+    def _is_straight(self, slopes: Slopes, step: Array) -> bool:
+        """Near a multiple root the residual may round to 0 while the slopes still change."""
+        try:
+            seen = slopes.solve(self.value(self.x + 100 * step)) / 100
+        except (ArithmeticError, ValueError):  # that point lies outside the domain
+            return False
+        return bool(np.all(self.length(seen - step) <= 0.1 * self.length(step)))
+
+    def refine_any(self, call: Call) -> Slopes:
+        """As `refine`, but a multiple root will do if it stays one when the parameters move."""
+        start = self.x
+        try:
+            return self.refine()
+        except Unsolved:
+            self.x = start
+            with contextlib.suppress(ArithmeticError, ValueError):
+                if slopes := self._near_multiple_root(call):
+                    return slopes
+            raise
+
+    def _near_multiple_root(self, call: Call) -> Slopes | None:
+        """There the implicit function theorem gives 0 / 0, whose limit is the derivative.
+
+        Newton's method nears such a root slowly, until rounding stops it. Where the root would
+        split, as that of `x**2 - a` at 0, the quotient grows without bound instead.
+        """
+        start, slopes = self.x, self.slopes()
+        scale, step = np.maximum(self.scale, self.length(start)), slopes.solve(self.value(start))
+        for _ in range(_MOST_SLOW_STEPS):
+            if not np.isfinite(step).all() or np.all(self.length(step) <= 1e-10 * scale):
+                break
+            nearer = replace(self, x=self.x - step)
+            new_slopes = nearer.slopes()
+            new_step = new_slopes.solve(nearer.value(nearer.x))
+            if not 0.3 <= np.max(self.length(new_step)) / np.max(self.length(step)) <= 0.95:
+                break
+            self.x, slopes, step = nearer.x, new_slopes, new_step
+        size, moved = self.length(step), self.length(self.x - start)
+        if not np.all((size <= 1e-5 * scale) & (moved <= np.maximum(_NEAR * scale, self.slack))):
+            return None
+        far = replace(self, x=self.x + 10 * step)
+        far_slopes = far.slopes()
+        is_steeper = self.length(far_slopes.solve(self.value(self.x))) <= 0.7 * size
+        if not np.all(is_steeper | (size <= 1e-14 * scale)):
+            return None  # it jumps across zero
+        closed = Closed(call, self.residual, self.owner)
+        here, there = slopes.solve(_pull(closed, self.x)), far_slopes.solve(_pull(closed, far.x))
+        allowed = 1e-3 * self.length(here) + 1e-4 * scale
+        return slopes if np.all(self.length(there - here) <= allowed) else None
 
     def slopes(self) -> Slopes:
         return slopes_of(self.residual, self.owner, self.x, self.are_separate)
@@ -120,4 +175,15 @@ class Equations:
         return x
 
     def root(self, call: Call) -> Any:
-        return self.followed(call, self.refine())
+        return self.followed(call, self.refine_any(call))
+
+
+def _pull(closed: Closed, x: Array) -> Array:
+    """The slope of the residual as each parameter changes by about its own size."""
+    sizes = np.where(closed.theta, abs(closed.theta), 1)
+    direction = sizes * np.random.default_rng(0).uniform(0.5, 1, sizes.size)
+
+    def residual(theta: Array) -> Any:
+        return evaluate(closed, theta, x.copy())
+
+    return np.asarray(general_jvp(PLAIN, residual, (closed.theta,), (direction,))[1])

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -19,12 +20,14 @@ from srcad.solvers import derivatives, shifts, steps
 from srcad.solvers.calls import Call, or_by_steps, run_as_given
 from srcad.solvers.closures import Closed, as_complex, as_real, closing
 from srcad.solvers.derivatives import Field
+from srcad.solvers.outputs import follow_last_call
 from srcad.solvers.problems import (
     Problem,
     Unrepeatable,
     Unsolved,
     constant,
     is_active,
+    joined,
     solved,
     with_value,
 )
@@ -163,10 +166,29 @@ def quad_vec(call: Call) -> Any:
 
 
 def quad(call: Call) -> Any:
+    given, nodes = call.given, call.report
     try:
-        return _integral(call)
+        result = _integral(call)
     except Unrepeatable as error:
         return _by_other_steps(call, error), *_rest_of(call)
+    if nodes and not call.snapshot.is_current:
+        function, args = given.func, as_arguments(given.args)
+        follow_last_call(call, lambda t: function(float(t[0]), *args), _node(call, nodes[-1]))
+    return result
+
+
+def _node(call: Call, t: float) -> Any:
+    """`[t]`. QUADPACK halves the intervals that it is given, so a node moves with their ends."""
+    given = call.given
+    edges = joined(call.level, [given.a, given.b, *(() if given.points is None else given.points)])
+    fixed = np.array(edges)
+    order = np.argsort(fixed)
+    order = order[np.isfinite(fixed[order])]
+    if not order.size:
+        return np.array([t])
+    shares = np.array([np.interp(t, fixed[order], row) for row in np.eye(order.size)])
+    ends = call.level.call(operator.getitem, edges, order)
+    return with_value(call.level, np.array([t]), call.level.call(np.dot, shares[None], ends))
 
 
 def _by_other_steps(call: Call, why: Unrepeatable) -> Any:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from srcad.solvers.deferring import defer
 from srcad.solvers.outputs import Outputs, as_vector, link
-from srcad.solvers.problems import KEPT, Unsolved
+from srcad.solvers.problems import Unsolved
 from srcad.tape import levels
 from srcad.tape.levels import PLAIN, Level
 from srcad.tape.refusals import Refusal, warn
@@ -65,13 +65,16 @@ def by_steps(call: Call, why: Unsolved) -> Any:
     return call.result
 
 
-def follow_what_is_kept(call: Call) -> None:
-    """Most such numbers are only logged. So the steps are taken when a derivative needs them."""
+def by_steps_if_needed(call: Call, result: Any, why: Unsolved) -> bool:
+    """Gives `result`, and what the function kept aside, the derivative of the steps, if it can.
+
+    Most such numbers are only logged. So the steps are taken when a derivative needs them.
+    """
     solver, args, kwargs = call.solver, call.args, call.kwargs
-    outputs = Outputs(call, (None, args, kwargs))
+    outputs = Outputs(call, (result, args, kwargs))
 
     def solve() -> Any:
-        return _run_again(outputs, KEPT.args, solver, args, kwargs)
+        return _run_again(outputs, why.args, solver, args, kwargs)
 
-    if outputs.items:  # they keep their marks if this fails
-        defer(call, outputs.items, solve, functools.partial(warn_of_steps, call.refusal, KEPT))
+    warning = functools.partial(warn_of_steps, call.refusal, why)
+    return bool(outputs.items) and defer(call, outputs.items, solve, warning)

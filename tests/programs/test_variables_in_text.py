@@ -84,5 +84,12 @@ def test_the_variables_are_found(f, backend):
 def test_a_derivative_through_text_is_refused():
     with pytest.raises(srcad.SrcadError, match="computes from text"):
         srcad.grad(lambda a: TABLE.eval("x * @a").sum())(0.7)
+
+
+@pytest.mark.parametrize(
+    "spell", [pprint.pformat, np.format_float_positional, lambda a: np.array2string(np.array(a))]
+)
+def test_a_number_that_is_read_from_a_printer_is_refused(spell):
+    assert srcad.grad(lambda a: len(spell(a)) * a)(0.5) == 3
     with pytest.raises(srcad.SrcadError, match="text cannot hold"):
-        srcad.grad(lambda a: float(pprint.pformat(a)))(0.7)
+        srcad.grad(lambda a: float(spell(a)))(0.7)

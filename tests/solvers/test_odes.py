@@ -1,6 +1,7 @@
 """`solve_ivp` and `odeint` against closed forms."""
 
 import pickle
+import warnings
 
 import numpy as np
 import pytest
@@ -267,6 +268,17 @@ def test_a_failed_solve_is_refused():
     check_refused(lambda p: solve_ivp(lambda t, y: p * y**2, (0, 2), [1]).y[0, -1], [1], "failed")
     with pytest.warns(Warning, match="Excess work"):
         check_refused(lambda p: odeint(tank, 1, [0, 9], tuple(p), mxstep=2)[1, 0], [1, 2], "failed")
+
+
+@pytest.mark.filterwarnings("ignore::srcad.PerformanceWarning")
+def test_the_time_at_which_a_solution_blows_up():
+    def solution(a):
+        return solve_ivp(lambda t, y: a * y**2, (0, 3), [1.0])
+
+    with pytest.warns(srcad.SrcadWarning, match="the solve failed"):
+        assert srcad.grad(lambda a: solution(a).t[-1])(0.7) == pytest.approx(-1 / 0.49, rel=1e-2)
+    with warnings.catch_warnings(action="error"):
+        assert srcad.grad(lambda a: 0.0 if solution(a).success else 3 * a)(0.7) == 3
 
 
 def test_errors_are_those_of_the_plain_call():

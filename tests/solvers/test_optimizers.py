@@ -44,6 +44,33 @@ def test_the_check_of_a_root_has_no_scale(scale):
         check_refused(solved, [-2.0], "simple root")
 
 
+MULTIPLE = {
+    "to the last bits": lambda r: optimize.fsolve(lambda x: (x - r) ** 2, 2.0)[0],
+    "secant": lambda r: optimize.newton(lambda x: (x - r) ** 2 * (x + 3), 2.0, maxiter=200),
+    "expanded": lambda r: optimize.fsolve(lambda x: x * x - 2 * r * x + r * r, 2.0)[0],
+    "triple": lambda r: optimize.brentq(lambda x: (x - r) ** 3, -1, 2.2, maxiter=500),
+    "in a system": lambda r: optimize.fsolve(lambda x: [(x[0] - r) ** 2, x[1] - x[0]], [2, 1])[1],
+    "a flat minimum": lambda r: optimize.minimize_scalar(lambda x: (x - r) ** 4, (0, 2)).x,
+}
+
+
+@pytest.mark.parametrize("name", MULTIPLE)
+def test_a_multiple_root_that_stays_one(name):
+    check(lambda p: MULTIPLE[name](p[0] ** 3), lambda p: p[0] ** 3, [0.9])
+
+
+@pytest.mark.parametrize("a", np.linspace(0.3, 1.3, 8))
+def test_a_double_root_whose_residual_rounds_to_zero(a):
+    assert srcad.grad(MULTIPLE["expanded"])(a) == pytest.approx(1)
+
+
+def test_a_double_root_that_splits_is_refused():
+    def root(p):
+        return optimize.newton(lambda x: (x - 1) ** 2 - p[0], 2.0, maxiter=200)
+
+    check_refused(root, [0.0], "simple root")
+
+
 def test_roots_at_zero_at_a_jump_and_in_the_complex_plane():
     check(
         lambda p: optimize.brentq(lambda x: np.sinh(x) - p[0], -1, 2),

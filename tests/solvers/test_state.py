@@ -452,6 +452,54 @@ def test_a_warning_comes_out_of_another_solver():
     assert slope == pytest.approx(-2)
 
 
+@pytest.mark.parametrize(
+    "ranges",
+    [
+        lambda a: [(0, 1, None), (1, 2 + a, None)],
+        lambda a: [(a, np.inf, None), (2, 0, [a]), (0, 1, None)],
+    ],
+)
+def test_a_warm_start_that_is_kept_from_one_integral_to_the_next(ranges):
+    def f(p):
+        kept, total = [1.0], 0.0
+
+        def integrand(t):
+            for _ in range(25):
+                kept[0] = 0.3 * np.cos(kept[0]) + p[0] * np.exp(-t)
+            return kept[0] * np.exp(-t)
+
+        for low, high, points in ranges(p[0]):
+            total += quad(integrand, low, high, points=points)[0] + kept[0]
+        return total
+
+    check(f, f, [0.7], order=1, h=1e-4)
+
+
+def test_a_first_state_that_is_stored_at_an_equilibrium():
+    def f(a):
+        first = Box(None)
+
+        def rate(t, y):
+            if first.k is None:
+                first.k = y[0] * 1
+            return (a - 0.7) + first.k - y
+
+        return solve_ivp(rate, (0, 1), [1.0]).y[0, -1]
+
+    with pytest.warns(srcad.SrcadWarning, match="its steps are differentiated"):
+        assert srcad.grad(f)(0.7) == pytest.approx(1 - np.exp(-1), rel=1e-3)
+
+
+def test_an_operator_that_draws_is_not_silent():
+    def f(a):
+        rng = np.random.default_rng(0)
+        noisy = linalg.LinearOperator((3, 3), lambda x: (a + 1e-7 * rng.random()) * x, dtype=float)
+        return linalg.cg(noisy, np.ones(3))[0][0]
+
+    with pytest.warns(srcad.SrcadWarning, match="random"):
+        assert srcad.grad(f)(2.0) == pytest.approx(-0.25)
+
+
 def test_a_root_of_a_function_that_draws_is_not_silent():
     def f(a):
         rng = np.random.default_rng(0)

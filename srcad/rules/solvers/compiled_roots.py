@@ -170,9 +170,10 @@ def _refined_all(f: Any, found: Any) -> tuple[Any, Any]:
     inverse = np.linalg.inv(slopes)
     step = inverse @ stop_gradient(f(found))
     x = found - step
-    # How much the next step shrinks is how much the slopes change. All sizes are squared.
-    rest, size, scale = inverse @ stop_gradient(f(x)), step @ step, x @ x
-    is_regular = np.trace(np.abs(inverse) @ np.abs(slopes)) < 1e10
+    # The function is straight over that step, and ends at zero. All sizes are squared.
+    value, change = stop_gradient(_srcad.jvp(f, (x,), (step,)))
+    rest, bend, size, scale = inverse @ value, inverse @ change - step, step @ step, x @ x
+    is_regular = np.trace(np.abs(inverse) @ np.abs(slopes)) < 1e10 and bend @ bend <= 1e-10 * size
     require(is_regular and size <= 1e-8 * scale and rest @ rest <= 1e-12 * size + 1e-24 * scale)
     return x, inverse
 

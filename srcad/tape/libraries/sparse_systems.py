@@ -19,6 +19,7 @@ from srcad.tape.libraries.linear_maps import LinearMap
 from srcad.tape.libraries.sparse_entries import Compressed
 from srcad.tape.operations.opaque import call_opaque
 from srcad.tape.operations.operands import is_table
+from srcad.tape.refusals import trail, warn
 from srcad.tape.snapshots import Snapshot
 from srcad.tape.values.buffers import Array
 from srcad.tape.values.reach import may_reach, reachable
@@ -64,12 +65,23 @@ def operator_of(sweep: Sweep, given: Any, dtype: Any, before: Snapshot | None) -
         given = sweep.call(linalg.aslinearoperator, given)
     with before.installed(rewinds=False) if before and before.drawn else contextlib.nullcontext():
         recorded = _recorded(sweep, given, dtype)
+        if before and before.generators:
+            _warn_if_random(sweep, given, dtype)
     return Operator(
         functools.partial(_extra_product, sweep, before, given.dot),
         functools.partial(_extra_product, sweep, before, given.rmatvec),
         any(may_reach(each, (given,)) for each in sweep.sweeps),
         recorded,
     )
+
+
+def _warn_if_random(sweep: Sweep, given: Any, dtype: Any) -> None:
+    probe = any_vector(given.shape[1]).astype(dtype)
+    with unseen(sweep, given), without_effects(sweep, Snapshot(given)):
+        first, second = (np.array(given.dot(probe.copy())) for _ in range(2))
+    if not np.allclose(first, second, 1e-9, 0, equal_nan=True):
+        message = "A LinearOperator draws random numbers, and the derivative is that of one draw. "
+        warn(f"{message}Draw before the solve.", trail(), lasts=True)
 
 
 @contextlib.contextmanager

@@ -37,7 +37,7 @@ from srcad.tape.operations import (
     ties,
 )
 from srcad.tape.operations.objects import Linked
-from srcad.tape.operations.opaque import call_opaque, call_unseen
+from srcad.tape.operations.opaque import TEXT, as_text, call_opaque, call_unseen
 from srcad.tape.operations.primitives import call_entry
 from srcad.tape.operations.proxies import IN_PLACE
 from srcad.tape.operations.substitutes import SUBSTITUTES
@@ -45,7 +45,7 @@ from srcad.tape.operations.user_calls import entry_for
 from srcad.tape.pieces import callees, lists
 from srcad.tape.refusals import trail, warn
 from srcad.tape.values.classes import python_method, special_method
-from srcad.tape.values.libraries import is_followed, only_observes
+from srcad.tape.values.libraries import PRINTERS, is_followed, only_observes
 from srcad.tape.values.reach import may_reach, origins_within
 
 if TYPE_CHECKING:
@@ -53,7 +53,6 @@ if TYPE_CHECKING:
 
 COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 UNARY = ("neg", "pos", "invert")
-_TEXT = "text cannot hold a derivative"
 
 # How many objects to look through before a function is simply run in its general form.
 _REACH_BUDGET = 300
@@ -158,7 +157,7 @@ def _with_entry(sweep: Sweep, function: Any, entry: Entry) -> Linked:
                 return call_opaque(sweep, function, args, kwargs)  # a Fraction holds only integers
             return sweep.call(special_method(args[0], special), *args[1:], **kwargs)
         if args and type(args[0]) is str:
-            return call_opaque(sweep, function, args, kwargs, _TEXT)
+            return call_opaque(sweep, function, args, kwargs, TEXT)
         return call_entry(sweep, function, entry, args, kwargs)
 
     if entry.user:
@@ -200,7 +199,7 @@ def _structural(sweep: Sweep, function: Any, uses: Uses) -> Linked:
 def _with_source(sweep: Sweep, function: FunctionType) -> Linked:
     module = module_of(function)
     if only_observes(module):
-        return opaque(sweep, function, _TEXT) if function.__name__ == "pformat" else function
+        return functools.partial(as_text, sweep, function) if module in PRINTERS else function
     if not is_followed(module):
         return _handed_over(sweep, function)
     if adaptive.is_search(module, function.__name__):

@@ -30,12 +30,13 @@ from srcad.tape.values import structures
 from srcad.tape.values.buffers import Array, Buffer, Region, root_of
 from srcad.tape.values.holders import native_package
 from srcad.tape.values.libraries import is_followed
-from srcad.tape.values.reach import LEAVES, reachable
+from srcad.tape.values.reach import LEAVES, origins_within, reachable
 
 if TYPE_CHECKING:
     from srcad.tape.sweep import Sweep
 
 NO_RULE = "it has no Python source and no rule"
+TEXT = "text cannot hold a derivative"
 
 # All that these hold is in plain sight, so they need no mark of their own.
 _TRANSPARENT = (
@@ -191,6 +192,16 @@ def record_unknown_write(
     contents = Buffer(np.empty_like(array), refusal.origins)
     sweep.tape.append(Unknown((contents,), refusal))
     sweep.tape.append(Write(operator.setitem, targets, (...,), contents))
+
+
+def as_text(sweep: Sweep, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Makes a call that has no derivative. Text that it returns may spell the numbers given."""
+    result = function(*args, **kwargs)
+    for each in sweep.sweeps if type(result) is str else ():
+        if origins := origins_within(each, (args, kwargs)):
+            refusal = Refusal(name_of(function), TEXT, REGISTER_OR_STOP, trail(), origins)
+            taint(each, result, refusal)
+    return result
 
 
 def taint_if_hiding(sweep: Sweep, item: Any, refusal: Refusal) -> None:

@@ -12,7 +12,7 @@ from srcad.rules.entry import Complex, Effect, Entry, Form, UnhandledArgument
 from srcad.tape.libraries import Unsupported, adapter_for
 from srcad.tape.operations import ties
 from srcad.tape.operations.higher_order import revised
-from srcad.tape.operations.opaque import call_opaque, call_unseen
+from srcad.tape.operations.opaque import as_text, call_opaque, call_unseen
 from srcad.tape.operations.operands import (
     OTHER_TYPE,
     Args,
@@ -98,7 +98,7 @@ def _call_zero(sweep: Sweep, function: Any, entry: Entry, args: Args, kwargs: Kw
         return sweep.call(outputs.call_with_out, function, args[:2], {**kwargs, "out": args[2]})
     if sweep.saved.logger is not None:
         return _computed(sweep, function, entry, args, kwargs)
-    return function(*args, **kwargs)
+    return as_text(sweep, function, *args, **kwargs)
 
 
 def _handled_by_operand(

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from srcad.tape.sweep import Sweep
 
 _MOST_LEAVES = 10_000
+_INTEGRATORS = "scipy.integrate."
 _TOLERANCES = ("rtol", "atol", "rel_tol", "abs_tol")
 
 
@@ -112,7 +113,9 @@ def _find_hits(sweep: Sweep, value: Any, other: Any, side: int) -> None:
     maximum. That is a kink and no hit, until the other side is tested against the same key too.
     """
     calls = running()
-    if (found := _state_at(sweep, calls)) is None:
+    # An integrator keeps no cache, though it tests its error against 0 at an equilibrium.
+    is_integrator = calls and str(calls[0].frame.f_globals.get("__name__")).startswith(_INTEGRATORS)
+    if is_integrator or (found := _state_at(sweep, calls)) is None:
         return
     state, read = found
     keys = state.values(calls, read)

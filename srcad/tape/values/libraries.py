@@ -5,16 +5,16 @@ import sys
 
 from srcad.libraries import is_library
 
+PRINTERS = ("pprint", "numpy._core.arrayprint")
 # They only show or check what they are given, so they run as they are.
 _OBSERVERS = (
     "logging",
     "warnings",
     "traceback",
     "pdb",
-    "pprint",
     "numpy.testing",
-    "numpy._core.arrayprint",
     "matplotlib.pyplot",
+    *PRINTERS,
 )
 
 _SPARSE_SOLVERS = "_isolve _dsolve _eigen _expm_multiply _funm_multiply_krylov _matfuncs _norm"
