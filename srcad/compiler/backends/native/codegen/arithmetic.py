@@ -107,7 +107,7 @@ class Arithmetic(Writer):
     def _binary(self, instruction: str, a: Operand, b: Operand) -> Operand:
         return self.define(a.dtype, a.lanes, f"{instruction} {a}, {b.text}")
 
-    def _overloaded(self, name: str, *args: Operand) -> Operand:
+    def overloaded(self, name: str, *args: Operand) -> Operand:
         x = args[0]
         call = self.intrinsic(f"{name}.{type_suffix(x.dtype, x.lanes)}", x.type, *args)
         return self.define(x.dtype, x.lanes, call)
@@ -128,11 +128,11 @@ class Arithmetic(Writer):
         if operation == "negative":
             return self.define(x.dtype, x.lanes, f"fneg {x}")
         if operation in _INTRINSICS:
-            return self._overloaded(_INTRINSICS[operation], *args)
+            return self.overloaded(_INTRINSICS[operation], *args)
         if operation == "outweighs":
             if x == literal(np.inf, x.dtype):  # the usual test, of whether a result is finite
-                return self._compare("gt", x, self._overloaded("fabs", args[1]))
-            return self._compare("gt", *(self._overloaded("fabs", arg) for arg in args))
+                return self._compare("gt", x, self.overloaded("fabs", args[1]))
+            return self._compare("gt", *(self.overloaded("fabs", arg) for arg in args))
         if operation == "isnan":
             return self._compare("ne", x, x)
         if operation == "signbit":
@@ -158,7 +158,7 @@ class Arithmetic(Writer):
         if operation == "negative":
             return self._binary("sub", literal(0, x.dtype, x.lanes), x)
         if operation in ("maximum", "minimum"):
-            return self._overloaded(("s" if x.dtype.kind == "i" else "u") + operation[:3], *args)
+            return self.overloaded(("s" if x.dtype.kind == "i" else "u") + operation[:3], *args)
         if operation.endswith("_overflows"):
             name = f"s{operation[:3]}.with.overflow.{type_suffix(x.dtype, x.lanes)}"
             pair, both = f"{{{x.type}, {type_name(FLAG, x.lanes)}}}", self.name()

@@ -1,6 +1,6 @@
 """A kernel as nested loops, one of which is a vector loop."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 
 from srcad.compiler.affine.forms import Index, Var
@@ -72,6 +72,10 @@ class Nest:
 
     def run(self, span: Span | None = None) -> None:
         """Needs every extent to be positive. `span` limits the outermost loop."""
+        body, exact = self.traffic.kernel.body, self.out.unit.exact
+        lets = (s for s in body if isinstance(s, Let) and s.result not in exact)
+        divisors = Counter(let.args[1] for let in lets if let.operation == "divide")
+        self.out.shared_divisors = {atom for atom, count in divisors.items() if count > 1}
         self.span = span
         self._enter(0)
 

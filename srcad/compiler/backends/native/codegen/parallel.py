@@ -20,7 +20,7 @@ from srcad.compiler.backends.native.codegen.outlining import (
 from srcad.compiler.backends.native.codegen.plans import Traffic, plan_of
 from srcad.compiler.backends.native.codegen.text import Operand, literal
 from srcad.compiler.backends.native.codegen.vectors import Vectors
-from srcad.compiler.backends.native.loops.costs import work_terms
+from srcad.compiler.backends.native.loops.costs import CACHE_LINE, work_terms
 from srcad.compiler.backends.native.loops.independence import shared_totals
 from srcad.compiler.backends.native.loops.indices import (
     ADDRESS,
@@ -49,7 +49,6 @@ _MOST_CHUNKS, _FEWEST_PASSES = 32, 8
 _WORK_PER_TOTAL = 256
 # In a loop, one that may turn out short must do this much in a pass to hide the cost of a call.
 _DEAR_PASS = 30
-_CACHE_LINE = 64
 
 
 @dataclass(frozen=True)
@@ -179,7 +178,7 @@ class _Copies:
     def __init__(self, out: Vectors, buffer: Buffer, combine: str) -> None:
         self.out, self.buffer, self.combine = out, buffer, combine
         self.size = out.unit.storage.sizes[buffer]
-        line = _CACHE_LINE // buffer.dtype.itemsize
+        line = CACHE_LINE // buffer.dtype.itemsize
         self.pitch = out.apply("bitwise_and", out.atom(self.size + line - 1), literal(-line))
         self._slot = out.slot("ptr", zeroed=True)
 

@@ -11,8 +11,8 @@ from srcad.compiler.affine.forms import INDEX, DType, Index, Var, offset_of, ter
 from srcad.compiler.backends.native.codegen.arithmetic import Arithmetic
 from srcad.compiler.backends.native.codegen.storage import Storage
 from srcad.compiler.backends.native.codegen.text import Operand, literal, literals, type_name
-from srcad.compiler.backends.native.loops.indices import ADDRESS, FLAG, Atom, Const, dtype_of, known
-from srcad.compiler.backends.native.loops.nodes import Buffer, Let, Program, Role
+from srcad.compiler.backends.native.loops.indices import ADDRESS, FLAG, Atom, Const
+from srcad.compiler.backends.native.loops.nodes import Buffer, Program, Role
 
 BYTE: DType = np.dtype(np.uint8)
 
@@ -55,8 +55,6 @@ class Places(Arithmetic):
         # Inside a vector loop: its variable, whose value is that of the first lane.
         self.axis: Var | None = None
         self.lanes = 1
-        # What is known not to change in the innermost scalar loop.
-        self.steady: set[Var] = set()
         # The number of the metadata that says what each class of buffers cannot overlap.
         self._tags: dict[Buffer, int] = {}
 
@@ -169,44 +167,10 @@ class Places(Arithmetic):
         self.emit(f"store {self.packed(value)}, {address}, {options}")
 
     def combined(self, buffer: Buffer, operation: str, old: Operand, new: Operand) -> Operand:
-        return self.apply(operation, old, new, loose=self.unit.exact.isdisjoint(buffer.owners()))
-
-    def let(self, let: Let) -> None:
-        operation, args = let.operation, [*map(self.atom, let.args)]
-        loose = let.result not in self.unit.exact
-        if operation in ("cast", "estimate"):
-            self.values[let.result] = self.cast(args[0], let.result.dtype)
-            return
-        if operation == "divide" and (inverse := _inverse(let.args[1], loose)) is not None:
-            operation, args[1] = "multiply", inverse
-        elif operation == "divide" and loose and self._is_shared(let.args[1], *args):
-            operation, args[1] = "multiply", self._reciprocal(args[1])
-        self.values[let.result] = self.apply(operation, *args, loose=loose)
-
-    def _is_shared(self, variable: Atom, dividend: Operand, divisor: Operand) -> bool:
-        """Whether one reciprocal would serve many divisions."""
-        return divisor.lanes < dividend.lanes or (
-            isinstance(variable, Var) and variable in self.steady
-        )
-
-    def _reciprocal(self, divisor: Operand) -> Operand:
-        """That of a subnormal number may overflow where the quotient would not."""
-        zero, least = (literal(n, divisor.dtype) for n in (0, np.finfo(divisor.dtype).tiny))
-        is_small = self.apply("outweighs", least, divisor)
-        is_subnormal = self.apply("bitwise_and", is_small, self.apply("not_equal", divisor, zero))
-        self.leave_unless(self.apply("invert", is_subnormal), "abandon")
-        return self.apply("divide", literal(1, divisor.dtype), divisor)
+        return self.apply(operation, old, new)
 
     def product(self, factors: Sequence[Index], scale: int = 1) -> Operand:
         result = literal(scale, INDEX)
         for factor in factors:
             result = self.apply("multiply", self.atom(factor), result)
         return result
-
-
-def _inverse(divisor: Atom, loose: bool) -> Operand | None:
-    value = known(divisor)
-    if value is None or not 1e-30 < abs(value) < 1e30:
-        return None
-    is_power_of_two = abs(np.frexp(value)[0]) == 0.5
-    return literal(1 / float(value), dtype_of(divisor)) if loose or is_power_of_two else None

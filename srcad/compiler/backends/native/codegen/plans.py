@@ -19,6 +19,8 @@ _TYPICAL = 1000
 # Rows may be walked across, instead of along, in a matrix of this many entries.
 _IN_CACHE = 2**15
 _LIGHT_BODY = 12
+# An access at run-time positions takes as long as so many simple instructions.
+_SCATTERED = 16
 
 
 @dataclass(frozen=True)
@@ -135,6 +137,8 @@ def plan_of(traffic: Traffic) -> Plan:
         lanes *= 4 if summed or typical(extent) >= 16 * lanes else 1
     if _has_long_chains(traffic) and typical(extent) >= 16 * lanes:
         lanes *= 2
+    if _is_mostly_scattered(traffic, axis):  # Wide vectors are slow to take apart.
+        lanes = min(lanes, 4)
     while lanes > 2 and highest(extent) <= lanes // 2:
         lanes //= 2
     order = [*(other for other in order if other not in summed), axis, *summed]
@@ -150,6 +154,11 @@ def _masks_are_dear(traffic: Traffic, axis: Var) -> bool:
         step not in (0, 1, -1) or (step and isinstance(access, Store) and host().vector_bytes < 64)
         for access, step in steps
     )
+
+
+def _is_mostly_scattered(traffic: Traffic, axis: Var) -> bool:
+    scattered = sum(traffic.step(access, axis) is None for access in traffic.accesses)
+    return _SCATTERED * scattered >= sum(map(cost_of, traffic.kernel.body))
 
 
 def _is_light(traffic: Traffic, axis: Var) -> bool:

@@ -257,8 +257,8 @@ class _Body(Vectors):
             self._repeat(loop, (literal(0), None if loop.count is None else self.atom(loop.count)))
 
     def _repeat(self, loop: For, span: tuple[Operand, Operand | None]) -> None:
-        outer = self.polls, self.frequency, self.steady
-        self.steady = _steady_in(loop)
+        outer = self.polls, self.frequency, self.steady, self.factors
+        self.steady, self.factors = _steady_in(loop), {}
         self.polls = self._is_long(loop)
         self.frequency *= max(repetitions(loop), 1)
         with self.repeat(*span) as (self.values[loop.counter], end):
@@ -267,7 +267,7 @@ class _Body(Vectors):
             self.exits.append(end)
             self._block(loop.body)
             self.exits.pop()
-        self.polls, self.frequency, self.steady = outer
+        self.polls, self.frequency, self.steady, self.factors = outer
 
     def _kernel(self, kernel: Kernel) -> None:
         traffic = Traffic(kernel)

@@ -1,7 +1,8 @@
 """Loads and stores of many lanes at once."""
 
 from srcad.compiler.backends.native.codegen.arithmetic import LANE
-from srcad.compiler.backends.native.codegen.places import Places, stored_dtype
+from srcad.compiler.backends.native.codegen.places import BYTE, stored_dtype
+from srcad.compiler.backends.native.codegen.shortcuts import Shortcuts
 from srcad.compiler.backends.native.codegen.text import (
     Operand,
     literal,
@@ -9,11 +10,15 @@ from srcad.compiler.backends.native.codegen.text import (
     type_name,
     type_suffix,
 )
-from srcad.compiler.backends.native.loops.indices import ADDRESS, FLAG
+from srcad.compiler.backends.native.loops.costs import CACHE_LINE
+from srcad.compiler.backends.native.loops.indices import ADDRESS, FLAG, is_static, largest_size
 from srcad.compiler.backends.native.loops.nodes import Buffer, Subscripts
 
+# In bytes.
+_BEYOND_CACHE, _AHEAD = 2**22, 4096
 
-class Vectors(Places):
+
+class Vectors(Shortcuts):
     """`step` is the distance between the entries of neighbouring lanes, or None if it varies."""
 
     def both(self, first: Operand | None, second: Operand | None) -> Operand | None:
@@ -29,6 +34,7 @@ class Vectors(Places):
             return self._load_one(buffer, self.address(buffer, index, True), mask)
         if step == 1 or step == -1:
             address, mask = self._run(buffer, index, step, mask)
+            self._prefetch(buffer, address, step, False)
             return self._in_order(self._load_run(buffer, address, mask), step)
         if step == 2 and mask is None:
             return self._every_other(buffer, self.address(buffer, index, True))
@@ -40,6 +46,17 @@ class Vectors(Places):
             instruction = f"insertelement {result}, {self.load(buffer, address)}, i32 {lane}"
             result = self.define(buffer.dtype, self.lanes, instruction)
         return result
+
+    def _prefetch(self, buffer: Buffer, address: Operand, step: int, writes: bool) -> None:
+        """The processor does this too, but not far enough ahead to keep its memory busy."""
+        size = buffer.dtype.itemsize
+        is_known = is_static(buffer.shape)
+        if not (largest_size(buffer.shape) * size >= _BEYOND_CACHE and (is_known or buffer.saved)):
+            return
+        for offset in range(0, self.lanes * size, CACHE_LINE):
+            ahead = self.moved(address, literal(step * _AHEAD + offset), BYTE)
+            options = (literal(n, LANE) for n in (writes, 3, 1))  # data, into the nearest cache
+            self.emit(self.intrinsic("prefetch.p0", "void", ahead, *options))
 
     def _every_other(self, buffer: Buffer, first: Operand) -> Operand:
         """From two runs that overlap by one entry, so that nothing past the last is read."""
@@ -61,6 +78,7 @@ class Vectors(Places):
         value = self.spread(value, self.lanes)
         if self.lanes > 1 and (step == 1 or step == -1):
             address, mask = self._run(buffer, index, step, mask)
+            self._prefetch(buffer, address, step, True)
             self._store_run(buffer, address, self._in_order(value, step), combine, mask)
             return
         # One lane after another, since two may name the same entry.

@@ -32,6 +32,7 @@ _COSTS = {
 }
 _FUNCTION, _CALL = 30, 200
 _UNKNOWN_PASSES = 8
+CACHE_LINE = 64
 
 
 def cost_of(statement: Statement) -> int:

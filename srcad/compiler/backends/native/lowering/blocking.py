@@ -24,7 +24,7 @@ from srcad.compiler.backends.native.lowering.views import Strided
 
 _PASSES, _FEWEST_PASSES = 64, 16
 # A smaller matrix stays in the nearest cache, and less work does not repay compiling the product.
-_SHORTEST_SIDE, _LEAST_WORK = 32, 2**22
+_SHORTEST_SIDE, _LEAST_WORK = 32, 2**19
 
 # `multiply(a, b, out, beta)` emits `out = a @ b + beta * out`.
 Multiply = Callable[[Strided, Strided, Strided, int], None]

@@ -20,7 +20,7 @@ from dataclasses import replace
 from srcad.compiler.affine.bounds import highest
 from srcad.compiler.affine.forms import Index, Var, variables_in
 from srcad.compiler.backends.native.loops.copying import Copier, can_be_copied
-from srcad.compiler.backends.native.loops.costs import cost_of
+from srcad.compiler.backends.native.loops.costs import CACHE_LINE, cost_of
 from srcad.compiler.backends.native.loops.dependence import accesses_in
 from srcad.compiler.backends.native.loops.independence import shared_totals
 from srcad.compiler.backends.native.loops.indices import constant, counter, is_static, largest_size
@@ -54,7 +54,6 @@ _BLOCKS = (16, 24, 32, 20, 40, 28, 36, 12, 8)
 _MOST_ENTRIES = 256
 # An entry that each lane fetches for itself takes as long as so much arithmetic saves.
 _GATHER = 3
-_CACHE_LINE = 64
 
 
 class _Unsuitable(Exception):
@@ -229,7 +228,7 @@ def _store_by_lanes(allocation: Allocate) -> None:
         return
     first, *others = (int(highest(length)) for length in buffer.shape)
     # Rows that lie an odd number of cache lines apart do not compete for one place in the cache.
-    line = _CACHE_LINE // buffer.dtype.itemsize
+    line = CACHE_LINE // buffer.dtype.itemsize
     pitch = first if first < 8 * line else (-(-first // line) | 1) * line
     buffer.strides = (1, *(pitch * math.prod(others[k + 1 :]) for k in range(len(others))))
     allocation.size = pitch * math.prod(others)

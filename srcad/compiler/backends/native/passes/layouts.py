@@ -1,9 +1,10 @@
 """Stores an array by column if it is tall and narrow, or if kernels mostly walk down it."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 
 from srcad.compiler.affine.bounds import highest
-from srcad.compiler.affine.forms import Var, terms_of
+from srcad.compiler.affine.forms import terms_of, variables_in
 from srcad.compiler.backends.native.loops.costs import repetitions
 from srcad.compiler.backends.native.loops.dependence import accesses_in, accesses_of
 from srcad.compiler.backends.native.loops.indices import largest_size
@@ -11,6 +12,7 @@ from srcad.compiler.backends.native.loops.nodes import (
     Address,
     Allocate,
     Buffer,
+    For,
     Invoke,
     Kernel,
     Load,
@@ -27,6 +29,11 @@ from srcad.compiler.backends.native.lowering.views import Strided
 _WIDEST, _SHORTEST = 12, 32
 # An argument or a result is worth a copy if each entry is touched this often.
 _REUSE = 6
+# To add up a row takes longer than to read it, unless it is wider than this.
+_WIDEST_SUMMED = 64
+# A loop that goes this often through a small matrix gets a copy of its own, in the layout that
+# suits it. That is also aligned, whereas a vector from NumPy's memory mostly spans two cache lines.
+_OWN_COPY, _IN_CACHE = 32, 2**15
 _TYPICAL = 1000
 
 
@@ -36,25 +43,43 @@ def _can_turn(buffer: Buffer) -> bool:
     return highest(buffer.shape[-1]) > 1 and highest(buffer.shape[-2]) >= _SHORTEST
 
 
-def _prefers_columns(access: Load | Store, axes: set[Var]) -> int:
+def _prefers_columns(access: Load | Store, kernel: Kernel | None) -> int:
     """1 if it is faster with the buffer stored by column, -1 if by row, and else 0."""
+    axes = set(kernel.axes if kernel else ())
     down, along = (
-        any(v in axes and abs(n) == 1 for v, n in terms_of(subscript))
+        {v for v, n in terms_of(subscript) if v in axes and abs(n) == 1}
         for subscript in access.index[-2:]
     )
-    if isinstance(width := access.buffer.shape[-1], int) and width <= _WIDEST:
+    if axes and axes.isdisjoint(variables_in(access.index)):
+        return 0  # the kernel touches it once
+    width = access.buffer.shape[-1]
+    if isinstance(width, int) and width <= _WIDEST:
         return 1 if down else -1
-    return -1 if along or not axes else int(down)
+    if kernel and down and along and highest(width) <= _WIDEST_SUMMED:
+        stores = (s for s in kernel.body if isinstance(s, Store))
+        places = [set(variables_in(store.index)) for store in stores]
+        if all(place & down and not place & along for place in places):
+            return 1
+    return -1 if along or not axes else int(bool(down))
 
 
-def _vote(body: list[Statement], weight: float, axes: set[Var], votes: dict[Buffer, float]) -> None:
+def _ballots(
+    body: list[Statement], weight: float = 1, kernel: Kernel | None = None
+) -> Iterator[tuple[Buffer, float, int]]:
+    """For each access to a matrix: how often it is made, and which layout it prefers."""
     for statement in body:
         if isinstance(statement, Load | Store) and _can_turn(statement.buffer):
-            votes[statement.buffer] += weight * _prefers_columns(statement, axes)
-        own = set(statement.axes) if isinstance(statement, Kernel) else set()
-        times = repetitions(statement)
+            yield statement.buffer, weight, _prefers_columns(statement, kernel)
+        own, times = statement if isinstance(statement, Kernel) else None, repetitions(statement)
         for inner in bodies_of(statement):
-            _vote(inner, weight * (times if times < 2**40 else _TYPICAL), own, votes)
+            yield from _ballots(inner, weight * (times if times < 2**40 else _TYPICAL), own)
+
+
+def _votes(body: list[Statement]) -> dict[Buffer, float]:
+    votes = defaultdict[Buffer, float](float)
+    for buffer, times, choice in _ballots(body):
+        votes[buffer] += times * choice
+    return votes
 
 
 def _turn(buffer: Buffer) -> None:
@@ -80,8 +105,7 @@ def movable_allocations(program: Program, buffers: set[Buffer]) -> list[Allocate
 
 
 def choose_layouts(program: Program) -> None:
-    body, votes = program.body, defaultdict[Buffer, float](float)
-    _vote(body, 1, set(), votes)
+    body, votes = program.body, _votes(program.body)
     buffers = {access.buffer for access in accesses_in(body)}
     fixed = {owner for buffer in buffers for owner in buffer.owners() if owner is not buffer}
     calls = [s for s in walk(body) if isinstance(s, Invoke)]
@@ -89,6 +113,8 @@ def choose_layouts(program: Program) -> None:
         buffer for call in calls if call.is_foreign for buffer in (*call.reads, *call.writes)
     )
     addressed = {s.buffer for s in walk(body) if isinstance(s, Address)}
+    matrices = {buffer for buffer in buffers - fixed - addressed if len(buffer.shape) == 2}
+    arguments = {b for b in matrices - set(program.outputs) if b.address in program.parameters}
     for buffer, vote in votes.items():
         if buffer in fixed or vote <= 0:
             continue
@@ -96,17 +122,25 @@ def choose_layouts(program: Program) -> None:
         is_reused = vote >= _REUSE * (size if size < 2**40 else _TYPICAL)
         if buffer.role is Role.TEMPORARY:
             _turn(buffer)
-        elif is_reused and buffer not in addressed and len(buffer.shape) == 2:
-            if buffer.role is Role.RESULT:
-                _turn_result(body, buffer)
-            elif buffer.address in program.parameters and buffer not in program.outputs:
-                _turn_argument(body, buffer)
+        elif is_reused and buffer in arguments:
+            body[:0] = _copy_for(body, buffer, True)
+        elif is_reused and buffer.role is Role.RESULT and buffer in matrices:
+            _turn_result(body, buffer)
+    for loop in [statement for statement in body if isinstance(statement, For)]:
+        for buffer, vote in _votes([loop]).items():
+            size = largest_size(buffer.shape)
+            if buffer in arguments and size <= _IN_CACHE and abs(vote) >= _OWN_COPY * size:
+                position = body.index(loop)
+                body[position:position] = _copy_for([loop], buffer, vote > 0)
 
 
-def _stand_in(build: Builder, body: list[Statement], buffer: Buffer) -> Strided:
-    """A buffer by columns that takes the place of another."""
+def _stand_in(
+    build: Builder, body: list[Statement], buffer: Buffer, by_columns: bool = True
+) -> Strided:
+    """A buffer that takes the place of another."""
     view = build.allocate(buffer.shape, buffer.dtype)
-    _turn(view.buffer)
+    if by_columns:
+        _turn(view.buffer)
     rename(body, buffer, view.buffer)
     return view
 
@@ -117,10 +151,11 @@ def rename(body: list[Statement], old: Buffer, new: Buffer) -> None:
             statement.buffer = new
 
 
-def _turn_argument(body: list[Statement], buffer: Buffer) -> None:
+def _copy_for(body: list[Statement], argument: Buffer, by_columns: bool) -> list[Statement]:
+    """The statements that make a copy, which `body` then reads instead."""
     build = Builder()
-    build.assign(_stand_in(build, body, buffer), Strided.of(buffer))
-    body[:0] = build.body
+    build.assign(_stand_in(build, body, argument, by_columns), Strided.of(argument))
+    return build.body
 
 
 def _turn_result(body: list[Statement], buffer: Buffer) -> None:

@@ -28,7 +28,7 @@ from srcad.compiler.backends.native.support.emit import (
 )
 from srcad.compiler.backends.native.support.symbols import symbol_family
 
-_BLAS = ("gemm", "gemv", "trsm")
+_BLAS = ("gemm", "gemv")
 _LAPACK = ("getrf", "getrs", "potrf")
 # How libraries spell a routine's name, and the bits in their integers.
 _SPELLINGS = (

@@ -15,13 +15,12 @@ from typing import Any
 
 import numpy as np
 
-from srcad.compiler.backends.native.support import blas, heap
+from srcad.compiler.backends.native.support import blas, heap, triangular
 from srcad.compiler.backends.native.support.copies import copy_matrix
 from srcad.compiler.backends.native.support.emit import (
     F32,
     F64,
     I1,
-    I8,
     I32,
     I64,
     NULL,
@@ -253,31 +252,26 @@ def _substitute(a: Matrix, b: Matrix, lower: Term, unit: Term) -> None:
         b[row, column] = unit.select(rest.get(), rest.get() / a[row, row])
 
 
-def _is_lower(a: Matrix) -> Term:
-    builder = a.rows.builder
-    is_clear = Variable(builder, a[Term(builder, 0), a.rows - 1].eq(0.0))
-    with builder.if_then(is_clear.get()), _span(1, a.rows) as column, _span(0, column) as row:
-        is_clear.set(is_clear.get() & a[row, column].eq(0.0))
-    return is_clear.get()
+def _fill(target: Matrix, sides: Matrix) -> None:
+    """Right-hand sides with null data stand for the identity. `target` holds zeros."""
+    with target.data.builder.if_else(sides.data.eq(NULL)) as (identity, given):
+        with identity, _span(0, target.rows) as row:
+            target[row, row] = 1.0
+        with given:
+            copy_matrix(target, sides)
 
 
 def _solve(state: Record, a: Matrix, width: Term, *rest: Term) -> Value:
-    """Right-hand sides with null data stand for the identity."""
     builder, n = a.rows.builder, a.rows
-    sides, out = (Matrix(a.element, n, width, *part) for part in (rest[:3], rest[3:]))
-    space = _Workspace.of(state, a, width)
-    with builder.if_else(sides.data.eq(NULL)) as (identity, given):
-        with identity:
-            clear(builder, space.b.data, n * width * item_size(a.element))
-            with _span(0, n) as row:
-                space.b[row, row] = 1.0
-        with given:
-            copy_matrix(space.b, sides)
     # Code without SciPy solves with a Cholesky factor this way, which needs no factorisation.
     with builder.if_then(n > _SMALL):
-        lower = _is_lower(space.a)
-        with builder.if_then(lower | _is_lower(space.a.transposed())):
-            builder.ret(_finish_triangular(space, out, lower, Term(builder, I1(0))))
+        lower = triangular.has_zeros_above(a)
+        with builder.if_then(lower | triangular.has_zeros_above(a.transposed())):
+            builder.ret(_triangular(state, a, width, *rest, lower, Term(builder, I1(0))))
+    sides, out = (Matrix(a.element, n, width, *part) for part in (rest[:3], rest[3:]))
+    space = _Workspace.of(state, a, width)
+    clear(builder, space.b.data, sides.data.eq(NULL).select(n * width * item_size(a.element), 0))
+    _fill(space.b, sides)
     space.leave_if(_factor(space))
     with space.by_size() as (small, large):
         with small:
@@ -294,29 +288,22 @@ def _solve(state: Record, a: Matrix, width: Term, *rest: Term) -> Value:
 
 
 def _triangular(state: Record, a: Matrix, width: Term, *rest: Term) -> Value:
-    n, (lower, unit) = a.rows, rest[6:]
+    builder, n, (lower, unit), owner = width.builder, a.rows, rest[6:], state.field("heap")
     sides, out = (Matrix(a.element, n, width, *part) for part in (rest[:3], rest[3:6]))
-    space = _Workspace.of(state, a, width)
-    copy_matrix(space.b, sides)
-    return _finish_triangular(space, out, lower, unit)
-
-
-def _finish_triangular(space: _Workspace, out: Matrix, lower: Term, unit: Term) -> Value:
-    a, n, width = space.a, out.rows, out.columns
-    with _span(0, n) as row:
-        space.leave_if(~unit & a[row, row].eq(0.0))
-    with space.by_size() as (small, large):
-        with small:
-            _substitute(space.a, space.b, lower, unit)
-        if large:
-            with large:
-                triangle = lower.select(I8(ord("L")), I8(ord("U")))
-                diagonal = unit.select(I8(ord("U")), I8(ord("N")))
-                operands = n, width, a.element(1.0), space.a.data, n, space.b.data, n
-                name = precision(a.element) + "trsm"
-                blas.fortran(space.builder, name, "L", triangle, "N", diagonal, *operands)
-    copy_matrix(out, space.b)
-    return space.close()
+    with _span(0, n) as row, builder.if_then(~unit & a[row, row].eq(0.0), likely=False):
+        builder.ret(I32(_FAILED))
+    pitch = (width + triangular.LANES - 1) & -triangular.LANES
+    size = n * pitch * item_size(a.element)
+    data = heap.allocate(builder, owner, (n + pitch > blas.LARGEST_LENGTH >> 2).select(-1, size))
+    with builder.if_then(data.eq(NULL), likely=False):
+        builder.ret(I32(_NO_MEMORY))
+    clear(builder, data, size)
+    solution = Matrix(a.element, n, width, data, pitch, Term(builder, 1))
+    _fill(solution, sides)
+    triangular.substitute(a, solution, lower, unit)
+    copy_matrix(out, solution)
+    heap.free(builder, owner, data)
+    return I32(_DONE)
 
 
 def _cholesky(state: Record, a: Matrix, *rest: Term) -> Value:

@@ -94,7 +94,7 @@ def _fit_for_blas(owner: Term, matrix: Matrix) -> Matrix:
     return Matrix(matrix.element, matrix.rows, matrix.columns, *(field.get() for field in fields))
 
 
-def _in_fortran_terms(matrix: Matrix) -> tuple[Term, Matrix]:
+def in_fortran_terms(matrix: Matrix) -> tuple[Term, Matrix]:
     """The letter that asks BLAS for the matrix's transpose, and the row-major matrix it reads."""
     direct = matrix.is_row_major()
     return direct.select(I8(ord("N")), I8(ord("T"))), choose(direct, matrix, matrix.transposed())
@@ -106,7 +106,7 @@ def _by_blas(a: Matrix, b: Matrix, out: Matrix, alpha: Term, beta: Term) -> None
     direct = out.rows.eq(1) | (out.is_row_major() & out.columns.ne(1))
     a, b = choose(direct, a, b.transposed()), choose(direct, b, a.transposed())
     out = choose(direct, out, out.transposed())
-    (a_letter, left), (b_letter, right) = _in_fortran_terms(a), _in_fortran_terms(b)
+    (a_letter, left), (b_letter, right) = in_fortran_terms(a), in_fortran_terms(b)
     first = alpha, right.data, right.leading()
     with builder.if_else(out.rows.eq(1)) as (vector, general):
         with vector:

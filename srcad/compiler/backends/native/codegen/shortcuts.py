@@ -1,0 +1,156 @@
+"""Quicker ways to a product or a quotient. Those that round otherwise spare the exact results."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from srcad.compiler.affine.forms import Var
+from srcad.compiler.backends.native.codegen.arithmetic import LANE
+from srcad.compiler.backends.native.codegen.places import Places, Unit
+from srcad.compiler.backends.native.codegen.text import Operand, literal, type_name, type_suffix
+from srcad.compiler.backends.native.loops.indices import DOUBLE, FLAG, Atom, dtype_of, known
+from srcad.compiler.backends.native.loops.nodes import Buffer, Let
+from srcad.compiler.backends.native.support.engine import host
+
+# The bits of `llvm.is.fpclass`.
+_ZERO, _SUBNORMAL, _NORMAL = 0x60, 0x90, 0x108
+# The remainder of a division of numbers between this and its reciprocal cannot underflow.
+_MODERATE = 2.0**400
+
+
+class Shortcuts(Places):
+    def __init__(self, unit: Unit) -> None:
+        super().__init__(unit)
+        # What is known not to change in the innermost scalar loop.
+        self.steady: set[Var] = set()
+        # What more than one division of the current kernel divides by.
+        self.shared_divisors: set[Atom] = set()
+        # For a product in that loop, the factor that changes and the one that is steady.
+        self.factors: dict[Operand, tuple[Operand, Operand]] = {}
+
+    def let(self, let: Let) -> None:
+        args = [*map(self.atom, let.args)]
+        loose = let.result not in self.unit.exact
+        if let.operation in ("cast", "estimate"):
+            value = self.cast(args[0], let.result.dtype)
+        elif let.operation == "divide":
+            value = self._quotient(let, *args, loose)
+        elif let.operation == "multiply" and loose and self._is_steady(let.args[0]):
+            value = self._scaled_by(let.args[1], args[1], args[0])
+        elif let.operation == "multiply" and loose and self._is_steady(let.args[1]):
+            value = self._scaled_by(let.args[0], args[0], args[1])
+        elif let.operation in ("add", "subtract") and loose:
+            value = self._sum(let.operation, *args)
+        else:
+            value = self.apply(let.operation, *args, loose=loose)
+            if let.operation == "negative" and args[0] in self.factors:
+                changing, factor = self.factors[args[0]]
+                self.factors[value] = changing, self.apply("negative", factor)
+        self.values[let.result] = value
+
+    def combined(self, buffer: Buffer, operation: str, old: Operand, new: Operand) -> Operand:
+        loose = self.unit.exact.isdisjoint(buffer.owners())
+        if loose and operation == "add":
+            return self._sum(operation, old, new)
+        return self.apply(operation, old, new, loose=loose)
+
+    def _is_steady(self, atom: Atom) -> bool:
+        is_real = bool(self.steady) and dtype_of(atom).kind == "f"
+        return is_real and (known(atom) is not None or atom in self.steady)
+
+    def _is_in_class(self, x: Operand, classes: int) -> Operand:
+        name = f"is.fpclass.{type_suffix(x.dtype, x.lanes)}"
+        call = self.intrinsic(name, type_name(FLAG, x.lanes), x, literal(classes, LANE))
+        return self.define(FLAG, x.lanes, call)
+
+    # Each pass of a recurrence waits for the one before, so its chain of operations is kept short.
+
+    def _scaled_by(self, atom: Atom, value: Operand, factor: Operand) -> Operand:
+        """`(x * a) * b` becomes `x * (a * b)`, whose second factor is computed before the loop."""
+        if self.axis is not None or value.lanes > 1 or self._is_steady(atom):
+            return self.apply("multiply", value, factor, loose=True)
+        if value in self.factors:
+            value, first = self.factors[value]
+            zeros = [self._is_in_class(each, _ZERO) for each in (first, factor)]
+            factor = self.apply("multiply", first, factor)
+            is_in_range = self._is_in_class(factor, _NORMAL)
+            self.leave_unless(
+                self.apply("bitwise_or", is_in_range, self.apply("bitwise_or", *zeros)), "abandon"
+            )
+        product = self.apply("multiply", value, factor, loose=True)
+        self.factors[product] = value, factor
+        return product
+
+    def _sum(self, operation: str, a: Operand, b: Operand) -> Operand:
+        """LLVM itself fuses only a product that has no other use."""
+        if b in self.factors and a not in self.factors and a.lanes == 1:
+            value, factor = self.factors[b]
+            factor = factor if operation == "add" else self.apply("negative", factor)
+            return self.overloaded("fmuladd", value, factor, a)
+        return self.apply(operation, a, b, loose=True)
+
+    # A division of vectors takes as long as some thirty products.
+
+    def _quotient(self, let: Let, a: Operand, b: Operand, loose: bool) -> Operand:
+        divisor = let.args[1]
+        if (inverse := _inverse(divisor, loose)) is not None:
+            return self.apply("multiply", a, inverse, loose=loose)
+        if loose and self._is_steady(divisor):
+            return self._scaled_by(let.args[0], a, self._reciprocal(b))
+        if loose and b.lanes < a.lanes:
+            return self.apply("multiply", a, self._reciprocal(b), loose=True)
+        if loose and b.lanes > 1 and divisor in self.shared_divisors:
+            return self._by_shared_reciprocal(a, b)
+        if b.lanes < a.lanes and a.dtype == DOUBLE and host().has_fma:
+            return self._rounded_correctly(a, b)
+        return self.apply("divide", a, b, loose=loose)
+
+    def _reciprocal(self, divisor: Operand) -> Operand:
+        """That of a subnormal number may overflow where the quotient would not."""
+        self.leave_unless(self.apply("invert", self._is_in_class(divisor, _SUBNORMAL)), "abandon")
+        return self.apply("divide", literal(1, divisor.dtype), divisor)
+
+    def _by_shared_reciprocal(self, a: Operand, b: Operand) -> Operand:
+        """Subnormal lanes are too common to give up at, so both sides are scaled up in them."""
+        is_small = self._is_in_class(b, _SUBNORMAL)
+
+        def lifted(x: Operand) -> Operand:
+            return self.select(is_small, self.apply("multiply", x, literal(2.0**64, b.dtype)), x)
+
+        inverse = self.apply("divide", literal(1, b.dtype), lifted(b))
+        return self.apply("multiply", lifted(a), inverse, loose=True)
+
+    def _rounded_correctly(self, a: Operand, b: Operand) -> Operand:
+        """A product with the reciprocal, corrected by its exact remainder, is the true quotient.
+
+        See Brisebarre, Muller and Raina, IEEE Transactions on Computers 53 (2004), 1069-1072.
+        """
+        inverse = self.spread(self.apply("divide", literal(1, DOUBLE), b), a.lanes)
+        rough = self.apply("multiply", a, inverse)
+        rest = self.overloaded("fma", rough, self.spread(self.apply("negative", b), a.lanes), a)
+        slot = self.slot(a.type, 64)
+        self.write(
+            slot, self.apply("copysign", self.overloaded("fma", rest, inverse, rough), rough)
+        )
+        is_safe = self.apply("bitwise_or", self._is_moderate(a), self._is_in_class(a, _ZERO))
+        done = self.name("end")
+        is_safe = self.apply("bitwise_and", self.everywhere(is_safe), self._is_moderate(b))
+        self.leave_unless(self.apply("invert", is_safe), done, rarely=False)
+        self.write(slot, self.apply("divide", a, b))
+        self.emit('call void asm sideeffect "", ""()')  # or LLVM would divide on both paths
+        self.jump(done)
+        self.start(done)
+        return self.read(slot, DOUBLE, a.lanes)
+
+    def _is_moderate(self, x: Operand) -> Operand:
+        low, high = (literal(n, DOUBLE) for n in (1 / _MODERATE, _MODERATE))
+        bounds = self.apply("outweighs", x, low), self.apply("outweighs", high, x)
+        return self.apply("bitwise_and", *bounds)
+
+
+def _inverse(divisor: Atom, loose: bool) -> Operand | None:
+    value = known(divisor)
+    if value is None or not 1e-30 < abs(value) < 1e30:
+        return None
+    is_power_of_two = abs(np.frexp(value)[0]) == 0.5
+    return literal(1 / float(value), dtype_of(divisor)) if loose or is_power_of_two else None
