@@ -1,5 +1,6 @@
 """`memory=`: the same derivatives as a closed form gives, in no more than the budget."""
 
+import gc
 import itertools
 import pickle
 import re
@@ -132,11 +133,14 @@ WHOLE = [counted, in_place, until, breaks, length_from_data, nested, in_turn]
 def traced(call, *args):
     """The result of a call after the first, and the most memory that it took."""
     call(*args)
+    thresholds = gc.get_threshold()
+    gc.set_threshold(700, 10, 10)  # Python's own, so that garbage lasts as long as a user's would
     tracemalloc.start()
     try:
         return call(*args), tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
+        gc.set_threshold(*thresholds)
 
 
 @pytest.mark.parametrize(

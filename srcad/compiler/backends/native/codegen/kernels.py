@@ -1,6 +1,6 @@
 """A kernel as nested loops, one of which is a vector loop."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable
 
 from srcad.compiler.affine.forms import Index, Var
@@ -47,6 +47,8 @@ class Nest:
         self.accumulated: dict[int, list[Store]] = defaultdict(list)
         self.sums: dict[Store, str] = {}
         self.tail: Operand | None = None
+        # Checks that nothing relies on are made together, so that no branch splits the work.
+        self.pending: Operand | None = None
         self.span: Span | None = None
         self._place_statements()
 
@@ -72,10 +74,7 @@ class Nest:
 
     def run(self, span: Span | None = None) -> None:
         """Needs every extent to be positive. `span` limits the outermost loop."""
-        body, exact = self.traffic.kernel.body, self.out.unit.exact
-        lets = (s for s in body if isinstance(s, Let) and s.result not in exact)
-        divisors = Counter(let.args[1] for let in lets if let.operation == "divide")
-        self.out.shared_divisors = {atom for atom, count in divisors.items() if count > 1}
+        self.out.survey(self.traffic.kernel.body)
         self.span = span
         self._enter(0)
 
@@ -85,6 +84,9 @@ class Nest:
             self.poll()
         for statement in self.statements[level]:
             self._statement(statement)
+        if self.pending is not None:
+            out.leave_unless(out.everywhere(self.pending), "abandon")
+            self.pending = None
         if level == len(self.plan.order):
             return
         for store in self.accumulated[level]:
@@ -182,7 +184,10 @@ class Nest:
             holds = out.atom(statement.condition)
             if self.tail is not None and holds.lanes > 1:
                 holds = out.select(self.tail, holds, out.atom(TRUE))
-            out.leave_unless(out.everywhere(holds), "abandon")
+            if statement.guards or holds.lanes == 1:
+                out.leave_unless(out.everywhere(holds), "abandon")
+            else:
+                self.pending = out.both(self.pending, holds)
 
     def _load(self, load: Load) -> Operand:
         out, step = self.out, self._step(load)

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 import numpy as np
 
 from srcad.compiler.affine.forms import Var
 from srcad.compiler.backends.native.codegen.arithmetic import LANE
 from srcad.compiler.backends.native.codegen.places import Places, Unit
 from srcad.compiler.backends.native.codegen.text import Operand, literal, type_name, type_suffix
+from srcad.compiler.backends.native.loops.costs import cost_of
 from srcad.compiler.backends.native.loops.indices import DOUBLE, FLAG, Atom, dtype_of, known
-from srcad.compiler.backends.native.loops.nodes import Buffer, Let
+from srcad.compiler.backends.native.loops.nodes import Buffer, Let, Statement
 from srcad.compiler.backends.native.support.engine import host
 
 # The bits of `llvm.is.fpclass`.
 _ZERO, _SUBNORMAL, _NORMAL = 0x60, 0x90, 0x108
 # The remainder of a division of numbers between this and its reciprocal cannot underflow.
 _MODERATE = 2.0**400
+# So many simple instructions on vectors can run beside one division.
+_DIVISION = 32
 
 
 class Shortcuts(Places):
@@ -25,8 +30,16 @@ class Shortcuts(Places):
         self.steady: set[Var] = set()
         # What more than one division of the current kernel divides by.
         self.shared_divisors: set[Atom] = set()
+        self.waits_for_divisions = False
         # For a product in that loop, the factor that changes and the one that is steady.
         self.factors: dict[Operand, tuple[Operand, Operand]] = {}
+
+    def survey(self, kernel: list[Statement]) -> None:
+        """Is shown the body of a kernel before any of it is written."""
+        divisions = [s for s in kernel if isinstance(s, Let) and s.operation == "divide"]
+        uses = Counter(let.args[1] for let in divisions if let.result not in self.unit.exact)
+        self.shared_divisors = {divisor for divisor, count in uses.items() if count > 1}
+        self.waits_for_divisions = _DIVISION * len(divisions) > sum(map(cost_of, kernel))
 
     def let(self, let: Let) -> None:
         args = [*map(self.atom, let.args)]
@@ -34,7 +47,7 @@ class Shortcuts(Places):
         if let.operation in ("cast", "estimate"):
             value = self.cast(args[0], let.result.dtype)
         elif let.operation == "divide":
-            value = self._quotient(let, *args, loose)
+            value = self._quotient(let, args[0], args[1], loose)
         elif let.operation == "multiply" and loose and self._is_steady(let.args[0]):
             value = self._scaled_by(let.args[1], args[1], args[0])
         elif let.operation == "multiply" and loose and self._is_steady(let.args[1]):
@@ -89,8 +102,6 @@ class Shortcuts(Places):
             return self.overloaded("fmuladd", value, factor, a)
         return self.apply(operation, a, b, loose=True)
 
-    # A division of vectors takes as long as some thirty products.
-
     def _quotient(self, let: Let, a: Operand, b: Operand, loose: bool) -> Operand:
         divisor = let.args[1]
         if (inverse := _inverse(divisor, loose)) is not None:
@@ -101,7 +112,7 @@ class Shortcuts(Places):
             return self.apply("multiply", a, self._reciprocal(b), loose=True)
         if loose and b.lanes > 1 and divisor in self.shared_divisors:
             return self._by_shared_reciprocal(a, b)
-        if b.lanes < a.lanes and a.dtype == DOUBLE and host().has_fma:
+        if self.waits_for_divisions and b.lanes < a.lanes and a.dtype == DOUBLE and host().has_fma:
             return self._rounded_correctly(a, b)
         return self.apply("divide", a, b, loose=loose)
 

@@ -15,7 +15,7 @@ from srcad.compiler.backends.native.loops.indices import ADDRESS, FLAG, is_stati
 from srcad.compiler.backends.native.loops.nodes import Buffer, Subscripts
 
 # In bytes.
-_BEYOND_CACHE, _AHEAD = 2**22, 4096
+_BEYOND_CACHE, _AHEAD = 2**21, 4096
 
 
 class Vectors(Shortcuts):

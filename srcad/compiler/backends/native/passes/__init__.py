@@ -8,10 +8,11 @@ from srcad.compiler.backends.native.passes.dead import drop_dead
 from srcad.compiler.backends.native.passes.fusion import fuse
 from srcad.compiler.backends.native.passes.gather import gather
 from srcad.compiler.backends.native.passes.interchange import interchange
-from srcad.compiler.backends.native.passes.layouts import choose_layouts
+from srcad.compiler.backends.native.passes.layouts import choose_layouts, pad_rows
 from srcad.compiler.backends.native.passes.recompute import recompute
 from srcad.compiler.backends.native.passes.results import reuse_for_results
 from srcad.compiler.backends.native.passes.simplify import simplify
+from srcad.compiler.backends.native.passes.tiling import tile
 from srcad.compiler.backends.native.passes.unroll import unroll
 from srcad.compiler.backends.native.passes.vectorize import vectorize
 from srcad.compiler.backends.native.passes.wavefronts import sweep_diagonals
@@ -44,4 +45,6 @@ def optimize(program: Program) -> None:
     sweep_diagonals(program)
     choose_layouts(program)
     reuse_for_results(program)
+    pad_rows(program)
+    tile(program.body)
     sink_allocations(program.body)

@@ -6,6 +6,7 @@ lie inside a margin of zeros, so that kernel needs no masks, which would double 
 """
 
 import itertools
+import operator
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial, reduce
@@ -13,6 +14,7 @@ from math import isfinite
 
 from srcad.compiler.affine.forms import Index, Var, offset_of, terms_of, variables_in
 from srcad.compiler.backends.native.loops.copying import Copier
+from srcad.compiler.backends.native.loops.costs import CACHE_LINE
 from srcad.compiler.backends.native.loops.dependence import accesses_in, may_overlap
 from srcad.compiler.backends.native.loops.indices import (
     TRUE,
@@ -39,6 +41,7 @@ from srcad.compiler.backends.native.lowering.views import Strided
 
 # Stores this close together may overlap.
 _NEAR = 16
+_LINE = CACHE_LINE // 8
 
 
 def gather(body: list[Statement]) -> None:
@@ -106,6 +109,8 @@ class _Splitter(Builder):
         self.definitions = {result: s for s in kernel.body for result in defined_by(s)}
         reaches = [[max(row) - min(row) for row in _shifts(group, kernel)] for group in groups]
         self.margins = [max(each) for each in zip(*reaches, strict=True)]
+        # The terms start at a cache line, since a store that spans two is slow.
+        self.starts = [*self.margins[:-1], -(-self.margins[-1] // _LINE) * _LINE]
         # The array that holds each value which is laid aside.
         self.aside: dict[Atom, Strided] = {}
 
@@ -139,17 +144,20 @@ class _Splitter(Builder):
                 return source, [*steps, step]
         return value, []
 
-    def _padded(self, indices: Sequence[Index], times: int = 1) -> Point:
-        return tuple(n + times * margin for n, margin in zip(indices, self.margins, strict=True))
+    def _padded(self, indices: Sequence[Index]) -> Point:
+        return tuple(n + start for n, start in zip(indices, self.starts, strict=True))
+
+    @property
+    def _shape(self) -> Point:
+        return self._padded([*map(operator.add, self.kernel.extents, self.margins)])
 
     def _lay_aside(self, value: Atom) -> None:
-        kernel = self.kernel
-        view = self.aside[value] = self.allocate(self._padded(kernel.extents, 2), dtype_of(value))
-        kernel.body.append(Store(view.buffer, self._padded(kernel.axes), value))
+        view = self.aside[value] = self.allocate(self._shape, dtype_of(value))
+        self.kernel.body.append(Store(view.buffer, self._padded(self.kernel.axes), value))
 
     def _clear_margins(self, axis: int) -> None:
-        shape, margin = self._padded(self.kernel.extents, 2), self.margins[axis]
-        ends = [*range(margin), *(shape[axis] - 1 - k for k in range(margin))]
+        shape, margin = self._shape, self.margins[axis]
+        ends = [edge - 1 - k for edge in (self.starts[axis], shape[axis]) for k in range(margin)]
 
         def clear(point: Point) -> None:
             for view, end in itertools.product(self.aside.values(), ends):

@@ -1,13 +1,14 @@
 """Stores an array by column if it is tall and narrow, or if kernels mostly walk down it."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 
 from srcad.compiler.affine.bounds import highest
 from srcad.compiler.affine.forms import terms_of, variables_in
-from srcad.compiler.backends.native.loops.costs import repetitions
+from srcad.compiler.backends.native.loops.costs import CACHE_LINE, repetitions
 from srcad.compiler.backends.native.loops.dependence import accesses_in, accesses_of
-from srcad.compiler.backends.native.loops.indices import largest_size
+from srcad.compiler.backends.native.loops.indices import is_static, largest_size
 from srcad.compiler.backends.native.loops.nodes import (
     Address,
     Allocate,
@@ -132,6 +133,23 @@ def choose_layouts(program: Program) -> None:
             if buffer in arguments and size <= _IN_CACHE and abs(vote) >= _OWN_COPY * size:
                 position = body.index(loop)
                 body[position:position] = _copy_for([loop], buffer, vote > 0)
+
+
+def pad_rows(program: Program) -> None:
+    """Starts each row of a temporary at a cache line, where that takes little more memory."""
+    births = {s.buffer: s for s in walk(program.body) if isinstance(s, Allocate)}
+    for allocation in movable_allocations(program, set(filter(_has_long_rows, births))):
+        buffer, line = allocation.buffer, CACHE_LINE // allocation.buffer.dtype.itemsize
+        *heights, width = (int(highest(length)) for length in buffer.shape)
+        pitch = -(-width // line) * line
+        if (pitch - width) * (16 if buffer.saved else 8) <= width:
+            steps = (pitch * math.prod(heights[k + 1 :]) for k in range(len(heights)))
+            buffer.strides, allocation.size = (*steps, 1), pitch * math.prod(heights)
+
+
+def _has_long_rows(buffer: Buffer) -> bool:
+    is_packed = buffer.role is Role.TEMPORARY and _can_turn(buffer) and is_static(buffer.shape)
+    return is_packed and highest(buffer.shape[-1]) >= _SHORTEST
 
 
 def _stand_in(
