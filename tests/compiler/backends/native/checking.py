@@ -1,6 +1,7 @@
 """Checks that a program runs wholly as machine code, and gives what the plain function does."""
 
 import contextlib
+import types
 from unittest import mock
 
 import numpy as np
@@ -49,6 +50,11 @@ def check(function, x, *rest, callbacks=()):
     np.testing.assert_allclose(value, function(x, *rest), 1e-10)
     assert_slope(function, gradient, x, *rest)
     return derivative
+
+
+def unseen(function):
+    """A copy that shares no compiled code with it."""
+    return types.FunctionType(function.__code__.replace(), function.__globals__)
 
 
 def computed(function, *args):

@@ -1,13 +1,12 @@
 """Loops that are reordered or put in vectors, and arrays that are stored by column."""
 
 import importlib
-import types
 
 import numpy as np
 import pytest
 
 from srcad.compiler.backends.native.loops.nodes import For, Kernel, walk
-from tests.compiler.backends.native.checking import check
+from tests.compiler.backends.native.checking import check, unseen
 
 translation = importlib.import_module("srcad.compiler.backends.native.translate")
 RNG = np.random.default_rng(0)
@@ -50,11 +49,6 @@ def triangle_of_steps(x):
                 z = np.sinh(z * x[k]) / 2
             total += z.real * z.imag
     return total
-
-
-def unseen(function):
-    """A copy that shares no compiled code with it."""
-    return types.FunctionType(function.__code__.replace(), function.__globals__)
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,7 @@ from srcad.compiler.backends.native.lowering.elementwise import absorbing_produc
 from srcad.compiler.backends.native.lowering.outcomes import Abandon, NotLowered
 from srcad.compiler.backends.native.lowering.reductions import broadcast_axes, fold
 from srcad.compiler.backends.native.lowering.shaping import named_axes, reshaped
+from srcad.compiler.backends.native.lowering.thin import thin_product
 from srcad.compiler.backends.native.lowering.views import Shape, Strided
 from srcad.compiler.ir import nodes as ir
 
@@ -241,6 +242,8 @@ class Product:
 
     def _real_product(self, a: Strided, b: Strided, out: Strided, alpha: int, beta: int) -> None:
         build = self.site.build
+        if alpha == 1 and not self.batch and (thin := thin_product(build, a, b)) is not None:
+            return build.assign(out, thin, "add" if beta else None)
 
         def multiply(point: Point) -> None:
             left, right, result = (matrix_at(stack, point) for stack in (a, b, out))

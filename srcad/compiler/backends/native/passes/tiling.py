@@ -26,7 +26,7 @@ from srcad.compiler.backends.native.passes.ordering import Followers, Item, rena
 
 # In bytes. A tile stays in a core's own cache, and a matrix that is tiled would not.
 _TILE, _LARGE = 2**17, 2**20
-_FEWEST_ROWS = 16
+_FEWEST_ROWS = 8
 _WINDOW = 400
 
 Member = tuple[Kernel, Var]
@@ -65,7 +65,8 @@ def _rows_in_tile(matrix: Buffer) -> int:
     width = matrix.shape[1]
     if not isinstance(width, int) or width < 1 or matrix.strides[1] != 1:
         return 0
-    return _TILE // (width * matrix.dtype.itemsize) // _FEWEST_ROWS * _FEWEST_ROWS
+    least = _FEWEST_ROWS * width * matrix.dtype.itemsize
+    return max(_TILE // least, 1) * _FEWEST_ROWS if least < _LARGE else 0
 
 
 def _tiled(span: list[Statement], matrix: Buffer, height: Index) -> list[Statement] | None:

@@ -1,0 +1,112 @@
+"""Tiles of rows, a few rows times a large matrix, and large triangular systems."""
+
+import numpy as np
+import pytest
+from scipy.linalg import solve_triangular
+
+import srcad
+from srcad.compiler.backends.native.passes import tiling
+from tests.compiler.backends.native.checking import assert_slope, check, computed, unseen
+
+RNG = np.random.default_rng(0)
+
+
+def grouped(w, x, groups):
+    z = x @ w + w[groups]
+    return np.sum(np.log1p(np.exp(z))) + w @ w
+
+
+def centred(w, x, groups):
+    z = x @ w
+    return np.sum(np.sin(z - z.mean()))
+
+
+def neighbours(w, x, groups):
+    z = x @ w
+    return np.sum(np.sin(z[1:] * z[:-1]))
+
+
+def mirrored(w, x, groups):
+    z = x @ w
+    return np.sum(np.sin(z) * z[::-1])
+
+
+def shuffled(w, x, groups):
+    z = x @ w
+    return np.sum(np.sin(z) * z[groups * 97])
+
+
+@pytest.fixture
+def tiled(monkeypatch):
+    """Gets an item for each loop over tiles."""
+    loops, make = [], tiling._loop
+    monkeypatch.setenv("SRCAD_CACHE", "0")
+    monkeypatch.setattr(tiling, "_loop", lambda *args: loops.append(args) or make(*args))
+    return loops
+
+
+def regression(height, width):
+    x = RNG.normal(size=(height, width))
+    return RNG.normal(size=width) / width, x, RNG.integers(min(width, 20), size=height)
+
+
+@pytest.mark.parametrize("shape", [(8000, 20), (7001, 23), (61, 3000)])
+def test_a_regression_reads_its_data_once(shape, tiled):
+    derivative = check(unseen(grouped), *regression(*shape))
+    assert len(tiled) == 1
+    for height in 1, 5000:
+        w, *data = regression(height, shape[1])
+        assert_slope(grouped, derivative(w, *data)[1], w, *data)
+
+
+@pytest.mark.parametrize("function", [centred, neighbours, mirrored, shuffled])
+def test_rows_that_depend_on_other_rows_are_not_tiled(function, tiled):
+    check(function, *regression(8000, 20))
+    assert not tiled
+
+
+def test_a_bad_position_in_a_late_tile():
+    w, x, groups = regression(8000, 20)
+    groups[-1] = 20
+    with pytest.raises(IndexError):
+        srcad.grad(grouped, backend="native")(w, x, groups)
+
+
+@pytest.mark.parametrize(("count", "order"), [(2, "C"), (7, "F"), (12, "C")])
+def test_a_few_rows_times_a_large_matrix(count, order):
+    def function(x, matrix):
+        return np.sum(np.sin(x @ matrix)) + np.sum(np.cos(matrix.T @ x.T))
+
+    matrix = np.array(RNG.normal(size=(523, 511)) / 30, order=order)
+    check(function, RNG.normal(size=(count, 523)), matrix)
+
+
+@pytest.mark.parametrize("lower", [False, True])
+def test_triangular_systems_of_many_blocks(lower):
+    def solutions(a, b):
+        return np.linalg.solve(a, b), np.linalg.inv(a), solve_triangular(a, b, lower=lower)
+
+    full = RNG.normal(size=(117, 117)) / 20 + np.eye(117)
+    a, b = np.tril(full) if lower else np.triu(full), RNG.normal(size=(117, 19))
+    for layout in a, np.asfortranarray(a), np.repeat(a, 2, 1)[:, ::2]:
+        first, inverse, second = computed(solutions, layout, b)
+        for product, expected in (first, b), (inverse, np.eye(117)), (second, b):
+            np.testing.assert_allclose(a @ product, expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("place", [(0, 1), (0, 39), (38, 39), (17, 30)])
+def test_one_entry_spoils_a_triangle(place):
+    a = np.tril(RNG.normal(size=(40, 40))) / 20 + np.eye(40)
+    a[place] = 0.5
+    for layout in a, a.T:
+        np.testing.assert_allclose(layout @ computed(np.linalg.inv, layout), np.eye(40), atol=1e-12)
+
+
+def test_a_recurrent_layer_whose_sweeps_prefer_other_layouts():
+    def function(w, inputs):
+        h = np.zeros(32)
+        for x in inputs:
+            h = np.tanh(x + (w @ h)[:32] * (w @ h)[32:64])
+        return np.sum(h**2)
+
+    check(function, RNG.normal(size=(70, 32)) / 6, RNG.normal(size=(300, 32)))
