@@ -52,6 +52,10 @@ def check(text, backend="python"):
             return False
         for mine, expected in zip(found[1], reference[1], strict=True):
             np.testing.assert_allclose(mine, expected, 0, 1e-8 * max(1, np.abs(expected).max()))
+    return is_vectorised(derivative)
+
+
+def is_vectorised(derivative):
     variants = derivative.compiled.dispatcher().variants
     return any("strictly" in v.program.guard.text and not v.careful for v in variants)
 
@@ -68,6 +72,14 @@ def test_loops_keep_their_meaning(backend, count):
 
 def test_many_nests_are_vectorised():
     assert sum(check(program(random.Random(seed))) for seed in range(40)) >= 8
+
+
+@pytest.mark.parametrize("limit", [0.5, np.linspace(0.1, 1, 40)], ids=["number", "array"])
+def test_the_loop_of_np_vectorize_is_vectorised(limit):
+    huber = np.vectorize(lambda r, c: r * r / 2 if abs(r) < c else c * (abs(r) - c / 2))
+    derivative, x = srcad.grad(lambda x: huber(x, limit).sum()), np.linspace(-1, 2, 40)
+    np.testing.assert_allclose(derivative(x), np.clip(x, -limit, limit))
+    assert is_vectorised(derivative)
 
 
 def main(first, count, native_every=1):

@@ -28,7 +28,7 @@ from srcad.compiler.ir.nodes import (
 from srcad.compiler.ir.subroutines import Subroutine
 from srcad.kinds import Array, Scalar, is_integer
 from srcad.rules.entry import Form, View
-from srcad.rules.shapes import Asked, Broadcast, Counted, Product, Shaped
+from srcad.rules.shapes import Asked, Broadcast, Counted, Product, Shaped, broadcast_shapes
 
 Shape = tuple[Length, ...]
 # Where a length can be read at run time: an integer operand, or an array and one of its axes.
@@ -125,6 +125,10 @@ class Shapes:
             return
         elif type(call.function) is Subroutine:
             self._returned(call, call.function)
+        elif call.function is np.broadcast_shapes and all(type(x) is tuple for x in call.args):
+            common = broadcast_shapes(*map_values(call.args, self.integer))
+            for result, length in zip(call.results, common, strict=False):
+                self._integers[result] = self._resolved(length, call)
         elif len(call.results) == 1 and is_integer(call.results[0].kind):
             self._integers[call.results[0]] = self._integer_result(call)
         else:
