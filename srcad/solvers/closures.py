@@ -168,7 +168,7 @@ def _logs_of(call: Call, function: Any, point: tuple[Any, ...]) -> set[int]:
 
     Such a list may hold all the numbers of earlier solves, which `theta` is better without.
     """
-    grown = [holder.owner for holder in call.snapshot.changed if holder.has_grown]
+    grown = call.snapshot.grown
     holding = [log for log in grown if _holds_active(call.level, log)]
     if holding and point:
         again = call.afresh(function)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from srcad.solvers.calls import Call, Rule
+from srcad.solvers.memory import magnitude
 from srcad.solvers.newton import Equations
 from srcad.solvers.problems import Unsolved
 from srcad.solvers.unknowns import Unknowns
@@ -63,4 +64,4 @@ def _reach(
     params, named = structures.map_leaves(changed, (params, named))
     moved = call.afresh(unknowns.on_vectors(lambda x: residual(x, *params, **named)))(equations.x)
     step = equations.slopes().solve(moved - equations.value(equations.x))
-    return float(np.max(np.abs(step), initial=0, where=np.isfinite(step))) / change
+    return float(magnitude(step)) / change

@@ -36,7 +36,7 @@ def require_none(call: Call, function: Callable[..., Any], *point: Any) -> None:
     # At an equilibrium, what the first call stored equals what any other would.
     with contextlib.suppress(Exception):  # the point may lie at the edge of its domain
         pairs.append(_first_and_last(call, function, function, [*map(nearby, point)]))
-    if not all(_agree(*pair, 1e-6 * _size(pair)) for pair in pairs):
+    if not all(_agree(*pair, 1e-6 * magnitude(pair)) for pair in pairs):
         raise Unrepeatable(_CAUSE, _WAY_OUT)
 
 
@@ -73,7 +73,7 @@ def _is_steady(call: Call, first: Any, last: Any, *point: Any) -> bool:
         there = _first_and_last(call, first, last, [*map(nearby, point)])
     except Exception:
         return True  # the point may lie at the edge of its domain
-    tolerance = 1e-3 * _size(there[1] - here[1]) + 1e-6 * _size(here)
+    tolerance = 1e-3 * magnitude(there[1] - here[1]) + 1e-6 * magnitude(here)
     return _agree(*here, tolerance) and _agree(*there, tolerance)
 
 
@@ -85,7 +85,8 @@ def _first_and_last(call: Call, first: Any, last: Any, point: Any) -> tuple[Arra
         return before, np.array(last(*map(copy.copy, point)))
 
 
-def _size(values: Any) -> Any:
+def magnitude(values: Any) -> Any:
+    """The largest size among the finite numbers."""
     return np.max(np.abs(values), initial=0, where=np.isfinite(values))
 
 

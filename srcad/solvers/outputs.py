@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from srcad.solvers.closures import as_complex, as_real
-from srcad.solvers.memory import nearby
+from srcad.solvers.memory import magnitude, nearby
 from srcad.solvers.problems import joined, with_value
 from srcad.tape.levels import PLAIN, Level
 from srcad.tape.snapshots import Sealed, Snapshot
@@ -61,8 +61,7 @@ class Outputs(Sealed):
 def _is_near(new: Any, old: Array) -> bool:
     if not structures.holds_floats(new) or np.shape(new) != old.shape:
         return False
-    scale = np.max(np.abs(old), initial=0, where=np.isfinite(old))
-    return np.allclose(new, old, 1e-6, 1e-9 * scale + 1e-14, equal_nan=True)
+    return np.allclose(new, old, 1e-6, 1e-9 * magnitude(old) + 1e-14, equal_nan=True)
 
 
 def as_vector(level: Level, items: list[Any]) -> Array:
@@ -92,8 +91,7 @@ def follow_last_call(call: Call, function: Callable[[Any], Any], x: Array) -> No
     """
     if call.snapshot.is_current:
         return
-    logs = {id(holder.owner) for holder in call.snapshot.changed if holder.has_grown}
-    outputs, level = Outputs(call, call.roots, logs), call.level
+    outputs, level = Outputs(call, call.roots, {*map(id, call.snapshot.grown)}), call.level
     if not outputs.items:
         return
     with call.rewound():

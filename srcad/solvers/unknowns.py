@@ -29,8 +29,7 @@ def flattened(value: Any, is_complex: bool) -> Any:
 
 
 def size_of(guesses: Any) -> float:
-    sizes = np.abs(np.asarray(0.0 if guesses is None else guesses))
-    return float(np.max(sizes, initial=0, where=np.isfinite(sizes)))
+    return 0.0 if guesses is None else float(memory.magnitude(guesses))
 
 
 class Unknowns:

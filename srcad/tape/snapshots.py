@@ -325,7 +325,13 @@ class Snapshot:
     @property
     def is_current(self) -> bool:
         """Whether nothing that was kept has changed, as far as `note_changes` saw."""
-        return not (self.written or self.changed or self.generators or self.drawn)
+        has_drawn = any(replay.items for replay in self._replays.values())
+        return not (self.written or self.changed or self.generators or has_drawn)
+
+    @property
+    def grown(self) -> list[Any]:
+        """The lists that the solver's own calls made longer."""
+        return [holder.owner for holder in self.changed if holder.has_grown]
 
     @property
     def drawn(self) -> list[Any]:
