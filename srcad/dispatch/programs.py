@@ -6,6 +6,7 @@ Loading a program from the disk cache goes through here, so this imports little 
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import CodeType
@@ -29,6 +30,8 @@ class Guard:
     constants: dict[str, Any]
 
     def bind(self, run: Callable[..., Any] | None) -> Enter:
+        # Python calls a bound method faster than it calls an object.
+        run = run if run is None or inspect.isroutine(run) else type(run).__call__.__get__(run)
         namespace = {"__name__": "srcad.guard", **_HELPERS, **self.constants, "run": run}
         exec(self._code, namespace)
         enter: Enter = namespace["enter"]

@@ -18,6 +18,7 @@ from srcad.compiler.backends.native.codegen.parallel import Split, run_in_chunks
 from srcad.compiler.backends.native.codegen.places import Unit, stored_dtype
 from srcad.compiler.backends.native.codegen.plans import Traffic, plan_of
 from srcad.compiler.backends.native.codegen.rounding import exact_results
+from srcad.compiler.backends.native.codegen.shortcuts import Recurrence
 from srcad.compiler.backends.native.codegen.storage import Storage
 from srcad.compiler.backends.native.codegen.text import METADATA, Operand, literal, type_name
 from srcad.compiler.backends.native.codegen.vectors import Vectors
@@ -257,17 +258,24 @@ class _Body(Vectors):
             self._repeat(loop, (literal(0), None if loop.count is None else self.atom(loop.count)))
 
     def _repeat(self, loop: For, span: tuple[Operand, Operand | None]) -> None:
-        outer = self.polls, self.frequency, self.steady, self.factors
-        self.steady, self.factors = _steady_in(loop), {}
+        outer = self.polls, self.frequency, self.recurrence
+        steady, body = _steady_in(loop), []
+        for statement in loop.body:
+            if isinstance(statement, Let) and statement.result in steady:
+                self.let(statement)
+            else:
+                body.append(statement)
+        self.recurrence, start = Recurrence(steady), len(self.lines)
         self.polls = self._is_long(loop)
         self.frequency *= max(repetitions(loop), 1)
         with self.repeat(*span) as (self.values[loop.counter], end):
             if self.polls:
                 self._poll(literal(_straight_work(loop.body)))
             self.exits.append(end)
-            self._block(loop.body)
+            self._block(body)
             self.exits.pop()
-        self.polls, self.frequency, self.steady, self.factors = outer
+        self.lines[start:start] = self.recurrence.preheader
+        self.polls, self.frequency, self.recurrence = outer
 
     def _kernel(self, kernel: Kernel) -> None:
         traffic = Traffic(kernel)
@@ -348,4 +356,4 @@ def _steady_in(loop: For) -> set[Var]:
     for statement in loop.body:
         if isinstance(statement, Let) and steady.issuperset(used_by(statement)):
             steady.add(statement.result)
-    return {variable for variable in steady if variable.dtype.kind == "f"}
+    return steady

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -23,16 +26,25 @@ _MODERATE = 2.0**400
 _DIVISION = 32
 
 
+@dataclass
+class Recurrence:
+    """The innermost scalar loop."""
+
+    # The variables that are the same in every pass, and have their values before the first.
+    steady: set[Var]
+    # For a product, the factor that changes and the one that is steady.
+    factors: dict[Operand, tuple[Operand, Operand]] = field(default_factory=dict)
+    # The instructions that go before the loop.
+    preheader: list[str] = field(default_factory=list)
+
+
 class Shortcuts(Places):
     def __init__(self, unit: Unit) -> None:
         super().__init__(unit)
-        # What is known not to change in the innermost scalar loop.
-        self.steady: set[Var] = set()
+        self.recurrence = Recurrence(set())
         # What more than one division of the current kernel divides by.
         self.shared_divisors: set[Atom] = set()
         self.waits_for_divisions = False
-        # For a product in that loop, the factor that changes and the one that is steady.
-        self.factors: dict[Operand, tuple[Operand, Operand]] = {}
 
     def survey(self, kernel: list[Statement]) -> None:
         """Is shown the body of a kernel before any of it is written."""
@@ -56,9 +68,9 @@ class Shortcuts(Places):
             value = self._sum(let.operation, *args)
         else:
             value = self.apply(let.operation, *args, loose=loose)
-            if let.operation == "negative" and args[0] in self.factors:
-                changing, factor = self.factors[args[0]]
-                self.factors[value] = changing, self.apply("negative", factor)
+            if let.operation == "negative" and args[0] in self.recurrence.factors:
+                changing, factor = self.recurrence.factors[args[0]]
+                self.recurrence.factors[value] = changing, self._negated(factor)
         self.values[let.result] = value
 
     def combined(self, buffer: Buffer, operation: str, old: Operand, new: Operand) -> Operand:
@@ -68,8 +80,8 @@ class Shortcuts(Places):
         return self.apply(operation, old, new, loose=loose)
 
     def _is_steady(self, atom: Atom) -> bool:
-        is_real = bool(self.steady) and dtype_of(atom).kind == "f"
-        return is_real and (known(atom) is not None or atom in self.steady)
+        is_real = bool(self.recurrence.steady) and dtype_of(atom).kind == "f"
+        return is_real and (known(atom) is not None or atom in self.recurrence.steady)
 
     def _is_in_class(self, x: Operand, classes: int) -> Operand:
         name = f"is.fpclass.{type_suffix(x.dtype, x.lanes)}"
@@ -82,23 +94,37 @@ class Shortcuts(Places):
         """`(x * a) * b` becomes `x * (a * b)`, whose second factor is computed before the loop."""
         if self.axis is not None or value.lanes > 1 or self._is_steady(atom):
             return self.apply("multiply", value, factor, loose=True)
-        if value in self.factors:
-            value, first = self.factors[value]
-            zeros = [self._is_in_class(each, _ZERO) for each in (first, factor)]
-            factor = self.apply("multiply", first, factor)
-            is_in_range = self._is_in_class(factor, _NORMAL)
-            self.leave_unless(
-                self.apply("bitwise_or", is_in_range, self.apply("bitwise_or", *zeros)), "abandon"
-            )
+        if value in self.recurrence.factors:
+            value, first = self.recurrence.factors[value]
+            factor = self._joined(first, factor)
         product = self.apply("multiply", value, factor, loose=True)
-        self.factors[product] = value, factor
+        self.recurrence.factors[product] = value, factor
         return product
+
+    def _joined(self, first: Operand, second: Operand) -> Operand:
+        with self._before_loop():
+            product = self.apply("multiply", first, second)
+            zeros = [self._is_in_class(each, _ZERO) for each in (first, second)]
+            is_in_range = self._is_in_class(product, _NORMAL)
+            is_safe = self.apply("bitwise_or", is_in_range, self.apply("bitwise_or", *zeros))
+            self.leave_unless(is_safe, "abandon")
+        return product
+
+    def _negated(self, factor: Operand) -> Operand:
+        with self._before_loop():
+            return self.apply("negative", factor)
+
+    @contextmanager
+    def _before_loop(self) -> Iterator[None]:
+        lines, self.lines = self.lines, self.recurrence.preheader
+        yield
+        self.lines = lines
 
     def _sum(self, operation: str, a: Operand, b: Operand) -> Operand:
         """LLVM itself fuses only a product that has no other use."""
-        if b in self.factors and a not in self.factors and a.lanes == 1:
-            value, factor = self.factors[b]
-            factor = factor if operation == "add" else self.apply("negative", factor)
+        if b in self.recurrence.factors and a not in self.recurrence.factors and a.lanes == 1:
+            value, factor = self.recurrence.factors[b]
+            factor = factor if operation == "add" else self._negated(factor)
             return self.overloaded("fmuladd", value, factor, a)
         return self.apply(operation, a, b, loose=True)
 
@@ -107,7 +133,9 @@ class Shortcuts(Places):
         if (inverse := _inverse(divisor, loose)) is not None:
             return self.apply("multiply", a, inverse, loose=loose)
         if loose and self._is_steady(divisor):
-            return self._scaled_by(let.args[0], a, self._reciprocal(b))
+            with self._before_loop():
+                inverse = self._reciprocal(b)
+            return self._scaled_by(let.args[0], a, inverse)
         if loose and b.lanes < a.lanes:
             return self.apply("multiply", a, self._reciprocal(b), loose=True)
         if loose and b.lanes > 1 and divisor in self.shared_divisors:

@@ -47,11 +47,12 @@ def _multiply(build: ScalarBuilder, z: Atom, w: Atom) -> Atom:
 
 
 def divide(build: ScalarBuilder, z: Atom, w: Atom, *, as_python: bool = False) -> Atom:
-    """By Smith's method, which cannot overflow on the way. A divisor of 0 gives NaN."""
+    """By Smith's method, which cannot overflow on the way. A divisor of 0 may give NaN."""
     (a, b), (c, d), apply, select = build.parts(z), build.parts(w), build.apply, build.select
     is_steep = apply("outweighs", d, c)
     large, small = select(is_steep, d, c), select(is_steep, c, d)
-    ratio = apply("divide", small, large)
+    is_real = small == constant(0, dtype_of(small))  # then only the ratio's sign is to be found
+    ratio = apply("copysign" if is_real else "divide", small, large)
     size = apply("add", large, apply("multiply", small, ratio))
     scaled_a, scaled_b = apply("multiply", a, ratio), apply("multiply", b, ratio)
     real = select(is_steep, apply("add", scaled_a, b), apply("add", a, scaled_b))

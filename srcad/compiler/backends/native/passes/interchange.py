@@ -49,7 +49,7 @@ from srcad.compiler.backends.native.passes.vectorize import as_kernel, direction
 
 _FEWEST_PASSES = 8
 # A block fills several vectors, which hide each other's latency. The first that fits is taken.
-_BLOCKS = (16, 24, 32, 20, 40, 28, 36, 12, 8)
+_BLOCKS = (16, 24, 32, 40, 20, 28, 36, 12, 8)
 # The arrays of one pass may have this many entries, so that a block's stay in the nearest cache.
 _MOST_ENTRIES = 256
 # An entry that each lane fetches for itself takes as long as so much arithmetic saves.
