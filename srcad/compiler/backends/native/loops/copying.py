@@ -86,7 +86,7 @@ class Copier:
         return statement
 
 
-def can_be_copied(loop: For) -> bool:
+def can_be_copied(loop: For | Kernel) -> bool:
     """Whether a `Copier` can repeat its body: it may not work out a buffer's place or shape."""
     own = locals_of([loop])
     if any(isinstance(s, Address | Invoke | While | Reserve) for s in walk(loop.body)):

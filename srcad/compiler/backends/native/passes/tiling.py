@@ -11,7 +11,7 @@ So the gradient of a regression fetches its data from memory once.
 from collections.abc import Iterator
 
 from srcad.compiler.affine.forms import Index, Var
-from srcad.compiler.backends.native.loops.copying import Copier
+from srcad.compiler.backends.native.loops.copying import Copier, can_be_copied
 from srcad.compiler.backends.native.loops.dependence import Access, Box, accesses_in
 from srcad.compiler.backends.native.loops.indices import counter, largest_size
 from srcad.compiler.backends.native.loops.nodes import (
@@ -87,9 +87,8 @@ def _tiled(span: list[Statement], matrix: Buffer, height: Index) -> list[Stateme
             continue
         for axis in () if after.hold_back(item) else _axes_of(statement, height):
             own = {renamed(access, {axis: row}) for access in accesses_in([statement])}
-            if isinstance(statement, Kernel) and Box((row,), varying | item.indices).independent(
-                accesses, own
-            ):
+            is_by_rows = Box((row,), varying | item.indices).independent(accesses, own)
+            if is_by_rows and isinstance(statement, Kernel):
                 members.append((statement, axis))
                 inside.add(item)
                 accesses |= own
@@ -112,7 +111,7 @@ def _is_fixed(item: Item) -> bool:
 
 
 def _axes_of(statement: Statement, height: Index) -> list[Var]:
-    if not isinstance(statement, Kernel):
+    if not isinstance(statement, Kernel) or not can_be_copied(statement):
         return []
     return [axis for axis, n in zip(statement.axes, statement.extents, strict=True) if n == height]
 

@@ -4,13 +4,10 @@ A heap holds *blocks*, in four size classes to each power of two, and *spools*, 
 of tapes. When the call ends they all become idle, and the heap waits for the next call.
 """
 
-import mmap
-
 from llvmlite import ir
 
 from srcad.compiler.backends.native.support.emit import (
     I1,
-    I32,
     I64,
     NULL,
     PTR,
@@ -30,7 +27,6 @@ from srcad.compiler.backends.native.support.engine import Effort
 from srcad.compiler.backends.native.support.routines import Group
 
 _ALIGNMENT = 64
-_HUGE_PAGE = 1 << 21
 _LARGEST = 1 << 56
 # How many bytes each waiting heap may keep. Only concurrent or nested calls use the later ones.
 KEPT_BYTES = (256 << 20, *[16 << 20] * 7)
@@ -113,14 +109,6 @@ def _make_room(builder: Builder, heap: Record, size: Term) -> None:
         _trim(builder, heap.address)
 
 
-def _ask_for_huge_pages(builder: Builder, raw: Term, size: Term) -> None:
-    """As NumPy does for its arrays. A walk through small pages keeps missing the TLB."""
-    if hasattr(mmap, "MADV_HUGEPAGE"):
-        with builder.if_then(size >= 2 * _HUGE_PAGE):
-            start = raw.offset(-raw.cast("ptrtoint", I64) & (mmap.PAGESIZE - 1))
-            call(builder, "madvise", I32, start, size - mmap.PAGESIZE, I32(mmap.MADV_HUGEPAGE))
-
-
 @_group.routine(PTR, PTR, I64)
 def allocate(builder: Builder, owner: Term, size: Term) -> Value:
     """Returns aligned room for `size` bytes from the heap `*owner`, or null."""
@@ -134,7 +122,6 @@ def allocate(builder: Builder, owner: Term, size: Term) -> Value:
         _make_room(builder, heap, rounded)
         raw = call(builder, "malloc", PTR, rounded + 2 * _ALIGNMENT)
         _fail_if(builder, raw.eq(NULL))
-        _ask_for_huge_pages(builder, raw, rounded)
         fresh = Record(builder, _aligned(raw), BLOCK)
         fresh["next"], fresh["raw"], fresh["class"], fresh["size"] = NULL, raw, size_class, rounded
         heap["bytes"] += rounded
