@@ -320,3 +320,17 @@ def test_a_loop_without_passes_keeps_the_first_value():
 
 def test_a_long_list_that_is_differentiated():
     check_gradient(lambda items: sum(item**2 for item in items), DATA[:50])
+
+
+def test_a_growing_list_does_not_copy_its_gradient_in_each_pass(monkeypatch):
+    def powers(x):
+        found = [1.0, 1.0]
+        for _ in range(500):
+            found.append(found[-1] * x + 0.0 * found[-2])
+        return found[-1]
+
+    derivative, made, zeros = srcad.grad(powers), [], np.zeros
+    derivative(1.0)
+    monkeypatch.setattr(np, "zeros", lambda *args: made.append(args) or zeros(*args))
+    assert derivative(1.0) == 500
+    assert 0 < len(made) < 30

@@ -27,6 +27,7 @@ from srcad.compiler.ir.nodes import (
     Operand,
     Statement,
     Value,
+    all_blocks,
     blocks_of,
     calls_in,
     free_values,
@@ -163,6 +164,8 @@ class ReverseMode:
         found = [cotangents.take(result) for result in forward.results]
         # An arm that made a buffer for the entries that it reads would copy the whole cotangent.
         indexed = {c.args[0] for c in calls_in(Block([forward])) if self._reads_entries(c)}
+        # One that an arm hands on, as a growing list is, takes over the result's buffer instead.
+        indexed -= {v for arm in all_blocks(Block([forward])) for v in values_in(arm.yields)}
         for value in self._reached(forward):
             if isinstance(value.kind, Stack) or value in indexed:
                 cotangents.buffer(cotangents.root(value))
