@@ -54,7 +54,8 @@ def check(function, x, *rest, callbacks=()):
 
 def unseen(function):
     """A copy that shares no compiled code with it."""
-    return types.FunctionType(function.__code__.replace(), function.__globals__)
+    code = function.__code__.replace()
+    return types.FunctionType(code, function.__globals__, closure=function.__closure__)
 
 
 def computed(function, *args):
@@ -63,4 +64,5 @@ def computed(function, *args):
     def carrying(x, *args):
         return x, function(*args)
 
-    return srcad.grad(carrying, has_aux=True, backend="native")(1.0, *args)[1]
+    # One function is compiled only so often before its calls go to the tape.
+    return srcad.grad(unseen(carrying), has_aux=True, backend="native")(1.0, *args)[1]

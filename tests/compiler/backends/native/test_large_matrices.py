@@ -6,7 +6,13 @@ from scipy.linalg import solve_triangular
 
 import srcad
 from srcad.compiler.backends.native.passes import tiling
-from tests.compiler.backends.native.checking import assert_slope, check, computed, unseen
+from tests.compiler.backends.native.checking import (
+    assert_slope,
+    check,
+    computed,
+    only_machine_code,
+    unseen,
+)
 
 RNG = np.random.default_rng(0)
 
@@ -89,7 +95,8 @@ def test_triangular_systems_of_many_blocks(lower):
     full = RNG.normal(size=(117, 117)) / 20 + np.eye(117)
     a, b = np.tril(full) if lower else np.triu(full), RNG.normal(size=(117, 19))
     for layout in a, np.asfortranarray(a), np.repeat(a, 2, 1)[:, ::2]:
-        first, inverse, second = computed(solutions, layout, b)
+        with only_machine_code():
+            first, inverse, second = computed(solutions, layout, b)
         for product, expected in (first, b), (inverse, np.eye(117)), (second, b):
             np.testing.assert_allclose(a @ product, expected, atol=1e-12)
 
