@@ -143,8 +143,9 @@ class Equations:
             return None
         far = replace(self, x=self.x + 10 * step)
         far_slopes = far.slopes()
-        is_steeper = self.length(far_slopes.solve(self.value(self.x))) <= 0.7 * size
-        if not np.all(is_steeper | (size <= 1e-14 * scale)):
+        # The slope changes quickly here, as it also does where the tangent is vertical.
+        far_size = self.length(far_slopes.solve(self.value(self.x)))
+        if not np.all((far_size <= 0.7 * size) | (far_size >= 2 * size) | (size <= 1e-14 * scale)):
             return None  # it jumps across zero
         closed = Closed(call, self.residual, self.owner)
         here, there = slopes.solve(_pull(closed, self.x)), far_slopes.solve(_pull(closed, far.x))

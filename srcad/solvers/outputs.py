@@ -84,23 +84,25 @@ def link(level: Level, items: list[Any], like: Array) -> None:
             level.alias(item, number if isinstance(item, float) else level.call(type(item), number))
 
 
-def follow_last_call(call: Call, function: Callable[[Any], Any], x: Array) -> None:
+def follow_last_call(call: Call, function: Callable[[Any], Any], x: Array) -> bool:
     """What the function left as it would at the solution `x` moves with that solution.
 
     A call at another point comes first, so that what only a first call stores does not pass.
+    Returns whether that accounts for all that it left, its logs aside.
     """
     if call.snapshot.is_current:
-        return
+        return True
     outputs, level = Outputs(call, call.roots, {*map(id, call.snapshot.grown)}), call.level
     if not outputs.items:
-        return
+        return True
     with call.rewound():
         try:
             level.call(function, nearby(x))
             level.call(function, level.copy(x))
         except Exception:
-            return  # the other point may lie outside its domain
+            return False  # the other point may lie outside its domain
         twins = outputs.twins(call.roots)
         vector = as_vector(level, [twin for twin in twins if twin is not None])
     pairs = zip(outputs.items, twins, strict=True)
     link(level, [item for item, twin in pairs if twin is not None], vector)
+    return all(twin is not None for twin in twins)

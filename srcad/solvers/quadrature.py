@@ -22,6 +22,7 @@ from srcad.solvers.closures import Closed, as_complex, as_real, closing
 from srcad.solvers.derivatives import Field
 from srcad.solvers.outputs import follow_last_call
 from srcad.solvers.problems import (
+    KEPT,
     Problem,
     Unrepeatable,
     Unsolved,
@@ -166,29 +167,39 @@ def quad_vec(call: Call) -> Any:
 
 
 def quad(call: Call) -> Any:
-    given, nodes = call.given, call.report
+    nodes = call.report
     try:
         result = _integral(call)
     except Unrepeatable as error:
         return _by_other_steps(call, error), *_rest_of(call)
     if nodes and not call.snapshot.is_current:
-        function, args = given.func, as_arguments(given.args)
-        follow_last_call(call, lambda t: function(float(t[0]), *args), _node(call, nodes[-1]))
+        _follow_what_is_kept(call, _moving(call, np.array(nodes, float)))
     return result
 
 
-def _node(call: Call, t: float) -> Any:
-    """`[t]`. QUADPACK halves the intervals that it is given, so a node moves with their ends."""
+def _follow_what_is_kept(call: Call, nodes: Any) -> None:
+    function, args = call.given.func, as_arguments(call.given.args)
+
+    def at_every_node(*_: Any, **__: Any) -> None:
+        for t in nodes:
+            function(float(t), *args)
+
+    if not follow_last_call(call, lambda t: function(float(t[0]), *args), nodes[-1:]):
+        steps.by_steps_if_needed(call, None, KEPT, at_every_node)
+
+
+def _moving(call: Call, nodes: Array) -> Any:
+    """QUADPACK halves the intervals that it is given, so each node moves with their ends."""
     given = call.given
     edges = joined(call.level, [given.a, given.b, *(() if given.points is None else given.points)])
     fixed = np.array(edges)
     order = np.argsort(fixed)
     order = order[np.isfinite(fixed[order])]
     if not order.size:
-        return np.array([t])
-    shares = np.array([np.interp(t, fixed[order], row) for row in np.eye(order.size)])
+        return nodes
+    shares = np.array([np.interp(nodes, fixed[order], row) for row in np.eye(order.size)])
     ends = call.level.call(operator.getitem, edges, order)
-    return with_value(call.level, np.array([t]), call.level.call(np.dot, shares[None], ends))
+    return with_value(call.level, nodes, call.level.call(np.dot, ends, shares))
 
 
 def _by_other_steps(call: Call, why: Unrepeatable) -> Any:

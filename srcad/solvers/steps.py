@@ -65,12 +65,13 @@ def by_steps(call: Call, why: Unsolved) -> Any:
     return call.result
 
 
-def by_steps_if_needed(call: Call, result: Any, why: Unsolved) -> bool:
+def by_steps_if_needed(call: Call, result: Any, why: Unsolved, solver: Any = None) -> bool:
     """Gives `result`, and what the function kept aside, the derivative of the steps, if it can.
 
     Most such numbers are only logged. So the steps are taken when a derivative needs them.
+    `solver` stands in for one that is not written in Python.
     """
-    solver, args, kwargs = call.solver, call.args, call.kwargs
+    solver, args, kwargs = solver or call.solver, call.args, call.kwargs
     outputs = Outputs(call, (result, args, kwargs))
 
     def solve() -> Any:

@@ -49,6 +49,7 @@ MULTIPLE = {
     "secant": lambda r: optimize.newton(lambda x: (x - r) ** 2 * (x + 3), 2.0, maxiter=200),
     "expanded": lambda r: optimize.fsolve(lambda x: x * x - 2 * r * x + r * r, 2.0)[0],
     "triple": lambda r: optimize.brentq(lambda x: (x - r) ** 3, -1, 2.2, maxiter=500),
+    "vertical": lambda r: optimize.brentq(lambda x: np.cbrt(x - r), 0, 3.1, maxiter=900),
     "in a system": lambda r: optimize.fsolve(lambda x: [(x[0] - r) ** 2, x[1] - x[0]], [2, 1])[1],
     "a flat minimum": lambda r: optimize.minimize_scalar(lambda x: (x - r) ** 4, (0, 2)).x,
 }

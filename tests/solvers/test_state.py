@@ -475,6 +475,21 @@ def test_a_warm_start_that_is_kept_from_one_integral_to_the_next(ranges):
     check(f, f, [0.7], order=1, h=1e-4)
 
 
+def test_a_total_that_an_integrand_keeps():
+    def f(p):
+        kept = [0.0, 0.0]
+
+        def integrand(t):
+            kept[:] = kept[0] + p[0] * t, max(kept[1], p[0] * t)
+            return t
+
+        quad(integrand, 0, p[1])
+        return sum(kept)
+
+    with pytest.warns(srcad.SrcadWarning, match="its steps are differentiated"):
+        check(f, f, [0.7, 1.2], order=1)
+
+
 def test_a_first_state_that_is_stored_at_an_equilibrium():
     def f(a):
         first = Box(None)
