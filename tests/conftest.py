@@ -13,11 +13,6 @@ os.environ["SRCAD_STRICT"] = "1"
 gc.set_threshold(50_000, 20, 20)
 
 
-def pytest_collection_finish():
-    """What is loaded by now stays, so no collection or search of the heap need go through it."""
-    gc.freeze()
-
-
 @pytest.fixture(scope="session", autouse=True)
 def temporary_disk_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:

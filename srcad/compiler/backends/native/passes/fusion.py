@@ -14,6 +14,7 @@ from srcad.compiler.backends.native.loops.nodes import (
     bodies_of,
 )
 from srcad.compiler.backends.native.passes.ordering import (
+    WINDOW,
     Followers,
     Item,
     by_owner,
@@ -22,8 +23,8 @@ from srcad.compiler.backends.native.passes.ordering import (
 )
 
 _LONGEST_BODY = 600
-# How far back to look for a partner, in statements and in kernels of the right shape.
-_WINDOW, _CANDIDATES = 400, 8
+# How far back to look for a partner, in kernels of the right shape.
+_CANDIDATES = 8
 
 
 def fuse(body: list[Statement]) -> None:
@@ -70,7 +71,7 @@ def _partners(items: list[Item], second: Item) -> Iterator[tuple[int, dict[Var, 
     kernel = second.statement
     assert isinstance(kernel, Kernel)
     touched, lengths = second.reads | second.writes, set(kernel.extents)
-    for position in range(len(items) - 1, max(len(items) - _WINDOW, 0) - 1, -1):
+    for position in range(len(items) - 1, max(len(items) - WINDOW, 0) - 1, -1):
         first, other = items[position], items[position].statement
         if first.is_barrier:
             return

@@ -2,7 +2,6 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
 
 from srcad.compiler.affine.bounds import highest
 from srcad.compiler.affine.forms import terms_of, variables_in
@@ -64,22 +63,19 @@ def _prefers_columns(access: Load | Store, kernel: Kernel | None) -> int:
     return -1 if along or not axes else int(bool(down))
 
 
-def _ballots(
+def _votes(
     body: list[Statement], weight: float = 1, kernel: Kernel | None = None
-) -> Iterator[tuple[Buffer, float, int]]:
-    """For each access to a matrix: how often it is made, and which layout it prefers."""
+) -> dict[Buffer, float]:
+    """For each matrix, how many more accesses prefer it stored by column than by row."""
+    votes = defaultdict[Buffer, float](float)
     for statement in body:
         if isinstance(statement, Load | Store) and _can_turn(statement.buffer):
-            yield statement.buffer, weight, _prefers_columns(statement, kernel)
+            votes[statement.buffer] += weight * _prefers_columns(statement, kernel)
         own, times = statement if isinstance(statement, Kernel) else None, repetitions(statement)
         for inner in bodies_of(statement):
-            yield from _ballots(inner, weight * (times if times < 2**40 else _TYPICAL), own)
-
-
-def _votes(body: list[Statement]) -> dict[Buffer, float]:
-    votes = defaultdict[Buffer, float](float)
-    for buffer, times, choice in _ballots(body):
-        votes[buffer] += times * choice
+            times = times if times < 2**40 else _TYPICAL
+            for buffer, vote in _votes(inner, weight * times, own).items():
+                votes[buffer] += vote
     return votes
 
 

@@ -22,6 +22,9 @@ from srcad.compiler.backends.native.loops.nodes import (
     walk,
 )
 
+# How many statements back a pass looks for a kernel's partner, so that its time stays linear.
+WINDOW = 400
+
 
 @dataclass(slots=True)
 class Item:

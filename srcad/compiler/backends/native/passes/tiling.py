@@ -22,12 +22,11 @@ from srcad.compiler.backends.native.loops.nodes import (
     bodies_of,
 )
 from srcad.compiler.backends.native.lowering.builder import Builder
-from srcad.compiler.backends.native.passes.ordering import Followers, Item, renamed
+from srcad.compiler.backends.native.passes.ordering import WINDOW, Followers, Item, renamed
 
 # In bytes. A tile stays in a core's own cache, and a matrix that is tiled would not.
 _TILE, _LARGE = 2**17, 2**20
 _FEWEST_ROWS = 8
-_WINDOW = 400
 
 Member = tuple[Kernel, Var]
 
@@ -40,8 +39,8 @@ def tile(body: list[Statement]) -> None:
                 tile(inner)
             continue
         for matrix, height in _matrices(statement):
-            first = firsts.get((matrix, height), -_WINDOW)
-            span = body[first : position + 1] if position - first < _WINDOW else []
+            first = firsts.get((matrix, height), -WINDOW)
+            span = body[first : position + 1] if position - first < WINDOW else []
             if span and (tiled := _tiled(span, matrix, height)):
                 body[first : position + 1] = tiled
                 rest = body[first + len(tiled) :]

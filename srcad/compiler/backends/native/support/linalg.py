@@ -10,7 +10,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -240,11 +240,8 @@ def _factor_or_recall(space: _Workspace, singular: Variable) -> None:
 
 
 def _substitute(a: Matrix, b: Matrix, lower: Term, unit: Term) -> None:
-    """Solves a triangular system in place. An upper one is a lower one read backwards."""
-    last, direction = lower.select(0, a.rows - 1), lower.select(1, -1)
-    steps = {"row_step": a.row_step * direction, "column_step": a.column_step * direction}
-    a = replace(a, data=a.at(last, last), **steps)
-    b = replace(b, data=b.at(last, 0), row_step=b.row_step * direction)
+    """Solves a triangular system in place."""
+    a, b = triangular.as_lower(a, b, lower)
     with _span(0, a.rows) as row, _span(0, b.columns) as column:
         rest = Variable(lower.builder, b[row, column])
         with _span(0, row) as index:

@@ -44,14 +44,17 @@ def has_zeros_above(a: Matrix) -> Term:
     return is_clear.get()
 
 
+def as_lower(a: Matrix, b: Matrix, lower: Term) -> tuple[Matrix, Matrix]:
+    """An upper triangle is a lower one read backwards, with its right-hand sides upside down."""
+    last, direction = lower.select(0, a.rows - 1), lower.select(1, -1)
+    steps = {"row_step": a.row_step * direction, "column_step": a.column_step * direction}
+    sides = replace(b, data=b.at(last, 0), row_step=b.row_step * direction)
+    return replace(a, data=a.at(last, last), **steps), sides
+
+
 def substitute(a: Matrix, b: Matrix, lower: Term, unit: Term) -> None:
     """Solves in place. `b` is in C order, with padded rows."""
-    builder, n = lower.builder, a.rows
-    # An upper triangle is a lower one read backwards.
-    last, direction = lower.select(0, n - 1), lower.select(1, -1)
-    steps = {"row_step": a.row_step * direction, "column_step": a.column_step * direction}
-    forward = replace(a, data=a.at(last, last), **steps)
-    sides = replace(b, data=b.at(last, 0), row_step=b.row_step * direction)
+    builder, n, (forward, sides) = lower.builder, a.rows, as_lower(a, b, lower)
     if blas.provider() is None:
         return _within(forward, sides, Term(builder, 0), n, unit)
     block = (a.is_row_major() | a.transposed().is_row_major()).select(_BLOCK, n)
