@@ -59,7 +59,7 @@ def _reporting_nan(function: Function, watched: list[Value]) -> Function:
         assert entry is not None
         kind = infer(entry, operation, args, {}).kind
         assert isinstance(kind, Scalar | Array)
-        body.append(Call(operation, entry, args, {}, [Value(kind)], derived=True))
+        body.append(Call(operation, entry, args, {}, [Value(kind, role="probe")], derived=True))
         return body[-1].results[0]
 
     squares = [apply(np.multiply, value, value) for value in watched]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -27,6 +26,7 @@ from srcad.compiler.ir.nodes import (
     walk,
 )
 from srcad.compiler.ir.subroutines import calls_within
+from srcad.compiler.ir.verifier import describe_fault, is_strict
 from srcad.compiler.optimize import passes
 from srcad.compiler.optimize.settings import Settings
 from srcad.compiler.specialize import Inputs, Machine
@@ -125,9 +125,9 @@ def fallback_reason(error: Exception) -> str:
         return str(error)
     if isinstance(error, RecursionError):
         return "it is nested too deeply to compile in one piece"
-    if isinstance(error, MemoryError) or os.environ.get("SRCAD_STRICT") == "1":
+    if isinstance(error, MemoryError) or is_strict():
         raise error
-    return f"the compiler failed with {error!r}; set SRCAD_STRICT=1 for the traceback"
+    return describe_fault(error)
 
 
 class _NeedsCare(Exception):

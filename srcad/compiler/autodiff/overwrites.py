@@ -61,7 +61,7 @@ class Overwrites:
         self._copies: dict[tuple[Value, Call], Value] = {}
         self._plans: dict[Family, _Plan] = {}
         self._scalar_reads: dict[Value, Call] = {}
-        if builder.settings.optimize and builder.settings.interpreted:
+        if builder.settings.optimize:
             self._find_candidates()
 
     def _find_candidates(self) -> None:
@@ -188,10 +188,12 @@ class Overwrites:
         }
         replacements: dict[Value, Operand] = {}
         unwanted: set[Statement] = set()
+        # Machine code drops the copies that turn out needless, so undoing must win by an order.
+        ranks = 2 if self.builder.settings.interpreted else 1
         for plan in self._plans.values():
             needed = {(r.original, r.call) for r in plan.readings if r.stand_in in read}
             orders = [len(self.memory.site[call].loops) + _ndim(value) for value, call in needed]
-            if _cost(plan.orders) < _cost(orders):
+            if _cost(plan.orders)[:ranks] < _cost(orders)[:ranks]:
                 continue
             unwanted.update(plan.undoing)
             for reading in plan.readings:

@@ -34,6 +34,10 @@ def is_strict() -> bool:
     return os.environ.get("SRCAD_STRICT") == "1"
 
 
+def describe_fault(error: Exception) -> str:
+    return f"the compiler failed with {error!r}; set SRCAD_STRICT=1 for the traceback"
+
+
 def verify(function: Function) -> None:
     if len(function.body.yields) != 1:
         raise InvalidIR(f"{function.name} must return one operand")

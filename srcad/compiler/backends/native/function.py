@@ -26,6 +26,7 @@ from srcad.compiler.backends.native.signatures import (
     generalized,
 )
 from srcad.compiler.ir import nodes as ir
+from srcad.compiler.ir.verifier import describe_fault, is_strict
 from srcad.errors import PerformanceWarning
 from srcad.recursion import deep_recursion
 
@@ -35,6 +36,10 @@ if TYPE_CHECKING:
 
 _MOST_VERSIONS = 16
 _GAVE_UP = "the call met an error, or a number that machine code leaves to Python"
+
+
+class CompilerFault(BaseException):
+    """Raised under SRCAD_STRICT=1. An `Exception` would pass for one of the user's code."""
 
 
 class _Version:
@@ -196,15 +201,31 @@ class NativeFunction:
                 if len(self._versions) == _MOST_VERSIONS:
                     return "it has been called with too many different shapes"
                 self._seen.append(exact)
-                version = self._load_or_compile(generalized(self._seen))
+                version = self._new_version(generalized(self._seen))
                 self._versions.append(version)
         if not all(can_be_written(args[position]) for position in version.written):
             return "it writes to an argument that is read-only or overlaps itself"
         return version.obstacle or version
 
-    def _load_or_compile(self, signature: Signature) -> _Version:
+    def _new_version(self, signature: Signature) -> _Version:
         if importlib.util.find_spec("llvmlite") is None:
-            return _Version(self._function, signature, self._warn_of_missing_llvmlite())
+            self._warn(
+                'backend="native" needs llvmlite, which is not installed, so this runs as Python. '
+                'Install it with `pip install "srcad[native]"`, or pass backend="python".'
+            )
+            return _Version(self._function, signature, "llvmlite is not installed")
+        try:
+            return self._load_or_compile(signature)
+        except MemoryError:
+            raise
+        except Exception as error:
+            if is_strict():
+                raise CompilerFault from error
+            obstacle = describe_fault(error)
+        self._warn(f"{obstacle}. This code runs as Python instead, with the same result.")
+        return _Version(self._function, signature, obstacle)
+
+    def _load_or_compile(self, signature: Signature) -> _Version:
         from srcad.compiler.backends.native.subroutines import callee_of, inlined
         from srcad.compiler.backends.native.support.engine import load_library
 
@@ -224,12 +245,7 @@ class NativeFunction:
             made.store(key)
         return _Version(function, signature, made)
 
-    def _warn_of_missing_llvmlite(self) -> str:
+    def _warn(self, message: str) -> None:
         origins = (each.origin for each in ir.walk(self._function.body) if each.origin)
         place = next(((origin.filename, origin.line) for origin in origins), ("srcad", 0))
-        message = (
-            'backend="native" needs llvmlite, which is not installed, so this runs as Python. '
-            'Install it with `pip install "srcad[native]"`, or pass backend="python".'
-        )
         context.warn(PerformanceWarning, message, *place)
-        return "llvmlite is not installed"

@@ -1,11 +1,11 @@
-"""Tiles of rows, a few rows times a large matrix, and large triangular systems."""
+"""Tiles of rows, a few rows times a large matrix, large triangular systems and sparse gradients."""
 
 import numpy as np
 import pytest
 from scipy.linalg import solve_triangular
 
 import srcad
-from srcad.compiler.backends.native.passes import tiling
+from srcad.compiler.backends.native.passes import probes, tiling
 from tests.compiler.backends.native.checking import (
     assert_slope,
     check,
@@ -107,6 +107,25 @@ def test_one_entry_spoils_a_triangle(place):
     a[place] = 0.5
     for layout in a, a.T:
         np.testing.assert_allclose(layout @ computed(np.linalg.inv, layout), np.eye(40), atol=1e-12)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("place", [(0, 1), (7, 7)])
+def test_a_nan_is_noticed_on_its_way_into_a_large_gradient(dtype, place, monkeypatch):
+    def function(a, weights):
+        total = np.sqrt(a[0, 1]) * weights[0, 1]
+        for i in range(len(a)):
+            total += np.sqrt(a[i, i]) * weights[i, i]
+        return total
+
+    moves, move = [], probes._move
+    monkeypatch.setenv("SRCAD_CACHE", "0")
+    monkeypatch.setattr(probes, "_move", lambda *args: moves.append(args) or move(*args))
+    a, weights = np.full((200, 200), 0.25, dtype), np.eye(200, dtype=dtype)
+    weights[0, 1] = 1
+    a[place] = weights[place] = 0
+    assert np.array_equal(srcad.grad(unseen(function), backend="native")(a, weights), weights)
+    assert moves
 
 
 def test_a_recurrent_layer_whose_sweeps_prefer_other_layouts():

@@ -4,14 +4,16 @@ import signal
 import subprocess
 import sys
 import threading
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import srcad
 from srcad.compiler.backends.native.codegen import program
+from srcad.compiler.backends.native.function import CompilerFault
 from srcad.inspection.sources import Subject, text_at
-from tests.compiler.backends.native.checking import check
+from tests.compiler.backends.native.checking import check, unseen
 
 
 def test_a_long_loop_answers_an_interrupt():
@@ -94,6 +96,23 @@ def test_a_fork_while_another_thread_compiles(request):
         command, env=environment, cwd=request.config.rootpath, timeout=120
     )
     assert output.strip() == b"0"
+
+
+def test_a_fault_in_the_compiler_is_reported_once(monkeypatch):
+    def function(x):
+        return np.sum(x**3)
+
+    broken = mock.Mock(side_effect=KeyError("a fault"))
+    monkeypatch.setenv("SRCAD_CACHE", "0")
+    monkeypatch.setattr("srcad.compiler.backends.native.translate.optimize", broken)
+    with pytest.raises(CompilerFault):
+        srcad.grad(unseen(function), backend="native")(np.arange(3.0))
+    monkeypatch.setenv("SRCAD_STRICT", "0")
+    derivative = srcad.grad(function, backend="native")
+    with pytest.warns(srcad.PerformanceWarning, match="the compiler failed with KeyError"):
+        assert derivative(np.arange(3.0)).tolist() == [0, 3, 12]
+    assert derivative(np.ones(3)).tolist() == [3, 3, 3]
+    assert broken.call_count == 2
 
 
 WITHOUT_LLVMLITE = """

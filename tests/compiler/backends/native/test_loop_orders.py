@@ -5,8 +5,9 @@ import importlib
 import numpy as np
 import pytest
 
-from srcad.compiler.backends.native.loops.nodes import For, Kernel, walk
-from tests.compiler.backends.native.checking import check, unseen
+from srcad.compiler.backends.native.loops.indices import is_static
+from srcad.compiler.backends.native.loops.nodes import Allocate, For, Invoke, Kernel, walk
+from tests.compiler.backends.native.checking import assert_slope, check, unseen
 
 translation = importlib.import_module("srcad.compiler.backends.native.translate")
 RNG = np.random.default_rng(0)
@@ -89,6 +90,42 @@ def test_a_sum_under_a_condition_is_vectorised(programs):
 
     check(function, RNG.normal(size=50))
     assert not scalar_loops(programs[0])
+
+
+def triangle_times_matrix(a, b):
+    b = np.sin(b * a[0, 0])
+    for i in range(b.shape[0]):
+        for j in range(b.shape[1]):
+            b[i, j] += np.dot(a[i + 1 :, i], b[i + 1 :, j])
+    return np.sum(np.sin(b))
+
+
+@pytest.mark.parametrize("shape", [(11, 21), (5, 300)])
+def test_dot_products_down_columns_run_in_lanes(programs, shape):
+    b, a = RNG.normal(size=shape), RNG.normal(size=(shape[0],) * 2) / 3
+    derivative = check(unseen(triangle_times_matrix), a, b)
+    kernels = [s for s in walk(programs[0].body) if isinstance(s, Kernel)]
+    assert any(len(k.axes) == 2 and not is_static(k.extents[:1]) for k in kernels)
+    # The writes are undone, so no column is saved for each product.
+    sizes = [s.size for s in walk(programs[0].body) if isinstance(s, Allocate)]
+    assert max(sizes) < 2 * b.size
+    assert_slope(triangle_times_matrix, derivative(a, b[:, 1:])[1], a, b[:, 1:])
+
+
+def bin_means(x, places, count):
+    total = 0.0
+    for k in range(count):
+        chosen = x[(places >= k / count) & (places < (k + 1) / count)]
+        total += (k + chosen.mean()) ** 2
+    return total
+
+
+@pytest.mark.parametrize(("length", "count"), [(70_001, 9), (20_480, 150)])
+def test_bins_need_no_list_of_positions_and_no_saved_mask(programs, length, count):
+    check(unseen(bin_means), RNG.normal(size=length), RNG.random(length), count)
+    statements = list(walk(programs[0].body))
+    assert not any(isinstance(statement, Invoke) for statement in statements)
+    assert sum(s.size for s in statements if isinstance(s, Allocate)) < 2 * length
 
 
 def by_columns(a):

@@ -94,7 +94,8 @@ class Traffic:
         """Of one point, if this axis is the innermost."""
         extent = typical(self.extents[axis])
         filled = extent / math.ceil(extent / lanes)
-        total = sum(cost_of(s) for s in self.kernel.body if isinstance(s, Let)) / filled
+        lets = (s for s in self.kernel.body if isinstance(s, Let))
+        total = sum(cost_of(s) / (filled if axis in self.inner[s.result] else extent) for s in lets)
         for access in self.accesses:
             step, weight = self.step(access, axis), 2 if access in self.updates else 1
             if step == 0:

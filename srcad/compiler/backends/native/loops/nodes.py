@@ -47,6 +47,8 @@ class Buffer:
     blank: bool = False
     # It holds what a loop saves for the backward sweep, which reads only what was written.
     saved: bool = False
+    # It is a sum whose only use is to be NaN if a term is.
+    is_probe: bool = False
     serial: int = field(default_factory=next_serial)
 
     def __repr__(self) -> str:

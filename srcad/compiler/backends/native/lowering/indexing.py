@@ -12,6 +12,7 @@ from srcad import runtime
 from srcad.compiler.affine.bounds import at_most, highest, lowest
 from srcad.compiler.affine.forms import INDEX, Index
 from srcad.compiler.backends.native.loops.indices import FLAG, Atom, is_static, largest_size
+from srcad.compiler.backends.native.loops.reducers import neutral
 from srcad.compiler.backends.native.lowering.builder import Numbers, Point, summing_dtype
 from srcad.compiler.backends.native.lowering.context import (
     Context,
@@ -23,7 +24,6 @@ from srcad.compiler.backends.native.lowering.context import (
 from srcad.compiler.backends.native.lowering.masks import (
     count_true,
     flattened,
-    is_scanned,
     masked_entries,
     true_positions,
 )
@@ -202,7 +202,8 @@ def _write(combine: str | None, site: Site, array: Any, index: Any, value: Any) 
         and isinstance(numbers, Strided)
         and _is_one_repeated(numbers, target, index)
     ):
-        build.fitted(numbers, (count_true(build, index),))
+        if not (combine and site.call.derived):  # A cotangent has the length of what was picked.
+            build.fitted(numbers, (count_true(build, index),))
         _write_where(build, target, index, build.load(numbers, (0,)), combine)
         return
     chosen = select(build, target, index)
@@ -217,9 +218,7 @@ def _write(combine: str | None, site: Site, array: Any, index: Any, value: Any) 
 def _is_one_repeated(numbers: Strided, target: Strided, mask: Strided) -> bool:
     """Whether they are a number broadcast to a vector, as the gradient of a masked sum is."""
     is_vector = numbers.ndim == 1 and mask.ndim == target.ndim
-    return (
-        is_vector and numbers.repeats(0) and set(numbers.buffer.shape) <= {1} and is_scanned(mask)
-    )
+    return is_vector and numbers.repeats(0) and set(numbers.buffer.shape) <= {1}
 
 
 def _adds_safely(numbers: Numbers, target: Strided) -> bool:
@@ -234,10 +233,13 @@ def _write_where(
     new = build.cast(new, target.dtype)
 
     def visit(point: Point) -> None:
-        old = build.load(target, point)
-        changed = build.apply(combine, old, new) if combine else new
         test = build.entry(chosen, point[: mask.ndim])
-        build.store(target, point, build.select(test, changed, old))
+        if combine:
+            build.store(
+                target, point, build.select(test, new, neutral(combine, target.dtype)), combine
+            )
+        else:
+            build.store(target, point, build.select(test, new, build.load(target, point)))
 
     build.each(target.shape, visit)
 

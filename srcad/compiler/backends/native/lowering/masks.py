@@ -20,13 +20,6 @@ from srcad.compiler.backends.native.support import masks
 
 # In a shorter row, each entry is looked at in turn.
 _SHORT_ROW = 256
-# A larger array does not stay in the cache, so that skipping most of it pays.
-_LARGEST_SCANNED = 2**16
-
-
-def is_scanned(mask: Strided) -> bool:
-    """Whether a pass over every entry costs less than listing the true ones."""
-    return largest_size(mask.shape) <= _LARGEST_SCANNED
 
 
 def count_true(build: Context, mask: Strided) -> Index:
@@ -85,7 +78,7 @@ def masked_entries(build: Context, view: Strided, mask: Strided) -> Strided:
             line, tuple(build.load(each, point, length_variable()) for each in positions)
         )
 
-    if not is_scanned(mask) or view.dtype.kind not in "fc" or build.watched:
+    if view.dtype.kind not in "fc" or build.watched:
         return build.tabulate(positions[0].shape, view.dtype, entry)
     result = build.tabulate((count_true(build, mask),), view.dtype, entry)
 

@@ -22,6 +22,7 @@ from srcad.compiler.backends.native.lowering.reductions import broadcast_axes, f
 from srcad.compiler.backends.native.lowering.shaping import named_axes, reshaped
 from srcad.compiler.backends.native.lowering.thin import thin_product
 from srcad.compiler.backends.native.lowering.views import Shape, Strided
+from srcad.compiler.backends.native.support import tiles
 from srcad.compiler.ir import nodes as ir
 
 # Up to this many multiplications, a call to BLAS costs more than it saves.
@@ -53,7 +54,10 @@ def _multiply_matrices(
     build: Context, a: Strided, b: Strided, out: Strided, beta: int, alpha: int = 1
 ) -> None:
     numbers = *out.shape, a.shape[1], constant(alpha, out.dtype), constant(beta, out.dtype)
-    invoke_on_matrices(build, "matmul", numbers, [a, b], [out], [])
+    routine = (
+        "matmul_in_tiles" if tiles.may_suit(*map(highest, (*out.shape, a.shape[1]))) else "matmul"
+    )
+    invoke_on_matrices(build, routine, numbers, [a, b], [out], [])
 
 
 def matrix_at(stack: Strided, point: Point) -> Strided:

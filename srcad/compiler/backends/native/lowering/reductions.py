@@ -27,6 +27,7 @@ def fold(
     axes: Sequence[int],
     dtype: DType,
     term: Callable[[Point], Atom],
+    is_probe: bool = False,
 ) -> Strided:
     """Combines `term` over some axes of a box, which are left with length 1."""
     kept = tuple(1 if k in axes else length for k, length in enumerate(shape))
@@ -35,7 +36,7 @@ def fold(
     )
     running = summing_dtype(dtype) if operation == "add" and is_long else dtype
     result = build.tabulate(kept, running, lambda point: identity_of(operation, running))
-    result.buffer.derived = True
+    result.buffer.derived, result.buffer.is_probe = True, is_probe
     spread = result.stretched(shape)
     build.each(shape, lambda at: build.store(spread, at, build.cast(term(at), dtype), operation))
     if operation in ("add", "multiply"):
@@ -63,7 +64,8 @@ class _Reduction:
         is_plain_sum = (operation, dtype, term) == ("add", self.view.dtype, self.entry)
         if is_plain_sum and self.axes and self.view in self.build.known_sums:
             return self.build.copy(self.build.known_sums[self.view])
-        return fold(self.build, operation, self.view.shape, self.axes, dtype, term)
+        is_probe = self.site.call.results[0].role == "probe"
+        return fold(self.build, operation, self.view.shape, self.axes, dtype, term, is_probe)
 
     def mean(self, term: Callable[[Point], Atom], ddof: Any = 0) -> Strided:
         build, dtype = self.build, self.site.dtype

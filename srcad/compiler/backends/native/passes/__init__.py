@@ -9,10 +9,11 @@ from srcad.compiler.backends.native.passes.fusion import fuse
 from srcad.compiler.backends.native.passes.gather import gather
 from srcad.compiler.backends.native.passes.interchange import interchange
 from srcad.compiler.backends.native.passes.layouts import choose_layouts, pad_rows
+from srcad.compiler.backends.native.passes.probes import probe_stores
 from srcad.compiler.backends.native.passes.recompute import recompute
 from srcad.compiler.backends.native.passes.results import reuse_for_results
 from srcad.compiler.backends.native.passes.simplify import simplify
-from srcad.compiler.backends.native.passes.tiling import tile
+from srcad.compiler.backends.native.passes.tiling import cut_into_strips, tile
 from srcad.compiler.backends.native.passes.unroll import unroll
 from srcad.compiler.backends.native.passes.vectorize import vectorize
 from srcad.compiler.backends.native.passes.wavefronts import sweep_diagonals
@@ -36,6 +37,7 @@ def optimize(program: Program) -> None:
         drop_dead(program.body, program.outputs)
         fuse(program.body)
         tidy()
+    probe_stores(program)
     share_cells(program)
     vectorize(program.body)
     interchange(program)
@@ -47,4 +49,5 @@ def optimize(program: Program) -> None:
     reuse_for_results(program)
     pad_rows(program)
     tile(program.body)
+    cut_into_strips(program.body)
     sink_allocations(program.body)

@@ -6,7 +6,8 @@
             x = f(x, t)                           kernel lane: x[lane] = f(x[lane], t)
         total += x                            kernel lane: total += x[lane]
 
-Each straight run of statements becomes a kernel. What one hands to another gets an axis of lanes.
+Each straight run of statements becomes a kernel. What one hands to another gets an axis of lanes,
+and so does each kernel that was there: a loop of short dot products then takes no sum across lanes.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from srcad.compiler.affine.bounds import highest
-from srcad.compiler.affine.forms import Index, Var, variables_in
+from srcad.compiler.affine.forms import Index, Var, coefficient, variables_in
 from srcad.compiler.backends.native.loops.copying import Copier, can_be_copied
 from srcad.compiler.backends.native.loops.costs import CACHE_LINE, cost_of
 from srcad.compiler.backends.native.loops.dependence import accesses_in
@@ -39,6 +40,7 @@ from srcad.compiler.backends.native.loops.nodes import (
     bodies_of,
     defined_by,
     locals_of,
+    operands_of,
     used_by,
     walk,
 )
@@ -54,6 +56,8 @@ _BLOCKS = (16, 24, 32, 40, 20, 28, 36, 12, 8)
 _MOST_ENTRIES = 256
 # An entry that each lane fetches for itself takes as long as so much arithmetic saves.
 _GATHER = 3
+# A kernel fills several vectors by itself, so one block may hold this many of its passes.
+_WHOLE = 128
 
 
 class _Unsuitable(Exception):
@@ -77,39 +81,41 @@ def _visit(body: list[Statement], tapes: set[Buffer]) -> None:
 
 
 def _in_lanes(loop: For, tapes: set[Buffer]) -> list[Statement] | None:
-    if loop.count is None or highest(loop.count) < _FEWEST_PASSES or not _is_scalar_nest(loop):
+    if loop.count is None or highest(loop.count) < _FEWEST_PASSES or not _is_uniform_nest(loop):
         return None
     totals = shared_totals(loop, loop.counter) if can_be_copied(loop) else None
     if totals is None:
         return None
     moving = [a for a in accesses_in(loop.body) if loop.counter in variables_in(a.index or ())]
     own = {a.buffer for a in moving if _is_tape_of(loop, a.buffer, a.index or ())}
-    if not _pays(loop, own):
+    kernels = [statement for statement in walk(loop.body) if isinstance(statement, Kernel)]
+    if not (_go_down_columns(kernels, loop.counter) if kernels else _pays(loop, own)):
         return None
     try:
-        statements = _Lanes(loop, loop.count, totals).statements()
+        statements = _Lanes(loop, loop.count, totals, bool(kernels)).statements()
     except _Unsuitable:
         return None
     tapes |= own
     return statements
 
 
-def _is_scalar_nest(loop: For) -> bool:
+def _is_uniform_nest(loop: For) -> bool:
     """Whether it has inner loops, and all its passes make the same passes through them."""
     inner = [statement for statement in walk(loop.body) if isinstance(statement, For | Kernel)]
-    if not inner or any(isinstance(statement, Kernel) for statement in inner):
-        return False
     varying = locals_of([loop]) - {s.counter for s in inner if isinstance(s, For)}
-    return all(
-        s.count is not None and varying.isdisjoint(variables_in([s.count]))
-        for s in inner
-        if isinstance(s, For)
-    ) and not any(
-        isinstance(each, For)
-        for branch in walk(loop.body)
-        if isinstance(branch, Branch)
-        for each in walk([branch])
+    branches = [statement for statement in walk(loop.body) if isinstance(statement, Branch)]
+    return (
+        bool(inner)
+        and all(operands_of(s) and varying.isdisjoint(used_by(s)) for s in inner)
+        and not any(isinstance(statement, For | Kernel) for statement in walk([*branches]))
     )
+
+
+def _go_down_columns(kernels: list[Kernel], counter: Var) -> bool:
+    """Whether neighbouring passes touch neighbouring entries, or the same ones."""
+    indices = [access.index or () for access in accesses_in([*kernels])]
+    steps = [[coefficient(subscript, counter) for subscript in index] for index in indices]
+    return all(abs(step[-1]) == 1 and not any(step[:-1]) for step in steps if any(step))
 
 
 def _is_tape_of(loop: For, buffer: Buffer, index: tuple[Index, ...]) -> bool:
@@ -126,26 +132,30 @@ def _pays(loop: For, tapes: set[Buffer]) -> bool:
     return sum(cost_of(s) for s in inner if isinstance(s, Let)) >= _GATHER * gathers
 
 
+def _pieces(body: list[Statement]) -> Iterator[For | list[Statement]]:
+    """Its loops, its kernels, and the straight runs of statements between them."""
+    for is_nested, group in itertools.groupby(body, lambda s: isinstance(s, For | Kernel)):
+        for run in [[each] for each in group] if is_nested else [list(group)]:
+            yield run[0] if isinstance(run[0], For) else run
+
+
 def _runs(body: list[Statement]) -> Iterator[list[Statement]]:
-    """The straight runs of statements in a nest."""
-    for is_loop, group in itertools.groupby(body, lambda statement: isinstance(statement, For)):
-        if is_loop:
-            yield from (run for loop in group for run in _runs(*bodies_of(loop)))
-        else:
-            yield list(group)
+    for piece in _pieces(body):
+        yield from _runs(piece.body) if isinstance(piece, For) else [piece]
 
 
 class _Lanes(Builder):
-    def __init__(self, loop: For, count: Index, totals: dict[Buffer, str]) -> None:
+    def __init__(self, loop: For, count: Index, totals: dict[Buffer, str], is_wide: bool) -> None:
         super().__init__()
         self.count, self.index, self.is_ascending = count, counter(count), direction(loop) >= 0
         self.nest = Copier({loop.counter: self.index}).body(loop.body)
         for total in totals:
             if not all(a.combine for a in accesses_in(self.nest) if a.buffer is total):
                 self._sum_apart(total)
-        fitting = [size for size in _BLOCKS if isinstance(count, int) and count % size == 0]
-        is_short = isinstance(count, int) and count <= max(_BLOCKS)
-        self.size = int(highest(count)) if is_short else (*fitting, _BLOCKS[0])[0]
+        blocks = (_WHOLE,) if is_wide else _BLOCKS
+        fitting = [size for size in blocks if isinstance(count, int) and count % size == 0]
+        is_short = isinstance(count, int) and count <= max(blocks)
+        self.size = int(highest(count)) if is_short else (*fitting, blocks[0])[0]
         self.wide: dict[Buffer, Buffer] = {}
         self.handed_on: dict[Var, Buffer] = {}
 
@@ -188,15 +198,12 @@ class _Lanes(Builder):
             raise _Unsuitable
 
     def _rewritten(self, body: list[Statement], start: Index, width: Index) -> list[Statement]:
-        result: list[Statement] = []
-        for is_loop, group in itertools.groupby(body, lambda statement: isinstance(statement, For)):
-            if not is_loop:
-                result.append(self._kernel(list(group), start, width))
-                continue
-            for loop in group:
-                assert isinstance(loop, For)
-                result.append(replace(loop, body=self._rewritten(loop.body, start, width)))
-        return result
+        return [
+            replace(piece, body=self._rewritten(piece.body, start, width))
+            if isinstance(piece, For)
+            else self._kernel(piece, start, width)
+            for piece in _pieces(body)
+        ]
 
     def _kernel(self, run: list[Statement], start: Index, width: Index) -> Kernel:
         lane, made = counter(width), locals_of(run)
@@ -215,6 +222,8 @@ class _Lanes(Builder):
         for variable, buffer in self.handed_on.items():
             if variable in made:
                 body.append(Store(buffer, (lane,), copier.atom(variable)))
+        if isinstance(inner := body[-1] if body else None, Kernel):
+            return Kernel((*inner.axes, lane), (*inner.extents, width), body[:-1] + inner.body)
         kernel = as_kernel(Kernel((lane,), (width,), body), lambda _: True)
         if kernel is None:
             raise _Unsuitable

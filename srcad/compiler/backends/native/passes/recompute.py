@@ -27,6 +27,7 @@ from srcad.compiler.backends.native.loops.nodes import (
     Store,
     bodies_of,
     bound_by,
+    defined_by,
     used_by,
 )
 from srcad.compiler.backends.native.passes.positions import Positions
@@ -52,6 +53,15 @@ class _Recipe:
     @property
     def loads(self) -> list[Load]:
         return [step for step in self.steps if isinstance(step, Load)]
+
+    def cost_at_a_point(self, kernel: Kernel) -> int:
+        """Without the steps that are the same for the whole kernel."""
+        varying, cost = set(kernel.axes), 0
+        for step in self.steps:
+            if not varying.isdisjoint(used_by(step)):
+                varying.update(defined_by(step))
+                cost += cost_of(step)
+        return cost
 
 
 class _Recomputer:
@@ -198,7 +208,7 @@ class _Recomputer:
         is_small = largest_size(store.buffer.shape) <= _SMALL_ARRAY
         budget = _SMALL_ARRAY_BUDGET if is_small else _ARRAY_BUDGET
         fetched = {load.buffer for load in streams if len(load.index) >= len(kernel.axes)}
-        return recipe.cost * (sites + 1) / 2 <= budget and len(fetched) <= 2
+        return recipe.cost_at_a_point(kernel) * (sites + 1) / 2 <= budget and len(fetched) <= 2
 
     def _is_whole_kernel(self, recipe: _Recipe, kernel: Kernel) -> bool:
         return len(recipe.steps) + 1 == len(kernel.body)

@@ -5,13 +5,16 @@
     g += r @ X                          r[tile] = f(z[tile])
                                         g += r[tile] @ X[tile]
 
-So the gradient of a regression fetches its data from memory once.
+So the gradient of a regression fetches its data from memory once. Likewise, a kernel that goes
+through long vectors again and again, as for the bins of a histogram, takes them a strip at a time.
 """
 
 from collections.abc import Iterator
 
-from srcad.compiler.affine.forms import Index, Var
+from srcad.compiler.affine.bounds import highest
+from srcad.compiler.affine.forms import Index, Var, variables_in
 from srcad.compiler.backends.native.loops.copying import Copier, can_be_copied
+from srcad.compiler.backends.native.loops.costs import work_of
 from srcad.compiler.backends.native.loops.dependence import Access, Box, accesses_in
 from srcad.compiler.backends.native.loops.indices import counter, largest_size
 from srcad.compiler.backends.native.loops.nodes import (
@@ -20,6 +23,7 @@ from srcad.compiler.backends.native.loops.nodes import (
     Load,
     Statement,
     bodies_of,
+    locals_of,
 )
 from srcad.compiler.backends.native.lowering.builder import Builder
 from srcad.compiler.backends.native.passes.ordering import WINDOW, Followers, Item, renamed
@@ -27,6 +31,8 @@ from srcad.compiler.backends.native.passes.ordering import WINDOW, Followers, It
 # In bytes. A tile stays in a core's own cache, and a matrix that is tiled would not.
 _TILE, _LARGE = 2**17, 2**20
 _FEWEST_ROWS = 8
+# A strip has so many entries, which stay in the nearest cache. Dearer points hide their fetches.
+_STRIP, _FEWEST_STRIPS, _LIGHT_POINT = 2**10, 16, 48
 
 Member = tuple[Kernel, Var]
 
@@ -48,6 +54,33 @@ def tile(body: list[Statement]) -> None:
                 body[first + len(tiled) :] = rest
                 return
             firsts[matrix, height] = position
+
+
+def cut_into_strips(body: list[Statement]) -> None:
+    rebuilt: list[Statement] = []
+    for statement in body:
+        for inner in bodies_of(statement):
+            cut_into_strips(inner)
+        if isinstance(statement, Kernel) and (found := _repeated_axis(statement)):
+            rebuilt += _loop([(statement, found[0])], found[1], _STRIP)
+        else:
+            rebuilt.append(statement)
+    body[:] = rebuilt
+
+
+def _repeated_axis(kernel: Kernel) -> tuple[Var, Index] | None:
+    """A long axis and its length, if the other axes only repeat what is fetched along it."""
+    if len(kernel.axes) < 2 or work_of(kernel.body) > _LIGHT_POINT or not can_be_copied(kernel):
+        return None
+    inner = {*kernel.axes, *locals_of(kernel.body)}
+    places = [inner.intersection(variables_in(a.index or ())) for a in accesses_in(kernel.body)]
+    for axis, length in zip(kernel.axes, kernel.extents, strict=True):
+        along = [place for place in places if axis in place]
+        is_repeated = largest_size(kernel.extents) >= _FEWEST_ROWS * highest(length)
+        is_long = isinstance(length, int) and length > _FEWEST_STRIPS * _STRIP
+        if is_long and is_repeated and along and all(place == {axis} for place in along):
+            return axis, length
+    return None
 
 
 def _matrices(kernel: Kernel) -> Iterator[tuple[Buffer, Index]]:

@@ -292,6 +292,13 @@ def muladd(a: Term, b: Value, c: Value) -> Term:
     return intrinsic(a.builder, "fmuladd", a, b, c)
 
 
+def spread(number: Term, lanes: int) -> Term:
+    """A vector with this number in every lane."""
+    builder = number.builder
+    first = builder.insert_element(ir.VectorType(number.type, lanes)(None), number, I32(0))
+    return Term(builder, builder.shuffle_vector(first, first, ir.VectorType(I32, lanes)(None)))
+
+
 def type_suffix(type: Type) -> str:
     if isinstance(type, ir.VectorType):
         return f"v{type.count}{type.element.intrinsic_name}"

@@ -5,7 +5,6 @@ from llvmlite import ir
 from srcad.compiler.backends.native.support.emit import (
     I1,
     I8,
-    I32,
     I64,
     PTR,
     Builder,
@@ -14,6 +13,7 @@ from srcad.compiler.backends.native.support.emit import (
     Variable,
     count,
     repeat,
+    spread,
 )
 from srcad.compiler.backends.native.support.engine import Effort
 from srcad.compiler.backends.native.support.routines import Group
@@ -29,12 +29,8 @@ def true_positions(builder: Builder, mask: Term, length: Term, out: Term) -> Val
         flags = mask.offset(start).load(ir.VectorType(I8, _WORD), 1).ne(0)
         bits = Variable(builder, flags.cast("bitcast", I64))
         with builder.if_then(bits.get().eq(-1)):
-            positions = ir.VectorType(I64, _WORD)
-            first = builder.insert_element(positions(None), start, I32(0))
-            spread = builder.shuffle_vector(first, first, ir.VectorType(I32, _WORD)(None))
-            out.offset(found.get(), I64).store(
-                Term(builder, spread) + positions([*range(_WORD)]), 8
-            )
+            positions = spread(start, _WORD) + ir.VectorType(I64, _WORD)([*range(_WORD)])
+            out.offset(found.get(), I64).store(positions, 8)
             found.set(found.get() + _WORD)
             bits.set(0)
         with repeat(builder) as proceed_if:

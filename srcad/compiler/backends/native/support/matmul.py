@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from srcad.compiler.backends.native.support import blas, heap
 from srcad.compiler.backends.native.support.copies import copy_matrix
 from srcad.compiler.backends.native.support.emit import (
@@ -42,7 +44,13 @@ _TINY = 64
 
 
 def emit_matmul(
-    frame: Frame, a: Strided, b: Strided, out: Strided, alpha: Value = 1.0, beta: Value = 0.0
+    frame: Frame,
+    a: Strided,
+    b: Strided,
+    out: Strided,
+    alpha: Value = 1.0,
+    beta: Value = 0.0,
+    routines: Mapping[Type, Routine] | None = None,
 ) -> None:
     """`out = alpha * a @ b + beta * out`, for matrices of one float dtype and matching shapes.
 
@@ -52,7 +60,7 @@ def emit_matmul(
     builder, (m, k), n = frame.builder, a.shape, b.shape[1]
     frame.poll((Term(builder, m) * n * k) >> 3)
     matrices = [value for matrix in (a, b, out) for value in matrix_arguments(matrix)]
-    routine = _PRODUCTS[storage_type(out.dtype)]
+    routine = (routines or PRODUCTS)[storage_type(out.dtype)]
     done = routine(builder, frame.state.address, m, n, k, alpha, beta, *matrices)
     frame.raise_if(~done, MemoryError, EXHAUSTED)
 
@@ -135,6 +143,13 @@ def _by_blas_on_copies(
             heap.free(builder, owner, used.data)
 
 
+def in_c_order(a: Matrix, b: Matrix, out: Matrix) -> tuple[Matrix, Matrix, Matrix]:
+    """The same product, with its result turned into one row, or else into C order if it can be."""
+    direct = out.rows.eq(1) | (out.column_step.eq(1) & out.columns.ne(1))
+    a, b = choose(direct, a, b.transposed()), choose(direct, b, a.transposed())
+    return a, b, choose(direct, out, out.transposed())
+
+
 def _define_product(element: Type) -> Routine:
     """`i1 (state, m, n, k, alpha, beta, a, b, out)`; it fails only for want of memory."""
     group = Group(f"{precision(element)}gemm", Effort.LEAST, variant=blas.variant)
@@ -142,11 +157,8 @@ def _define_product(element: Type) -> Routine:
 
     @group.routine(I1, PTR, *types)
     def product(builder: Builder, state: Term, m: Term, n: Term, k: Term, *rest: Term) -> Value:
-        (alpha, beta), (a, b, out) = rest[:2], operands(element, m, n, k, *rest[2:])
-        # Turn the result into one row, or else into C order if it can be.
-        direct = m.eq(1) | (out.column_step.eq(1) & n.ne(1))
-        a, b = choose(direct, a, b.transposed()), choose(direct, b, a.transposed())
-        out, size = choose(direct, out, out.transposed()), m * n * k
+        a, b, out = in_c_order(*operands(element, m, n, k, *rest[2:]))
+        (alpha, beta), size = rest[:2], m * n * k
         if blas.provider() is not None:
             with builder.if_then((size > _TINY) & ((m | n | k) <= blas.LARGEST_LENGTH)):
                 _by_blas_on_copies(_owner(state), (a, b, out), alpha, beta)
@@ -157,4 +169,4 @@ def _define_product(element: Type) -> Routine:
     return product
 
 
-_PRODUCTS = {element: _define_product(element) for element in (F64, F32)}
+PRODUCTS = {element: _define_product(element) for element in (F64, F32)}

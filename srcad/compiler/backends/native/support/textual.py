@@ -18,6 +18,7 @@ counted in elements.
                                              first; it grows geometrically and keeps its contents
     @rt.poll(i64 work)
     @rt.matmul.F(i64 m, i64 n, i64 k, F alpha, F beta, M a, M b, M out)
+    @rt.matmul_in_tiles.F(...)               alike; it also needs the threads and longer to compile
     @rt.solve.F(ptr failed, i64 n, i64 columns, M a, M b, M out)          `failed` is an i1
     @rt.triangular.F(ptr failed, i64 n, i64 columns, M a, M b, M out, i1 lower, i1 unit)
     @rt.inverse.F(ptr failed, i64 n, M a, M out), and @rt.cholesky.F alike
@@ -32,6 +33,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -52,9 +54,10 @@ from srcad.compiler.backends.native.support.emit import (
 )
 from srcad.compiler.backends.native.support.frame import Frame
 from srcad.compiler.backends.native.support.mathematics import MATH_FUNCTIONS, math_function
-from srcad.compiler.backends.native.support.matmul import emit_matmul
+from srcad.compiler.backends.native.support.matmul import PRODUCTS, emit_matmul
 from srcad.compiler.backends.native.support.matrices import MATRIX
 from srcad.compiler.backends.native.support.threads import parallel_for
+from srcad.compiler.backends.native.support.tiles import TILED_PRODUCTS
 
 _MENTION = re.compile(r"@\"?(rt\.(\w+)(?:\.(?:v(\d+))?(f32|f64))?)\b")
 _ELEMENTS = {"f32": F32, "f64": F64}
@@ -104,9 +107,9 @@ def _services(element: Type) -> dict[str, tuple[tuple[Type, ...], Callable[..., 
             for i, shape in enumerate(shapes)
         ]
 
-    def matmul(frame: Frame, m: Value, n: Value, k: Value, *rest: Value) -> None:
+    def matmul(routines: Any, frame: Frame, m: Value, n: Value, k: Value, *rest: Value) -> None:
         a, b, out = matrices(rest[2:], (m, k), (k, n), (m, n))
-        emit_matmul(frame, a, b, out, *rest[:2])
+        emit_matmul(frame, a, b, out, rest[0], rest[1], routines)
 
     def solve(frame: Frame, failed: Value, n: Value, width: Value, *rest: Value) -> None:
         operands = matrices(rest, (n, n), (n, width), (n, width))
@@ -128,12 +131,14 @@ def _services(element: Type) -> dict[str, tuple[tuple[Type, ...], Callable[..., 
         for address, result in zip((sign, size), results, strict=True):
             Term(frame.builder, address).store(result)
 
+    product = I64, I64, I64, element, element, *MATRIX * 3
     return {
         "allocate": ((PTR, I64), _allocate),
         "free": ((PTR,), memory.free),
         "reserve": ((PTR, I64), memory.reserve),
         "poll": ((I64,), Frame.poll),
-        "matmul": ((I64, I64, I64, element, element, *MATRIX * 3), matmul),
+        "matmul": (product, partial(matmul, PRODUCTS)),
+        "matmul_in_tiles": (product, partial(matmul, TILED_PRODUCTS)),
         "solve": ((PTR, I64, I64, *MATRIX * 3), solve),
         "triangular": ((PTR, I64, I64, *MATRIX * 3, I1, I1), triangular),
         "inverse": ((PTR, I64, *MATRIX * 2), inverse),

@@ -96,6 +96,23 @@ def parallel_for(
     frame.fail_if(~_run_chunks(builder, frame.state.address, body, shared, length, chunk, work))
 
 
+def run_to_the_end(builder: Builder, body: Value, length: Term, chunk: Term, shared: Term) -> None:
+    """As `parallel_for`, for a run-time routine whose chunks cannot fail. It answers no signal."""
+    _run_chunks(builder, _blank_state(builder).address, body, shared, length, chunk, 0)
+
+
+def available(builder: Builder) -> Term:
+    """How many threads a job may get, its caller's included."""
+    return _observe(_the_pool(builder), "wanted") + 1
+
+
+def _blank_state(builder: Builder) -> Record:
+    state = Record(builder, stack_slot(builder, I64, len(STATE)), STATE)
+    clear(builder, state.address, 8 * len(STATE))
+    state["work"] = -_NO_CHUNK  # A chunk may count its work, but never gets as far as polling.
+    return state
+
+
 def _atomic(how: str, record: Record, name: str, value: Value) -> Term:
     """Changes a field and returns its old value."""
     builder = record.address.builder
@@ -134,10 +151,7 @@ def _report(builder: Builder, address: Term, start: Term, state: Term) -> None:
 @_group.routine(VOID, PTR, PTR)
 def _take_part(builder: Builder, address: Term, caller: Term) -> None:
     """Runs chunks until none is left. Given the `caller`'s state, it also answers Ctrl-C."""
-    job = Record(builder, address, _JOB)
-    state = Record(builder, stack_slot(builder, I64, len(STATE)), STATE)
-    clear(builder, state.address, 8 * len(STATE))
-    state["work"] = -_NO_CHUNK  # A chunk may count its work, but never gets as far as polling.
+    job, state = Record(builder, address, _JOB), _blank_state(builder)
     with repeat(builder) as proceed_if:
         start = _atomic("add", job, "next", job["chunk"])
         proceed_if(start < job["length"])

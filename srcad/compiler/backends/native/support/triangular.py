@@ -19,6 +19,7 @@ from srcad.compiler.backends.native.support.emit import (
     count,
     muladd,
     repeat,
+    spread,
 )
 from srcad.compiler.backends.native.support.matmul import in_fortran_terms
 from srcad.compiler.backends.native.support.matrices import Matrix, item_size, precision
@@ -75,17 +76,12 @@ def substitute(a: Matrix, b: Matrix, lower: Term, unit: Term) -> None:
 
 def _within(a: Matrix, b: Matrix, start: Term, stop: Term, unit: Term) -> None:
     builder, vector, align = start.builder, ir.VectorType(a.element, LANES), item_size(a.element)
-
-    def spread(number: Term) -> Term:
-        first = builder.insert_element(vector(None), number, I32(0))
-        return Term(builder, builder.shuffle_vector(first, first, ir.VectorType(I32, LANES)(None)))
-
     with count(builder, start, stop) as row, count(builder, 0, b.columns, LANES) as column:
         rest = Variable(builder, b.at(row, column).load(vector, align))
         with count(builder, start, row) as index:
             solved = b.at(index, column).load(vector, align)
-            rest.set(muladd(spread(-a[row, index]), solved, rest.get()))
-        b.at(row, column).store(rest.get() / spread(unit.select(1.0, a[row, row])), align)
+            rest.set(muladd(spread(-a[row, index], LANES), solved, rest.get()))
+        b.at(row, column).store(rest.get() / spread(unit.select(1.0, a[row, row]), LANES), align)
 
 
 def _subtract_product(a: Matrix, b: Matrix, source: Term, target: Term) -> None:

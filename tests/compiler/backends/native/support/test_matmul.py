@@ -5,10 +5,13 @@ import pytest
 
 from srcad.compiler.backends.native.support.matmul import emit_matmul
 from srcad.compiler.backends.native.support.objects import read_array, read_scalar
+from srcad.compiler.backends.native.support.tiles import TILED_PRODUCTS
 from tests.compiler.backends.native.support.builders import compiled
 
 SHAPES = [(3, 3, 3), (1, 40, 30), (40, 1, 30), (40, 30, 1), (1, 1, 200), (200, 1, 1), (1, 200, 1)]
 SHAPES += [(17, 10, 10), (10, 10, 131), (33, 47, 29), (70, 90, 80), (0, 4, 4), (4, 0, 4), (9, 9, 0)]
+# In tiles: with partial ones, with several blocks each way, and shared out by rows and by columns.
+SHAPES += [(131, 123, 71), (19, 571, 259)]
 
 
 def layouts(matrix):
@@ -36,7 +39,8 @@ def product(dtype):
     @compiled(5)
     def run(frame, *items):
         matrices = [read_array(frame, item, dtype, 2) for item in items[:3]]
-        emit_matmul(frame, *matrices, *(read_scalar(frame, i, dtype) for i in items[3:]))
+        numbers = [read_scalar(frame, item, dtype) for item in items[3:]]
+        emit_matmul(frame, *matrices, *numbers, TILED_PRODUCTS)
 
     return run
 
@@ -74,7 +78,7 @@ def test_broadcast_operands(product, dtype):
         assert np.array_equal(out, a @ b)
 
 
-@pytest.mark.parametrize("n", [1, 3, 12, 70])
+@pytest.mark.parametrize("n", [1, 3, 12, 70, 3001])
 def test_zero_times_infinity_is_nan(product, dtype, n):
     a, b, out = np.zeros((20, 20), dtype), np.zeros((20, n), dtype), np.empty((20, n), dtype)
     a[3, 4] = np.inf
