@@ -5,6 +5,7 @@ import pytest
 from scipy.linalg import solve_triangular
 
 import srcad
+from srcad.compiler.backends.native.loops.nodes import For
 from srcad.compiler.backends.native.passes import probes, tiling
 from tests.compiler.backends.native.checking import (
     assert_slope,
@@ -69,6 +70,65 @@ def test_a_regression_reads_its_data_once(shape, tiled):
 def test_rows_that_depend_on_other_rows_are_not_tiled(function, tiled):
     check(function, *regression(8000, 20))
     assert not tiled
+
+
+def ensemble(theta, x):
+    v, cost = np.zeros_like(x), 0.0
+    for _ in range(12):
+        v = v - 0.1 * (theta[0] * x + theta[1] * v + x**3)
+        x = x + 0.1 * v
+        cost += 0.5 * np.sum(x * v) / len(x)
+    return np.mean(x**2) + cost
+
+
+def columns(a, weights):
+    a = a * weights
+    for k in range(1, a.shape[2]):
+        a[:, :, k] += np.sin(a[:, :, k - 1]) * a[:, :, k]
+    return np.sum(np.cos(a))
+
+
+def test_an_ensemble_keeps_the_tape_of_one_tile(tiled):
+    theta = np.array([1.0, 0.3])
+    derivative = check(unseen(ensemble), theta, RNG.normal(size=30_001))
+    group, _, shrunk = tiled[0]
+    assert sum(isinstance(item.statement, For) for item in group.members.items) == 2
+    assert any(buffer.saved for buffer in shrunk)
+    for length in 5, 40_000:
+        x = RNG.normal(size=length)
+        assert_slope(ensemble, derivative(theta, x)[1], theta, x)
+
+
+def test_a_sweep_along_the_last_axis(tiled):
+    check(unseen(columns), RNG.normal(size=(67, 70, 30)) / 3, RNG.normal(size=30))
+    assert tiled
+
+
+def with_mean_field(theta, x):
+    for _ in range(9):
+        x = np.sin(theta[0] * x + x.mean())
+    return np.mean(x)
+
+
+def with_fixed_cost(theta, x):
+    cost = 0.0
+    for _ in range(9):
+        x = np.sin(theta[0] * x)
+        cost += np.sum(x) / len(x) + theta[1]
+    return cost
+
+
+def with_discount(theta, x):
+    cost = 0.0
+    for _ in range(9):
+        x = np.sin(theta[0] * x)
+        cost = cost * theta[1] + np.sum(x) / len(x)
+    return cost
+
+
+@pytest.mark.parametrize("function", [with_mean_field, with_fixed_cost, with_discount])
+def test_what_lies_between_the_kernels_of_a_loop_counts_once(function):
+    check(function, np.array([1.2, 0.7]), RNG.random(70_000))
 
 
 def test_a_bad_position_in_a_late_tile():

@@ -13,7 +13,7 @@ from srcad.compiler.backends.native.passes.probes import probe_stores
 from srcad.compiler.backends.native.passes.recompute import recompute
 from srcad.compiler.backends.native.passes.results import reuse_for_results
 from srcad.compiler.backends.native.passes.simplify import simplify
-from srcad.compiler.backends.native.passes.tiling import cut_into_strips, tile
+from srcad.compiler.backends.native.passes.tiling import tile
 from srcad.compiler.backends.native.passes.unroll import unroll
 from srcad.compiler.backends.native.passes.vectorize import vectorize
 from srcad.compiler.backends.native.passes.wavefronts import sweep_diagonals
@@ -47,7 +47,6 @@ def optimize(program: Program) -> None:
     sweep_diagonals(program)
     choose_layouts(program)
     reuse_for_results(program)
+    tile(program)
     pad_rows(program)
-    tile(program.body)
-    cut_into_strips(program.body)
     sink_allocations(program.body)

@@ -16,6 +16,7 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 
 from srcad.compiler.affine.bounds import highest
@@ -24,7 +25,7 @@ from srcad.compiler.backends.native.loops.copying import Copier, can_be_copied
 from srcad.compiler.backends.native.loops.costs import CACHE_LINE, cost_of
 from srcad.compiler.backends.native.loops.dependence import accesses_in
 from srcad.compiler.backends.native.loops.independence import shared_totals
-from srcad.compiler.backends.native.loops.indices import constant, counter, is_static, largest_size
+from srcad.compiler.backends.native.loops.indices import counter, is_static, largest_size
 from srcad.compiler.backends.native.loops.nodes import (
     Allocate,
     Branch,
@@ -45,8 +46,7 @@ from srcad.compiler.backends.native.loops.nodes import (
     walk,
 )
 from srcad.compiler.backends.native.lowering.builder import Builder
-from srcad.compiler.backends.native.lowering.views import Strided
-from srcad.compiler.backends.native.passes.layouts import movable_allocations, rename
+from srcad.compiler.backends.native.passes.layouts import movable_allocations, summed_apart
 from srcad.compiler.backends.native.passes.vectorize import as_kernel, direction
 
 _FEWEST_PASSES = 8
@@ -57,7 +57,7 @@ _MOST_ENTRIES = 256
 # An entry that each lane fetches for itself takes as long as so much arithmetic saves.
 _GATHER = 3
 # A kernel fills several vectors by itself, so one block may hold this many of its passes.
-_WHOLE = 128
+_WHOLE = 1024
 
 
 class _Unsuitable(Exception):
@@ -151,7 +151,7 @@ class _Lanes(Builder):
         self.nest = Copier({loop.counter: self.index}).body(loop.body)
         for total in totals:
             if not all(a.combine for a in accesses_in(self.nest) if a.buffer is total):
-                self._sum_apart(total)
+                self.nest = summed_apart(self.nest, total)
         blocks = (_WHOLE,) if is_wide else _BLOCKS
         fitting = [size for size in blocks if isinstance(count, int) and count % size == 0]
         is_short = isinstance(count, int) and count <= max(blocks)
@@ -159,17 +159,10 @@ class _Lanes(Builder):
         self.wide: dict[Buffer, Buffer] = {}
         self.handed_on: dict[Var, Buffer] = {}
 
-    def _sum_apart(self, total: Buffer) -> None:
-        """Each pass adds its terms to a zero of its own, and that sum to the total."""
-        before, after = Builder(), Builder()
-        share = before.cell(constant(0, total.dtype))
-        rename(self.nest, total, share.buffer)
-        after.store(Strided.of(total), (), after.load(share), "add")
-        self.nest = [*before.body, *self.nest, *after.body]
-
     def statements(self) -> list[Statement]:
         size, count = self.size, self.count
-        with self.loop(self.quotient(count + size - 1, size)) as block:
+        blocks = self.quotient(count + size - 1, size)
+        with nullcontext(0) if blocks == 1 else self.loop(blocks) as block:
             is_full = isinstance(count, int) and count % size == 0
             width = size if is_full else self.smaller(size, count - block * size)
             self._widen()

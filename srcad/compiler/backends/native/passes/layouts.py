@@ -165,6 +165,15 @@ def rename(body: list[Statement], old: Buffer, new: Buffer) -> None:
             statement.buffer = new
 
 
+def summed_apart(body: list[Statement], total: Buffer) -> list[Statement]:
+    """The statements add their terms to a zero of their own, and then that sum to the total."""
+    before, after = Builder(), Builder()
+    share = before.full(total.shape, total.dtype, 0)
+    rename(body, total, share.buffer)
+    after.assign(Strided.of(total), share, "add")
+    return [*before.body, *body, *after.body]
+
+
 def _copy_for(body: list[Statement], argument: Buffer, by_columns: bool) -> list[Statement]:
     """The statements that make a copy, which `body` then reads instead."""
     build = Builder()
