@@ -1,13 +1,26 @@
 """The steps from a function and a signature to machine code."""
 
 import json
+import math
 from typing import Any
 
 from srcad.compiler.backends.native.codegen.boundary import build_module
+from srcad.compiler.backends.native.codegen.plans import typical
 from srcad.compiler.backends.native.errstate import Watched
-from srcad.compiler.backends.native.loops.nodes import For, Kernel, Program, programs_in, walk
+from srcad.compiler.backends.native.loops.nodes import (
+    For,
+    Kernel,
+    Let,
+    Program,
+    Statement,
+    bodies_of,
+    operands_of,
+    programs_in,
+    walk,
+)
 from srcad.compiler.backends.native.lowering.function import Attempt, Lowered, lower_function
 from srcad.compiler.backends.native.lowering.outcomes import Unsupported
+from srcad.compiler.backends.native.lowering.scalars import as_index
 from srcad.compiler.backends.native.passes import optimize
 from srcad.compiler.backends.native.passes.complex_parts import split_complex
 from srcad.compiler.backends.native.signatures import Signature
@@ -15,6 +28,8 @@ from srcad.compiler.backends.native.support import engine
 from srcad.compiler.ir import nodes as ir
 
 _MOST_STRAIGHT_STATEMENTS = 10_000
+# LLVM's full passes pay if scalar code, with the starts of kernels, has this share of the work.
+_SCALAR_SHARE, _START = 0.005, 10
 
 
 def _module(
@@ -24,9 +39,33 @@ def _module(
     programs = programs_in(lowered.program)
     for program in programs:
         (split_complex if _is_long_and_straight(program) else optimize)(program)
-    is_straight = len(programs) == 1 and _is_long_and_straight(lowered.program)
-    effort = engine.Effort.NONE if is_straight else engine.Effort.FULL
-    return build_module(function, signature, lowered), lowered, effort
+    return build_module(function, signature, lowered), lowered, _effort(programs)
+
+
+def _effort(programs: list[Program]) -> engine.Effort:
+    if len(programs) > 1:
+        return engine.Effort.FULL
+    if _is_long_and_straight(programs[0]):
+        return engine.Effort.NONE
+    scalars, kernels = _work(programs[0].body)
+    operations = {s.operation for s in walk(programs[0].body) if isinstance(s, Let)}
+    # A sine and a cosine have most of their steps in common, which only the full passes find.
+    is_plain = scalars < _SCALAR_SHARE * kernels and not {"sin", "cos"} <= operations
+    return engine.Effort.VECTORS if is_plain else engine.Effort.FULL
+
+
+def _work(body: list[Statement]) -> tuple[float, float]:
+    """That of scalar code, with the start of each kernel, and that of the kernels' points."""
+    scalars = kernels = 0.0
+    for statement in body:
+        lengths = operands_of(statement) if isinstance(statement, For | Kernel) else ()
+        times = math.prod(typical(as_index(length)) for length in lengths)
+        scalars += _START if isinstance(statement, Kernel) else 1
+        for inner in bodies_of(statement):
+            own, others = _work(inner)
+            scalars += 0 if isinstance(statement, Kernel) else times * own
+            kernels += times * (own if isinstance(statement, Kernel) else others)
+    return scalars, kernels
 
 
 def translate(
@@ -52,4 +91,5 @@ def _is_long_and_straight(program: Program) -> bool:
 
 
 def listing(function: ir.Function, signature: Signature) -> str:
-    return engine.listing(_module(function, signature, frozenset())[0])
+    module, _, effort = _module(function, signature, frozenset())
+    return engine.listing(module, effort)

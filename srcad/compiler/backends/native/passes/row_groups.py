@@ -10,7 +10,15 @@ from srcad.compiler.affine.forms import Index, Var, variables_in
 from srcad.compiler.backends.native.loops.copying import can_be_copied
 from srcad.compiler.backends.native.loops.dependence import Access, Box, accesses_in
 from srcad.compiler.backends.native.loops.indices import counter, largest_size
-from srcad.compiler.backends.native.loops.nodes import Buffer, For, Kernel, Statement, walk
+from srcad.compiler.backends.native.loops.nodes import (
+    Buffer,
+    For,
+    Kernel,
+    Load,
+    Statement,
+    Store,
+    walk,
+)
 from srcad.compiler.backends.native.loops.partial_sums import accesses_between_kernels
 from srcad.compiler.backends.native.passes.ordering import Followers, Item, renamed
 
@@ -28,7 +36,7 @@ def counters_in(statement: Statement) -> list[Var]:
     return [inner.counter for inner in walk([statement]) if isinstance(inner, For)]
 
 
-def bytes_reached(access: Access, variables: list[Var]) -> float:
+def bytes_reached(access: Access | Load | Store, variables: list[Var]) -> float:
     """At most, as these loop variables run."""
     size: float = access.buffer.dtype.itemsize
     for subscript, length in zip(access.index or (), access.buffer.shape, strict=False):

@@ -63,7 +63,9 @@ _PATIENCE = 12
 
 
 def tile(program: Program) -> None:
-    _Tiler(program).visit(program.body)
+    buffers = {access.buffer for access in accesses_in(program.body)}
+    if sum(largest_size(buffer.shape) * buffer.dtype.itemsize for buffer in buffers) > _LARGE:
+        _Tiler(program).visit(program.body)
 
 
 class _Tiler:
@@ -102,9 +104,12 @@ class _Tiler:
         """If it touches much memory, the first length of its first kernel, and the longest."""
         if not isinstance(statement, For | Kernel) or statement in self.loops:
             return []
+        counters = counters_in(statement)
         for kernel in kernels_in(statement):
-            variables = [*kernel.axes, *counters_in(statement)]
-            size = sum(bytes_reached(each, variables) for each in set(accesses_in(kernel.body)))
+            # One access to each array tells enough.
+            accesses = {s.buffer: s for s in kernel.body if isinstance(s, Load | Store)}
+            variables = [*kernel.axes, *counters]
+            size = sum(bytes_reached(each, variables) for each in accesses.values())
             if size > _TILE and (lengths := [n for n in kernel.extents if n != 1]):
                 return [*dict.fromkeys((lengths[0], max(lengths, key=highest)))]
         return []

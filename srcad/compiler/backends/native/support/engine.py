@@ -33,7 +33,8 @@ class Effort(enum.Enum):
     NONE = -1  # for long code that runs once in a call
     LEAST = 0  # for code that only hands work on, and whose own speed does not show
     SOME = 1  # for code that is already written as it should run
-    FULL = 2
+    VECTORS = 2  # for code that spends its time in kernels, and so gains only from tidying
+    FULL = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,7 +108,7 @@ def _optimized(module: Any, effort: Effort) -> Iterator[tuple[Any, Any]]:
     """Yields the target machine and the optimised module, in a context that is then freed."""
     with (
         lock,
-        _target_machine(max(effort.value, 0)) as machine,
+        _target_machine(min(max(effort.value, 0), 2)) as machine,
         binding.create_context() as context,
         binding.parse_assembly(str(module), context) as parsed,
         binding.create_pipeline_tuning_options(speed_level=1) as tuning,
@@ -130,15 +131,19 @@ def _quick(effort: Effort) -> Any:
     if effort is Effort.NONE:
         return manager
     manager.add_sroa_pass()
-    manager.add_new_gvn_pass()
+    if effort is Effort.VECTORS:
+        manager.add_global_dead_code_eliminate_pass()
+        manager.add_instruction_combine_pass()
+    else:  # It fails an assertion on some programs, so only the run-time routines get it.
+        manager.add_new_gvn_pass()
     manager.add_simplify_cfg_pass()
     manager.add_loop_rotate_pass()
     return manager
 
 
-def listing(module: Any) -> str:
+def listing(module: Any, effort: Effort = Effort.FULL) -> str:
     """The module as LLVM assembly, after optimisation."""
-    with _optimized(module, Effort.FULL) as (_, parsed):
+    with _optimized(module, effort) as (_, parsed):
         return str(parsed)
 
 
