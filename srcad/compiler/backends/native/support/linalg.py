@@ -56,6 +56,8 @@ from srcad.compiler.backends.native.support.routines import Body, Group, Routine
 
 # Up to this order, LAPACK's overhead outweighs its speed.
 _SMALL = 8
+# From so many right-hand sides on, LAPACK's substitution is the slower.
+_WIDE = 12
 _DONE, _FAILED, _NO_MEMORY = range(3)
 
 
@@ -260,26 +262,35 @@ def _fill(target: Matrix, sides: Matrix) -> None:
 
 def _solve(state: Record, a: Matrix, width: Term, *rest: Term) -> Value:
     builder, n = a.rows.builder, a.rows
+
+    def by_triangle(matrix: Matrix, *others: Value) -> Term:
+        routine = _ROUTINES["triangular", a.element]
+        return routine(builder, state.address, n, *matrix.arguments, width, *others)
+
     # Code without SciPy solves with a Cholesky factor this way, which needs no factorisation.
     with builder.if_then(n > _SMALL):
         lower = triangular.has_zeros_above(a)
         with builder.if_then(lower | triangular.has_zeros_above(a.transposed())):
-            builder.ret(_triangular(state, a, width, *rest, lower, Term(builder, I1(0))))
+            builder.ret(by_triangle(a, *rest, lower, False))
     sides, out = (Matrix(a.element, n, width, *part) for part in (rest[:3], rest[3:]))
     space = _Workspace.of(state, a, width)
     clear(builder, space.b.data, sides.data.eq(NULL).select(n * width * item_size(a.element), 0))
     _fill(space.b, sides)
     space.leave_if(_factor(space))
-    with space.by_size() as (small, large):
-        with small:
-            with _span(0, n) as row:
-                pivot = space.pivot(row).load(_pivot_type()).cast("sext", I64)
-                _swap_rows(space.b, row, pivot - 1)
-            for lower in (Term(builder, I1(1)), Term(builder, I1(0))):
-                _substitute(space.a, space.b, lower, unit=lower)
-        if large:
-            with large:
-                space.lapack("getrs", "N", n, width, space.a.data, n, space.pivots, space.b.data, n)
+    if blas.provider() is not None:
+        with builder.if_then((n > _SMALL) & (width < _WIDE)):
+            space.lapack("getrs", "N", n, width, space.a.data, n, space.pivots, space.b.data, n)
+            copy_matrix(out, space.b)
+            builder.ret(space.close())
+    with _span(0, n) as row:
+        _swap_rows(space.b, row, space.pivot(row).load(_pivot_type()).cast("sext", I64) - 1)
+    with builder.if_then(n > _SMALL):
+        first = by_triangle(space.a, *space.b.arguments, *out.arguments, True, True)
+        second = by_triangle(space.a, *out.arguments, *out.arguments, False, False)
+        space.close()
+        builder.ret(first.at_least(second))
+    for lower in (Term(builder, I1(1)), Term(builder, I1(0))):
+        _substitute(space.a, space.b, lower, unit=lower)
     copy_matrix(out, space.b)
     return space.close()
 
