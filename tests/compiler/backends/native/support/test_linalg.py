@@ -53,7 +53,7 @@ def test_solve_and_inverse(dtype):
     for n in ORDERS:
         a = matrix(n, dtype)
         assert_close(inverse(a), np.linalg.inv(a))
-        for width in (0, 1, 3):
+        for width in (0, 1, 3, 19):
             b = np.random.default_rng(0).normal(size=(width, n)).astype(dtype).T
             assert_close(solve(a, b), np.linalg.solve(a, b))
         if n:
