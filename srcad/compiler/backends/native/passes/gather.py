@@ -9,7 +9,7 @@ import itertools
 import operator
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from math import isfinite
 
 from srcad.compiler.affine.forms import Index, Var, offset_of, terms_of, variables_in
@@ -41,6 +41,7 @@ from srcad.compiler.backends.native.lowering.views import Strided
 
 # Stores this close together may overlap.
 _NEAR = 16
+_LINEAR = ("multiply", "negative", "add", "subtract")
 _LINE = CACHE_LINE // 8
 
 
@@ -113,6 +114,7 @@ class _Splitter(Builder):
         self.starts = [*self.margins[:-1], -(-self.margins[-1] // _LINE) * _LINE]
         # The array that holds each value which is laid aside.
         self.aside: dict[Atom, Strided] = {}
+        self._factored = cache(self._factor)
 
     def split(self) -> list[Statement]:
         kernel, outer = self.kernel, self.body
@@ -134,15 +136,23 @@ class _Splitter(Builder):
         # Outside a branch, the kernel can be fused with the one that makes its values.
         return [*outer, *branch.then] if occupied == TRUE else [*outer, branch]
 
-    def _factored(self, value: Atom) -> tuple[Atom, list[Let]]:
+    def _factor(self, value: Atom) -> tuple[Atom, list[Let]]:
         """A value, and the steps that lead from it to this one and keep a zero a zero."""
         step = self.definitions.get(value) if isinstance(value, Var) else None
-        if isinstance(step, Let) and step.operation in ("multiply", "negative"):
-            unknown = [arg for arg in step.args if known(arg) is None or not isfinite(known(arg))]
-            if len(unknown) == 1 and unknown[0] in self.definitions:
-                source, steps = self._factored(unknown[0])
-                return source, [*steps, step]
-        return value, []
+        if not isinstance(step, Let) or step.operation not in _LINEAR:
+            return value, []
+        is_product = step.operation == "multiply"
+        unknown = [
+            arg
+            for arg in step.args
+            if not is_product or known(arg) is None or not isfinite(known(arg))
+        ]
+        if (is_product and len(unknown) != 1) or not all(a in self.definitions for a in unknown):
+            return value, []
+        sources, steps = zip(*map(self._factored, unknown), strict=True)
+        if len(set(sources)) > 1:
+            return value, []
+        return sources[0], [*dict.fromkeys(itertools.chain(*steps)), step]
 
     def _padded(self, indices: Sequence[Index]) -> Point:
         return tuple(n + start for n, start in zip(indices, self.starts, strict=True))
