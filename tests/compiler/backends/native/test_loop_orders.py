@@ -152,6 +152,17 @@ def uneven_stencil(u):
     return np.sum(np.sin(v))
 
 
+def test_kernels_that_run_from_their_ends():
+    def function(u):
+        a, b = np.sin(u), np.zeros_like(u)
+        for _ in range(5):
+            b[1:-1] = (a[:-2] + a[2:] * a[1:-1]) / 2
+            a[1:-1] = b[2:] - 0.3 * b[:-2] + b[1:-1] / 2 - b[2:] / 4
+        return np.sum(np.sin(a))
+
+    check(function, RNG.normal(size=1333))
+
+
 def test_work_by_columns():
     check(by_columns, RNG.normal(size=(41, 19)))
 
@@ -161,6 +172,6 @@ def test_rows_of_any_length():
     check(sparse_rows, RNG.normal(size=84), starts, RNG.integers(84, size=84))
 
 
-@pytest.mark.parametrize("shape", [(2, 9), (7, 23)])
+@pytest.mark.parametrize("shape", [(2, 9), (7, 23), (41, 47)])
 def test_a_stencil_at_its_edges(shape):
     check(unseen(uneven_stencil), RNG.normal(size=shape) / 3)

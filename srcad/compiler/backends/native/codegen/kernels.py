@@ -50,6 +50,8 @@ class Nest:
         # Checks that nothing relies on are made together, so that no branch splits the work.
         self.pending: Operand | None = None
         self.span: Span | None = None
+        # Whether the outermost loop runs from its end.
+        self.descends = False
         self._place_statements()
 
     def _level(self, variables: list[Var]) -> int:
@@ -115,7 +117,11 @@ class Nest:
                     self.out.values[axis] = literal(position)
                     self._enter(level)
                 return
-        with self.out.repeat(start, stop, step) as (self.out.values[axis], _):
+        out = self.out
+        with out.repeat(start, stop, step) as (out.values[axis], _):
+            if level == 1 and self.descends:
+                last = out.total([start, stop], -step)
+                out.values[axis] = out.apply("subtract", last, out.values[axis])
             self._enter(level)
 
     def _size_inside(self, level: int) -> float:

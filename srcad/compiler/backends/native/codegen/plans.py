@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from srcad.compiler.affine.bounds import at_most, highest
 from srcad.compiler.affine.forms import Index, Var, coefficient, variables_in
-from srcad.compiler.backends.native.loops.costs import cost_of, is_elementary_function
-from srcad.compiler.backends.native.loops.indices import TRUE
+from srcad.compiler.backends.native.loops.costs import BEYOND_CACHE, cost_of, is_elementary_function
+from srcad.compiler.backends.native.loops.indices import TRUE, largest_size
 from srcad.compiler.backends.native.loops.nodes import Kernel, Let, Load, Store, defined_by, used_by
 from srcad.compiler.backends.native.support.engine import host
 
@@ -18,7 +18,7 @@ Access = Load | Store
 _TYPICAL = 1000
 # Rows may be walked across, instead of along, in a matrix of this many entries.
 _IN_CACHE = 2**15
-_LIGHT_BODY = 12
+_LIGHT_BODY, _MANY_POINTS = 12, 1024
 # An access at run-time positions takes as long as so many simple instructions.
 _SCATTERED = 16
 
@@ -107,6 +107,14 @@ class Traffic:
             else:
                 total += weight * (1 if lanes == 1 else 1.6 * min(lanes, 2 * extent) / filled)
         return total + 1 / filled
+
+    def strains_a_cache(self) -> bool:
+        """Whether it has many points, and yet no array that is streamed from memory."""
+        sizes = (largest_size(a.buffer.shape) * a.buffer.dtype.itemsize for a in self.accesses)
+        return (
+            largest_size(self.kernel.extents) > _MANY_POINTS
+            and max(sizes, default=0) < BEYOND_CACHE
+        )
 
     def spread(self, axis: Var) -> float:
         steps = [self.step(access, axis) for access in self.accesses]

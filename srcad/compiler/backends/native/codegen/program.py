@@ -101,6 +101,7 @@ class _Body(Vectors):
         # How often the current statement may run, and whether its work is yet to be counted.
         self.frequency = 1.0
         self.polls = True
+        self.descends = False
 
     def text(self, is_procedure: bool) -> str:
         program, self.is_procedure = self.program, is_procedure
@@ -286,6 +287,9 @@ class _Body(Vectors):
             kernel, axis, traffic.extents[axis], plan.lanes if axis is plan.axis else 1
         )
         nest = Nest(self, traffic, plan, brief and repetitions(kernel) > 16)
+        if self.frequency > 1 and traffic.strains_a_cache():
+            # What the kernel before touched last is still in a cache, so this one starts there.
+            nest.descends, self.descends = self.descends, not self.descends
         occupied = literal(True, FLAG)
         for extent in kernel.extents:
             if not at_most(1, extent):

@@ -10,12 +10,12 @@ from srcad.compiler.backends.native.codegen.text import (
     type_name,
     type_suffix,
 )
-from srcad.compiler.backends.native.loops.costs import CACHE_LINE
+from srcad.compiler.backends.native.loops.costs import BEYOND_CACHE, CACHE_LINE
 from srcad.compiler.backends.native.loops.indices import ADDRESS, FLAG, is_static, largest_size
 from srcad.compiler.backends.native.loops.nodes import Buffer, Subscripts
 
 # In bytes.
-_BEYOND_CACHE, _AHEAD = 2**21, 4096
+_AHEAD = 4096
 
 
 class Vectors(Shortcuts):
@@ -51,7 +51,7 @@ class Vectors(Shortcuts):
         """The processor does this too, but not far enough ahead to keep its memory busy."""
         size = buffer.dtype.itemsize
         is_known = is_static(buffer.shape)
-        if not (largest_size(buffer.shape) * size >= _BEYOND_CACHE and (is_known or buffer.saved)):
+        if not (largest_size(buffer.shape) * size >= BEYOND_CACHE and (is_known or buffer.saved)):
             return
         for offset in range(0, self.lanes * size, CACHE_LINE):
             ahead = self.moved(address, literal(step * _AHEAD + offset), BYTE)

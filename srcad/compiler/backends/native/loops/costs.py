@@ -32,7 +32,8 @@ _COSTS = {
 }
 _FUNCTION, _CALL = 30, 200
 _UNKNOWN_PASSES = 8
-CACHE_LINE = 64
+# In bytes.
+CACHE_LINE, BEYOND_CACHE = 64, 2**21
 
 
 def cost_of(statement: Statement) -> int:
