@@ -17,6 +17,8 @@ import numpy as np
 XLA_FLAGS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=1000000"
 THREAD_SETTINGS = [f"{library}_NUM_THREADS" for library in ("OMP", "OPENBLAS", "MKL", "SRCAD")]
 ROUND_SECONDS = 0.1
+# OpenBLAS's threads keep a core busy for about half this long after their last job.
+_SETTLING_SECONDS = 0.2
 _M_MMAP_THRESHOLD = -3
 
 _call = None  # in a worker: what is being measured
@@ -29,6 +31,7 @@ class Worker:
         # A process reads its environment as it starts, which is when it gets its first job.
         os.environ.setdefault("XLA_FLAGS", XLA_FLAGS)
         os.environ.update(SRCAD_CACHE="1", SRCAD_CACHE_DIR=str(cache))
+        self.all_cores = all_cores
         os.environ.update(dict.fromkeys(THREAD_SETTINGS, str(cores() if all_cores else 1)))
         self._pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
         self._loaded = self._pool.submit(_load, modules, all_cores)
@@ -63,6 +66,7 @@ def best_times(workers, rounds):
     best = dict.fromkeys(workers, math.inf)
     for _ in range(rounds):
         for name, worker in workers.items():
+            time.sleep(_SETTLING_SECONDS * worker.all_cores)
             best[name] = min(best[name], worker.run(_round))
     return best
 

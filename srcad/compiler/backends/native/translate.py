@@ -38,7 +38,10 @@ def _module(
     lowered = lower_function(function, signature, watched, Attempt)
     programs = programs_in(lowered.program)
     for program in programs:
-        (split_complex if _is_long_and_straight(program) else optimize)(program)
+        if _is_long_and_straight(program):
+            split_complex(program)
+        else:
+            optimize(program, program is not lowered.program)
     return build_module(function, signature, lowered), lowered, _effort(programs)
 
 

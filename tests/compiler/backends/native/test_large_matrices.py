@@ -131,6 +131,20 @@ def test_what_lies_between_the_kernels_of_a_loop_counts_once(function):
     check(function, np.array([1.2, 0.7]), RNG.random(70_000))
 
 
+def test_a_mean_that_decides_a_branch_is_not_taken_tile_by_tile():
+    def function(scale, x):
+        level = 0.0
+        for _ in range(9):
+            x = x * scale
+            level += np.sum(x) / len(x)
+        return level if level == 9 else -level
+
+    for length in 150_001, 170_003:
+        assert srcad.grad(unseen(function), backend="native")(
+            1.0, np.ones(length)
+        ) == pytest.approx(45)
+
+
 def test_a_bad_position_in_a_late_tile():
     w, x, groups = regression(8000, 20)
     groups[-1] = 20

@@ -79,7 +79,7 @@ from tests.compiler.backends.native.test_parallel import total
 
 derivative = srcad.grad(total, backend="native")
 started, optimize = threading.Event(), translate.optimize
-translate.optimize = lambda program: (started.set(), optimize(program))
+translate.optimize = lambda *args: (started.set(), optimize(*args))
 threading.Thread(target=derivative, args=[np.ones(9)]).start()
 started.wait()
 if os.fork() == 0:

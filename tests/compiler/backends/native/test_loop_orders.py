@@ -18,7 +18,7 @@ def programs(monkeypatch):
     """The loop IR of all that the test compiles, once it is optimised."""
     found, optimize = [], translation.optimize
     monkeypatch.setenv("SRCAD_CACHE", "0")
-    monkeypatch.setattr(translation, "optimize", lambda p: found.append(p) or optimize(p))
+    monkeypatch.setattr(translation, "optimize", lambda *a: found.append(a[0]) or optimize(*a))
     return found
 
 

@@ -17,7 +17,6 @@ from srcad.compiler.backends.native.codegen.outlining import call_outlined, leav
 from srcad.compiler.backends.native.codegen.parallel import Split, run_in_chunks, split_of
 from srcad.compiler.backends.native.codegen.places import Unit, stored_dtype
 from srcad.compiler.backends.native.codegen.plans import Traffic, plan_of
-from srcad.compiler.backends.native.codegen.rounding import exact_results
 from srcad.compiler.backends.native.codegen.shortcuts import Recurrence
 from srcad.compiler.backends.native.codegen.storage import Storage
 from srcad.compiler.backends.native.codegen.text import METADATA, Operand, literal, type_name
@@ -55,6 +54,7 @@ from srcad.compiler.backends.native.loops.nodes import (
     used_by,
     walk,
 )
+from srcad.compiler.backends.native.loops.rounding import exact_results
 from srcad.compiler.backends.native.lowering.scalars import as_index
 from srcad.compiler.backends.native.support.engine import host
 

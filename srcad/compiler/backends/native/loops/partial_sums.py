@@ -9,8 +9,9 @@ by adding multiples of that part's sums.
 """
 
 import enum
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
+from srcad.compiler.affine.forms import Var
 from srcad.compiler.backends.native.loops.dependence import Access, accesses_in, written_in
 from srcad.compiler.backends.native.loops.indices import Atom, known
 from srcad.compiler.backends.native.loops.nodes import (
@@ -47,6 +48,8 @@ _RESULTS: dict[tuple[str | _Holds | None, ...], _Holds] = {
     ("subtract", _TOTAL, _PART): _TOTAL,
 }
 
+_SCALING = ("cast", "multiply", "divide")
+
 
 def _between_kernels(body: list[Statement]) -> Iterator[Statement]:
     for statement in body:
@@ -55,8 +58,11 @@ def _between_kernels(body: list[Statement]) -> Iterator[Statement]:
             yield from _between_kernels(inner)
 
 
-def accesses_between_kernels(loop: For) -> set[Access] | None:
-    """What the rest of a program sees of them; None if the loop cannot run in parts."""
+def accesses_between_kernels(loop: For, exact: Container[Var | Buffer]) -> set[Access] | None:
+    """What the rest of a program sees of them; None if the loop cannot run in parts.
+
+    A sum that leads to an `exact` result may be reordered, but not scaled part by part.
+    """
     statements, written = list(_between_kernels(loop.body)), written_in(loop.body)
     born = {s.buffer for s in statements if isinstance(s, Allocate)}
     sums = {s.buffer for s in statements if isinstance(s, Load | Store)} & written
@@ -66,7 +72,8 @@ def accesses_between_kernels(loop: For) -> set[Access] | None:
     for statement in statements:
         if isinstance(statement, Let) and not holds.keys().isdisjoint(statement.args):
             result = _RESULTS.get((statement.operation, *map(holds.get, statement.args)))
-            if result is None or statement.result.dtype.kind != "f":
+            is_inexact = statement.result in exact and statement.operation in _SCALING
+            if result is None or is_inexact or statement.result.dtype.kind != "f":
                 return None
             holds[statement.result] = result
             cells.update((statement.result, cells[a]) for a in statement.args if a in cells)

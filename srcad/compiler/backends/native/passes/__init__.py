@@ -21,7 +21,7 @@ from srcad.compiler.backends.native.passes.wavefronts import sweep_diagonals
 _MOST_ROUNDS = 3
 
 
-def optimize(program: Program) -> None:
+def optimize(program: Program, is_procedure: bool) -> None:
     def tidy() -> None:
         program.body = simplify(program.body)
         drop_dead(program.body, program.outputs)
@@ -47,6 +47,6 @@ def optimize(program: Program) -> None:
     sweep_diagonals(program)
     choose_layouts(program)
     reuse_for_results(program)
-    tile(program)
+    tile(program, is_procedure)
     pad_rows(program)
     sink_allocations(program.body)

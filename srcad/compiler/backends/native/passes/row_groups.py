@@ -52,8 +52,8 @@ def is_side_by_side(access: Access, variable: Var) -> bool:
 
 
 class RowGroup:
-    def __init__(self, height: Index) -> None:
-        self.height, self.row = height, counter(height)
+    def __init__(self, height: Index, exact: set[Var | Buffer]) -> None:
+        self.height, self.row, self.exact = height, counter(height), exact
         self.members = Followers()
         # The axis along which each kernel takes the rows. In `accesses`, that is `row`.
         self.axes: dict[Kernel, Var] = {}
@@ -74,7 +74,9 @@ class RowGroup:
             return False
         if not item.indices.isdisjoint(variables_in([self.height])):
             return False
-        own = accesses_between_kernels(statement) if isinstance(statement, For) else set()
+        own = (
+            accesses_between_kernels(statement, self.exact) if isinstance(statement, For) else set()
+        )
         if own is None or not (kernels := kernels_in(statement)):
             return False
         box, axes = Box((self.row,), self.varying | item.indices), dict[Kernel, Var]()

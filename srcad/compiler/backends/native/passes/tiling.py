@@ -16,7 +16,7 @@ from functools import cache
 from typing import TypeVar
 
 from srcad.compiler.affine.bounds import highest
-from srcad.compiler.affine.forms import Index, variables_in
+from srcad.compiler.affine.forms import Index, Var, variables_in
 from srcad.compiler.backends.native.loops.copying import Copier
 from srcad.compiler.backends.native.loops.costs import CACHE_LINE
 from srcad.compiler.backends.native.loops.dependence import accesses_in
@@ -32,9 +32,11 @@ from srcad.compiler.backends.native.loops.nodes import (
     Statement,
     Store,
     bodies_of,
+    programs_in,
     walk,
 )
 from srcad.compiler.backends.native.loops.partial_sums import accesses_between_kernels
+from srcad.compiler.backends.native.loops.rounding import exact_results
 from srcad.compiler.backends.native.lowering.builder import Builder, is_tiny
 from srcad.compiler.backends.native.passes.layouts import movable_buffers, summed_apart
 from srcad.compiler.backends.native.passes.ordering import WINDOW, Followers, Item
@@ -62,15 +64,17 @@ _FEWEST_ROWS = 8
 _PATIENCE = 12
 
 
-def tile(program: Program) -> None:
+def tile(program: Program, is_procedure: bool) -> None:
     buffers = {access.buffer for access in accesses_in(program.body)}
     if sum(largest_size(buffer.shape) * buffer.dtype.itemsize for buffer in buffers) > _LARGE:
-        _Tiler(program).visit(program.body)
+        # What a procedure's callers do with its results is out of sight.
+        exact = exact_results(programs_in(program), program.outputs if is_procedure else ())
+        _Tiler(program, exact).visit(program.body)
 
 
 class _Tiler:
-    def __init__(self, program: Program) -> None:
-        self.program, self.item_of = program, cache(Item.of)
+    def __init__(self, program: Program, exact: set[Var | Buffer]) -> None:
+        self.program, self.exact, self.item_of = program, exact, cache(Item.of)
         # The loops over tiles, and the statements that no group can start at.
         self.loops: set[Statement] = set()
         self.passed: set[Statement] = set()
@@ -93,7 +97,7 @@ class _Tiler:
         """A backward loop need then not wait for what the forward one's sums add to its totals."""
         result = [statement]
         if isinstance(statement, For) and self._heights(statement):
-            seen = accesses_between_kernels(statement) or ()
+            seen = accesses_between_kernels(statement, self.exact) or ()
             inside = {access.buffer for access in accesses_in([*kernels_in(statement)])}
             totals = {a.buffer for a in seen if a.writes and is_tiny(a.buffer.shape)} - inside
             for total in sorted(totals, key=lambda buffer: buffer.serial):
@@ -116,7 +120,7 @@ class _Tiler:
 
     def _tiles(self, body: list[Statement], first: int, height: Index) -> bool:
         """Tiles a statement with those after it that can go with it. Returns whether it did."""
-        group, after, refused = RowGroup(height), Followers(), 0
+        group, after, refused = RowGroup(height, self.exact), Followers(), 0
         inside, before, placed = group.members, list[Statement](), (0, 0)
         for item in map(self.item_of, body[first : first + WINDOW]):
             if item.is_barrier or refused > _PATIENCE:
@@ -139,7 +143,7 @@ class _Tiler:
                 refused += isinstance(item.statement, For | Kernel)
             else:
                 before.append(item.statement)
-        if group.reused_bytes() * highest(height) <= _LARGE or not group.reused_bytes():
+        if not group.reused_bytes() * highest(height) > _LARGE:
             return False
         handed_on = self._handed_on(group, body)
         if (rows := _rows_in_tile(group, handed_on)) is None:

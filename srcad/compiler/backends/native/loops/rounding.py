@@ -29,9 +29,10 @@ _JUMPING = frozenset(
 )
 
 
-def exact_results(programs: list[Program]) -> set[Var | Buffer]:
+def exact_results(programs: list[Program], wanted: Sequence[Buffer] = ()) -> set[Var | Buffer]:
+    """With those that lead to the `wanted` buffers."""
     sources: dict[Var | Buffer, list[Var | Buffer]] = defaultdict(list)
-    pending: list[Var | Buffer] = []
+    pending: list[Var | Buffer] = [*wanted]
     for statement in walk([each for program in programs for each in program.body]):
         if isinstance(statement, Let):
             sources[statement.result] += variables_in(statement.args)
