@@ -156,3 +156,19 @@ def test_a_loop_that_is_left_and_collected_while_an_array_is_logged(monkeypatch)
     monkeypatch.setattr(Recomputed, "__init__", collect)
     np.testing.assert_allclose(srcad.grad(f).general(X), expected, 1e-6, 1e-8)
     assert not kept
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_an_array_that_only_decides_a_branch_and_is_later_swapped(backend):
+    def f(x):
+        x, u, v = x.copy(), 0.3 * x, np.cos(x)
+        for i in srcad.checkpointed(range(3)):
+            if v[0] > 0.1:
+                x[:2] -= v[1:3]
+            if x[1] * u[i] > 0.5:
+                continue
+        if np.sin(x @ (u + v)) > 0.1:
+            x, u = u, x
+        return np.sum(np.sin(x) * u * v)
+
+    np.testing.assert_allclose(srcad.grad(f, backend=backend)(X), differences(f, (X,)), 1e-6, 1e-8)

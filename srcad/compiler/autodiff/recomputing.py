@@ -61,7 +61,8 @@ def reverse_pass(
     again, own = _pass_again(sweep, loop, outputs, arrays, written)
 
     # What the pass leaves in an array from outside is one more of its results.
-    updated = [root for root in written if root not in body.params and cotangents.is_active(root)]
+    # One that only decides a branch has no buffer, though it may later trade places with another.
+    updated = [root for root in written if root not in body.params and root in cotangents.pinned]
     again.yields += [own[root] for root in updated]
     seeds = [*seeds, *(builder.copy(cotangents.buffer(root)) for root in updated)]
     numbers = [value for value in used if value not in arrays]
