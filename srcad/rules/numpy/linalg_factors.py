@@ -8,29 +8,49 @@ from srcad.rules import shapes
 from srcad.rules.conjugation import adjoint
 from srcad.rules.declare import explicit
 from srcad.rules.entry import Complex, UnhandledArgument
+from srcad.rules.integers import or_zeros
 from srcad.rules.numpy.linalg_parts import (
     complete_tangent,
     half_diagonal,
     hermitian_from,
     leading_cotangent,
-    onto_triangle,
 )
+from srcad.rules.numpy.linalg_systems import solution_shape
+from srcad.runtime.dense import solve_hermitian
+
+
+def _factor_tangent(factor: Any, d_a: Any) -> Any:
+    inverse = np.linalg.inv(factor)
+    return factor @ half_diagonal(inverse @ d_a @ adjoint(inverse), True)
 
 
 def cholesky_tangent(tangents: Any, out: Any, a: Any, /, *, upper: bool = False) -> Any:
     factor = adjoint(out) if upper else out
-    inverse = np.linalg.inv(factor)
-    whitened = inverse @ hermitian_from(tangents[0], not upper) @ adjoint(inverse)
-    d_factor = factor @ half_diagonal(whitened, True)
+    d_factor = _factor_tangent(factor, hermitian_from(tangents[0], not upper))
     return adjoint(d_factor) if upper else d_factor
 
 
 @explicit(np.linalg.cholesky, jvp=cholesky_tangent, complex=Complex.HANDLED, shape=shapes.same)
 def cholesky_gradient(g: Any, out: Any, a: Any, /, *, upper: bool = False) -> Any:
     factor, g_factor = (adjoint(out), adjoint(g)) if upper else (out, g)
-    whitened = half_diagonal(adjoint(factor) @ g_factor, True)
-    left = np.linalg.solve(adjoint(factor), whitened)
-    return onto_triangle(adjoint(np.linalg.solve(adjoint(factor), adjoint(left))), not upper)
+    return half_diagonal(solve_hermitian(factor, g_factor), not upper)
+
+
+def solve_hermitian_tangent(tangents: Any, out: Any, factor: Any, right: Any) -> Any:
+    change = or_zeros(tangents[1], right) - out @ or_zeros(tangents[0], factor)
+    return solve_hermitian(factor, change)
+
+
+@explicit(
+    solve_hermitian,
+    jvp=solve_hermitian_tangent,
+    operands=2,
+    complex=Complex.HANDLED,
+    shape=solution_shape,
+)
+def solve_hermitian_gradient(g: Any, out: Any, factor: Any, right: Any) -> Any:
+    d_right = _factor_tangent(factor, g + adjoint(g))
+    return -np.tril(out @ d_right), d_right
 
 
 _RAW = "mode='raw' returns Householder reflectors, which have no rule"

@@ -12,7 +12,8 @@ from srcad.rules.declare import composite, explicit, zero_gradient
 from srcad.rules.entry import Complex, UnhandledArgument
 from srcad.rules.integers import or_zeros
 from srcad.rules.numpy import linalg_determinants as determinants
-from srcad.rules.numpy.linalg_parts import half_diagonal, hermitian_from, onto_triangle, triangle
+from srcad.rules.numpy import linalg_factors as factors
+from srcad.rules.numpy.linalg_parts import half_diagonal, hermitian_from, triangle
 from srcad.rules.numpy.linalg_systems import solution_shape
 from srcad.rules.scipy.linalg_options import (
     allow_overwriting,
@@ -79,15 +80,12 @@ def solve_triangular_gradient(
     return -triangle(_oriented(outer, trans), lower, unit_diagonal), d_b
 
 
-def _between_solves(factor: Any, middle: Any, trans: int, lower: bool) -> Any:
-    once = linalg.solve_triangular(factor, middle, trans, lower, check_finite=False)
-    return linalg.solve_triangular(factor, adjoint(once), trans, lower, check_finite=False)
-
-
 def cholesky_tangent(
     tangents: Any, out: Any, a: Any, lower: bool = False, *, check_finite: bool = True
 ) -> Any:
-    whitened = _between_solves(out, hermitian_from(tangents[0], lower), 0 if lower else 2, lower)
+    trans, d_a = 0 if lower else 2, hermitian_from(tangents[0], lower)
+    once = linalg.solve_triangular(out, d_a, trans, lower, check_finite=False)
+    whitened = linalg.solve_triangular(out, adjoint(once), trans, lower, check_finite=False)
     return out @ half_diagonal(whitened, True) if lower else half_diagonal(whitened, False) @ out
 
 
@@ -95,8 +93,7 @@ def cholesky_tangent(
 def cholesky_gradient(
     g: Any, out: Any, a: Any, lower: bool = False, *, check_finite: bool = True
 ) -> Any:
-    whitened = half_diagonal(adjoint(out) @ g if lower else g @ adjoint(out), lower)
-    return onto_triangle(_between_solves(out, whitened, 2 if lower else 0, lower), lower)
+    return factors.cholesky_gradient(g, out, a, upper=not lower)
 
 
 # Up to SciPy 1.17, the triangle that is not read stays as it was, and the flag is no array.

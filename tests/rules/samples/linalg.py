@@ -3,6 +3,7 @@ from numpy import linalg
 
 from srcad.rules.numpy.linalg_determinants import cofactors, cofactors_along
 from srcad.rules.numpy.linalg_parts import refuse_if
+from srcad.runtime.dense import solve_hermitian
 from tests.rules.sampling import also_complex, at, drawn, each, normal, positive_definite, sample
 
 
@@ -18,6 +19,10 @@ def spread(*shape):
 
 def rank_two(left, right, b):
     return linalg.pinv(left @ right, 1e-10), linalg.lstsq(left @ right, b, 1e-10)[0]
+
+
+def with_a_factor(a, right):
+    return solve_hermitian(np.tril(a, -1) + np.real(a) * np.eye(3, dtype=np.float32), right)
 
 
 def leading_vectors(a):
@@ -44,6 +49,8 @@ SAMPLES = also_complex(
         sample(linalg.lstsq, spread(2, 3), normal(2, 2)),
         sample(linalg.cholesky, spread(2, 3, 3)),
         sample(linalg.cholesky, spread(3, 3), upper=True),
+        sample(solve_hermitian, spread(3, 3), normal(2, 3, 3)).through(with_a_factor),
+        sample(solve_hermitian, spread(2, 3, 3), normal(3, 3)).through(with_a_factor),
         sample(linalg.qr, invertible(2, 4, 2)),
         sample(linalg.qr, invertible(2, 3)),
         sample(linalg.qr, invertible(3, 2), "r"),

@@ -81,6 +81,17 @@ def determinant(build: ScalarBuilder, matrix: Rows) -> Atom:
     return product
 
 
+def solve_symmetric(build: ScalarBuilder, factor: Rows, right: Rows) -> Rows:
+    size, found = len(factor), [list(row) for row in right]
+    for j in reversed(range(size)):
+        for i in reversed(range(j, size)):
+            rest = right[i][j]
+            for k in range(j + 1, size):
+                rest = _less_product(build, rest, found[i][k], factor[k][j])
+            found[i][j] = found[j][i] = build.apply("divide", rest, factor[j][j])
+    return found
+
+
 def cholesky(build: ScalarBuilder, matrix: Rows) -> Rows:
     zero = constant(0, dtype_of(matrix[0][0]))
     factor = [[zero] * len(matrix) for _ in matrix]

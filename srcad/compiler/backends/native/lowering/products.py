@@ -50,7 +50,7 @@ def invoke_on_matrices(
     build.emit(Invoke(name, (*numbers, *matrices, *options), results, reads, writes))
 
 
-def _multiply_matrices(
+def multiply_matrices(
     build: Context, a: Strided, b: Strided, out: Strided, beta: int, alpha: int = 1
 ) -> None:
     numbers = *out.shape, a.shape[1], constant(alpha, out.dtype), constant(beta, out.dtype)
@@ -177,7 +177,7 @@ class Product:
         is_plain = not self.batch and self.absorbing is None and not build.watched
         if not (is_plain and dtype.kind == "f" and self.a.dtype == self.b.dtype == dtype):
             return None
-        return Blocks.around(build, matrix_shape, partial(_multiply_matrices, build))
+        return Blocks.around(build, matrix_shape, partial(multiply_matrices, build))
 
     def _as_vector_times_matrix(self) -> tuple[Strided, Strided, ir.Operand]:
         """The vector, the matrix, and the operand that is the matrix, if one side is a vector."""
@@ -251,7 +251,7 @@ class Product:
 
         def multiply(point: Point) -> None:
             left, right, result = (matrix_at(stack, point) for stack in (a, b, out))
-            _multiply_matrices(build, left, right, result, beta, alpha)
+            multiply_matrices(build, left, right, result, beta, alpha)
 
         build.each_in_order(self.batch, multiply)
 
