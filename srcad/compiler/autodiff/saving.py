@@ -9,11 +9,12 @@ from __future__ import annotations
 import dataclasses
 import operator
 from collections import defaultdict
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from srcad import runtime as rt
-from srcad.compiler.analysis.aliasing import Memory, holds_memory
+from srcad.compiler.analysis.aliasing import Memory, holds_memory, is_on_numbers
 from srcad.compiler.autodiff.reverse import shares_index
 from srcad.compiler.ir.nodes import (
     UNDEFINED,
@@ -29,10 +30,12 @@ from srcad.compiler.ir.nodes import (
     inputs_of,
     map_values,
     replace_inputs,
+    substitute,
     values_in,
 )
 from srcad.compiler.ir.verifier import verified
 from srcad.compiler.optimize.algebra import is_transpose
+from srcad.compiler.optimize.share import operand_key
 from srcad.kinds import Scalar, Stack, is_inexact
 from srcad.rules import table
 from srcad.rules.entry import Effect
@@ -44,6 +47,8 @@ _CHEAP = {
     *(operator.add, operator.sub, operator.mul, operator.neg, operator.getitem, operator.not_),
     *(operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne),
 }
+# These also turn up in the derivatives of other functions.
+_DEAR = {"sin", "cos", "sinh", "cosh", "exp", "log"}
 
 
 @dataclass
@@ -58,8 +63,41 @@ class _Mirror:
 
 @verified
 def bring_into_scope(block: Block, recompute: bool) -> None:
-    if any(map(blocks_of, block.body)):
-        _Saving(block, recompute).run()
+    if not any(map(blocks_of, block.body)):
+        return
+    saving = _Saving(block, recompute)
+    if recompute and (twins := dict(_drop_twins(block, {}, saving.needed, False))):
+        substitute(block, twins)
+        saving = _Saving(block, recompute)
+    saving.run()
+
+
+def _drop_twins(
+    block: Block, known: dict[Hashable, Value], needed: set[Value], is_taped: bool
+) -> Iterator[tuple[Value, Value]]:
+    """Takes out each dear call that the forward sweep made too. Yields its result, and that one's.
+
+    Only a loop that saves its state anyway lends its results, so that no loop gains a tape.
+    """
+    for statement in list(block.body):
+        if isinstance(statement, Call):
+            if (twin := known.get(_dear_call(statement))) is not None:
+                block.body.remove(statement)
+                yield statement.results[0], twin
+        elif (forward := statement.mirror) and not getattr(forward, "recomputes", False):
+            for inner, lender in zip(blocks_of(statement), blocks_of(forward), strict=True):
+                lends = is_taped if isinstance(forward, If) else bool(needed & {*lender.params})
+                calls = [each for each in lender.body if lends and isinstance(each, Call)]
+                lent = {key: call.results[0] for call in calls if (key := _dear_call(call))}
+                yield from _drop_twins(inner, known | lent, needed, lends)
+
+
+def _dear_call(call: Call) -> Hashable:
+    """What identifies it, if it takes longer than to save a number; else None."""
+    name = None if call.entry.user else call.entry.name.rpartition(".")[2]
+    if name not in _DEAR or len(call.args) != 1 or call.kwargs or not is_on_numbers(call):
+        return None
+    return call.function, operand_key(call.args[0])
 
 
 class _Saving:

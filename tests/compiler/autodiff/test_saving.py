@@ -1,5 +1,7 @@
 """How much the backward sweep saves: by popping, computing again, undoing writes or checkpoints."""
 
+import ast
+
 import numpy as np
 
 import srcad
@@ -77,3 +79,27 @@ def test_checkpoints_save_about_the_square_root():
 
     assert saved(f, 100) == 100 * len(X)
     assert saved(g, 100) <= 21 * len(X)
+
+
+def test_a_loop_that_saves_its_state_keeps_its_sines_and_cosines():
+    def f(x):
+        angle, height = x[0], 0.0
+        for turn in x:
+            height += np.cos(angle)
+            angle = angle * turn + np.sin(angle)
+        return height
+
+    assert saved(f) == 3 * len(X)
+    code = ast.unparse(ast.parse(srcad.source(srcad.grad(f), X)))
+    assert (code.count("np.sin("), code.count("np.cos(")) == (1, 1)
+
+
+def test_a_loop_gains_no_tape_for_its_sines_and_cosines():
+    def f(x):
+        real = imaginary = 0.0
+        for i in range(len(x)):
+            real += np.cos(x[i])
+            imaginary += np.sin(x[i])
+        return real * imaginary
+
+    assert saved(f) == 0
