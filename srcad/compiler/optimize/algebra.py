@@ -169,6 +169,20 @@ def _sum_of_scaled(rewriter: Rewriter, call: Call) -> Operand | None:
     return None
 
 
+def _sum_of_product(rewriter: Rewriter, call: Call) -> Operand | None:
+    """The sum of the rows of `a @ b` is the sum of those of `a`, times `b`; and so for columns."""
+    inner, axis = rewriter.made_by(call.args[0], np.matmul), call.kwargs.get("axis")
+    if not call.derived or inner is None or inner.kwargs or type(axis) is not int:
+        return None
+    kinds = [operand_kind(each) for each in (*inner.args, *call.results)]
+    are_matrices = all(isinstance(kind, Array) and kind.ndim == 2 for kind in kinds[:2])
+    if not are_matrices or len({getattr(kind, "dtype", None) for kind in kinds}) > 1:
+        return None
+    factors = list(inner.args)
+    factors[axis] = rewriter.make(np.sum, factors[axis], kind=None, **call.kwargs)
+    return rewriter.make(operator.matmul, *factors)
+
+
 def _update(rewriter: Rewriter, call: Call) -> None:
     """`a[i] += -x` becomes `a[i] -= x`."""
     array, index, value = call.args
@@ -201,7 +215,7 @@ REWRITES: dict[Any, list[Rewrite]] = {
     np.negative: [_derived(_negative)],
     np.divide: [_derived(_unless_one), _unused_division],
     np.power: [_derived(_unless_one)],
-    np.sum: [_sum_of_negated, _sum_of_scaled],
+    np.sum: [_sum_of_negated, _sum_of_scaled, _sum_of_product],
     rt.add_to: [_derived(_update)],
     rt.subtract_from: [_derived(_update)],
 }

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -98,3 +100,19 @@ def test_even_bins_agree_with_numpy_on_their_edges(bounds, backend):
 
     expected = [function(row) for row in np.eye(len(keys))]
     np.testing.assert_equal(srcad.grad(function, backend=backend)(np.ones(len(keys))), expected)
+
+
+@pytest.mark.parametrize("shape", [(7,), (1, 7), (7, 1)])
+def test_an_offsets_gradient_takes_no_product_of_matrices(shape):
+    a, b = RNG.normal(size=(2, 7, 7))
+
+    def of_rows(offset):
+        return np.sum(np.sin((a - offset) @ b))
+
+    def of_columns(offset):
+        return np.sum(np.sin(b @ (a - offset)))
+
+    function, x = of_columns if shape == (7, 1) else of_rows, RNG.normal(size=shape)
+    assert_slope(function, srcad.grad(function)(x), x)
+    text = srcad.source(srcad.grad(function), x, optimized=True)
+    assert re.search(r"axis=\d(, keepdims=True)?\) @|@ \S+\.sum\(|@ np\.sum\(", text), text

@@ -175,3 +175,20 @@ def test_rows_of_any_length():
 @pytest.mark.parametrize("shape", [(2, 9), (7, 23), (41, 47)])
 def test_a_stencil_at_its_edges(shape):
     check(unseen(uneven_stencil), RNG.normal(size=shape) / 3)
+
+
+@pytest.mark.parametrize("count", [128, 203, 20_001])
+def test_a_kernel_with_many_sums_is_split(programs, count):
+    points = RNG.normal(size=(count, 9))
+
+    def whitened(w):
+        sizes = np.zeros((count, 2))
+        for k in range(2):
+            z = (points - w[k, 0]) @ w[k].T
+            sizes[:, k] = np.sum(z * z, axis=1)
+        return np.sum(np.log(sizes @ [1.0, 2.0]))
+
+    check(unseen(whitened), RNG.normal(size=(2, 9, 9)))
+    kernels = [s for s in walk(programs[0].body) if isinstance(s, Kernel)]
+    sums = [sum(bool(getattr(s, "combine", None)) for s in kernel.body) for kernel in kernels]
+    assert sum(sums) > 81 and max(sums) <= 20

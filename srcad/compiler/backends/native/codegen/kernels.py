@@ -180,7 +180,7 @@ class Nest:
     def _statement(self, statement: Statement) -> None:
         out = self.out
         if isinstance(statement, Let):
-            out.let(statement)
+            out.let(statement, self.tail)
         elif isinstance(statement, Load):
             out.values[statement.result] = self._load(statement)
         elif isinstance(statement, Store):

@@ -13,7 +13,7 @@ from srcad.compiler.affine.forms import Var
 from srcad.compiler.backends.native.codegen.arithmetic import LANE
 from srcad.compiler.backends.native.codegen.places import Places, Unit
 from srcad.compiler.backends.native.codegen.text import Operand, literal, type_name, type_suffix
-from srcad.compiler.backends.native.loops.costs import cost_of
+from srcad.compiler.backends.native.loops.costs import cost_of, is_elementary_function
 from srcad.compiler.backends.native.loops.indices import DOUBLE, FLAG, Atom, dtype_of, known
 from srcad.compiler.backends.native.loops.nodes import Buffer, Let, Statement
 from srcad.compiler.backends.native.support.engine import host
@@ -53,8 +53,12 @@ class Shortcuts(Places):
         self.shared_divisors = {divisor for divisor, count in uses.items() if count > 1}
         self.waits_for_divisions = _DIVISION * len(divisions) > sum(map(cost_of, kernel))
 
-    def let(self, let: Let) -> None:
+    def let(self, let: Let, wanted: Operand | None = None) -> None:
+        """`wanted` tells the lanes that are in use, if some are not."""
         args = [*map(self.atom, let.args)]
+        if wanted is not None and is_elementary_function(let):
+            # What the other lanes hold might send the whole vector to the C library.
+            args = [self.select(wanted, x, literal(1, x.dtype)) if x.lanes > 1 else x for x in args]
         loose = let.result not in self.unit.exact
         if let.operation in ("cast", "estimate"):
             value = self.cast(args[0], let.result.dtype)

@@ -9,6 +9,7 @@ from srcad.compiler.backends.native.passes.fusion import fuse
 from srcad.compiler.backends.native.passes.gather import gather
 from srcad.compiler.backends.native.passes.interchange import interchange
 from srcad.compiler.backends.native.passes.layouts import choose_layouts, pad_rows
+from srcad.compiler.backends.native.passes.many_sums import split_sums
 from srcad.compiler.backends.native.passes.probes import probe_stores
 from srcad.compiler.backends.native.passes.recompute import recompute
 from srcad.compiler.backends.native.passes.results import reuse_for_results
@@ -44,6 +45,7 @@ def optimize(program: Program, is_procedure: bool) -> None:
     gather(program.body)
     fuse(program.body)
     tidy()
+    split_sums(program.body)
     sweep_diagonals(program)
     choose_layouts(program)
     reuse_for_results(program)

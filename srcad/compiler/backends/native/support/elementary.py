@@ -116,9 +116,22 @@ def _power_of_two(exponent: Term, real: Term) -> Term:
     return ((exponent + form.bias) << form.fraction_bits).cast("bitcast", real.type)
 
 
+def _picked(first: Term, second: Term, lanes: range) -> Term:
+    mask = ir.VectorType(I32, len(lanes))([*lanes])
+    return Term(first.builder, first.builder.shuffle_vector(first, second, mask))
+
+
+def _halves(x: Term) -> tuple[Term, Term]:
+    half = x.type.count // 2
+    return _picked(x, x, range(half)), _picked(x, x, range(half, 2 * half))
+
+
 def _scale(x: Term, rounded: Term) -> Term:
     """`x * 2**n`, rounded once even where that overflows or is subnormal."""
     form, lanes = _format(x), getattr(x.type, "count", 1)
+    if host().vector_bytes == 64 and lanes * form.integer.width == 1024:
+        low, high = map(_scale, _halves(x), _halves(rounded))
+        return _picked(low, high, range(lanes))
     if host().vector_bytes == 64 and lanes * form.integer.width == 512:
         name = f"llvm.x86.avx512.mask.scalef.{'pd' if form is _DOUBLE else 'ps'}.512"
         every_lane, current_rounding = ir.IntType(lanes)(-1), I32(4)

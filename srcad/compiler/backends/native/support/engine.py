@@ -44,6 +44,7 @@ class Host:
     features: str
     vector_bytes: int
     has_fma: bool
+    registers: int  # for vectors
 
 
 @functools.cache
@@ -58,7 +59,8 @@ def host() -> Host:
     present, arm = features.split(","), triple.startswith(("aarch64", "arm64"))
     width = 64 if "+avx512f" in present else 32 if "+avx" in present else 16
     fused = arm or "+fma" in present
-    return Host(triple, binding.get_host_cpu_name(), features, width, fused)
+    registers = 32 if arm or width == 64 else 16
+    return Host(triple, binding.get_host_cpu_name(), features, width, fused, registers)
 
 
 def _target_machine(level: int = 2) -> Any:
