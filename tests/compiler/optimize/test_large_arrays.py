@@ -102,17 +102,17 @@ def test_even_bins_agree_with_numpy_on_their_edges(bounds, backend):
     np.testing.assert_equal(srcad.grad(function, backend=backend)(np.ones(len(keys))), expected)
 
 
-@pytest.mark.parametrize("shape", [(7,), (1, 7), (7, 1)])
-def test_an_offsets_gradient_takes_no_product_of_matrices(shape):
-    a, b = RNG.normal(size=(2, 7, 7))
+def offset_rows(x, a):
+    return np.sum(np.sin((a - x) @ a))
 
-    def of_rows(offset):
-        return np.sum(np.sin((a - offset) @ b))
 
-    def of_columns(offset):
-        return np.sum(np.sin(b @ (a - offset)))
+def offset_columns(x, a):
+    return np.sum(np.sin(a @ (a - x[:, None])))
 
-    function, x = of_columns if shape == (7, 1) else of_rows, RNG.normal(size=shape)
-    assert_slope(function, srcad.grad(function)(x), x)
-    text = srcad.source(srcad.grad(function), x, optimized=True)
-    assert re.search(r"axis=\d(, keepdims=True)?\) @|@ \S+\.sum\(|@ np\.sum\(", text), text
+
+@pytest.mark.parametrize("function", [offset_rows, offset_columns])
+def test_an_offsets_gradient_takes_no_product_of_matrices(function):
+    x, a = RNG.normal(size=7), RNG.normal(size=(7, 7))
+    assert_slope(function, srcad.grad(function)(x, a), x, a)
+    text = srcad.source(srcad.grad(function), x, a, optimized=True)
+    assert re.search(r"axis=0\) @ a.T|a.T @ .*axis=1, keepdims=True\)", text), text
