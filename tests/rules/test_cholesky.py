@@ -46,7 +46,7 @@ def test_machine_code_for_any_length(function):
 
 @pytest.mark.parametrize("function", [lower, upper, by_scipy])
 @pytest.mark.parametrize("dtype", [float, complex])
-def test_a_large_matrix_is_taken_by_halves(function, dtype):
+def test_a_large_matrix_in_python(function, dtype):
     a = definite(151, 151, dtype=dtype)
     assert_slope(function, srcad.grad(function)(a), a)
 

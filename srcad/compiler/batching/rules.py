@@ -17,7 +17,7 @@ from srcad.kinds import Array, is_integer
 from srcad.markers import stop_gradient
 from srcad.rules import shapes
 from srcad.rules.entry import Form
-from srcad.runtime.dense import solve_hermitian
+from srcad.runtime.dense import solve_symmetric
 
 _ALL = slice(None)
 
@@ -300,7 +300,7 @@ def _columns(operands: Operands, x: Operand, ndim: int) -> Operand:
     return operands.builder.read(operands.aligned(x, ndim - 1), (..., None))
 
 
-@_rule(np.linalg.solve, solve_hermitian)
+@_rule(np.linalg.solve, solve_symmetric)
 def _solve(operands: Operands, function: Any, a: Operand, b: Operand) -> Operand:
     builder, ndim = operands.builder, max(ndim_of(a), ndim_of(b))
     if not operands.vary(a) and (ndim_of(a), ndim_of(b)) == (2, 1):

@@ -16,7 +16,7 @@ from srcad.rules.numpy.linalg_parts import (
     leading_cotangent,
 )
 from srcad.rules.numpy.linalg_systems import solution_shape
-from srcad.runtime.dense import solve_hermitian
+from srcad.runtime.dense import solve_symmetric
 
 
 def _factor_tangent(factor: Any, d_a: Any) -> Any:
@@ -33,22 +33,19 @@ def cholesky_tangent(tangents: Any, out: Any, a: Any, /, *, upper: bool = False)
 @explicit(np.linalg.cholesky, jvp=cholesky_tangent, complex=Complex.HANDLED, shape=shapes.same)
 def cholesky_gradient(g: Any, out: Any, a: Any, /, *, upper: bool = False) -> Any:
     factor, g_factor = (adjoint(out), adjoint(g)) if upper else (out, g)
-    return half_diagonal(solve_hermitian(factor, g_factor), not upper)
+    if not np.iscomplexobj(out):
+        return half_diagonal(solve_symmetric(factor, g_factor), not upper)
+    left = np.linalg.solve(adjoint(factor), hermitian_from(adjoint(factor) @ g_factor, True))
+    return half_diagonal(np.linalg.solve(adjoint(factor), adjoint(left)), not upper)
 
 
-def solve_hermitian_tangent(tangents: Any, out: Any, factor: Any, right: Any) -> Any:
+def solve_symmetric_tangent(tangents: Any, out: Any, factor: Any, right: Any) -> Any:
     change = or_zeros(tangents[1], right) - out @ or_zeros(tangents[0], factor)
-    return solve_hermitian(factor, change)
+    return solve_symmetric(factor, change)
 
 
-@explicit(
-    solve_hermitian,
-    jvp=solve_hermitian_tangent,
-    operands=2,
-    complex=Complex.HANDLED,
-    shape=solution_shape,
-)
-def solve_hermitian_gradient(g: Any, out: Any, factor: Any, right: Any) -> Any:
+@explicit(solve_symmetric, jvp=solve_symmetric_tangent, operands=2, shape=solution_shape)
+def solve_symmetric_gradient(g: Any, out: Any, factor: Any, right: Any) -> Any:
     d_right = _factor_tangent(factor, g + adjoint(g))
     return -np.tril(out @ d_right), d_right
 

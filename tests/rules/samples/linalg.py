@@ -3,7 +3,7 @@ from numpy import linalg
 
 from srcad.rules.numpy.linalg_determinants import cofactors, cofactors_along
 from srcad.rules.numpy.linalg_parts import refuse_if
-from srcad.runtime.dense import solve_hermitian
+from srcad.runtime.dense import solve_symmetric
 from tests.rules.sampling import also_complex, at, drawn, each, normal, positive_definite, sample
 
 
@@ -22,7 +22,7 @@ def rank_two(left, right, b):
 
 
 def with_a_factor(a, right):
-    return solve_hermitian(np.tril(a, -1) + np.real(a) * np.eye(3, dtype=np.float32), right)
+    return solve_symmetric(np.tril(a), right)
 
 
 def leading_vectors(a):
@@ -49,8 +49,6 @@ SAMPLES = also_complex(
         sample(linalg.lstsq, spread(2, 3), normal(2, 2)),
         sample(linalg.cholesky, spread(2, 3, 3)),
         sample(linalg.cholesky, spread(3, 3), upper=True),
-        sample(solve_hermitian, spread(3, 3), normal(2, 3, 3)).through(with_a_factor),
-        sample(solve_hermitian, spread(2, 3, 3), normal(3, 3)).through(with_a_factor),
         sample(linalg.qr, invertible(2, 4, 2)),
         sample(linalg.qr, invertible(2, 3)),
         sample(linalg.qr, invertible(3, 2), "r"),
@@ -94,6 +92,8 @@ SAMPLES += [
     *each([linalg.det, cofactors], SINGULAR),
     sample(linalg.det, at(np.zeros((2, 2)))),
     sample(linalg.cholesky, positive_definite(1, 1)),
+    sample(solve_symmetric, spread(3, 3), normal(2, 3, 3)).through(with_a_factor),
+    sample(solve_symmetric, spread(2, 3, 3), normal(3, 3)).through(with_a_factor),
     *[sample(linalg.svd, spread(*shape)) for shape in ((3, 2), (2, 3))],
     sample(linalg.qr, invertible(3, 2), "complete"),
     sample(refuse_if, normal(2), False, "a reason"),

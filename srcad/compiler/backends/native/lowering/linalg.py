@@ -18,9 +18,9 @@ from srcad.compiler.backends.native.lowering.products import (
     invoke_on_matrices,
     matrix_at,
 )
-from srcad.compiler.backends.native.lowering.symmetric import solve_symmetric
+from srcad.compiler.backends.native.lowering.symmetric import solve_in_place
 from srcad.compiler.backends.native.lowering.views import Strided
-from srcad.runtime.dense import solve_hermitian
+from srcad.runtime.dense import solve_symmetric
 
 _LARGEST_SPELLED_OUT = 4
 _SPELLED_OUT: dict[str, Callable[..., Rows]] = {
@@ -148,17 +148,15 @@ def _scipy_cholesky(site: Site, a: Any, lower: Any = False, *, check_finite: Any
     return _cholesky(site, _scipy_matrix(site, a, check_finite), upper=not setting(lower))
 
 
-@lowers(solve_hermitian)
-def _solve_hermitian(site: Site, a: Any, b: Any) -> Strided:
+@lowers(solve_symmetric)
+def _solve_symmetric(site: Site, a: Any, b: Any) -> Strided:
     build, factor, right = site.build, _square(site, a), _square(site, b)
-    if factor.dtype.kind == "c":
-        raise NotLowered("it has no machine code for complex numbers")
     if _is_small(factor) and _is_small(right):
         return _factorize(site, "symmetric", (), [factor, right])
     result = build.copy(right.stretched(build.broadcast([factor.shape, right.shape])))
     build.each_in_order(
         result.shape[:-2],
-        lambda at: solve_symmetric(build, matrix_at(factor, at), matrix_at(result, at)),
+        lambda at: solve_in_place(build, matrix_at(factor, at), matrix_at(result, at)),
     )
     return build.with_dtype(result, site.dtype)
 

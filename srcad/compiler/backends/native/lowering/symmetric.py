@@ -22,8 +22,8 @@ def _block(matrix: Strided, rows: Span, columns: Span) -> Strided:
     return matrix.narrowed(0, *rows).narrowed(1, *columns)
 
 
-def solve_symmetric(build: Context, factor: Strided, s: Strided) -> None:
-    """In place: `s` starts as the right-hand side."""
+def solve_in_place(build: Context, factor: Strided, s: Strided) -> None:
+    """`s` starts as the right-hand side."""
     n = s.shape[0]
     if highest(n) <= _NARROW:
         return _by_entries(build, factor, s)
@@ -42,7 +42,7 @@ def solve_symmetric(build: Context, factor: Strided, s: Strided) -> None:
             invoke_on_matrices(build, "triangular", row.shape, inputs, [row], [Var(FLAG)], options)
             build.each(side.shape, lambda at: build.store(side, at, build.load(row, at[::-1])))
             multiply_matrices(build, row, below, _block(s, own, own), 1, -1)
-        solve_symmetric(build, corner, _block(s, own, own))
+        solve_in_place(build, corner, _block(s, own, own))
 
 
 def _by_entries(build: Context, factor: Strided, s: Strided) -> None:
