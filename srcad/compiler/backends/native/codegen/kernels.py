@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from srcad.compiler.affine.forms import Index, Var
+from srcad.compiler.backends.native.codegen.overlaps import overlaps_in
 from srcad.compiler.backends.native.codegen.plans import Plan, Traffic
 from srcad.compiler.backends.native.codegen.text import Operand, literal, literals, type_name
 from srcad.compiler.backends.native.codegen.vectors import Vectors
@@ -46,6 +47,9 @@ class Nest:
         self.statements: dict[int, list[Statement]] = defaultdict(list)
         self.accumulated: dict[int, list[Store]] = defaultdict(list)
         self.sums: dict[Store, str] = {}
+        self.overlaps = overlaps_in(out, traffic, plan)
+        # In a partial vector: how many points are left, and their lanes.
+        self.left: Operand | None = None
         self.tail: Operand | None = None
         # Checks that nothing relies on are made together, so that no branch splits the work.
         self.pending: Operand | None = None
@@ -98,7 +102,7 @@ class Nest:
         if axis is self.plan.axis and lanes > 1:
             out.axis, out.lanes = axis, lanes
             self._vector_loop(level + 1, axis)
-            out.axis, out.lanes, self.tail = None, 1, None
+            out.axis, out.lanes, self.left, self.tail = None, 1, None, None
         else:
             self._loop(level + 1, axis, *self._bounds(level + 1, self.traffic.extents[axis]), 1)
         for store in self.accumulated[level]:
@@ -119,7 +123,7 @@ class Nest:
                 return
         out = self.out
         with out.repeat(start, stop, step) as (out.values[axis], _):
-            if level == 1 and self.descends:
+            if level == 1 and self.descends and not (self.overlaps and axis is self.plan.axis):
                 last = out.total([start, stop], -step)
                 out.values[axis] = out.apply("subtract", last, out.values[axis])
             self._enter(level)
@@ -140,6 +144,8 @@ class Nest:
         out, lanes, extent = self.out, self.plan.lanes, self.traffic.extents[axis]
         start, stop = self._bounds(level, extent)
         is_fixed = isinstance(extent, int) and not (level == 1 and self.span)
+        for overlap in self.overlaps:
+            overlap.start()
         if isinstance(extent, int) and extent % lanes == 0:
             self._loop(level, axis, start, stop, lanes)
         elif self.brief and not (is_fixed and known(extent) < lanes):
@@ -148,25 +154,47 @@ class Nest:
         elif is_fixed:
             whole = known(extent) // lanes * lanes
             self._loop(level, axis, start, literal(whole), lanes)
-            out.values[axis] = literal(whole)
-            self.tail = literals([whole + k < extent for k in range(lanes)], FLAG)
-            self._enter(level)
+            self._partial_vector(level, axis, literal(whole), stop)
         else:
             end = out.apply("bitwise_and", stop, literal(-lanes))
             self._loop(level, axis, start, end, lanes)
             if self.plan.has_scalar_tail:
+                self._finish_overlaps(end)
                 out.axis, out.lanes = None, 1
                 self._loop(level, axis, end, stop, 1)
                 return
             with out.when(out.apply("less", end, stop)):
                 self._partial_vector(level, axis, end, stop)
+        self._finish_overlaps(stop)
 
     def _partial_vector(self, level: int, axis: Var, position: Operand, stop: Operand) -> None:
-        out = self.out
-        out.values[axis] = position
-        left = out.apply("subtract", stop, position)
-        self.tail = out.apply("less", literals(range(self.plan.lanes)), left)
+        self.out.values[axis], self.left = position, self._sum(stop, position, -1)
+        self.tail = self._first_lanes(self.left)
         self._enter(level)
+
+    def _finish_overlaps(self, stop: Operand) -> None:
+        """Adds the terms that lie past the last vector."""
+        out, lanes = self.out, self.plan.lanes
+        for overlap in self.overlaps:
+            past = self._sum(stop, literal(lanes - 1))
+            out.values[self.plan.axis] = position = (
+                literal(int(past.text) & -lanes)
+                if past.text.isdigit()
+                else out.apply("bitwise_and", past, literal(-lanes))
+            )
+            end = self._sum(stop, literal(overlap.reach))
+            overlap.store(self._first_lanes(self._sum(end, position, -1)))
+
+    def _sum(self, a: Operand, b: Operand, sign: int = 1) -> Operand:
+        if a.text.isdigit() and b.text.isdigit():
+            return literal(max(int(a.text) + sign * int(b.text), 0))
+        return self.out.apply("add" if sign > 0 else "subtract", a, b)
+
+    def _first_lanes(self, count: Operand) -> Operand:
+        lanes = range(self.plan.lanes)
+        if count.text.isdigit():
+            return literals([k < int(count.text) for k in lanes], FLAG)
+        return self.out.apply("less", literals(lanes), count)
 
     @staticmethod
     def identity(store: Store, lanes: int = 1) -> Operand:
@@ -207,6 +235,13 @@ class Nest:
     def _store(self, store: Store) -> None:
         out = self.out
         value, mask = out.atom(store.value), None if store.mask == TRUE else out.atom(store.mask)
+        overlap = next((each for each in self.overlaps if store in each.shifts), None)
+        if overlap and out.lanes > 1:
+            overlap.take(store, value, self.tail)
+            if store is overlap.last:
+                reached = self.left and self._sum(self.left, literal(overlap.reach))
+                overlap.store(reached and self._first_lanes(reached))
+            return
         if store not in self.sums:
             self._commit(store, value, mask, out.lanes)
             return

@@ -2,11 +2,15 @@
 
 The chunks follow from the lengths alone. Each but the first gets its own copy of the totals that
 all passes add to, and the copies are added in order. So no result depends on the threads.
+
+Where neighbouring passes add to the same entries, all chunks run their first halves, and then their
+second ones.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from srcad.compiler.affine.bounds import highest, lowest
@@ -21,7 +25,7 @@ from srcad.compiler.backends.native.codegen.plans import Traffic, plan_of
 from srcad.compiler.backends.native.codegen.text import Operand, literal
 from srcad.compiler.backends.native.codegen.vectors import Vectors
 from srcad.compiler.backends.native.loops.costs import CACHE_LINE, work_terms
-from srcad.compiler.backends.native.loops.independence import shared_totals
+from srcad.compiler.backends.native.loops.independence import sharing_of
 from srcad.compiler.backends.native.loops.indices import (
     ADDRESS,
     DOUBLE,
@@ -49,6 +53,8 @@ _MOST_CHUNKS, _FEWEST_PASSES = 32, 8
 _WORK_PER_TOTAL = 256
 # In a loop, one that may turn out short must do this much in a pass to hide the cost of a call.
 _DEAR_PASS = 30
+# Sums that reach further than so many passes are totals.
+_MOST_REACH = 8
 
 
 @dataclass(frozen=True)
@@ -58,6 +64,7 @@ class Split:
     unit: int  # a chunk is a multiple of this many passes
     work: dict[tuple[Index, ...], float]
     totals: dict[Buffer, str]
+    by_halves: bool
 
 
 def split_of(
@@ -72,17 +79,18 @@ def split_of(
     is_light = all(len(key) < 2 and factor < _DEAR_PASS for key, factor in work.items() if key)
     if most < _LEAST_WORK or (is_repeated and is_light and work[()] < _LEAST_WORK):
         return None
-    totals = shared_totals(loop, axis)
-    if totals is None:
+    if (sharing := sharing_of(loop, axis, _MOST_REACH)) is None:
         return None
+    totals = sharing.totals
     # The copies of a total need its size, which may have been computed out of this code's sight.
     sizes = variables_in(out.unit.storage.sizes[buffer] for buffer in totals)
     if not all(variable in out.values for variable in sizes):
         return None
     entries = sum(max(lowest(out.unit.storage.sizes[buffer]), 0) for buffer in totals)
-    return (
-        Split(loop, length, unit, work, totals) if most >= 2 * _WORK_PER_TOTAL * entries else None
-    )
+    if most < 2 * _WORK_PER_TOTAL * entries:
+        return None
+    unit *= 2 * -(-sharing.reach // unit) or 1
+    return Split(loop, length, unit, work, totals, sharing.reach > 0)
 
 
 def run_in_chunks(
@@ -103,9 +111,12 @@ def run_in_chunks(
             each.allocate(count)
     count, chunk = (out.read(slot, INDEX) for slot in slots)
     stride = out.apply("multiply", count, chunk)
-    with out.repeat(literal(0), length, stride) as (first, _):
-        extras = [first, chunk, *(x for each in copies for x in (each.address(), each.pitch))]
-        shared, received = _transfer(out, worker, split.loop, extras)
+    with (
+        out.repeat(literal(0), length, stride) as (first, _),
+        _pieces(out, split, chunk, is_long) as piece,
+    ):
+        places = (x for each in copies for x in (each.address(), each.pitch))
+        shared, received = _transfer(out, worker, split.loop, [first, chunk, *piece, *places])
         name = _define_chunk(worker, run, copies, *received)
         passes = out.apply("minimum", out.apply("subtract", length, first), stride)
         with out.when(out.apply("invert", is_long)):
@@ -123,12 +134,25 @@ def run_in_chunks(
             out.subroutine("rt.free", each.address())
 
 
+@contextmanager
+def _pieces(out: Vectors, split: Split, chunk: Operand, is_long: Operand) -> Iterator[Span]:
+    """Goes through the parts of a chunk that run in turn. Each is a start and a length."""
+    if not split.by_halves:
+        yield literal(0), chunk
+        return
+    size = out.select(is_long, out.apply("right_shift", chunk, literal(1)), chunk)
+    with out.repeat(literal(0), chunk, size) as (offset, _):
+        yield offset, size
+
+
 def _define_chunk(
     worker: Vectors,
     run: Callable[[Span], None],
     copies: list[_Copies],
     first: Operand,
     chunk: Operand,
+    offset: Operand,
+    size: Operand,
     *places: Operand,
 ) -> str:
     """Finishes the worker's function, and returns its name."""
@@ -137,7 +161,10 @@ def _define_chunk(
     endings = [
         each.adopt(worker, slot, *places[2 * k : 2 * k + 2]) for k, each in enumerate(copies)
     ]
-    run((worker.apply("add", first, start), worker.apply("add", first, stop)))
+    low = worker.total([first, start, offset], 0)
+    high = worker.apply("minimum", worker.apply("add", low, size), worker.apply("add", first, stop))
+    with worker.when(worker.apply("less", low, high)):
+        run((low, high))
     for ending in endings:
         ending()
     return worker.define_function("chunks", [str(start), str(stop), "ptr %shared"])

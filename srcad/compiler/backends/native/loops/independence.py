@@ -1,11 +1,22 @@
 """Whether runs of a loop's passes can go on at once, and what each then needs of its own."""
 
 import enum
+import itertools
+import math
 from collections import defaultdict
+from dataclasses import dataclass
 
 from srcad.compiler.affine.bounds import highest, lowest
-from srcad.compiler.affine.forms import Index, Var, affine, coefficient, terms_of, variables_in
-from srcad.compiler.backends.native.loops.dependence import Access, accesses_in
+from srcad.compiler.affine.forms import (
+    Index,
+    Var,
+    affine,
+    coefficient,
+    offset_of,
+    terms_of,
+    variables_in,
+)
+from srcad.compiler.backends.native.loops.dependence import Access, accesses_in, may_overlap
 from srcad.compiler.backends.native.loops.indices import TRUE, Atom
 from srcad.compiler.backends.native.loops.nodes import (
     Allocate,
@@ -21,6 +32,7 @@ from srcad.compiler.backends.native.loops.nodes import (
     Role,
     Statement,
     Store,
+    Subscripts,
     While,
     locals_of,
     used_by,
@@ -30,11 +42,18 @@ from srcad.compiler.backends.native.loops.nodes import (
 _WITH_OWN_MEMORY = (Role.TEMPORARY, Role.RESULT)
 
 
-def shared_totals(loop: For | Kernel, axis: Var) -> dict[Buffer, str] | None:
-    """The buffers that all passes combine into, with how; None if passes depend on each other.
+@dataclass(frozen=True)
+class Sharing:
+    """Every other buffer that outlasts a pass is only read, or has a part for each pass."""
 
-    Every other buffer that outlasts a pass is only read, or has a part for each pass.
-    """
+    # The buffers that all passes combine into, with how.
+    totals: dict[Buffer, str]
+    # Passes up to so far apart combine into the same entries of other buffers, as in a stencil.
+    reach: int
+
+
+def sharing_of(loop: For | Kernel, axis: Var, most_reach: int = 0) -> Sharing | None:
+    """None if the passes depend on each other."""
     statements = list(walk(loop.body))
     if any(map(_needs_caller, statements)) or any(isinstance(s, While) for s in loop.body):
         return None
@@ -43,14 +62,15 @@ def shared_totals(loop: For | Kernel, axis: Var) -> dict[Buffer, str] | None:
     for access in set(accesses_in(loop.body)):
         for owner in access.buffer.owners():
             touches[owner].append(access)
-    varying, totals = locals_of([loop]), {}
+    varying, totals, reach = locals_of([loop]), {}, 0
     for owner, accesses in touches.items():
         if owner in private or not any(access.writes for access in accesses):
             continue
         # A kernel's points meet only where they combine.
-        if isinstance(loop, Kernel) and not any(access.combine for access in accesses):
-            continue
-        if _has_own_rows(accesses, axis, varying):
+        meeting = [a for a in accesses if a.combine] if isinstance(loop, Kernel) else accesses
+        own, ways = _reach(meeting, axis, varying), {access.combine for access in meeting}
+        if own <= (most_reach if len(ways) == 1 and None not in ways else 0):
+            reach = max(reach, int(own))
             continue
         if owner.role not in _WITH_OWN_MEMORY or any(a.buffer is not owner for a in accesses):
             return None
@@ -61,7 +81,7 @@ def shared_totals(loop: For | Kernel, axis: Var) -> dict[Buffer, str] | None:
             totals[owner] = "add"
         else:
             return None
-    return dict(sorted(totals.items(), key=lambda item: item[0].serial))
+    return Sharing(dict(sorted(totals.items(), key=lambda item: item[0].serial)), reach)
 
 
 def _needs_caller(statement: Statement) -> bool:
@@ -73,26 +93,31 @@ def _needs_caller(statement: Statement) -> bool:
     return isinstance(statement, Reserve | Commit)
 
 
-def _has_own_rows(accesses: list[Access], axis: Var, varying: set[Var]) -> bool:
-    first = accesses[0]
-    if any(access.buffer is not first.buffer or access.index is None for access in accesses):
-        return False
-    return varying.isdisjoint(variables_in(first.buffer.placement())) and any(
-        _keep_apart(set(subscripts), axis, varying)
-        for subscripts in zip(*(access.index or () for access in accesses), strict=True)
+def _reach(accesses: list[Access], axis: Var, varying: set[Var]) -> float:
+    """At most how far apart two passes are that touch the same entry; it may be infinite."""
+    indices = defaultdict[Buffer, list[Subscripts]](list)
+    for access in accesses:
+        if access.index is None or not varying.isdisjoint(variables_in(access.buffer.placement())):
+            return math.inf
+        indices[access.buffer].append(access.index)
+    if any(itertools.starmap(may_overlap, itertools.combinations(indices, 2))):
+        return math.inf
+    reaches = (
+        [_reach_along({*each}, axis, varying) for each in zip(*own, strict=True)]
+        for own in indices.values()
     )
+    return max((min(each, default=math.inf) for each in reaches), default=0)
 
 
-def _keep_apart(subscripts: set[Index], axis: Var, varying: set[Var]) -> bool:
-    """Whether they all move alike with the axis, and in one pass span less than its step."""
-    steps = {coefficient(subscript, axis) for subscript in subscripts}
+def _reach_along(subscripts: set[Index], axis: Var, varying: set[Var]) -> float:
+    """If they all move alike with the axis, how many of its steps they span in one pass."""
     inner = [
-        affine((t for t in terms_of(subscript) if t[0] in varying and t[0] is not axis), 0)
-        for subscript in subscripts
+        affine((t for t in terms_of(each) if t[0] in varying and t[0] is not axis), offset_of(each))
+        for each in subscripts
     ]
-    outer = {subscript - part for subscript, part in zip(subscripts, inner, strict=True)}
-    span = max(map(highest, inner)) - min(map(lowest, inner))
-    return len(outer) == 1 and span < abs(steps.pop())
+    outer, *others = {subscript - part for subscript, part in zip(subscripts, inner, strict=True)}
+    span, step = max(map(highest, inner)) - min(map(lowest, inner)), abs(coefficient(outer, axis))
+    return span // step if step and span < math.inf and not others else math.inf
 
 
 class _Holds(enum.Enum):

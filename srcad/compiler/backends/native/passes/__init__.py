@@ -6,7 +6,6 @@ from srcad.compiler.backends.native.passes.cells import share_cells
 from srcad.compiler.backends.native.passes.complex_parts import split_complex
 from srcad.compiler.backends.native.passes.dead import drop_dead
 from srcad.compiler.backends.native.passes.fusion import fuse
-from srcad.compiler.backends.native.passes.gather import gather
 from srcad.compiler.backends.native.passes.interchange import interchange
 from srcad.compiler.backends.native.passes.layouts import choose_layouts, pad_rows
 from srcad.compiler.backends.native.passes.many_sums import split_sums
@@ -42,7 +41,6 @@ def optimize(program: Program, is_procedure: bool) -> None:
     share_cells(program)
     vectorize(program.body)
     interchange(program)
-    gather(program.body)
     fuse(program.body)
     tidy()
     split_sums(program.body)

@@ -24,7 +24,7 @@ from srcad.compiler.affine.forms import Index, Var, coefficient, variables_in
 from srcad.compiler.backends.native.loops.copying import Copier, can_be_copied
 from srcad.compiler.backends.native.loops.costs import CACHE_LINE, cost_of
 from srcad.compiler.backends.native.loops.dependence import accesses_in
-from srcad.compiler.backends.native.loops.independence import shared_totals
+from srcad.compiler.backends.native.loops.independence import sharing_of
 from srcad.compiler.backends.native.loops.indices import counter, is_static, largest_size
 from srcad.compiler.backends.native.loops.nodes import (
     Allocate,
@@ -83,8 +83,8 @@ def _visit(body: list[Statement], tapes: set[Buffer]) -> None:
 def _in_lanes(loop: For, tapes: set[Buffer]) -> list[Statement] | None:
     if loop.count is None or highest(loop.count) < _FEWEST_PASSES or not _is_uniform_nest(loop):
         return None
-    totals = shared_totals(loop, loop.counter) if can_be_copied(loop) else None
-    if totals is None:
+    sharing = sharing_of(loop, loop.counter) if can_be_copied(loop) else None
+    if sharing is None:
         return None
     moving = [a for a in accesses_in(loop.body) if loop.counter in variables_in(a.index or ())]
     own = {a.buffer for a in moving if _is_tape_of(loop, a.buffer, a.index or ())}
@@ -92,7 +92,7 @@ def _in_lanes(loop: For, tapes: set[Buffer]) -> list[Statement] | None:
     if not (_go_down_columns(kernels, loop.counter) if kernels else _pays(loop, own)):
         return None
     try:
-        statements = _Lanes(loop, loop.count, totals, bool(kernels)).statements()
+        statements = _Lanes(loop, loop.count, sharing.totals, bool(kernels)).statements()
     except _Unsuitable:
         return None
     tapes |= own

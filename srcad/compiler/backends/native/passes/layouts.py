@@ -103,32 +103,58 @@ def movable_allocations(program: Program, buffers: set[Buffer]) -> list[Allocate
 
 def choose_layouts(program: Program) -> None:
     body, votes = program.body, _votes(program.body)
-    buffers = {access.buffer for access in accesses_in(body)}
-    fixed = {owner for buffer in buffers for owner in buffer.owners() if owner is not buffer}
-    calls = [s for s in walk(body) if isinstance(s, Invoke)]
-    fixed.update(
-        buffer for call in calls if call.is_foreign for buffer in (*call.reads, *call.writes)
-    )
-    addressed = {s.buffer for s in walk(body) if isinstance(s, Address)}
-    matrices = {buffer for buffer in buffers - fixed - addressed if len(buffer.shape) == 2}
-    arguments = {b for b in matrices - set(program.outputs) if b.address in program.parameters}
+    fixed, outside = _fixed_in(body), outside_matrices(program)
     for buffer, vote in votes.items():
         if buffer in fixed or vote <= 0:
             continue
         size = largest_size(buffer.shape)
-        is_reused = vote >= _REUSE * (size if size < 2**40 else _TYPICAL)
         if buffer.role is Role.TEMPORARY:
             _turn(buffer)
-        elif is_reused and buffer in arguments:
-            body[:0] = _copy_for(body, buffer, True)
-        elif is_reused and buffer.role is Role.RESULT and buffer in matrices:
-            _turn_result(body, buffer)
+        elif buffer in outside and vote >= _REUSE * (size if size < 2**40 else _TYPICAL):
+            _turn(stand_in(body, buffer).buffer)
     for loop in [statement for statement in body if isinstance(statement, For)]:
         for buffer, vote in _votes([loop]).items():
-            size = largest_size(buffer.shape)
-            if buffer in arguments and size <= _IN_CACHE and abs(vote) >= _OWN_COPY * size:
-                position = body.index(loop)
-                body[position:position] = _copy_for([loop], buffer, vote > 0)
+            size, is_argument = largest_size(buffer.shape), buffer.role is Role.FOREIGN
+            if is_argument and buffer in outside and size <= min(_IN_CACHE, abs(vote) / _OWN_COPY):
+                position, statements = body.index(loop), list[Statement]([loop])
+                copy = stand_in(statements, buffer).buffer
+                body[position : position + 1] = statements
+                if vote > 0:
+                    _turn(copy)
+
+
+def _fixed_in(body: list[Statement]) -> set[Buffer]:
+    """Those whose layout other buffers, or the user's own calls, rely on."""
+    buffers = {access.buffer for access in accesses_in(body)}
+    fixed = {owner for buffer in buffers for owner in buffer.owners() if owner is not buffer}
+    calls = [s for s in walk(body) if isinstance(s, Invoke) and s.is_foreign]
+    return fixed.union(buffer for call in calls for buffer in (*call.reads, *call.writes))
+
+
+def outside_matrices(program: Program) -> set[Buffer]:
+    """The results, and the arguments that are only read, which can have a `stand_in`."""
+    return {
+        buffer
+        for buffer in movable_buffers(program)
+        if len(buffer.shape) == 2
+        if buffer.role is Role.RESULT
+        or (buffer.address in program.parameters and buffer not in program.outputs)
+    }
+
+
+def stand_in(body: list[Statement], buffer: Buffer) -> Allocate:
+    """Has the statements use a temporary, which may lie in any order, for an argument or result."""
+    before, after = Builder(), Builder()
+    view = before.allocate(buffer.shape, buffer.dtype)
+    rename(body, buffer, view.buffer)
+    start = 0
+    if buffer.role is Role.RESULT:
+        start = next(k for k, s in enumerate(body) if type(s) is Allocate and s.buffer is buffer)
+        after.assign(Strided.of(buffer), view)
+    else:
+        before.assign(view, Strided.of(buffer))
+    body[start:] = [*before.body, *body[start:], *after.body]
+    return before.births[view.buffer][1]
 
 
 def pad_rows(program: Program) -> None:
@@ -148,17 +174,6 @@ def _has_long_rows(buffer: Buffer) -> bool:
     return is_packed and highest(buffer.shape[-1]) >= _SHORTEST
 
 
-def _stand_in(
-    build: Builder, body: list[Statement], buffer: Buffer, by_columns: bool = True
-) -> Strided:
-    """A buffer that takes the place of another."""
-    view = build.allocate(buffer.shape, buffer.dtype)
-    if by_columns:
-        _turn(view.buffer)
-    rename(body, buffer, view.buffer)
-    return view
-
-
 def rename(body: list[Statement], old: Buffer, new: Buffer) -> None:
     for statement in walk(body):
         if isinstance(statement, Load | Store) and statement.buffer is old:
@@ -172,18 +187,3 @@ def summed_apart(body: list[Statement], total: Buffer) -> list[Statement]:
     rename(body, total, share.buffer)
     after.assign(Strided.of(total), share, "add")
     return [*before.body, *body, *after.body]
-
-
-def _copy_for(body: list[Statement], argument: Buffer, by_columns: bool) -> list[Statement]:
-    """The statements that make a copy, which `body` then reads instead."""
-    build = Builder()
-    build.assign(_stand_in(build, body, argument, by_columns), Strided.of(argument))
-    return build.body
-
-
-def _turn_result(body: list[Statement], buffer: Buffer) -> None:
-    birth = next(k for k, s in enumerate(body) if isinstance(s, Allocate) and s.buffer is buffer)
-    before, after = Builder(), Builder()
-    after.assign(Strided.of(buffer), _stand_in(before, body, buffer))
-    body[birth:birth] = before.body
-    body += after.body
