@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 from collections.abc import Iterator
 
 from srcad.compiler.affine.forms import Var, variables_in
-from srcad.compiler.backends.native.loops.copying import Copier
+from srcad.compiler.backends.native.loops.copying import Copier, can_be_copied
 from srcad.compiler.backends.native.loops.dependence import Access, Box, accesses_in
 from srcad.compiler.backends.native.loops.nodes import (
     Kernel,
@@ -22,7 +23,7 @@ from srcad.compiler.backends.native.passes.ordering import (
     renamed,
 )
 
-_LONGEST_BODY = 600
+_LONGEST_BODY, _LONGEST_SPELLED = 600, 120
 # How far back to look for a partner, in kernels of the right shape.
 _CANDIDATES = 8
 
@@ -41,9 +42,32 @@ def fuse(body: list[Statement]) -> None:
 
 def _append(items: list[Item], item: Item) -> None:
     later: list[Item] = []
+    if (spelled := _by_columns(items, item)) and (merged := _merge_with_earlier(items, spelled)):
+        item, later = merged
     while isinstance(item.statement, Kernel) and (merged := _merge_with_earlier(items, item)):
         item, later = merged[0], merged[1] + later
     items += [item, *later]
+
+
+def _by_columns(items: list[Item], item: Item) -> Item | None:
+    """A kernel with its short axis spelled out, if it reads a matrix that was made so."""
+    kernel = item.statement
+    if not isinstance(kernel, Kernel) or len(kernel.axes) != 2:
+        return None
+    height, width = kernel.extents
+    if not isinstance(width, int) or width * len(kernel.body) > _LONGEST_SPELLED:
+        return None
+    makers = (each for each in items[-_CANDIDATES:] if isinstance(each.statement, Kernel))
+    columns = Counter(
+        access.buffer
+        for each in makers
+        for access in each.accesses_to(each.writes & item.reads)
+        if access.writes and getattr(each.statement, "extents", None) == (height,)
+    )
+    if width not in columns.values() or not can_be_copied(kernel):
+        return None
+    body = [s for k in range(width) for s in Copier({kernel.axes[1]: k}).body(kernel.body)]
+    return Item.of(Kernel(kernel.axes[:1], (height,), body))
 
 
 def _merge_with_earlier(items: list[Item], second: Item) -> tuple[Item, list[Item]] | None:

@@ -31,6 +31,8 @@ _WIDEST, _SHORTEST = 12, 32
 _REUSE = 6
 # To add up a row takes longer than to read it, unless it is wider than this.
 _WIDEST_SUMMED = 64
+# Such rows also leave a vector part empty.
+_RAGGED = {width for width in range(_WIDEST + 1, _WIDEST_SUMMED) if width % 8}
 # A loop that goes this often through a small matrix gets a copy of its own, in the layout that
 # suits it. That is also aligned, whereas a vector from NumPy's memory mostly spans two cache lines.
 _OWN_COPY, _IN_CACHE = 32, 2**15
@@ -60,7 +62,36 @@ def _prefers_columns(access: Load | Store, kernel: Kernel | None) -> int:
         places = [set(variables_in(store.index)) for store in stores]
         if all(place & down and not place & along for place in places):
             return 1
+        if _goes_with_the_others(kernel):
+            return 0
     return -1 if along or not axes else int(bool(down))
+
+
+def _tables_of(kernel: Kernel) -> list[Load | Store]:
+    """The accesses that move with more than one axis."""
+    accesses = (s for s in kernel.body if isinstance(s, Load | Store))
+    return [s for s in accesses if len({*variables_in(s.index)} & {*kernel.axes}) > 1]
+
+
+def _goes_with_the_others(kernel: Kernel) -> bool:
+    """Whether it visits narrow temporaries alike, and so is as quick if they all lie by columns."""
+    tables = _tables_of(kernel)
+    return len({access.index[-2:] for access in tables}) == 1 and all(
+        access.buffer.role is Role.TEMPORARY
+        and _can_turn(access.buffer)
+        and highest(access.buffer.shape[-1]) in _RAGGED
+        for access in tables
+    )
+
+
+def _pooled(votes: dict[Buffer, float], body: list[Statement]) -> dict[Buffer, float]:
+    """The matrices that such kernels visit together get one vote."""
+    peers = {buffer: {buffer} for buffer in votes}
+    for kernel in walk(body):
+        if isinstance(kernel, Kernel) and _goes_with_the_others(kernel):
+            group = set().union(*(peers[access.buffer] for access in _tables_of(kernel)))
+            peers.update(dict.fromkeys(group, group))
+    return {buffer: math.fsum(votes[peer] for peer in group) for buffer, group in peers.items()}
 
 
 def _votes(
@@ -103,9 +134,10 @@ def movable_allocations(program: Program, buffers: set[Buffer]) -> list[Allocate
 
 def choose_layouts(program: Program) -> None:
     body, votes = program.body, _votes(program.body)
-    fixed, outside = _fixed_in(body), outside_matrices(program)
-    for buffer, vote in votes.items():
-        if buffer in fixed or vote <= 0:
+    votes.update(dict.fromkeys(_fixed_in(body), -math.inf))
+    outside = outside_matrices(program)
+    for buffer, vote in _pooled(votes, body).items():
+        if vote <= 0:
             continue
         size = largest_size(buffer.shape)
         if buffer.role is Role.TEMPORARY:
