@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cache
 
 from srcad.compiler.affine.bounds import at_most, highest
 from srcad.compiler.affine.forms import Index, Var, coefficient, variables_in
@@ -46,6 +47,7 @@ class Traffic:
         self.extents = dict(zip(kernel.axes, kernel.extents, strict=True))
         self.accesses = [s for s in kernel.body if isinstance(s, Load | Store)]
         self.updates = [s for s in kernel.body if isinstance(s, Store) and s.combine]
+        self.step = cache(self._step)
         # For each variable of the body, the axes that it changes along.
         self.inner: dict[Var, set[Var]] = {}
         for statement in kernel.body:
@@ -59,7 +61,7 @@ class Traffic:
     def place_of(self, access: Access) -> list[Var]:
         return variables_in([*access.index, *access.buffer.placement()])
 
-    def step(self, access: Access, axis: Var) -> int | None:
+    def _step(self, access: Access, axis: Var) -> int | None:
         """How many entries apart neighbouring points are; None if that is not a constant."""
         if any(axis in self.inner.get(variable, ()) for variable in self.place_of(access)):
             return None

@@ -70,6 +70,7 @@ def accesses_between_kernels(loop: For, exact: Container[Var | Buffer]) -> set[A
     cells: dict[Atom, Buffer] = {}
     seen: set[Access] = set()
     for statement in statements:
+        parts = walk([statement]) if isinstance(statement, Kernel) else [statement]
         if isinstance(statement, Let) and not holds.keys().isdisjoint(statement.args):
             result = _RESULTS.get((statement.operation, *map(holds.get, statement.args)))
             is_inexact = statement.result in exact and statement.operation in _SCALING
@@ -86,7 +87,7 @@ def accesses_between_kernels(loop: For, exact: Container[Var | Buffer]) -> set[A
                 return None
             if buffer not in born:
                 seen.add(Access(buffer, statement.index, True, "add"))
-        elif any(not holds.keys().isdisjoint(used_by(s)) for s in _own_parts(statement)):
+        elif any(not holds.keys().isdisjoint(used_by(s)) for s in parts):
             return None
         elif isinstance(statement, Load) and statement.buffer in sums:
             if statement.buffer not in born:
@@ -101,7 +102,3 @@ def accesses_between_kernels(loop: For, exact: Container[Var | Buffer]) -> set[A
     is_plain = all(buffer.owners() == [buffer] for buffer in sums)
     is_apart = {access.buffer for access in inside}.isdisjoint(cells.values())
     return seen if is_only_added_to and is_plain and is_apart else None
-
-
-def _own_parts(statement: Statement) -> Iterator[Statement]:
-    return walk([statement]) if isinstance(statement, Kernel) else iter([statement])

@@ -37,6 +37,8 @@ def drop_dead(body: list[Statement], outputs: Iterable[Buffer]) -> None:
                 parents[statement] = parent
             for result in defined_by(statement):
                 providers[result].append(statement)
+            if type(statement) is Let:
+                continue
             for access in accesses_of(statement):
                 for owner in access.buffer.owners() if access.writes else ():
                     providers[owner].append(statement)
@@ -61,7 +63,7 @@ def drop_dead(body: list[Statement], outputs: Iterable[Buffer]) -> None:
         for variable in used_by(statement):
             pending += providers.pop(variable, ())
         # A write through a pointer needs every buffer that it may land in.
-        for access in accesses_of(statement):
+        for access in () if type(statement) is Let else accesses_of(statement):
             for owner in access.buffer.owners():
                 pending += providers.pop(owner, ())
     _sweep(body, live)

@@ -134,6 +134,8 @@ def movable_allocations(program: Program, buffers: set[Buffer]) -> list[Allocate
 
 def choose_layouts(program: Program) -> None:
     body, votes = program.body, _votes(program.body)
+    if not votes:
+        return
     votes.update(dict.fromkeys(_fixed_in(body), -math.inf))
     outside = outside_matrices(program)
     for buffer, vote in _pooled(votes, body).items():

@@ -43,6 +43,9 @@ class Item:
 
     @staticmethod
     def of(statement: Statement) -> Item:
+        if type(statement) is Let:  # Most are, and each pass of fusion looks at them all.
+            uses, made = set(used_by(statement)), indices_in([statement])
+            return Item(statement, {}, set(), set(), uses, made, False, False)
         inner, accesses = list(walk([statement])), set(accesses_in([statement]))
         return Item(
             statement,
