@@ -26,7 +26,7 @@ from srcad.tape.levels import Level
 from srcad.tape.refusals import warn
 from srcad.tape.snapshots import Sealed, Snapshot
 from srcad.tape.values import structures
-from srcad.tape.values.buffers import root_of
+from srcad.tape.values.buffers import Array, root_of
 from srcad.tape.values.reach import origins_within
 
 if TYPE_CHECKING:
@@ -61,6 +61,11 @@ def as_real(z: Any) -> Any:
 def as_complex(x: Any) -> Any:
     half = x.shape[-1] // 2
     return x[..., :half] + 1j * x[..., half:]
+
+
+def as_vector(level: Level, items: list[Any]) -> Array:
+    flat = [item if isinstance(item, float) else level.call(np.ravel, item) for item in items]
+    return joined(level, [level.call(as_real, x) if np.iscomplexobj(x) else x for x in flat])
 
 
 class Closed(Sealed):
@@ -253,15 +258,13 @@ def _active_leaves(level: Level, snapshot: Snapshot) -> dict[int, Any]:
 
 
 def _laid_out(level: Level, leaves: dict[int, Any]) -> tuple[list[Slot], Any]:
-    slots, parts, start = [], [], 0
+    slots, start = [], 0
     for leaf in leaves.values():
         is_array, is_complex = type(leaf) is np.ndarray, np.iscomplexobj(leaf)
         size, kind = (leaf.size, leaf.dtype.type) if is_array else (1, type(leaf))
         slots.append(Slot(start, size, leaf.shape if is_array else None, kind, is_complex))
-        flat = leaf if isinstance(leaf, float) else level.call(np.ravel, leaf)
-        parts.append(level.call(as_real, flat) if is_complex else flat)
         start += size * (1 + is_complex)
-    return slots, joined(level, [*parts, 0.0])
+    return slots, as_vector(level, [*leaves.values(), 0.0])
 
 
 def _leading_to(snapshot: Snapshot, leaves: Collection[int]) -> set[int]:

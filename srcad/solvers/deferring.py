@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from srcad.solvers import derivatives
-from srcad.solvers.closures import Closed, may_hide_values
+from srcad.solvers.closures import Closed, as_vector, may_hide_values
 from srcad.solvers.derivatives import Field
-from srcad.solvers.outputs import as_vector, link
+from srcad.solvers.outputs import link
 from srcad.solvers.problems import Problem, Unsolved, solved
 from srcad.tape.levels import PLAIN
 from srcad.tape.values.buffers import Array

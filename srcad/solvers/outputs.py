@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from srcad.solvers.closures import as_complex, as_real
+from srcad.solvers.closures import as_complex, as_vector
 from srcad.solvers.memory import magnitude, nearby
-from srcad.solvers.problems import joined, with_value
+from srcad.solvers.problems import with_value
 from srcad.tape.levels import PLAIN, Level
 from srcad.tape.snapshots import Sealed, Snapshot
 from srcad.tape.values import structures
@@ -62,11 +62,6 @@ def _is_near(new: Any, old: Array) -> bool:
     if not structures.holds_floats(new) or np.shape(new) != old.shape:
         return False
     return np.allclose(new, old, 1e-6, 1e-9 * magnitude(old) + 1e-14, equal_nan=True)
-
-
-def as_vector(level: Level, items: list[Any]) -> Array:
-    flat = [item if isinstance(item, float) else level.call(np.ravel, item) for item in items]
-    return joined(level, [level.call(as_real, x) if np.iscomplexobj(x) else x for x in flat])
 
 
 def link(level: Level, items: list[Any], like: Array) -> None:

@@ -9,8 +9,9 @@ from __future__ import annotations
 import functools
 from typing import TYPE_CHECKING, Any
 
+from srcad.solvers.closures import as_vector
 from srcad.solvers.deferring import defer
-from srcad.solvers.outputs import Outputs, as_vector, link
+from srcad.solvers.outputs import Outputs, link
 from srcad.solvers.problems import Unsolved
 from srcad.tape import levels
 from srcad.tape.levels import PLAIN, Level

@@ -7,9 +7,9 @@ is kept in a buffer; one without axes is a *cell*, which LLVM turns into a regis
 from __future__ import annotations
 
 import enum
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from srcad.compiler.affine.forms import DType, Index, Var, next_serial, variables_in
 from srcad.compiler.backends.native.loops.indices import TRUE, Atom
@@ -220,6 +220,7 @@ class Branch:
 
 Simple = Let | Load | Store | Address | Allocate | Reserve | Check | Commit | Invoke | While
 Statement = Simple | Kernel | For | Branch
+S = TypeVar("S", bound=Statement)
 
 
 def bodies_of(statement: Statement) -> tuple[list[Statement], ...]:
@@ -234,6 +235,18 @@ def walk(body: list[Statement]) -> Iterator[Statement]:
         if type(statement) is not Let:
             for inner in bodies_of(statement):
                 yield from walk(inner)
+
+
+def rewrite(
+    body: list[Statement], kind: type[S], rule: Callable[[S], list[Statement] | None]
+) -> None:
+    """Puts what the rule gives, if anything, in each such statement's place. Inner ones first."""
+    rebuilt: list[Statement] = []
+    for statement in body:
+        for inner in bodies_of(statement):
+            rewrite(inner, kind, rule)
+        rebuilt += (isinstance(statement, kind) and rule(statement)) or [statement]
+    body[:] = rebuilt
 
 
 def defined_by(statement: Statement) -> list[Var]:

@@ -38,10 +38,10 @@ from srcad.compiler.backends.native.loops.nodes import (
     Role,
     Statement,
     Store,
-    bodies_of,
     defined_by,
     locals_of,
     operands_of,
+    rewrite,
     used_by,
     walk,
 )
@@ -66,18 +66,9 @@ class _Unsuitable(Exception):
 
 def interchange(program: Program) -> None:
     tapes: set[Buffer] = set()
-    _visit(program.body, tapes)
+    rewrite(program.body, For, lambda loop: _in_lanes(loop, tapes))
     for allocation in movable_allocations(program, tapes):
         _store_by_lanes(allocation)
-
-
-def _visit(body: list[Statement], tapes: set[Buffer]) -> None:
-    rebuilt: list[Statement] = []
-    for statement in body:
-        for inner in bodies_of(statement):
-            _visit(inner, tapes)
-        rebuilt += (isinstance(statement, For) and _in_lanes(statement, tapes)) or [statement]
-    body[:] = rebuilt
 
 
 def _in_lanes(loop: For, tapes: set[Buffer]) -> list[Statement] | None:

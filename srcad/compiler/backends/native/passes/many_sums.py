@@ -18,9 +18,9 @@ from srcad.compiler.backends.native.loops.nodes import (
     Load,
     Statement,
     Store,
-    bodies_of,
     defined_by,
     locals_of,
+    rewrite,
     used_by,
 )
 from srcad.compiler.backends.native.support.engine import host
@@ -31,12 +31,7 @@ _SPILL = 4
 
 
 def split_sums(body: list[Statement]) -> None:
-    rebuilt: list[Statement] = []
-    for statement in body:
-        for inner in bodies_of(statement):
-            split_sums(inner)
-        rebuilt += (isinstance(statement, Kernel) and _parts(statement)) or [statement]
-    body[:] = rebuilt
+    rewrite(body, Kernel, _parts)
 
 
 def _parts(kernel: Kernel) -> list[Statement] | None:

@@ -29,6 +29,7 @@ from srcad.compiler.backends.native.loops.nodes import (
     Subscripts,
     bodies_of,
     locals_of,
+    rewrite,
     used_by,
     walk,
 )
@@ -41,13 +42,7 @@ _MOST_PEELED = 2
 
 
 def vectorize(body: list[Statement]) -> None:
-    rebuilt: list[Statement] = []
-    for statement in body:
-        for inner in bodies_of(statement):
-            vectorize(inner)
-        replacement = _vectorized(statement) if isinstance(statement, For) else None
-        rebuilt += replacement or [statement]
-    body[:] = rebuilt
+    rewrite(body, For, _vectorized)
 
 
 def _vectorized(loop: For) -> list[Statement] | None:

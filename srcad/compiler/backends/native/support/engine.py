@@ -30,11 +30,15 @@ lock = compiling
 class Effort(enum.Enum):
     """How hard LLVM works, which a user's first call waits for."""
 
-    NONE = -1  # for long code that runs once in a call
-    LEAST = 0  # for code that only hands work on, and whose own speed does not show
-    SOME = 1  # for code that is already written as it should run
-    VECTORS = 2  # for code that spends its time in kernels, and so gains only from tidying
-    FULL = 3
+    NONE = enum.auto()  # for long code that runs once in a call
+    LEAST = enum.auto()  # for code that only hands work on, and whose own speed does not show
+    SOME = enum.auto()  # for code that is already written as it should run
+    VECTORS = enum.auto()  # for code that spends its time in kernels, and needs only tidying
+    FULL = enum.auto()
+
+
+# For LLVM's code generator.
+_LEVELS = {Effort.NONE: 0, Effort.LEAST: 0, Effort.SOME: 1, Effort.VECTORS: 2, Effort.FULL: 2}
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,7 +114,7 @@ def _optimized(module: Any, effort: Effort) -> Iterator[tuple[Any, Any]]:
     """Yields the target machine and the optimised module, in a context that is then freed."""
     with (
         lock,
-        _target_machine(min(max(effort.value, 0), 2)) as machine,
+        _target_machine(_LEVELS[effort]) as machine,
         binding.create_context() as context,
         binding.parse_assembly(str(module), context) as parsed,
         binding.create_pipeline_tuning_options(speed_level=1) as tuning,
