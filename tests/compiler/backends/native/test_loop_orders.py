@@ -8,6 +8,7 @@ import pytest
 from srcad.compiler.backends.native.loops.indices import is_static
 from srcad.compiler.backends.native.loops.nodes import Allocate, For, Invoke, Kernel, walk
 from tests.compiler.backends.native.checking import assert_slope, check, unseen
+from tests.compiler.backends.native.test_stencils import relaxed
 
 translation = importlib.import_module("srcad.compiler.backends.native.translate")
 RNG = np.random.default_rng(0)
@@ -192,3 +193,37 @@ def test_a_kernel_with_many_sums_is_split(programs, count):
     kernels = [s for s in walk(programs[0].body) if isinstance(s, Kernel)]
     sums = [sum(bool(getattr(s, "combine", None)) for s in kernel.body) for kernel in kernels]
     assert sum(sums) > 81 and max(sums) <= 20
+
+
+def tables_of(program, shape):
+    births = (s.buffer for s in walk(program.body) if isinstance(s, Allocate))
+    return [buffer for buffer in births if buffer.shape[-2:] == shape]
+
+
+def test_narrow_tables_are_stored_by_columns_together(programs):
+    samples = RNG.normal(size=300)
+
+    def mixture(means):
+        logs = -((samples[:, None] - means) ** 2)
+        shares = np.exp(logs - logs.max(axis=1, keepdims=True))
+        return np.sum(np.log(shares.sum(axis=1)) + logs.max(axis=1))
+
+    check(mixture, RNG.normal(size=13))
+    assert {buffer.strides[0] for buffer in tables_of(programs[0], (300, 13))} == {1}
+
+
+def test_a_narrow_product_is_merged_with_what_reads_it(programs):
+    points, wanted = RNG.normal(size=(2, 301, 3))
+
+    def misfit(turn):
+        gaps = points @ turn.T - wanted
+        return np.sum(np.sqrt(1 + np.sum(gaps * gaps, axis=1)))
+
+    check(misfit, RNG.normal(size=(3, 3)))
+    kernels = [s for s in walk(programs[0].body) if isinstance(s, Kernel)]
+    assert len([kernel for kernel in kernels if 301 in kernel.extents]) <= 2
+
+
+def test_an_argument_and_its_gradient_are_copied_to_lie_by_diagonals(programs):
+    check(unseen(relaxed), RNG.normal(size=(40, 41)))
+    assert len([b for b in tables_of(programs[0], (40, 41)) if 1 not in b.strides]) >= 3

@@ -45,8 +45,8 @@ def _can_turn(buffer: Buffer) -> bool:
     return highest(buffer.shape[-1]) > 1 and highest(buffer.shape[-2]) >= _SHORTEST
 
 
-def _prefers_columns(access: Load | Store, kernel: Kernel | None) -> int:
-    """1 if it is faster with the buffer stored by column, -1 if by row, and else 0."""
+def _prefers_columns(access: Load | Store, kernel: Kernel | None) -> float:
+    """Up to 1 if it is faster with the buffer stored by column, -1 if by row, and else 0."""
     axes = set(kernel.axes if kernel else ())
     down, along = (
         {v for v, n in terms_of(subscript) if v in axes and abs(n) == 1}
@@ -63,7 +63,7 @@ def _prefers_columns(access: Load | Store, kernel: Kernel | None) -> int:
         if all(place & down and not place & along for place in places):
             return 1
         if _goes_with_the_others(kernel):
-            return 0
+            return 1 / 4
     return -1 if along or not axes else int(bool(down))
 
 
@@ -74,7 +74,7 @@ def _tables_of(kernel: Kernel) -> list[Load | Store]:
 
 
 def _goes_with_the_others(kernel: Kernel) -> bool:
-    """Whether it visits narrow temporaries alike, and so is as quick if they all lie by columns."""
+    """Whether it visits narrow temporaries alike, and so gains a little if all lie by columns."""
     tables = _tables_of(kernel)
     return len({access.index[-2:] for access in tables}) == 1 and all(
         access.buffer.role is Role.TEMPORARY
