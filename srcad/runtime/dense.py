@@ -47,26 +47,6 @@ def _substitute(a: Any, x: Any, is_lower: bool) -> None:
     _substitute(a[second, second], x[second], is_lower)
 
 
-def solve_symmetric(factor: Any, right: Any) -> Any:
-    """The symmetric `s` for which `s @ factor` has the lower triangle of `right`.
-
-    The factor is real and lower triangular. By halves, this takes a fifth of the arithmetic that
-    the closed form does.
-    """
-    if factor.ndim > 2 or right.ndim > 2 or len(factor) <= SMALL_SYSTEM:
-        product, inverse = factor.mT @ right, np.linalg.inv(factor.mT)
-        middle = np.where(np.tri(product.shape[-1], dtype=bool), product, product.mT)
-        return inverse @ middle @ inverse.mT
-    s = np.empty(right.shape, np.result_type(factor, right))
-    top, rest = slice(len(s) // 2), slice(len(s) // 2, None)
-    corner, below = factor[top, top], factor[rest, top]
-    s[rest, rest] = solve_symmetric(factor[rest, rest], right[rest, rest])
-    s[top, rest] = solve_triangular(corner.T, right[rest, top].T - below.T @ s[rest, rest])
-    s[rest, top] = s[top, rest].T
-    s[top, top] = solve_symmetric(corner, right[top, top] - s[top, rest] @ below)
-    return s
-
-
 def add_outer(pending: list[Term], target: Any, index: Any, column: Any, row: Any) -> None:
     """`target[index] += column * row`, at the latest when `add_pending` is called.
 

@@ -9,7 +9,7 @@ import numpy as np
 from srcad.rules import declare, loading, table
 
 def read():
-    return {name.rpartition(".")[2] for name in sys.modules if "families." in name}
+    return {name.rpartition(".")[2] for name in sys.modules if ".rules.numpy." in name}
 
 assert table.builtin(np.sin) and table.builtin(read) is None and table.builtin(np.ndarray.T)
 assert not read() & {"draws", "fourier", "joining", "linalg_norms", "networks", "ufunc_methods"}

@@ -13,7 +13,7 @@ from srcad import nn
 from srcad import runtime as rt
 from srcad.compiler.analysis.activity import has_derivative
 from srcad.compiler.batching.probing import probed
-from srcad.compiler.batching.rules import is_elementwise
+from srcad.compiler.batching.rules import SOLVE_SYMMETRIC, is_elementwise
 from srcad.compiler.batching.unions import Unions, positions
 from srcad.compiler.ir.nodes import Call, Value, inputs_of, map_values, operand_kind
 from srcad.errors import NotStatic
@@ -21,7 +21,6 @@ from srcad.kinds import Array, Scalar, is_inexact
 from srcad.markers import stop_gradient
 from srcad.rules import shapes
 from srcad.rules.entry import Form, View
-from srcad.runtime.dense import solve_symmetric
 
 # These only copy entries, or zeros, to other places; on names they do just the same.
 _MOVES = {np.reshape, np.ravel, np.transpose, np.swapaxes, np.expand_dims, np.squeeze}
@@ -32,8 +31,7 @@ _MOVES |= {np.lib.stride_tricks.sliding_window_view, np.fft.fftshift, np.fft.iff
 _CONVERSIONS: set[Any] = {np.array, np.copy, np.ascontiguousarray, np.real, np.imag, np.conjugate}
 _CONVERSIONS |= {float, np.float32, np.float64, rt.snapshot, rt.cast, rt.conform, stop_gradient}
 # These treat each matrix of a stack by itself, and give this many axes for it.
-_ON_MATRICES: dict[Any, int] = {np.linalg.inv: 2, np.linalg.cholesky: 2, solve_symmetric: 2}
-_ON_MATRICES |= {np.linalg.eigvalsh: 1, np.linalg.det: 0}
+_ON_MATRICES = {np.linalg.inv: 2, np.linalg.cholesky: 2, np.linalg.eigvalsh: 1, np.linalg.det: 0}
 # These mix the entries along one axis, and keep the shape.
 _ALONG_AN_AXIS = {np.sort, np.cumprod, nn.softmax, nn.log_softmax}
 # An operation of which nothing is known may join all of this many entries to each of its own.
@@ -123,8 +121,8 @@ def _by_rule(unions: Unions, call: Call, args: tuple[Any, ...], kwargs: dict[str
         return unions.by_group(positions(rest[0]), first, rest[0])
     if function in (np.matmul, rt.chain_matmul):
         return _product(unions, *args[:2])
-    if function is solve_symmetric:
-        return _by_matrix(unions, function, unions.union(first, _names(rest[0])))
+    if entry.name == SOLVE_SYMMETRIC:  # It mixes both operands as an inverse does its one.
+        return _by_matrix(unions, np.linalg.inv, unions.union(first, _names(rest[0])))
     if function is np.linalg.solve or function in _ON_MATRICES:
         return _by_matrix(unions, function, first, *rest[:1])
     if function is np.vecdot:

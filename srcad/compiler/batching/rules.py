@@ -17,9 +17,10 @@ from srcad.kinds import Array, is_integer
 from srcad.markers import stop_gradient
 from srcad.rules import shapes
 from srcad.rules.entry import Form
-from srcad.runtime.dense import solve_symmetric
 
 _ALL = slice(None)
+# It goes by its name, since its family of rules is read only on demand.
+SOLVE_SYMMETRIC = "srcad.rules.numpy.linalg_factors.solve_symmetric"
 
 
 class Operands:
@@ -77,9 +78,9 @@ def wide_results(operands: Operands, call: Call) -> list[Value] | None:
     if call.function is stop_gradient:
         wide = operands[call.args[0]]
         found = operands.builder.machine.emit(stop_gradient, (wide,), wide.kind, entry=entry)
-    elif entry.function in _RULES:
+    elif rule := _RULES.get(entry.function) or _RULES.get(entry.name):
         try:
-            found = _RULES[entry.function](operands, entry.function, *call.args, **call.kwargs)
+            found = rule(operands, entry.function, *call.args, **call.kwargs)
         except TypeError as error:  # a keyword that the rule does not take
             if error.__traceback__ and error.__traceback__.tb_next:
                 raise
@@ -300,7 +301,7 @@ def _columns(operands: Operands, x: Operand, ndim: int) -> Operand:
     return operands.builder.read(operands.aligned(x, ndim - 1), (..., None))
 
 
-@_rule(np.linalg.solve, solve_symmetric)
+@_rule(np.linalg.solve, SOLVE_SYMMETRIC)
 def _solve(operands: Operands, function: Any, a: Operand, b: Operand) -> Operand:
     builder, ndim = operands.builder, max(ndim_of(a), ndim_of(b))
     if not operands.vary(a) and (ndim_of(a), ndim_of(b)) == (2, 1):

@@ -16,7 +16,7 @@ from srcad.rules.numpy.linalg_parts import (
     leading_cotangent,
 )
 from srcad.rules.numpy.linalg_systems import solution_shape
-from srcad.runtime.dense import solve_symmetric
+from srcad.runtime.dense import SMALL_SYSTEM, solve_triangular
 
 
 def _factor_tangent(factor: Any, d_a: Any) -> Any:
@@ -37,6 +37,26 @@ def cholesky_gradient(g: Any, out: Any, a: Any, /, *, upper: bool = False) -> An
         return half_diagonal(solve_symmetric(factor, g_factor), not upper)
     left = np.linalg.solve(adjoint(factor), hermitian_from(adjoint(factor) @ g_factor, True))
     return half_diagonal(np.linalg.solve(adjoint(factor), adjoint(left)), not upper)
+
+
+def solve_symmetric(factor: Any, right: Any) -> Any:
+    """The symmetric `s` for which `s @ factor` has the lower triangle of `right`.
+
+    The factor is real and lower triangular. By halves, this takes a fifth of the arithmetic that
+    the closed form does.
+    """
+    if factor.ndim > 2 or right.ndim > 2 or len(factor) <= SMALL_SYSTEM:
+        product, inverse = factor.mT @ right, np.linalg.inv(factor.mT)
+        middle = np.where(np.tri(product.shape[-1], dtype=bool), product, product.mT)
+        return inverse @ middle @ inverse.mT
+    s = np.empty(right.shape, np.result_type(factor, right))
+    top, rest = slice(len(s) // 2), slice(len(s) // 2, None)
+    corner, below = factor[top, top], factor[rest, top]
+    s[rest, rest] = solve_symmetric(factor[rest, rest], right[rest, rest])
+    s[top, rest] = solve_triangular(corner.T, right[rest, top].T - below.T @ s[rest, rest])
+    s[rest, top] = s[top, rest].T
+    s[top, top] = solve_symmetric(corner, right[top, top] - s[top, rest] @ below)
+    return s
 
 
 def solve_symmetric_tangent(tangents: Any, out: Any, factor: Any, right: Any) -> Any:

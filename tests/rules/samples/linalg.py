@@ -2,8 +2,8 @@ import numpy as np
 from numpy import linalg
 
 from srcad.rules.numpy.linalg_determinants import cofactors, cofactors_along
+from srcad.rules.numpy.linalg_factors import solve_symmetric
 from srcad.rules.numpy.linalg_parts import refuse_if
-from srcad.runtime.dense import solve_symmetric
 from tests.rules.sampling import also_complex, at, drawn, each, normal, positive_definite, sample
 
 

@@ -20,7 +20,6 @@ from srcad.compiler.backends.native.lowering.products import (
 )
 from srcad.compiler.backends.native.lowering.symmetric import solve_in_place
 from srcad.compiler.backends.native.lowering.views import Strided
-from srcad.runtime.dense import solve_symmetric
 
 _LARGEST_SPELLED_OUT = 4
 _SPELLED_OUT: dict[str, Callable[..., Rows]] = {
@@ -148,7 +147,7 @@ def _scipy_cholesky(site: Site, a: Any, lower: Any = False, *, check_finite: Any
     return _cholesky(site, _scipy_matrix(site, a, check_finite), upper=not setting(lower))
 
 
-@lowers(solve_symmetric)
+@lowers("srcad.rules.numpy.linalg_factors.solve_symmetric")
 def _solve_symmetric(site: Site, a: Any, b: Any) -> Strided:
     build, factor, right = site.build, _square(site, a), _square(site, b)
     if _is_small(factor) and _is_small(right):
