@@ -78,3 +78,15 @@ def test_a_stack_has_a_sparse_hessian():
     hessian = srcad.hessian(stacked, sparse=True)(x)
     assert hessian.nnz <= 16 * 80
     assert_close(hessian.toarray(), differences(srcad.grad(stacked), [x]))
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_leading_blocks_in_a_loop(backend):
+    def function(a):
+        total = 0.0
+        for n in range(1, len(a), 3):
+            total += lower(a[:n, :n] * (1 + total**2 / 999))
+        return total
+
+    a = definite(40, 40)
+    assert_slope(function, srcad.grad(function, backend=backend)(a), a)
