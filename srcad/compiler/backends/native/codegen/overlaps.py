@@ -11,11 +11,12 @@ from srcad.compiler.affine.bounds import highest
 from srcad.compiler.affine.forms import coefficient, offset_of
 from srcad.compiler.backends.native.codegen.arithmetic import LANE
 from srcad.compiler.backends.native.codegen.plans import Plan, Traffic
-from srcad.compiler.backends.native.codegen.text import Operand, literal, literals, type_name
+from srcad.compiler.backends.native.codegen.text import Operand, literals, type_name
 from srcad.compiler.backends.native.codegen.vectors import Vectors
 from srcad.compiler.backends.native.loops.copying import Copier
 from srcad.compiler.backends.native.loops.indices import TRUE
 from srcad.compiler.backends.native.loops.nodes import Store
+from srcad.compiler.backends.native.loops.reducers import neutral
 
 
 class Overlap:
@@ -27,8 +28,7 @@ class Overlap:
         self.shifts = {store: distance - ahead[self.first] for store, distance in ahead.items()}
         # How many more entries than points there are.
         self.reach = max(self.shifts.values())
-        # Unlike 0.0, this leaves the sign of a zero as it is.
-        self.zero = literal(-0.0, self.buffer.dtype, self.lanes)
+        self.zero = out.spread(out.atom(neutral("add", self.buffer.dtype)), self.lanes)
         self._add = partial(out.combined, self.buffer, "add")
         self._terms: dict[int, Operand] = {}
         self._earlier: dict[int, str] = {}

@@ -114,10 +114,15 @@ def _turn(buffer: Buffer) -> None:
     buffer.strides = (*buffer.strides[:-2], 1, buffer.shape[-2])
 
 
+def _hosts_of(buffers: set[Buffer]) -> set[Buffer]:
+    """The other buffers that these lie in."""
+    return {owner for buffer in buffers for owner in buffer.owners() if owner is not buffer}
+
+
 def movable_buffers(program: Program) -> set[Buffer]:
     """Those that are reached only by their own subscripts, and so may lie anywhere in any order."""
     buffers = {access.buffer for access in accesses_in(program.body)}
-    fixed = {owner for buffer in buffers for owner in buffer.owners() if owner is not buffer}
+    fixed = _hosts_of(buffers)
     for statement in walk(program.body):
         if isinstance(statement, Address | Invoke):
             fixed.update(access.buffer for access in accesses_of(statement))
@@ -159,8 +164,7 @@ def choose_layouts(program: Program) -> None:
 
 def _fixed_in(body: list[Statement]) -> set[Buffer]:
     """Those whose layout other buffers, or the user's own calls, rely on."""
-    buffers = {access.buffer for access in accesses_in(body)}
-    fixed = {owner for buffer in buffers for owner in buffer.owners() if owner is not buffer}
+    fixed = _hosts_of({access.buffer for access in accesses_in(body)})
     calls = [s for s in walk(body) if isinstance(s, Invoke) and s.is_foreign]
     return fixed.union(buffer for call in calls for buffer in (*call.reads, *call.writes))
 

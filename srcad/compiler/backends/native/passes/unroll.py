@@ -1,24 +1,18 @@
 """Spells out a short loop over a vector's components, so that the vector stays in registers."""
 
 from srcad.compiler.backends.native.loops.copying import Copier, can_be_copied
-from srcad.compiler.backends.native.loops.nodes import For, Kernel, Statement, bodies_of, walk
+from srcad.compiler.backends.native.loops.nodes import For, Kernel, Statement, rewrite, walk
 
 _MOST_PASSES, _MOST_STATEMENTS = 4, 240
 
 
-def unroll(body: list[Statement]) -> bool:
-    """Returns whether it changed anything."""
-    changed, rebuilt = False, []
-    for statement in body:
-        changed |= any([unroll(inner) for inner in bodies_of(statement)])
-        if isinstance(statement, For) and (passes := _short_count(statement)):
-            changed = True
-            for position in range(passes):
-                rebuilt += Copier({statement.counter: position}).body(statement.body)
-        else:
-            rebuilt.append(statement)
-    body[:] = rebuilt
-    return changed
+def unroll(body: list[Statement]) -> None:
+    rewrite(body, For, _passes)
+
+
+def _passes(loop: For) -> list[Statement]:
+    copiers = (Copier({loop.counter: position}) for position in range(_short_count(loop) or 0))
+    return [statement for copier in copiers for statement in copier.body(loop.body)]
 
 
 def _short_count(loop: For) -> int | None:

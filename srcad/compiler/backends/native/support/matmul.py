@@ -150,12 +150,16 @@ def in_c_order(a: Matrix, b: Matrix, out: Matrix) -> tuple[Matrix, Matrix, Matri
     return a, b, choose(direct, out, out.transposed())
 
 
-def _define_product(element: Type) -> Routine:
-    """`i1 (state, m, n, k, alpha, beta, a, b, out)`; it fails only for want of memory."""
-    group = Group(f"{precision(element)}gemm", Effort.LEAST, variant=blas.variant)
-    types = (I64, I64, I64, element, element, *MATRIX * 3)
+def product_parameters(element: Type) -> tuple[Type, ...]:
+    """`m, n, k, alpha, beta, a, b, out`"""
+    return I64, I64, I64, element, element, *MATRIX * 3
 
-    @group.routine(I1, PTR, *types)
+
+def _define_product(element: Type) -> Routine:
+    """It takes the state first, and returns false only for want of memory."""
+    group = Group(f"{precision(element)}gemm", Effort.LEAST, variant=blas.variant)
+
+    @group.routine(I1, PTR, *product_parameters(element))
     def product(builder: Builder, state: Term, m: Term, n: Term, k: Term, *rest: Term) -> Value:
         a, b, out = in_c_order(*operands(element, m, n, k, *rest[2:]))
         (alpha, beta), size = rest[:2], m * n * k

@@ -54,7 +54,7 @@ from srcad.compiler.backends.native.support.emit import (
 )
 from srcad.compiler.backends.native.support.frame import Frame
 from srcad.compiler.backends.native.support.mathematics import MATH_FUNCTIONS, math_function
-from srcad.compiler.backends.native.support.matmul import PRODUCTS, emit_matmul
+from srcad.compiler.backends.native.support.matmul import PRODUCTS, emit_matmul, product_parameters
 from srcad.compiler.backends.native.support.matrices import MATRIX
 from srcad.compiler.backends.native.support.threads import parallel_for
 from srcad.compiler.backends.native.support.tiles import TILED_PRODUCTS
@@ -131,7 +131,7 @@ def _services(element: Type) -> dict[str, tuple[tuple[Type, ...], Callable[..., 
         for address, result in zip((sign, size), results, strict=True):
             Term(frame.builder, address).store(result)
 
-    product = I64, I64, I64, element, element, *MATRIX * 3
+    product = product_parameters(element)
     return {
         "allocate": ((PTR, I64), _allocate),
         "free": ((PTR,), memory.free),

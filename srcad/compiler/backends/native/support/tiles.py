@@ -40,9 +40,8 @@ from srcad.compiler.backends.native.support.emit import (
 )
 from srcad.compiler.backends.native.support.engine import Effort, host
 from srcad.compiler.backends.native.support.frame import STATE
-from srcad.compiler.backends.native.support.matmul import PRODUCTS, in_c_order
+from srcad.compiler.backends.native.support.matmul import PRODUCTS, in_c_order, product_parameters
 from srcad.compiler.backends.native.support.matrices import (
-    MATRIX,
     Matrix,
     item_size,
     operands,
@@ -176,7 +175,7 @@ def _multiply(a: Matrix, b: Matrix, out: Matrix, alpha: Term, beta: Term, room: 
 def _define(element: Type) -> Routine:
     """With the parameters and the result of the plain product, which it may hand on to."""
     group = Group(f"{precision(element)}gemm_in_tiles", Effort.SOME)
-    types = (I64, I64, I64, element, element, *MATRIX * 3)
+    types = product_parameters(element)
     layout = {f"{k}": type for k, type in enumerate((PTR, I64, I64, *types))}
 
     @group.routine(I1, I64, I64, PTR, PTR)
