@@ -158,7 +158,8 @@ class _Writer:
             "except (Unspecialized, Interrupted) as error:",
             "    outcome = stopped(error, GENERAL)",
         ]
-        lines += ["except Exception as error:", "    outcome = stopped(error, RAISED)"]
+        raised = "UNSURE" if unit.may_raise_in_vain else "RAISED"
+        lines += ["except Exception as error:", f"    outcome = stopped(error, {raised})"]
         return [*lines, *(f"{name}[...] = {name}_before" for name in written), "return outcome"]
 
     def memory_checks(self) -> tuple[list[str], list[str]]:

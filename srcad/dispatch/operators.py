@@ -32,6 +32,7 @@ from srcad.compiler.ir.nodes import (
     walk,
 )
 from srcad.compiler.ir.subroutines import bodies_in
+from srcad.compiler.optimize import passes
 from srcad.compiler.specialize import (
     Machine,
     Terminated,
@@ -287,9 +288,10 @@ class Operators:
         if self.builder.settings.explains:
             self.cuts += cuts_in(block, trace.inputs)
             self.cuts += [c for body in bodies_in(block)[1:] for c in cuts_in(body, body.params)]
+        self.builder.is_higher_order = bool(self._order) or not self.is_outermost
         if may_vectorize:
             self._vectorize(trace)
-        if self._order or not self.is_outermost:
+        if self.builder.is_higher_order:
             block.yields = list(trees.leaves(trace.result))
             prepare_for_higher_order(self.builder, block, trace.inputs)
             trace.result, block.yields = trees.with_leaves(trace.result, block.yields), []
@@ -302,14 +304,23 @@ class Operators:
 
     def _vectorize(self, trace: Trace) -> None:
         settings, block = self.builder.settings, trace.block
-        is_wanted = settings.vectorizes and settings.optimize and settings.interpreted
-        if is_wanted and not settings.careful and any(type(s) is Loop for s in walk(block)):
-            from srcad.compiler.loops import vectorize
+        is_wanted = settings.vectorizes and settings.optimize and not settings.careful
+        if not (is_wanted and any(type(statement) is Loop for statement in walk(block))):
+            return
+        block.yields = list(trees.leaves(trace.result))
+        with self.transforming():
+            if settings.interpreted:
+                from srcad.compiler.loops.choosing import vectorize
 
-            block.yields = list(trees.leaves(trace.result))
-            self.has_moved_work = True
-            self.vectorized += vectorize(self.builder, block)
-            trace.result, block.yields = trees.with_leaves(trace.result, block.yields), []
+                self.has_moved_work = True
+                self.vectorized += vectorize(self.builder, block)
+            else:
+                from srcad.compiler.loops.products import join_products
+
+                while join_products(self.builder, block):
+                    self.has_moved_work = True
+                    passes.optimize(block, self.builder.shapes)
+        trace.result, block.yields = trees.with_leaves(trace.result, block.yields), []
 
     def _own_identity(self, leaf: Abstract) -> Abstract:
         if not _holds_floats(leaf):

@@ -14,7 +14,7 @@ MISS = Outcome()  # the unit was compiled for other kinds
 RESHAPED = Outcome()  # for other relations between lengths
 RESIZED = Outcome()  # for loops that are shorter, or longer
 GENERAL = Outcome()  # the call must run in its general form
-UNSURE = Outcome()  # the code gave a NaN, where the careful variant may not
+UNSURE = Outcome()  # the code gave a NaN or raised, where the careful variant may not
 RAISED = Outcome()  # the code raised an exception
 
 # `enter(function, args, kwargs)` checks a unit's guards and runs it.

@@ -15,7 +15,7 @@ from srcad.compiler.batching.lanes import INDICES
 from srcad.compiler.batching.patterns import Structure
 from srcad.compiler.batching.sweeping import sweep, written_inputs
 from srcad.compiler.ir.nodes import Block, If, Operand, Value, clone, free_values
-from srcad.compiler.loops import vectorize
+from srcad.compiler.loops.choosing import vectorize
 from srcad.compiler.optimize import passes
 from srcad.compiler.specialize import arrays, regions
 from srcad.errors import NotStatic

@@ -66,6 +66,8 @@ class Unit:
     is_careful: bool = False
     # The careful variant may run after it, so NumPy's warnings are left for that run to give.
     may_be_discarded: bool = False
+    # An exception may be one that the careful variant does not raise.
+    may_raise_in_vain: bool = False
     # With any such loop, a floating-point error must stop the code, for the loop to run as written.
     vectorized: list[Loop] = field(default_factory=list)
     # An `except` clause was left out: an exception sends the call to its general form.
@@ -169,6 +171,8 @@ def _build(request: Request, operators: Operators) -> Unit:
             raise _NeedsCare
         _require_no_second_run(machine, block)
     unit.is_careful = settings.careful or unit.is_observable or builder.is_wary
+    # Python's numbers raise where NumPy's, and machine code, give NaN.
+    unit.may_raise_in_vain = settings.interpreted or operators.has_moved_work
     # Code that srcad cannot see must not find NumPy's error state changed.
     calls_out = any(call.entry.user or call.entry is SITE_CALL for call in calls_within(block))
     unit.may_be_discarded = not (unit.is_careful or calls_out)

@@ -14,7 +14,6 @@ from srcad.dispatch.jobs import Derived
 from srcad.dispatch.outcomes import (
     GENERAL,
     MISS,
-    RAISED,
     RESHAPED,
     RESIZED,
     UNSURE,
@@ -208,9 +207,7 @@ class Dispatcher:
             return outcome
         if outcome is GENERAL and latest.declined.has_run:
             self._note_leave()
-        # Python's numbers raise where NumPy's, and machine code, give NaN.
-        may_mend = outcome is UNSURE or (outcome is RAISED and variant.settings.interpreted)
-        if not may_mend or variant.settings.careful:
+        if outcome is not UNSURE or variant.settings.careful:
             return GENERAL
         if variant.careful is None:
             settings = dataclasses.replace(variant.settings, careful=True)

@@ -46,6 +46,8 @@ class Builder:
     is_wary: bool = field(default=False, init=False)
     # Whether a NaN made now is sure to show in the unit's result: no user's code sees it first.
     shows_nan: bool = field(default=True, init=False)
+    # Whether the block at hand is to be differentiated more than once.
+    is_higher_order: bool = field(default=False, init=False)
     # Under a budget, the most that the backward sweeps so far will hold.
     saved_bytes: float = field(default=0, init=False)
     # What a rule on numbers came to, by its entry and the kinds of its operands.

@@ -1,9 +1,5 @@
-"""Turns long loops of independent passes into array operations, for the Python back end.
+"""Turns long loops into array operations: all that can be for Python, and products for both.
 
 The result is hopeful: where it raises or meets a floating-point error, the call runs again with
 its loops as they were written, and so fails or warns as the plain function does.
 """
-
-from srcad.compiler.loops.choosing import vectorize
-
-__all__ = ["vectorize"]

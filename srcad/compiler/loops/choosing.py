@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import dataclasses
+import copy
 from functools import partial
-
-import numpy as np
 
 from srcad.compiler.affine.forms import variables_in
 from srcad.compiler.affine.wavefronts import SHORTEST_SIDE
 from srcad.compiler.analysis.aliasing import Memory
-from srcad.compiler.analysis.bounds import Bounds, value_of
-from srcad.compiler.analysis.decisions import decisive_values
-from srcad.compiler.analysis.lengths import Length
+from srcad.compiler.analysis.bounds import value_of
 from srcad.compiler.analysis.transfers import first_shared_write
 from srcad.compiler.autodiff.builder import Builder
 from srcad.compiler.ir.nodes import (
@@ -30,8 +26,9 @@ from srcad.compiler.ir.nodes import (
 from srcad.compiler.ir.verifier import verified
 from srcad.compiler.loops import wavefronts
 from srcad.compiler.loops.dependence import is_counted, is_parallel
+from srcad.compiler.loops.facts import FEWEST_PASSES, Facts
 from srcad.compiler.loops.products import join_products
-from srcad.compiler.loops.widening import FEWEST_PASSES, LONG_ROW, Facts, widen
+from srcad.compiler.loops.widening import LONG_ROW, widen
 from srcad.compiler.optimize import passes
 from srcad.compiler.optimize.hoist import hoist_invariants
 from srcad.errors import NotStatic
@@ -48,9 +45,15 @@ def vectorize(builder: Builder, block: Block) -> list[Loop]:
     while True:
         passes.optimize(block, builder.shapes)
         hoist_invariants(block)
-        if not (found := _Round(builder, block, refused).replaced):
+        joined = join_products(builder, block)
+        found = joined or _Round(builder, block, refused).replaced
+        if not found:
+            found = joined = join_products(builder, block, only_nests=False)
+        if not found:
             builder.at(origin)
-            return replaced
+            return list(dict.fromkeys(replaced))
+        if joined:
+            refused.clear()
         replaced += found
 
 
@@ -59,9 +62,7 @@ class _Round:
 
     @verified
     def __init__(self, builder: Builder, block: Block, refused: set[Loop]) -> None:
-        builder.shapes.analyse(block)
-        self.builder, self.refused = builder, refused
-        self.facts = Facts(Memory(block), Bounds(block, builder.shapes), decisive_values(block))
+        self.builder, self.refused, self.facts = builder, refused, Facts(block, builder.shapes)
         self.replacements: dict[Value, Operand] = {}
         self.replaced: list[Loop] = []
         if not first_shared_write(self.facts.memory):
@@ -98,8 +99,7 @@ class _Round:
 
     def _attempt(self, loop: Loop, around: Loop | None = None) -> list[Statement] | None:
         builder, lengths = self.builder, self.builder.shapes.lengths
-        ways = self._by_diagonals, self._by_products
-        for way in (partial(self._by_lanes, loop, around), *(partial(each, loop) for each in ways)):
+        for way in partial(self._by_lanes, loop, around), partial(self._by_diagonals, loop):
             builder.at(loop.origin)
             try:
                 with lengths.attempt(), builder.machine.inside(Block()) as block:
@@ -113,14 +113,12 @@ class _Round:
                 continue
         return None
 
-    def _require_passes(self, loop: Loop, fewest: int) -> Length:
-        """Returns the most that there can be."""
+    def _require_passes(self, loop: Loop, fewest: int) -> None:
         most = self.facts.bounds.most(self.facts.bounds.span(loop))
         if most is None:
             raise NotStatic("the data decide how many passes there are")
         if value_of(most) < fewest:
             raise _TooShort(most, fewest)
-        return most
 
     def _by_lanes(self, loop: Loop, around: Loop | None) -> None:
         if loop.bounds is None or not is_parallel(loop, self.facts.memory, self.facts.bounds):
@@ -145,19 +143,11 @@ class _Round:
         nest, cells = wavefronts.by_diagonals(builder, outer, inner)
         builder.shapes.analyse(block)
         bounds.add_loops(block)
-        facts = dataclasses.replace(self.facts, memory=Memory(block))
+        facts = copy.copy(self.facts)
+        facts.memory = Memory(block)
         nest.body.body.remove(cells)
         with builder.machine.inside(nest.body):
             widen(builder, facts, cells, has_passes=True)
-
-    def _by_products(self, loop: Loop) -> None:
-        functions = (call.entry.function for call in calls_in(loop.body))
-        has_products = any(function is np.matmul or function is np.dot for function in functions)
-        is_plain = is_counted(loop) and abs(loop.step) == 1 and not self.builder.settings.budget
-        if not (has_products and is_plain):
-            raise NotStatic("it has no product to join")
-        join_products(self.builder, self.facts, loop, self._require_passes(loop, FEWEST_PASSES))
-        self.refused.discard(loop)
 
 
 class _TooShort(Exception):

@@ -1,162 +1,310 @@
 """Makes one matrix product, before a loop, of the thin products that its passes make.
 
-    for k in range(n):                          products = X[:, 0:n].T @ M
-        y = X[:, k] @ M[:, : k + 1]     ->      for k in range(n):
-                                                    y = products[k, : k + 1]
+    for i in range(n):                          products = X.T @ X
+        for j in range(i + 1):          ->      for i in range(n):
+            y = X[:, i] @ X[:, j]                   for j in range(i + 1):
+                                                        y = products[i, j]
 
-The loop may be a recurrence. Only the operands of the product must not change in it.
+The loop may be a recurrence. It may even write to an operand, if no product reads what it wrote.
+What a nest computes again and again from a single line, such as its norm, is put in a table.
 """
 
 from __future__ import annotations
 
 import operator
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from srcad.compiler.analysis.aliasing import written_by
 from srcad.compiler.analysis.bounds import value_of
-from srcad.compiler.analysis.lengths import Length, follows_from_inputs
+from srcad.compiler.analysis.lengths import Length
+from srcad.compiler.analysis.transfers import first_shared_write
 from srcad.compiler.autodiff.builder import Builder
 from srcad.compiler.ir.nodes import (
     Block,
     Call,
+    If,
     Loop,
     Operand,
+    Statement,
     Value,
     as_value,
+    blocks_of,
     calls_in,
     index_items,
     operand_kind,
     substitute,
     values_in,
 )
-from srcad.compiler.loops.widening import MOST_ENTRIES, Facts
+from srcad.compiler.ir.verifier import verified
+from srcad.compiler.loops.ahead import Ahead, Lines
+from srcad.compiler.loops.dependence import is_counted
+from srcad.compiler.loops.factors import Factor, extent, factors_of
+from srcad.compiler.loops.facts import FEWEST_PASSES, MOST_ENTRIES, Facts
+from srcad.compiler.specialize.checkpoints import split_into_segments
 from srcad.errors import NotStatic
 from srcad.kinds import Array, is_inexact, is_integer
+from srcad.rules.higher_order import kinks
 
-_WHOLE = slice(None)
-# A window that grows with the passes must cover this share of the matrix's lines, on average.
-_LEAST_SHARE = 1 / 4
+# Machine code is as quick without a product that sums fewer terms, or that is less work.
+_FEWEST_TERMS, _LEAST_WORK = 8, 2**18
+# Products with too many entries are made a band of rows at a time.
+_BAND_ENTRIES, _FEWEST_BAND_ROWS = 2**20, 64
+_ORDERINGS = (operator.lt, operator.le, operator.gt, operator.ge)
 
 
-def join_products(builder: Builder, facts: Facts, loop: Loop, passes: Length) -> None:
-    """Emits the products and the loop, which has at most so many passes, a step apart."""
-    joiner = _Joiner(builder, facts, loop, passes)
-    found: dict[Value, Operand] = {}
-    body = []
-    for statement in loop.body.body:
-        reading = joiner.joined(statement) if isinstance(statement, Call) else None
-        body += reading.body if reading else [statement]
-        found.update(zip(statement.results, reading.yields if reading else (), strict=False))
-    if not found:
-        raise NotStatic("it has no product to join")
-    loop.body.body = body
-    substitute(loop.body, found)
-    builder.machine.block.body.append(loop)
+@verified
+def join_products(builder: Builder, block: Block, only_nests: bool = True) -> list[Loop]:
+    """Returns the loops that it took work from. What it emits may hold more to be joined.
+
+    With `only_nests`, a single loop that leaves its operands unchanged is left for another way.
+    """
+    if builder.settings.budget or not _may_have_products(block):
+        return []
+    origin, facts = builder.machine.origin, Facts(block, builder.shapes)
+    builder.watch_errors(block)
+    # An infinite cotangent makes NaN of a padding zero, which must show in the result.
+    may_pad = builder.shows_nan and not any(call.entry.user for call in calls_in(block))
+    joiners: list[tuple[Block, _Joiner]] = []
+
+    def visit(home: Block) -> None:
+        for statement in home.body:
+            if isinstance(statement, Loop) and is_counted(statement):
+                joiner = _Joiner(Ahead(builder, facts, statement), facts, only_nests, may_pad)
+                if joiner.plan():
+                    joiners.append((home, joiner))
+                    continue
+            for inner in blocks_of(statement):
+                visit(inner)
+
+    if not first_shared_write(facts.memory):
+        visit(block)
+    for home, joiner in joiners:
+        joiner.commit(home)
+    builder.at(origin)
+    return [joiner.ahead.loop for _, joiner in joiners]
+
+
+def _may_have_products(block: Block) -> bool:
+    calls = calls_in(Block([each for each in block.body if not isinstance(each, Call)]))
+    return any(c.entry.function in (np.matmul, np.sum) and 1 in map(_ndim, c.args) for c in calls)
+
+
+@dataclass
+class _Place:
+    """A call, with its block and the loops around it."""
+
+    call: Call
+    block: Block
+    loops: tuple[Loop, ...]
+
+
+class _TooSmall(Exception):
+    """Holds a size, and the one from which the call is worth another look."""
 
 
 class _Joiner:
-    def __init__(self, builder: Builder, facts: Facts, loop: Loop, passes: Length) -> None:
-        self.builder, self.facts, self.loop, self.passes = builder, facts, loop, passes
-        self.inner = {loop.index, *loop.body.params}
-        self.inner.update(result for statement in loop.body.body for result in statement.results)
-        written = (array for call in calls_in(loop.body) for array in written_by(call))
-        self.written = {facts.memory.region(array) for array in written}
+    def __init__(self, ahead: Ahead, facts: Facts, only_nests: bool, may_pad: bool) -> None:
+        self.ahead, self.builder, self.bounds = ahead, ahead.builder, ahead.bounds
+        self.facts, self.only_nests, self.may_pad = facts, only_nests, may_pad
+        self.lengths = self.bounds.shapes.lengths
+        self.before: list[Statement] = []
+        # For each call that goes: where it is, what reads its result instead, and from what.
+        self.readings: dict[Call, tuple[Block, Block, list[Lines]]] = {}
+        # The passes in a band, if the loop has to be cut into bands first.
+        self.band = 0
 
-    def joined(self, call: Call) -> Block | None:
-        """Emits the whole product, and returns what reads this pass's part of it."""
-        is_product = call.entry.function in (np.matmul, np.dot) and len(call.args) == 2
-        if not is_product or call.kwargs or call.entry.user or call.is_watched:
-            return None
-        (result,) = call.results
-        if not is_inexact(result.kind) or result in self.facts.decisive:
-            return None
-        for side, (vector, other) in enumerate((call.args, call.args[::-1])):
-            line, matrix = self._line(vector), self._matrix(other, side)
-            if line and matrix and self._fits(matrix[0], side, matrix[2]):
-                # It lies inside its matrix, so it need not stay for the sake of an error.
-                self.facts.memory.view[as_value(vector)].derived = True
-                return self._emit(call, side, line, matrix)
-        return None
+    def plan(self) -> bool:
+        """Whether there is anything to commit. The block is not changed yet."""
+        builder, loop = self.builder, self.ahead.loop
+        for place in self._usual_calls(loop.body, (loop,)):
+            call, operands = place.call, self._operands(place.call)
+            builder.at(call.origin)
+            try:
+                with self.lengths.attempt(), builder.machine.inside(Block()) as made:
+                    if self._is_repeated(place) and self._can_replace(call):
+                        array, lines = self._tabulated(place)
+                    elif operands and self._can_replace(call):
+                        array, lines = self._joined(place, *operands)
+                    else:
+                        continue
+            except _TooSmall as small:
+                self.bounds.stays_below(*small.args)
+            except NotStatic:
+                pass
+            else:
+                self.before += made.body
+                self.readings[call] = place.block, self._reading(call, array, lines), lines
+        return bool(self.readings or self.band)
 
-    def _is_fixed(self, operand: Operand) -> bool:
-        values, memory = values_in(operand), self.facts.memory
-        regions = (memory.region(value) for value in values if isinstance(value.kind, Array))
-        return self.inner.isdisjoint(values) and self.written.isdisjoint(regions)
+    def commit(self, home: Block) -> None:
+        loop, machine = self.ahead.loop, self.builder.machine
+        at, found = home.body.index(loop), dict[Value, Operand]()
+        if not self.readings:
+            self.builder.at(loop.origin)
+            with machine.inside(Block([loop])):
+                home.body[at] = bands = split_into_segments(machine, loop, self.band)
+            bands.recomputes = False
+        home.body[at:at] = self.before
+        for call, (block, reading, lines) in self.readings.items():
+            at = block.body.index(call)
+            block.body[at : at + 1], found[call.results[0]] = reading.body, reading.yields[0]
+            for read in (read for each in lines for read in each.reads):
+                read.derived |= read in block.body or self._lies_inside(read)
+        substitute(loop.body, found)
 
-    def _subscript(self, operand: Operand) -> tuple[Value, tuple[Operand, ...]] | None:
-        """The fixed matrix that this is a view of, with an item for each of its axes."""
-        view = self.facts.memory.view.get(operand) if type(operand) is Value else None
-        if view is None or view.function is not operator.getitem or _ndim(view.subject) != 2:
-            return None
-        items = index_items(view.args[1])
-        if any(item is None or item is ... for item in items) or not self._is_fixed(view.subject):
-            return None
-        return view.subject, (*items, _WHOLE)[:2]
+    def _lies_inside(self, read: Call) -> bool:
+        """Otherwise it may raise in a pass that does not come to the product."""
+        pairs = zip(index_items(read.args[1]), self.bounds.shapes.of(read.subject), strict=False)
+        return all(
+            type(item) is slice
+            or (is_integer(operand_kind(item)) and self.bounds.is_inside(item, n))
+            for item, n in pairs
+        )
 
-    def _line(self, vector: Operand) -> tuple[Value, int, int, Operand] | None:
-        """Its matrix, the axis along which it moves, its offset from the index, and its extent."""
-        if _ndim(vector) != 1 or not (found := self._subscript(vector)):
-            return None
-        (base, items), bounds = found, self.facts.bounds
-        axis = int(is_integer(operand_kind(items[1])))
-        offset = bounds.form(items[axis]) - bounds.form(self.loop.index)
-        if not isinstance(offset, int) or not self._is_fixed(items[1 - axis]):
-            return None
-        is_inside = bounds.is_inside(items[axis], bounds.shapes.of(base)[axis])
-        return (base, axis, offset, items[1 - axis]) if is_inside else None
+    def _usual_calls(self, block: Block, loops: tuple[Loop, ...]) -> Iterator[_Place]:
+        """Those that a good share of the passes come to."""
+        for statement in block.body:
+            if isinstance(statement, Call):
+                yield _Place(statement, block, loops)
+            elif isinstance(statement, If):
+                for arm in self._usual_arms(statement):
+                    yield from self._usual_calls(arm, loops)
+            elif is_counted(statement):
+                yield from self._usual_calls(statement.body, (*loops, statement))
 
-    def _matrix(self, other: Operand, side: int) -> tuple[Value, Operand, Operand] | None:
-        """A fixed array, with the slices of the axis that is summed over and of the one kept."""
-        if type(other) is Value and _ndim(other) in (1, 2) and self._is_fixed(other):
-            return other, _WHOLE, _WHOLE
-        if _ndim(other) != 2 or not (found := self._subscript(other)):
-            return None
-        summed, kept = found[1][side], found[1][1 - side]
-        assert type(kept) is slice
-        is_anchored = kept.step is None and any(map(self._is_fixed, (kept.start, kept.stop)))
-        return (found[0], summed, kept) if is_anchored and self._is_fixed(summed) else None
+    def _usual_arms(self, branch: If) -> tuple[Block, ...]:
+        test = self.ahead.call_of(branch.condition)
+        if test is None or len(self.ahead.loops.keys() & values_in(test.args)) != 2:
+            return ()
+        if test.function in _ORDERINGS:
+            return blocks_of(branch)
+        return {operator.ne: (branch.then,), operator.eq: (branch.orelse,)}.get(test.function, ())
 
-    def _fits(self, matrix: Value, side: int, kept: Operand) -> bool:
-        bounds = self.facts.bounds
-        width = bounds.shapes.of(matrix)[1 - side] if _ndim(matrix) == 2 else 1
-        if not follows_from_inputs(width):
+    def _operands(self, call: Call) -> tuple[Value, Value] | None:
+        """Those of `a @ b` or `np.sum(a * b)`, if one is a vector."""
+        product, axes = call, [(1, 1), (1, 2), (2, 1)]
+        if call.entry.function is np.sum and len(call.args) == 1 and set(call.kwargs) <= {"axis"}:
+            terms, axes = self.ahead.call_of(call.args[0]), [(1, 1)]
+            # A product would add up single-precision terms less exactly.
+            is_double = getattr(call.results[0].kind, "dtype", None) in (float, complex)
+            if terms is None or terms.entry.function is not np.multiply or not is_double:
+                return None
+            product = terms
+        elif call.entry.function is not np.matmul:
+            return None
+        if product.kwargs or tuple(map(_ndim, product.args)) not in axes:
+            return None
+        return as_value(product.args[0]), as_value(product.args[1])
+
+    def _is_repeated(self, place: _Place) -> bool:
+        """Whether a nest makes a number from a whole line, which just one index picks."""
+        call = place.call
+        if len(place.loops) == 1 or [*map(_ndim, (*call.results, *call.args[:1]))] != [None, 1]:
             return False
-        if not self._is_fixed(kept) and value_of(self.passes) / 2 < _LEAST_SHARE * value_of(width):
+        # The square of a norm has a second derivative at 0 only while the two stay together.
+        if call.function is operator.getitem or (
+            self.builder.is_higher_order and call.entry in kinks
+        ):
             return False
-        return bounds.stays_below(bounds.compute(operator.mul, self.passes, width), MOST_ENTRIES)
+        return is_inexact(call.results[0].kind) and bool(self.ahead.sole_index(call.results[0]))
 
-    def _emit(
-        self,
-        call: Call,
-        side: int,
-        line: tuple[Value, int, int, Operand],
-        matrix: tuple[Value, Operand, Operand],
-    ) -> Block:
-        builder, loop = self.builder, self.loop
-        (base, axis, offset, extent), (other, summed, kept) = line, matrix
-        assert loop.bounds is not None
+    def _can_replace(self, call: Call) -> bool:
+        ahead, (result,) = self.ahead, call.results
+        if not (is_inexact(result.kind) and ahead.indices(call.args) and ahead.can_repeat(call)):
+            return False
+        # What reads an earlier product waits for the next round.
+        return self.readings.keys().isdisjoint(ahead.calls_behind(call.args))
 
-        def moved(index: Operand, by: int) -> Operand:
-            return builder.apply(operator.add, index, by) if by else index
+    def _tabulated(self, place: _Place) -> tuple[Value, list[Lines]]:
+        ahead, bounds, call = self.ahead, self.bounds, place.call
+        lines, (length,) = ahead.table(call.results[0]), bounds.shapes.of(call.args[0])
+        repeats = bounds.compute(operator.floordiv, self._passes(place), lines.count)
+        _require_sizes(
+            (ahead.most(bounds.form_of(length)), _FEWEST_TERMS), (repeats, FEWEST_PASSES)
+        )
+        self._require_undecisive(call)
+        return lines.array, [lines]
 
-        def by_rows(array: Value, items: tuple[Operand, Operand], is_turned: int) -> Value:
-            array = builder.compute(np.ndarray.T, array) if is_turned else array
-            return array if items == (_WHOLE, _WHOLE) else builder.read(array, items)
-
-        builder.at(call.origin)
-        start, stop, _ = loop.bounds
-        low, high = (start, stop) if loop.step > 0 else (moved(stop, 1), moved(start, 1))
-        rows = by_rows(base, (slice(moved(low, offset), moved(high, offset)), extent), axis)
-        other = by_rows(other, (summed, _WHOLE), side) if _ndim(other) == 2 else other
-        products = builder.compute(operator.matmul, rows, other)
+    def _joined(self, place: _Place, left: Value, right: Value) -> tuple[Value, list[Lines]]:
+        ahead, builder, shapes = self.ahead, self.builder, self.bounds.shapes
+        if len(place.loops) == 1:
+            if self.only_nests and not any(map(ahead.writes.touch, (left, right))):
+                raise NotStatic("the loop is left for another way")
+            if not all(x in ahead.memory.view or ahead.is_fixed(x) for x in (left, right)):
+                raise NotStatic("a table would cost as much as it saves")
+        first, second = factors_of(ahead, left, right, self.may_pad)
+        # Padding, or `a * b`, would broadcast a single entry, which a product refuses.
+        may_broadcast = first.window or place.call.entry.function is np.sum
+        if may_broadcast and not self.lengths.same(shapes.of(left)[-1], shapes.of(right)[0]):
+            raise NotStatic("the operands may differ in length")
+        self._require_gain(place, first, second)
+        self._require_undecisive(place.call)
+        rows, columns = sorted((first.lines, second.lines), key=partial(self._pace, place))
+        self._require_room(rows, columns)
+        builder.optimistic |= first.window is not None
+        turned = builder.apply(np.ndarray.T, columns.array)
+        products = builder.compute(operator.matmul, rows.array, turned)
         products.name = "products"
+        return products, [rows, columns]
+
+    def _pace(self, place: _Place, lines: Lines) -> int:
+        """The innermost loop that moves through them. It should move along a row of products."""
+        if type(lines.own) is slice:
+            return len(place.loops)
+        indices = self.ahead.indices(lines.own) or ()
+        return max((k for k, loop in enumerate(place.loops) if loop.index in indices), default=0)
+
+    def _reading(self, call: Call, array: Value, lines: list[Lines]) -> Block:
+        builder = self.builder
         with builder.machine.inside(Block()) as reading:
-            row = loop.index if low == 0 else builder.apply(operator.sub, loop.index, low)
-            own = builder.copy(builder.read(products, row if kept == _WHOLE else (row, kept)))
-            own.name = call.results[0].name
-            reading.yields = [own]
+            index = tuple(
+                builder.apply(operator.sub, each.own, each.first) if each.first else each.own
+                for each in lines
+                if each.own is not None
+            )
+            own = builder.copy(builder.read(array, index if len(index) > 1 else index[0]))
+            own.name, reading.yields = call.results[0].name, [own]
         return reading
+
+    def _passes(self, place: _Place) -> Length:
+        """With each loop at its longest, so that a triangle counts as a square."""
+        counts = [self.ahead.most(self.bounds.span(loop)) for loop in place.loops]
+        steps = self.lengths.product([abs(loop.step) for loop in place.loops])
+        return self.bounds.compute(operator.floordiv, self.lengths.product(counts), steps)
+
+    def _require_gain(self, place: _Place, a: Factor, b: Factor) -> None:
+        bounds, times, passes = self.bounds, self.lengths.product, self._passes(place)
+        work = times([a.lines.count, b.lines.count, a.length])
+        terms = extent(self.ahead, a.window, a.length) if a.window else a.length
+        useful = times([2, passes, a.used, b.used, terms])
+        if not bounds.stays_below(bounds.compute(operator.sub, work, useful), 1):
+            raise NotStatic("more than half of the product would go unused")
+        sizes = [(a.lines.count, FEWEST_PASSES), (b.lines.count, FEWEST_PASSES)]
+        if not self.builder.settings.interpreted:
+            sizes = [(a.length, _FEWEST_TERMS), *sizes, (work, _LEAST_WORK)]
+        _require_sizes(*sizes * bool(self.only_nests or a.window), (passes, FEWEST_PASSES))
+
+    def _require_undecisive(self, call: Call) -> None:
+        if call.results[0] in self.facts.decisive:
+            raise NotStatic("its last bits decide a comparison")
+
+    def _require_room(self, rows: Lines, columns: Lines) -> None:
+        ahead, loop = self.ahead, self.ahead.loop
+        if self.bounds.stays_below(self.lengths.product([rows.count, columns.count]), MOST_ENTRIES):
+            return
+        if loop.index and loop.step == 1 and not loop.reverse and rows.own is loop.index:
+            band = max(_BAND_ENTRIES // value_of(columns.count), _FEWEST_BAND_ROWS)
+            self.band = band if 2 * band < value_of(ahead.count(loop.index)) else 0
+        raise NotStatic("the products would be too many")
+
+
+def _require_sizes(*pairs: tuple[Length, int]) -> None:
+    for size, least in pairs:
+        if value_of(size) < least:
+            raise _TooSmall(size, least)
 
 
 def _ndim(operand: Operand) -> int | None:

@@ -12,13 +12,12 @@ from __future__ import annotations
 
 import dataclasses
 import operator
-from dataclasses import dataclass
 
 import numpy as np
 
 from srcad import runtime as rt
-from srcad.compiler.analysis.aliasing import Family, Memory
-from srcad.compiler.analysis.bounds import Bounds, value_of
+from srcad.compiler.analysis.aliasing import Family
+from srcad.compiler.analysis.bounds import value_of
 from srcad.compiler.analysis.influence import Influence, Node
 from srcad.compiler.analysis.lengths import Length
 from srcad.compiler.autodiff.builder import Builder
@@ -37,24 +36,14 @@ from srcad.compiler.ir.nodes import (
     walk,
 )
 from srcad.compiler.loops.dependence import is_parallel, written_families
+from srcad.compiler.loops.facts import FEWEST_PASSES, MOST_ENTRIES, Facts
 from srcad.compiler.loops.sums import RunningSum
 from srcad.compiler.specialize import arrays
 from srcad.errors import NotStatic
 from srcad.kinds import Array, Scalar, is_inexact
 
-# Fewer passes than this do not pay for NumPy's cost of a call.
-FEWEST_PASSES = 16
 # With this many numbers in one pass, NumPy's cost of a call is already paid.
 LONG_ROW = 256
-MOST_ENTRIES = 2**24
-
-
-@dataclass
-class Facts:
-    memory: Memory
-    bounds: Bounds
-    # The values on which a comparison depends, so that their last bits matter.
-    decisive: set[Value]
 
 
 def widen(builder: Builder, facts: Facts, loop: Loop, has_passes: bool = False) -> list[Operand]:
