@@ -202,7 +202,7 @@ def _why_zero(entry: Any) -> str:
 
 
 def _array_operations(unit: Unit) -> Iterator[str]:
-    origins = [loop.origin for loop in unit.vectorized if loop.origin]
+    origins = dict.fromkeys(loop.origin for loop in unit.vectorized if loop.origin)
     if origins:
         rows = (f"{_line(origin)}: {origin.text}" for origin in origins)
         yield _section("Runs as array operations, wholly or in its products", rows)

@@ -1,4 +1,4 @@
-"""The thin products of a loop, which the Python back end makes as one before it."""
+"""The thin products of a single loop, which the Python back end makes as one before it."""
 
 import numpy as np
 import pytest
@@ -62,9 +62,10 @@ def from_the_end(x):
 
 
 JOINED = upper_triangle, lower_triangle_backwards, recurrence, dot_products, result_written
+JOINED += (from_the_end,)
 
 
-@pytest.mark.parametrize("function", [*JOINED, operand_written, from_the_end])
+@pytest.mark.parametrize("function", [*JOINED, operand_written])
 def test_value_and_slope(function):
     derivative = srcad.value_and_grad(function)
     value, gradient = derivative(X)

@@ -3,6 +3,8 @@
 from collections import defaultdict
 from typing import Any
 
+import numpy as np
+
 from srcad import runtime as rt
 from srcad.compiler.analysis.aliasing import Memory, holds_memory, is_write
 from srcad.compiler.ir.nodes import Block, Call, If, Value, inputs_of, values_in, walk
@@ -47,4 +49,4 @@ def decisive_values(block: Block) -> set[Value]:
 
 def _jumps(call: Call) -> bool:
     is_constant = call.entry.form is Form.ZERO and call.entry.effect is Effect.NONE
-    return is_constant and call.function not in (rt.dim, stop_gradient)
+    return is_constant and call.function not in (rt.dim, stop_gradient, np.isfinite)

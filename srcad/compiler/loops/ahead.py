@@ -21,6 +21,7 @@ from srcad.compiler.ir.nodes import (
     Loop,
     Operand,
     Value,
+    calls_in,
     clone,
     inputs_of,
     values_in,
@@ -132,8 +133,13 @@ class Ahead:
         if not self.bounds.stays_below(shapes.lengths.product([count, *lengths]), MOST_ENTRIES):
             raise NotStatic("the table would be too large")
         if lengths and not window:
-            row = builder.shape(self.emit(value, {index: low}))
-        shape, dtype = (builder.apply(operator.sub, high, low), *row), numeric_kind(value).dtype
+            with builder.machine.inside(Block()) as sample:
+                row = builder.shape(self.emit(value, {index: low}))
+            for call in calls_in(sample):
+                call.derived = True  # Only its shape is wanted.
+            builder.machine.block.body += sample.body
+        height = builder.apply(operator.sub, high, low) if low else high
+        shape, dtype = (height, *row), numeric_kind(value).dtype
         table = builder.emit(np.zeros, shape, dtype, kind=Array(dtype, len(shape), True))
         table.name, own = "table", Value(INT, index.name)
         loop = Loop((low, high, 1), own, [], Block(), [], origin=self.loops[index].origin)

@@ -51,7 +51,7 @@ def vectorize(builder: Builder, block: Block) -> list[Loop]:
             found = joined = join_products(builder, block, only_nests=False)
         if not found:
             builder.at(origin)
-            return list(dict.fromkeys(replaced))
+            return replaced
         if joined:
             refused.clear()
         replaced += found

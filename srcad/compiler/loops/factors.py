@@ -14,6 +14,7 @@ import numpy as np
 
 from srcad.compiler.analysis.bounds import value_of
 from srcad.compiler.analysis.lengths import Length
+from srcad.compiler.autodiff.builder import Builder
 from srcad.compiler.ir.nodes import Call, Operand, Value, as_value, index_items, selects_rows
 from srcad.compiler.loops.ahead import Ahead, Lines
 from srcad.errors import NotStatic
@@ -55,7 +56,8 @@ def _as_table(ahead: Ahead, line: Value) -> Factor:
 def _padded(ahead: Ahead, line: Value, other: Factor) -> Factor:
     builder, matrix = ahead.builder, other.lines.array
     # A zero must not meet an infinity.
-    builder.require(builder.apply(np.all, builder.apply(np.isfinite, matrix)))
+    with builder.deriving(builder.machine.block):
+        builder.require(builder.apply(np.all, builder.apply(np.isfinite, matrix)))
     lines = ahead.table(line, other.window, builder.shape(matrix)[-1:])
     return Factor(lines, other.length)
 
@@ -92,7 +94,7 @@ def _as_view(ahead: Ahead, operand: Value, summed: int) -> Factor | None:
     if any(item != _WHOLE for item in index):
         lines.array = ahead.builder.read(lines.array, tuple(index))
     if picking and picking[0] > axis:
-        lines.array = ahead.builder.compute(np.ndarray.T, lines.array)
+        lines.array = turned(ahead.builder, lines.array)
     return factor
 
 
@@ -115,6 +117,11 @@ def _picked(ahead: Ahead, factor: Factor, item: Operand, length: Length) -> Oper
             lines.first, lines.count = low, count
             return slice(low, high)
     return _WHOLE
+
+
+def turned(builder: Builder, array: Value) -> Value:
+    with builder.deriving(builder.machine.block):
+        return builder.compute(np.ndarray.T, array)
 
 
 def extent(ahead: Ahead, part: Operand, length: Length) -> Length:

@@ -12,8 +12,6 @@ What a nest computes again and again from a single line, such as its norm, is pu
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -25,34 +23,37 @@ from srcad.compiler.autodiff.builder import Builder
 from srcad.compiler.ir.nodes import (
     Block,
     Call,
-    If,
     Loop,
     Operand,
     Statement,
     Value,
-    as_value,
     blocks_of,
     calls_in,
     index_items,
     operand_kind,
     substitute,
-    values_in,
 )
 from srcad.compiler.ir.verifier import verified
 from srcad.compiler.loops.ahead import Ahead, Lines
+from srcad.compiler.loops.candidates import (
+    Place,
+    may_have_thin_products,
+    reduces_a_vector,
+    thin_operands,
+    usual_calls,
+)
 from srcad.compiler.loops.dependence import is_counted
-from srcad.compiler.loops.factors import Factor, extent, factors_of
+from srcad.compiler.loops.factors import Factor, extent, factors_of, turned
 from srcad.compiler.loops.facts import FEWEST_PASSES, MOST_ENTRIES, Facts
 from srcad.compiler.specialize.checkpoints import split_into_segments
 from srcad.errors import NotStatic
-from srcad.kinds import Array, is_inexact, is_integer
+from srcad.kinds import is_inexact, is_integer
 from srcad.rules.higher_order import kinks
 
 # Machine code is as quick without a product that sums fewer terms, or that is less work.
 _FEWEST_TERMS, _LEAST_WORK = 8, 2**18
 # Products with too many entries are made a band of rows at a time.
 _BAND_ENTRIES, _FEWEST_BAND_ROWS = 2**20, 64
-_ORDERINGS = (operator.lt, operator.le, operator.gt, operator.ge)
 
 
 @verified
@@ -61,7 +62,7 @@ def join_products(builder: Builder, block: Block, only_nests: bool = True) -> li
 
     With `only_nests`, a single loop that leaves its operands unchanged is left for another way.
     """
-    if builder.settings.budget or not _may_have_products(block):
+    if builder.settings.budget or not may_have_thin_products(block):
         return []
     origin, facts = builder.machine.origin, Facts(block, builder.shapes)
     builder.watch_errors(block)
@@ -87,20 +88,6 @@ def join_products(builder: Builder, block: Block, only_nests: bool = True) -> li
     return [joiner.ahead.loop for _, joiner in joiners]
 
 
-def _may_have_products(block: Block) -> bool:
-    calls = calls_in(Block([each for each in block.body if not isinstance(each, Call)]))
-    return any(c.entry.function in (np.matmul, np.sum) and 1 in map(_ndim, c.args) for c in calls)
-
-
-@dataclass
-class _Place:
-    """A call, with its block and the loops around it."""
-
-    call: Call
-    block: Block
-    loops: tuple[Loop, ...]
-
-
 class _TooSmall(Exception):
     """Holds a size, and the one from which the call is worth another look."""
 
@@ -119,8 +106,8 @@ class _Joiner:
     def plan(self) -> bool:
         """Whether there is anything to commit. The block is not changed yet."""
         builder, loop = self.builder, self.ahead.loop
-        for place in self._usual_calls(loop.body, (loop,)):
-            call, operands = place.call, self._operands(place.call)
+        for place in usual_calls(self.ahead, loop.body, (loop,)):
+            call, operands = place.call, thin_operands(self.ahead, place.call)
             builder.at(call.origin)
             try:
                 with self.lengths.attempt(), builder.machine.inside(Block()) as made:
@@ -164,50 +151,12 @@ class _Joiner:
             for item, n in pairs
         )
 
-    def _usual_calls(self, block: Block, loops: tuple[Loop, ...]) -> Iterator[_Place]:
-        """Those that a good share of the passes come to."""
-        for statement in block.body:
-            if isinstance(statement, Call):
-                yield _Place(statement, block, loops)
-            elif isinstance(statement, If):
-                for arm in self._usual_arms(statement):
-                    yield from self._usual_calls(arm, loops)
-            elif is_counted(statement):
-                yield from self._usual_calls(statement.body, (*loops, statement))
-
-    def _usual_arms(self, branch: If) -> tuple[Block, ...]:
-        test = self.ahead.call_of(branch.condition)
-        if test is None or len(self.ahead.loops.keys() & values_in(test.args)) != 2:
-            return ()
-        if test.function in _ORDERINGS:
-            return blocks_of(branch)
-        return {operator.ne: (branch.then,), operator.eq: (branch.orelse,)}.get(test.function, ())
-
-    def _operands(self, call: Call) -> tuple[Value, Value] | None:
-        """Those of `a @ b` or `np.sum(a * b)`, if one is a vector."""
-        product, axes = call, [(1, 1), (1, 2), (2, 1)]
-        if call.entry.function is np.sum and len(call.args) == 1 and set(call.kwargs) <= {"axis"}:
-            terms, axes = self.ahead.call_of(call.args[0]), [(1, 1)]
-            # A product would add up single-precision terms less exactly.
-            is_double = getattr(call.results[0].kind, "dtype", None) in (float, complex)
-            if terms is None or terms.entry.function is not np.multiply or not is_double:
-                return None
-            product = terms
-        elif call.entry.function is not np.matmul:
-            return None
-        if product.kwargs or tuple(map(_ndim, product.args)) not in axes:
-            return None
-        return as_value(product.args[0]), as_value(product.args[1])
-
-    def _is_repeated(self, place: _Place) -> bool:
+    def _is_repeated(self, place: Place) -> bool:
         """Whether a nest makes a number from a whole line, which just one index picks."""
         call = place.call
-        if len(place.loops) == 1 or [*map(_ndim, (*call.results, *call.args[:1]))] != [None, 1]:
-            return False
         # The square of a norm has a second derivative at 0 only while the two stay together.
-        if call.function is operator.getitem or (
-            self.builder.is_higher_order and call.entry in kinks
-        ):
+        has_kink = self.builder.is_higher_order and call.entry in kinks
+        if len(place.loops) == 1 or has_kink or not reduces_a_vector(call):
             return False
         return is_inexact(call.results[0].kind) and bool(self.ahead.sole_index(call.results[0]))
 
@@ -218,17 +167,16 @@ class _Joiner:
         # What reads an earlier product waits for the next round.
         return self.readings.keys().isdisjoint(ahead.calls_behind(call.args))
 
-    def _tabulated(self, place: _Place) -> tuple[Value, list[Lines]]:
+    def _tabulated(self, place: Place) -> tuple[Value, list[Lines]]:
         ahead, bounds, call = self.ahead, self.bounds, place.call
         lines, (length,) = ahead.table(call.results[0]), bounds.shapes.of(call.args[0])
+        _require_sizes((ahead.most(bounds.form_of(length)), _FEWEST_TERMS), (lines.count, 1))
         repeats = bounds.compute(operator.floordiv, self._passes(place), lines.count)
-        _require_sizes(
-            (ahead.most(bounds.form_of(length)), _FEWEST_TERMS), (repeats, FEWEST_PASSES)
-        )
+        _require_sizes((repeats, FEWEST_PASSES))
         self._require_undecisive(call)
         return lines.array, [lines]
 
-    def _joined(self, place: _Place, left: Value, right: Value) -> tuple[Value, list[Lines]]:
+    def _joined(self, place: Place, left: Value, right: Value) -> tuple[Value, list[Lines]]:
         ahead, builder, shapes = self.ahead, self.builder, self.bounds.shapes
         if len(place.loops) == 1:
             if self.only_nests and not any(map(ahead.writes.touch, (left, right))):
@@ -245,12 +193,11 @@ class _Joiner:
         rows, columns = sorted((first.lines, second.lines), key=partial(self._pace, place))
         self._require_room(rows, columns)
         builder.optimistic |= first.window is not None
-        turned = builder.apply(np.ndarray.T, columns.array)
-        products = builder.compute(operator.matmul, rows.array, turned)
+        products = builder.compute(operator.matmul, rows.array, turned(builder, columns.array))
         products.name = "products"
         return products, [rows, columns]
 
-    def _pace(self, place: _Place, lines: Lines) -> int:
+    def _pace(self, place: Place, lines: Lines) -> int:
         """The innermost loop that moves through them. It should move along a row of products."""
         if type(lines.own) is slice:
             return len(place.loops)
@@ -269,23 +216,24 @@ class _Joiner:
             own.name, reading.yields = call.results[0].name, [own]
         return reading
 
-    def _passes(self, place: _Place) -> Length:
+    def _passes(self, place: Place) -> Length:
         """With each loop at its longest, so that a triangle counts as a square."""
         counts = [self.ahead.most(self.bounds.span(loop)) for loop in place.loops]
         steps = self.lengths.product([abs(loop.step) for loop in place.loops])
         return self.bounds.compute(operator.floordiv, self.lengths.product(counts), steps)
 
-    def _require_gain(self, place: _Place, a: Factor, b: Factor) -> None:
+    def _require_gain(self, place: Place, a: Factor, b: Factor) -> None:
         bounds, times, passes = self.bounds, self.lengths.product, self._passes(place)
         work = times([a.lines.count, b.lines.count, a.length])
         terms = extent(self.ahead, a.window, a.length) if a.window else a.length
         useful = times([2, passes, a.used, b.used, terms])
         if not bounds.stays_below(bounds.compute(operator.sub, work, useful), 1):
             raise NotStatic("more than half of the product would go unused")
-        sizes = [(a.lines.count, FEWEST_PASSES), (b.lines.count, FEWEST_PASSES)]
         if not self.builder.settings.interpreted:
-            sizes = [(a.length, _FEWEST_TERMS), *sizes, (work, _LEAST_WORK)]
-        _require_sizes(*sizes * bool(self.only_nests or a.window), (passes, FEWEST_PASSES))
+            _require_sizes((a.length, _FEWEST_TERMS), (work, _LEAST_WORK))
+        if self.only_nests or a.window:
+            _require_sizes((a.lines.count, FEWEST_PASSES), (b.lines.count, FEWEST_PASSES))
+        _require_sizes((passes, FEWEST_PASSES))
 
     def _require_undecisive(self, call: Call) -> None:
         if call.results[0] in self.facts.decisive:
@@ -305,8 +253,3 @@ def _require_sizes(*pairs: tuple[Length, int]) -> None:
     for size, least in pairs:
         if value_of(size) < least:
             raise _TooSmall(size, least)
-
-
-def _ndim(operand: Operand) -> int | None:
-    kind = operand_kind(operand)
-    return kind.ndim if isinstance(kind, Array) else None

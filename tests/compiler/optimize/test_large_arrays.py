@@ -35,7 +35,7 @@ def recurrent(w):
 def triangle(a):
     total = 0.0
     for k in range(len(a)):
-        total += np.sum(np.sin(a[k:, k] @ a[k:, : k + 1]))
+        total += np.sum(np.sin((a[k:, k] + total / 1e3) @ a[k:, : k + 1]))
     return total
 
 

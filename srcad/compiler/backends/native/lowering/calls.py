@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from srcad import runtime
 from srcad.compiler.affine.forms import Index, Linear, Var
 from srcad.compiler.backends.native.callsites import CallSite, is_numeric
 from srcad.compiler.backends.native.errstate import watched_within
-from srcad.compiler.backends.native.loops.indices import ADDRESS, length_variable
+from srcad.compiler.backends.native.loops.indices import ADDRESS, FLAG, length_variable
 from srcad.compiler.backends.native.loops.nodes import Buffer, Invoke, Role
 from srcad.compiler.backends.native.lowering.context import LOWERINGS, Context, Lowering, Site
 from srcad.compiler.backends.native.lowering.outcomes import NotLowered, Unsupported
@@ -78,6 +79,9 @@ def _as_machine_code(build: Context, call: ir.Call) -> list[Any]:
     if call.entry.user:
         raise NotLowered("it has a rule of your own")
     entry = call.entry
+    if call.function is runtime.require:
+        build.check(build.cast(build.number(build.read(call.args[0])), FLAG), guards=False)
+        return []
     if (
         not call.results
         and entry.effect is facts.Effect.NONE

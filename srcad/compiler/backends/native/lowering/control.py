@@ -8,7 +8,7 @@ from srcad.compiler.backends.native.loops.indices import FALSE, FLAG, known
 from srcad.compiler.backends.native.loops.nodes import Branch, Check, While
 from srcad.compiler.backends.native.lowering.calls import lower_call
 from srcad.compiler.backends.native.lowering.carriers import LoopCarriers, branch_carrier
-from srcad.compiler.backends.native.lowering.context import Context, Site, lowers
+from srcad.compiler.backends.native.lowering.context import Context
 from srcad.compiler.backends.native.lowering.outcomes import Abandon
 from srcad.compiler.backends.native.lowering.ownership import LoopUses
 from srcad.compiler.backends.native.lowering.shaping import range_length
@@ -40,11 +40,6 @@ def _never_returns(statement: ir.Statement) -> bool:
     return isinstance(statement, ir.Call) and (
         statement.function is runtime.leave or statement.function is runtime.throw
     )
-
-
-@lowers(runtime.require)
-def _require(site: Site, condition: Any) -> None:
-    site.build.check(site.build.cast(site.build.number(condition), FLAG), guards=False)
 
 
 def _flowing(build: Context, lowered: list[Any], targets: list[ir.Value]) -> list[Any]:
