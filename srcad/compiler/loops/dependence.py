@@ -243,11 +243,10 @@ class EarlierWrites:
         writers, depth = self.writers[memory.region(read.base)], len(memory.site[self.loop].loops)
         if len(writers) > _MOST_ACCESSES or not all(map(is_write, writers)):
             return False
+        read_at = memory.site[reader].latest(depth + 1)
         for writer in writers:
             write = self._in_root(next(_accesses_of(writer, memory, None)))
-            is_later = memory.site[writer].earliest(depth + 1) > memory.site[reader].latest(
-                depth + 1
-            )
+            is_later = memory.site[writer].earliest(depth + 1) > read_at
             if write.base is not read.base or not passes.stays_clear(write, read, int(is_later)):
                 return False
         return True

@@ -1,8 +1,10 @@
 """Finds a matrix, before a loop, whose lines are what the passes give to one side of a product.
 
-X[:, i]              X.T[i]
-X[:, i] - mean[i]    lines[i], where each `lines[k]` is `X[:, k] - mean[k]`
-L[i, :i]             lines[i], where each `lines[k, :k]` is `L[k, :k]` and the rest is 0
+    X[:, i]              ->    X.T[i]
+    X[:, i] - mean[i]    ->    table[i]
+    L[i, :i]             ->    table[i]
+
+A table has a row for each value of the index. A line whose length changes is padded with zeros.
 """
 
 from __future__ import annotations
