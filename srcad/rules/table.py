@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
+import sys
 import threading
 from collections.abc import Hashable, Iterable
 from typing import Any
@@ -12,6 +13,8 @@ from srcad.rules import loading
 from srcad.rules.entry import Entry
 
 _builtin: dict[Hashable, Entry] = {}
+# The module whose import declared each of those.
+_declarers: dict[Hashable, str] = {}
 _registered: dict[Hashable, Entry] = {}
 _read_families: set[str] = set()
 # False until the common families are read, and while any is being read.
@@ -45,6 +48,12 @@ def _read(families: Iterable[str], wanted: Hashable = None) -> None:
                     break
                 importlib.import_module(family)
                 _read_families.add(family)
+        except BaseException:
+            # An import that is cut short, as by Ctrl-C, starts again from its first line.
+            for key in [key for key, name in _declarers.items() if name not in sys.modules]:
+                del _declarers[key]
+                _builtin.pop(key, None)
+            raise
         finally:
             _settled = was_settled
 
@@ -62,7 +71,10 @@ def _read_common() -> None:
 
 def add_builtin(function: Any, entry: Entry) -> None:
     """Files `entry` under `function`, which is its own callable or another spelling of it."""
-    key = key_of(function)
+    key, frame = key_of(function), sys._getframe()
+    while frame.f_back and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    _declarers.setdefault(key, frame.f_globals.get("__name__", __name__))
     if _builtin.setdefault(key, entry) is not entry:
         raise ValueError(f"{function!r} has two built-in entries")
 

@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 ON_DEMAND = """
 import sys
 import numpy as np
@@ -42,3 +44,28 @@ assert "scipy.stats" not in sys.modules and "scipy.spatial" not in sys.modules
 
 def test_a_family_loads_only_with_its_subpackage():
     subprocess.run([sys.executable, "-c", WITH_SUBPACKAGE], check=True)
+
+
+INTERRUPTED = """
+import sys
+from unittest import mock
+import numpy as np, pytest, scipy.stats, srcad
+from srcad.rules import table
+
+def f(x):
+    return np.sin(x) + scipy.stats.norm.logpdf(x)
+
+def add(function, entry, add_builtin=table.add_builtin):
+    if entry.name == sys.argv[1]:
+        raise KeyboardInterrupt
+    add_builtin(function, entry)
+
+with mock.patch.object(table, "add_builtin", add), pytest.raises(KeyboardInterrupt):
+    srcad.grad(f)(0.5)
+assert srcad.grad(f)(0.5) == pytest.approx(np.cos(0.5) - 0.5)
+"""
+
+
+@pytest.mark.parametrize("name", ["numpy.tanh", "scipy.stats.gamma.pdf"])
+def test_a_family_is_read_again_after_an_interrupt(name):
+    subprocess.run([sys.executable, "-c", INTERRUPTED, name], check=True)
