@@ -64,3 +64,17 @@ def test_branches_that_read_entries_share_one_gradient(backend):
     expected = [2.25 * np.cos(0.75), 0.75 * np.cos(0.75) + np.sin(0.75), 0]
     np.testing.assert_allclose(gradient(x), expected)
     assert ".copy()" not in srcad.source(gradient)
+
+
+def test_deep_branches_around_loops(tmp_path, monkeypatch):
+    monkeypatch.setattr(program, "_MOST_BRANCHES", 3)
+    lines = ["y = x"]
+    for depth in range(8):
+        arm = [STEP, "for _ in range(20):", f"    {STEP}"]
+        lines += [
+            4 * depth * " " + line for line in (f"if x > {depth}:", *(f"    {s}" for s in arm))
+        ]
+    gradient = srcad.grad(function_of(tmp_path, [*lines, "return y"]), backend="native")
+    for x in -0.5, 0.5, 3.5, 7.5:
+        slope, _ = slope_and_curvature(x, 21 * int(np.ceil(x)))
+        assert gradient(x) == pytest.approx(slope, rel=1e-12)

@@ -72,6 +72,8 @@ _MOST_KERNELS = 40
 _HUGE = 250
 # The same for so many statements. LLVM's time grows with the square of a block's length.
 _LONGEST = 4_000
+# At each branch LLVM merges every value that lives across it, so with more the loops go apart.
+_MOST_BRANCHES = 200
 
 
 def program_text(program: Program) -> str:
@@ -112,7 +114,7 @@ class _Body(Vectors):
             self._allocate(tape, literal(size))
         kernels = _kernels_outside_loops(program.body)
         is_huge = kernels > _HUGE or _statements_outside_loops(program.body) > _LONGEST
-        self.outlines = is_huge or kernels > _MOST_KERNELS
+        self.outlines = is_huge or kernels > _MOST_KERNELS or _is_tangled(program.body)
         self.inlines_services = not self.outlines
         self._block(program.body)
         for position, buffer in enumerate(program.outputs):
@@ -319,7 +321,14 @@ def _inlines_functions(body: list[Statement]) -> bool:
 
 def _is_huge(loop: For | Kernel) -> bool:
     is_long = isinstance(loop, For) and _statements_outside_loops(loop.body) > _LONGEST
-    return is_long or sum(isinstance(statement, Kernel) for statement in walk([loop])) > _HUGE
+    if is_long or (isinstance(loop, For) and _is_tangled(loop.body)):
+        return True
+    return sum(isinstance(statement, Kernel) for statement in walk([loop])) > _HUGE
+
+
+def _is_tangled(body: list[Statement]) -> bool:
+    kinds = [type(statement) for statement in walk(body)]
+    return len(kinds) > _LONGEST and kinds.count(Branch) > _MOST_BRANCHES
 
 
 def _statements_outside_loops(body: list[Statement]) -> int:

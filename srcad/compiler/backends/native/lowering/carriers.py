@@ -40,12 +40,17 @@ class Unchanged:
 class Cell:
     def __init__(self, build: Context, kind: Scalar) -> None:
         self.build, self.cell = build, build.cell(constant(0, kind.dtype))
+        # What was last read from it, which need not be stored again.
+        self.held: Any = None
 
     def put(self, lowered: Any) -> None:
-        self.build.store(self.cell, (), self.build.number(lowered))
+        if lowered is not self.held:
+            self.build.store(self.cell, (), self.build.number(lowered))
+        self.held = None
 
     def get(self) -> Any:
-        return self.build.load(self.cell)
+        self.held = self.build.load(self.cell)
+        return self.held
 
 
 class Copy:

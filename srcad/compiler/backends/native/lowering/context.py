@@ -62,6 +62,8 @@ class Context(Builder):
         self.deferred: dict[ir.Call, ir.Call] = {}
         # For a vector whose sum can be had without its entries, that sum with one axis.
         self.known_sums: dict[Strided, Strided] = {}
+        # For the result of an inner branch, the cell of the outer result that it becomes.
+        self.cells: dict[ir.Value, Any] = {}
         self.loop_uses: list[LoopUses] = []
         self.watched_by_caller: frozenset[str] = frozenset()
         # Why a call is made through Python.

@@ -1,5 +1,6 @@
 """Blocks, branches and loops."""
 
+from itertools import permutations
 from typing import Any
 
 from srcad import runtime
@@ -7,7 +8,7 @@ from srcad.compiler.affine.forms import Index, next_serial
 from srcad.compiler.backends.native.loops.indices import FALSE, FLAG, known
 from srcad.compiler.backends.native.loops.nodes import Branch, Check, While
 from srcad.compiler.backends.native.lowering.calls import lower_call
-from srcad.compiler.backends.native.lowering.carriers import LoopCarriers, branch_carrier
+from srcad.compiler.backends.native.lowering.carriers import Cell, LoopCarriers, branch_carrier
 from srcad.compiler.backends.native.lowering.context import Context
 from srcad.compiler.backends.native.lowering.outcomes import Abandon
 from srcad.compiler.backends.native.lowering.ownership import LoopUses
@@ -62,6 +63,20 @@ def _attempt(build: Context, block: ir.Block, targets: list[ir.Value]) -> list[A
         return [ir.UNDEFINED] * len(targets)
 
 
+def _shared_cells(build: Context, statement: ir.If) -> dict[ir.Value, Cell]:
+    """A number that only leaves nested branches has one cell, and not one for each of them."""
+    cells = {each: build.cells.pop(each) for each in statement.results if each in build.cells}
+    for arm, other in permutations(ir.blocks_of(statement)):
+        inner = {result for each in arm.body if type(each) is ir.If for result in each.results}
+        for result, item, absent in zip(statement.results, arm.yields, other.yields, strict=True):
+            if absent is not ir.UNDEFINED or type(item) is not ir.Value:
+                continue
+            if item in inner and isinstance(result.kind, Scalar) and item.kind == result.kind:
+                inner.remove(item)
+                cells[result] = build.cells[item] = cells.get(result) or Cell(build, result.kind)
+    return cells
+
+
 def _lower_if(build: Context, statement: ir.If) -> list[Any]:
     condition = build.cast(build.number(build.read(statement.condition)), FLAG)
     if known(condition) is not None:
@@ -73,13 +88,15 @@ def _lower_if(build: Context, statement: ir.If) -> list[Any]:
             branch_carrier(build, result, [], 0).get() if item is ir.UNDEFINED else item
             for result, item in zip(statement.results, taken, strict=True)
         ]
+    cells = _shared_cells(build, statement)
     border, branch = next_serial(), Branch(condition, [], [])
     sides = []
     for body, block in (branch.then, statement.then), (branch.orelse, statement.orelse):
         with build.region(body):
             sides.append(_attempt(build, block, statement.results))
     carriers = [
-        branch_carrier(build, result, [item for item in pair if item is not ir.UNDEFINED], border)
+        cells.get(result)
+        or branch_carrier(build, result, [x for x in pair if x is not ir.UNDEFINED], border)
         for result, *pair in zip(statement.results, *sides, strict=True)
     ]
     for body, yields in zip((branch.then, branch.orelse), sides, strict=True):

@@ -52,6 +52,8 @@ class Simplifier(ScalarBuilder):
         self.contents: Contents = {}
         # For each buffer with memory of its own, all those seen to lie in it, and itself if seen.
         self.tenants: dict[Buffer, set[Buffer]] = {}
+        # What the branch at hand has written, noted on the way so that no level walks it again.
+        self.written: set[Buffer] = set()
 
     def run(self, body: list[Statement]) -> None:
         for statement in body:
@@ -118,6 +120,7 @@ class Simplifier(ScalarBuilder):
         if store.mask == FALSE or (old is not None and old == store.value):
             return
         self.emit(store)
+        self.written.update(buffer.owners())
         for other in self._within(buffer.owners()):
             if other is not buffer and may_overlap(other, buffer):
                 self.contents.pop(other, None)
@@ -140,6 +143,7 @@ class Simplifier(ScalarBuilder):
         return {buffer for owner in owners for buffer in self.tenants.get(owner, ())}
 
     def _forget(self, written: set[Buffer]) -> None:
+        self.written |= written
         for buffer in self._within(written):
             self.contents.pop(buffer, None)
 
@@ -168,8 +172,10 @@ class Simplifier(ScalarBuilder):
         if known(condition) is not None:
             self.run(branch.then if known(condition) else branch.orelse)
             return
+        outer, self.written = self.written, set()
         self.emit(Branch(condition, self._inner(branch.then), self._inner(branch.orelse)))
-        self._forget(written_in([branch]))
+        written, self.written = self.written, outer
+        self._forget(written)
 
 
 def _by_bounds(
