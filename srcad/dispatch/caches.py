@@ -123,10 +123,12 @@ def _check(tie: Tie, inputs: Collection[Value]) -> Block:
         machine.block = inner
 
     kinds = [operand_kind(each) for each in (tie.held, tie.other)]
-    broadcasts = tie.call.entry.function not in (np.array_equal, np.array_equiv) and all(kinds)
+    broadcasts = all(type(kind) is Scalar for kind in kinds) or (tie.broadcasts and all(kinds))
     require(operator.eq if broadcasts else np.array_equal, tie.held, tie.other)
     # What a loop carries is a key only while it has the value that it came in with.
-    if tie.held is not tie.key and getattr(kinds[0], "ndim", None) == numeric_kind(tie.key).ndim:
+    kind = numeric_kind(tie.key)
+    is_alike = all(getattr(kinds[0], a, None) == getattr(kind, a) for a in ("ndim", "dtype"))
+    if tie.is_whole and is_alike and tie.held is not tie.key:
         require(operator.eq if type(kinds[0]) is Scalar else np.array_equal, tie.held, tie.key)
     if type(tie.tolerance) is Value and tie.tolerance in inputs:
         require(operator.le, tie.tolerance, NARROW)

@@ -353,6 +353,40 @@ def test_a_miss_stays_compiled(name, backend):
         derivative(X + 1)
 
 
+def are_alike(a, b):
+    size = np.abs(a).max()
+    return np.array_equal(a / size, b / size)
+
+
+TRANSFORMED = {
+    "scaled in a helper": lambda x, key: are_alike(x, key.copy()),
+    "logarithms": lambda x, key: np.allclose(np.log(x**2), np.log(key**2)),
+    "norms": lambda x, key: np.linalg.norm(x) == np.linalg.norm(key),
+    "a slice": lambda x, key: np.array_equal(x[1:], key[1:]),
+    "single precision": lambda x, key: np.all(x.astype(np.float32) == key.astype(np.float32)),
+    "a relative change": lambda x, key: np.max(np.abs(1 - key / x)) < 1e-12,
+    "a ratio": lambda x, key: np.allclose(x / (key + 1e-300), 1),
+    "the logarithm of a ratio": lambda x, key: abs(np.log(x[0] / key[0])) < 1e-12,
+    "an angle": lambda x, key: np.max(np.abs(np.sin(x - key))) < 1e-12,
+}
+
+
+@pytest.mark.parametrize("operator", OPERATORS)
+@pytest.mark.parametrize("name", TRANSFORMED)
+def test_a_key_may_be_transformed_before_it_is_tested(name, operator):
+    state, is_same = types.SimpleNamespace(key=np.ones(4), y=0.0), TRANSFORMED[name]
+
+    def f(x):
+        if not is_same(x, state.key):
+            state.key, state.y = x.copy(), np.sum(x * x)
+        return state.y + x[0]
+
+    assert_close(OPERATORS[operator](f, X), 2 * X + [1, 0, 0, 0])
+    f(X + 1)
+    with pytest.raises(srcad.SrcadError, match="bypass the cache"):
+        OPERATORS[operator](f, X + 1)
+
+
 def test_a_hit_at_zero_is_refused():
     f = Model().tolerance
     f(X), f(0 * X)
@@ -544,6 +578,38 @@ def test_other_comparisons_still_compile(name):
     f = getattr(Innocent(), name)
     f(X)
     assert is_compiled(srcad.grad(f), X)
+
+
+def is_last(grid, point):
+    return point == grid[-1]
+
+
+def thickness(nodes, radius, out):
+    grid = [node / (radius + node) for node in nodes]
+    point = nodes[-1] / (radius + nodes[-1])
+    out[0] = point
+    if not is_last(grid, point):
+        out[0] = grid[0] + point
+    return out[0]
+
+
+def test_two_results_of_one_formula_are_no_hit():
+    def f(radius):
+        return thickness([0.0, 1.0, 3.0], radius, [0.0])
+
+    assert_close(srcad.grad(f).general(2.0), -3 / 25)
+
+
+def test_a_key_of_this_call_does_not_tie_itself():
+    def f(height, radius):
+        state = types.SimpleNamespace()
+        state.height = height
+        if state.height > 0:
+            state.density = radius**2
+        if state.height > 0 and radius - radius == 0:
+            return state.density * state.height
+
+    assert_close(srcad.grad(f, wrt=(0, 1)).general(1.5, 2.0), (4.0, 6.0))
 
 
 def test_a_convergence_test_on_locals_still_compiles():

@@ -1,6 +1,7 @@
 """Finds the tests whose answer may hang on an exact tie between an input and another value.
 
     x == key        x < key or x > key        np.max(np.abs(x - key)) < 1e-12
+    np.allclose(np.log(x), np.log(key))       abs(x / key - 1) < 1e-12
 
 That is how a cache knows a hit. A test of one side alone, or with a wide tolerance, is not one.
 """
@@ -51,14 +52,19 @@ _TESTS: dict[Any, Test] = {
     **dict.fromkeys(SIDES, Test.ORDER),
     **dict.fromkeys((np.any, np.count_nonzero, bool, operator.truth, operator.not_), Test.NONZERO),
 }
-_COPIES = (operator.getitem, np.copy, np.array, np.asarray, np.ravel, np.reshape, float)
+_WHOLE_COPIES = (np.copy, np.array, np.asarray, float)
+_COPIES = (operator.getitem, np.ravel, np.reshape, *_WHOLE_COPIES)
 # A distance is made of these, which give zero for zero.
 _KEEP_ZERO = (
     *(np.absolute, np.fabs, np.square, np.sqrt, np.power, np.multiply, np.divide, np.negative),
     *(np.sum, np.mean, np.max, np.maximum, np.linalg.norm, np.matmul, np.hypot, *_COPIES),
+    *(np.sin, np.tan, np.sinh, np.tanh, np.arcsin, np.arctan, np.arctan2, np.expm1, np.log1p),
 )
+# These are zero where their argument ties 1.
+_LOGARITHMS = (np.log, np.log2, np.log10)
 
 Graph = dict[Value, list[Value]]
+Spellings = Callable[[Operand], Any]
 
 
 def test_of(function: Any) -> Test | None:
@@ -67,12 +73,16 @@ def test_of(function: Any) -> Test | None:
 
 
 class Tie(NamedTuple):
-    """The first two arguments of `call` may tie. One is `held`, which comes from input `key`."""
+    """Two values may tie where `call` is made. One is `held`, which comes from input `key`."""
 
     call: Call
     key: Value
     held: Operand
     other: Operand
+    # Whether their shapes are sure to broadcast.
+    broadcasts: bool
+    # Whether `held` is all of the key, or of what a loop carries in its place.
+    is_whole: bool
     # If set, it matters only when this is narrow.
     tolerance: Operand = None
 
@@ -84,22 +94,64 @@ def ties_in(block: Block, keys: Collection[Value]) -> list[Tie]:
         return []
     joins = _joins(block)
     copies = _extended(joins, (c for c in calls if c.entry.function in _COPIES or is_view(c)))
-    meetings = dict(_meetings(block, calls, tests, joins))
-    found = []
-    for key in (key for key in keys if is_inexact(key.kind)) if meetings else ():
-        parts = reachable([key], copies.__getitem__)
-        for call, tolerance in meetings.items():
-            for held, other in (call.args[:2], call.args[1::-1]):
-                if not parts.isdisjoint(values_in(held)) and values_in(other):
-                    found.append(Tie(call, key, held, other, tolerance))
+    copies = _extended(copies, filter(_has_one_input, calls), every=True)
+    spellings = _spellings(calls)
+    if not (meetings := dict(_meetings(block, calls, tests, joins, spellings))):
+        return []
+    parts = {key: reachable([key], copies.__getitem__) for key in keys if is_inexact(key.kind)}
+    whole_copies = _extended(joins, (c for c in calls if c.entry.function in _WHOLE_COPIES))
+    wholes = {key: reachable([key], whole_copies.__getitem__) for key in parts}
+    makers = {call.results[0]: call for call in calls if len(call.results) == 1}
+    for part in set().union(*parts.values()):
+        makers.pop(part, None)
+    return [
+        Tie(
+            call,
+            key,
+            held,
+            other,
+            broadcasts,
+            type(held) is Value and held in wholes[key],
+            tolerance,
+        )
+        for call, tolerance in meetings.items()
+        for first, second, broadcasts in _pairs(call, makers, spellings)
+        for held, other in ((first, second), (second, first))
+        for key in parts
+        if not parts[key].isdisjoint(values_in(held)) and values_in(other)
+    ]
+
+
+def _pairs(
+    call: Call, makers: dict[Value, Call], spellings: Spellings
+) -> list[tuple[Operand, Operand, bool]]:
+    """What a call sets side by side, and what would make those tie, as `x` and `y` in `x / y == 1`.
+
+    Each pair comes with whether it broadcasts.
+    """
+    function = call.entry.function
+    first, second = (call.args[0], 1) if function in _LOGARITHMS else call.args[:2]
+    found = [(first, second, function not in (np.array_equal, np.array_equiv))]
+    seen = set()
+    for first, second, _ in found:
+        if (spelled := spellings((first, second))) in seen:
+            continue
+        seen.add(spelled)
+        left, right = (makers.get(x) if type(x) is Value else None for x in (first, second))
+        for ratio, one in (left, second), (right, first):
+            if ratio and ratio.entry.function is np.divide and _is_one(one):
+                found.append((ratio.args[0], ratio.args[1], True))
+        if left and right and left.entry is right.entry:
+            operands = zip(left.args, right.args, strict=False)
+            found += [(a, b, False) for a, b in operands if spellings(a) != spellings(b)]
     return found
 
 
 def _meetings(
-    block: Block, calls: list[Call], tests: list[Call], joins: Graph
+    block: Block, calls: list[Call], tests: list[Call], joins: Graph, spellings: Spellings
 ) -> Iterator[tuple[Call, Operand]]:
     """The calls that set two values side by side for a test, each with its tolerance."""
-    sides, spellings = defaultdict(set), _spellings(calls)
+    sides = defaultdict(set)
     orders = [call for call in tests if call.entry.function in SIDES and len(call.args) > 1]
     for call in orders:
         first, second = map(spellings, call.args[:2])
@@ -123,7 +175,8 @@ def _meetings(
     for value, targets in zeros.items():
         for target in targets:
             sources[target].append(value)
-    differences = {c.results[0]: c for c in calls if c.entry.function is np.subtract and c.results}
+    distances = (np.subtract, *_LOGARITHMS)
+    differences = {c.results[0]: c for c in calls if c.entry.function in distances and c.results}
     limits = defaultdict(list)
     for size, limit in measured:
         for source in reachable(values_in(size), sources.__getitem__) & differences.keys():
@@ -132,7 +185,7 @@ def _meetings(
         yield call, found[0] if len(found) == 1 else None
 
 
-def _spellings(calls: list[Call]) -> Callable[[Operand], Any]:
+def _spellings(calls: list[Call]) -> Spellings:
     """Gives a key that is the same for two values which are computed alike, as `x[0]` twice."""
     numbers: dict[Value, int] = {}
     known: dict[Any, int] = {}
@@ -148,6 +201,15 @@ def _spellings(calls: list[Call]) -> Callable[[Operand], Any]:
                 (call.entry, spelling(call.args)), len(known)
             )
     return spelling
+
+
+def _has_one_input(call: Call) -> bool:
+    """What is made from a key alone, as `key + 1e-300` is, stands for it."""
+    return len(set(inputs_of(call))) == 1 and all(is_inexact(r.kind) for r in call.results)
+
+
+def _is_one(operand: Operand) -> bool:
+    return isinstance(operand, float | int | np.floating) and operand == 1
 
 
 def _is_wide(tolerance: Operand) -> bool:

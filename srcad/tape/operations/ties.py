@@ -47,7 +47,8 @@ def compared(sweep: Sweep, function: Any, args: Sequence[Any], kwargs: dict[str,
         for position, (value, other) in enumerate((pair, pair[::-1])):
             if type(value) in LEAVES and not _origins(each, value):
                 continue
-            is_tie = _are_equal(value, other)
+            # An array of ratios is tested against the number 1.
+            is_tie = _are_equal(value, other) or _is_all(value, other)
             if (is_tie or (_is_zero(value) and _is_narrow(other))) and _origins(each, value):
                 side = SIDES[function] * (-1) ** position if is_tie and test is Test.ORDER else 0
                 _find_hits(each, value, other, side)
@@ -69,7 +70,7 @@ def index_in(kind: Any, sweep: Sweep, sequence: Any, /, *args: Any) -> Any:
 def _found(sweep: Sweep, value: Any) -> None:
     for each in sweep.sweeps:
         if _origins(each, value):
-            _find_hits(each, value, value, 0)
+            _find_hits(each, value, None, 0)
 
 
 def is_not_in(sweep: Sweep, value: Any, container: Any) -> bool:
@@ -120,6 +121,10 @@ def _find_hits(sweep: Sweep, value: Any, other: Any, side: int) -> None:
     state, read = found
     keys = state.values(calls, read)
     read = {name for name in keys if not _has_all(sweep, keys[name], value)}
+    if read and not _is_zero(value) and _has_all(sweep, [other], value):
+        # Two fresh values also tie by coming from one formula, as a clamped point does with the
+        # end of its grid. What only a caller has read is then no key.
+        read &= _at_hand(sweep, state, calls[0], keys)
     if not read:
         return
     held = state.values(calls)
@@ -130,7 +135,8 @@ def _find_hits(sweep: Sweep, value: Any, other: Any, side: int) -> None:
             stale = [held[each] for each in cached.intersection(held) - {name}]
             # Equal hashes cannot be told apart, so what is kept with one speaks for it.
             origins = _origins(sweep, value) & ~_origins(sweep, stale if type(key) is int else key)
-            if not origins or not _is_tied(sweep, key, value, calls, [held[n] for n in active]):
+            live = [held[each] for each in active]
+            if not origins or not _is_tied(sweep, key, value, calls, live, origins):
                 continue
             # A distance of zero has no other side.
             if side and (other is key or not _is_zero(value)):
@@ -168,12 +174,24 @@ def _has_all(sweep: Sweep, keys: list[Any], value: Any) -> bool:
     return all(structures.holds_floats(k) and not wanted & ~_origins(sweep, k) for k in keys)
 
 
+def _at_hand(sweep: Sweep, state: State, call: Running, keys: dict[str, list[Any]]) -> set[str]:
+    """The keys that this call's present line is computed from, or of which it holds a constant."""
+    constants = [item for item in call.variables().values() if not _origins(sweep, item)]
+    held = {name for name in keys if any(_are_equal(x, y) for x in keys[name] for y in constants)}
+    return held | state.feeding(call.flows.lines[call.frame.f_lineno])
+
+
 def _active_names(sweep: Sweep, held: dict[str, list[Any]]) -> frozenset[str]:
     return frozenset(name for name, values in held.items() if _origins(sweep, values))
 
 
-def _is_tied(sweep: Sweep, key: Any, value: Any, calls: list[Running], active: Any) -> bool:
-    """Whether the key holds the tested value, or an active one that it may be a distance from."""
+def _is_tied(
+    sweep: Sweep, key: Any, value: Any, calls: list[Running], active: Any, lacking: int
+) -> bool:
+    """Whether the key holds the tested value, or an active one that it may be a distance from.
+
+    That one must depend on something that the key is `lacking`, or a fresh key would tie itself.
+    """
     digests = [leaf for leaf in _leaves(value) if type(leaf) in (str, bytes, int)]
     if any(_origins(sweep, x) and _are_equal(x, y) for x in digests for y in _leaves(key)):
         return True
@@ -185,7 +203,8 @@ def _is_tied(sweep: Sweep, key: Any, value: Any, calls: list[Running], active: A
             if name in call.flows.parameters or not is_local(name) or not _is_zero(item):
                 candidates += _leaves(item)
     candidates += [] if _is_zero(value) else [value]
-    return any(_origins(sweep, x) and _one_is_part(_numbers(x), numbers) for x in candidates)
+    fresher = (x for x in candidates if _origins(sweep, x) & lacking)
+    return any(_one_is_part(_numbers(x), numbers) for x in fresher)
 
 
 def _leaves(value: Any) -> Iterator[Any]:
@@ -229,10 +248,16 @@ def _are_equal(a: Any, b: Any) -> bool:
     return left == right and bool(left or numbers.size) and np.array_equal(numbers, _numbers(b))
 
 
+def _is_all(value: Any, number: Any) -> bool:
+    """Whether this is an array of floats which are all that number."""
+    if type(value) is not np.ndarray or type(number) not in structures.NUMBERS:
+        return False
+    is_possible = structures.holds_floats(value) and value.size and value.flat[0] == number
+    return bool(is_possible and np.all(value == number))
+
+
 def _is_zero(value: Any) -> bool:
-    if type(value) is np.ndarray and structures.holds_floats(value) and value.size:
-        return not (value.flat[0] or value.any())
-    return type(value) in structures.FLOATS and not value
+    return not value if type(value) in structures.FLOATS else _is_all(value, 0)
 
 
 def _is_narrow(tolerance: Any) -> bool:
