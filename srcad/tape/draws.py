@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from srcad.tape.values.classes import python_method
+from srcad.tape.values.classes import MISSING, find, python_method
 
 # A derivative may need this many times as many items as the solver did.
 _MOST_ROUNDS = 1000
@@ -15,7 +15,8 @@ _MOST_ROUNDS = 1000
 
 def cannot_go_back(kind: type) -> bool:
     """An iterator written in Python keeps its place in attributes, which can be put back."""
-    is_only_iterator = issubclass(kind, Iterator) and not hasattr(kind, "__getitem__")
+    # `hasattr` would run a descriptor. A mock's makes a new mock, so a snapshot would never end.
+    is_only_iterator = issubclass(kind, Iterator) and find(kind.__mro__, "__getitem__") is MISSING
     return is_only_iterator and not python_method(kind, "__next__")
 
 

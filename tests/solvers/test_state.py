@@ -5,6 +5,7 @@ import itertools
 import types
 import warnings
 import weakref
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -547,3 +548,20 @@ def test_an_event_that_jumps():
 
     check(until(lambda t, y: t > 0.5), lambda p: np.exp(-p[0] / 2), [0.7])
     check_refused(until(lambda t, y: y[0] < 0.5), [0.7], "does not cross")
+
+
+def test_a_mock_in_place_of_a_logger():
+    """Each look at a special method of a `MagicMock` makes another, with a class of its own."""
+    log = mock.MagicMock()
+
+    def f(p):
+        def residual(x):
+            log.info("trying")
+            return x * x - p[0]
+
+        return optimize.brentq(residual, 0, 5, xtol=1e-14)
+
+    f([2.0])
+    calls = log.info.call_count
+    assert srcad.grad(f)(np.array([2.0])) == pytest.approx([0.5 / np.sqrt(2)])
+    assert log.info.call_count == 2 * calls
