@@ -6,9 +6,9 @@ import contextlib
 import math
 from collections.abc import Iterator
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import Any
 
+from srcad.datatypes import dataclass
 from srcad.errors import SrcadError
 
 

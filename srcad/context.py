@@ -9,10 +9,11 @@ import warnings
 from collections import Counter, deque
 from collections.abc import Iterator
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import field
 from types import CodeType
 from typing import Any, NamedTuple
 
+from srcad.datatypes import dataclass
 from srcad.errors import PerformanceWarning, SrcadWarning
 
 Line = tuple[str, int]

@@ -5,10 +5,11 @@ A kind holds no lengths, so the same Python code serves arrays of many lengths.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+
+from srcad.datatypes import dataclass
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ import numpy as np
 from srcad.api.gradients import Gradient, Wrt
 from srcad.api.options import OptionError, either, locate
 from srcad.api.products import jvp
+from srcad.datatypes import dataclass
 from srcad.tape.arguments import holds_integers
 from srcad.tape.values import structures
 

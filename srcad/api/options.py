@@ -6,11 +6,11 @@ import inspect
 import math
 import numbers
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from srcad.datatypes import dataclass
 from srcad.errors import SrcadError
 
 Selector = int | str

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from types import FunctionType
 from typing import Any
 
@@ -13,6 +13,7 @@ import numpy as np
 from srcad.api import running
 from srcad.api.derivative import Derivative
 from srcad.api.options import ArgumentError, OptionError, locate
+from srcad.datatypes import dataclass
 from srcad.errors import SrcadError
 from srcad.sources.finding import NoSource, find_source
 from srcad.structures import contains_floats

@@ -9,8 +9,10 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
+
+from srcad.datatypes import dataclass
 
 
 def _plain_call(function: Any, /, *args: Any, **kwargs: Any) -> Any:

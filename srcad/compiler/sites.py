@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import enum
 import time
-from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 from srcad.compiler.recipes import Recipe
+from srcad.datatypes import dataclass
 from srcad.kinds import BOOL, FLOAT, INT, Array, Numeric, kind_of
 
 

@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -34,6 +33,7 @@ from srcad.compiler.optimize import passes
 from srcad.compiler.optimize.settings import Settings
 from srcad.compiler.specialize import Machine, arrays, containers, primitives
 from srcad.compiler.specialize.abstract import Abstract
+from srcad.datatypes import dataclass
 from srcad.dispatch import trees
 from srcad.dispatch.operators import Operators
 from srcad.errors import NotStatic

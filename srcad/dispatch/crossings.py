@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from srcad.compiler.analysis.activity import active_values
 from srcad.compiler.analysis.aliasing import Memory
 from srcad.compiler.ir.nodes import Call, Value, calls_in, inputs_of, values_in
 from srcad.compiler.sites import Conduct, Other, Site, leaves
 from srcad.compiler.specialize.plain import SITE_CALL
+from srcad.datatypes import dataclass
 from srcad.dispatch.kernels import Kernel
 from srcad.kinds import Opaque, is_inexact
 from srcad.rules.entry import Form

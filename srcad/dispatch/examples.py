@@ -8,7 +8,6 @@ from __future__ import annotations
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable
-from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
@@ -16,6 +15,7 @@ import numpy as np
 
 from srcad import structures
 from srcad.compiler.sites import SiteCall
+from srcad.datatypes import dataclass
 
 _MOST_PARTS = 20_000
 _LONG_LIST = 256

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+from srcad.datatypes import dataclass
 
 Selector = int | str
 

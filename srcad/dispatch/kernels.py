@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TYPE_CHECKING, Any
 
 from srcad import runtime as rt
@@ -29,6 +29,7 @@ from srcad.compiler.sites import Conduct, Site
 from srcad.compiler.specialize import Machine, arrays
 from srcad.compiler.specialize.abstract import Abstract, Builtin, as_operand
 from srcad.compiler.specialize.plain import SITE_CALL
+from srcad.datatypes import dataclass
 from srcad.dispatch import jobs, trees
 from srcad.dispatch.jobs import Mode, Transform
 from srcad.errors import NotStatic

@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import inspect
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -52,6 +51,7 @@ from srcad.compiler.specialize.abstract import (
 )
 from srcad.compiler.specialize.columns import place_columns
 from srcad.compiler.specialize.repeats import Repeats, noting
+from srcad.datatypes import dataclass
 from srcad.dispatch import caches, jobs, kernels, trees
 from srcad.dispatch.flattening import abstract_of, tree_of
 from srcad.dispatch.jobs import Selector

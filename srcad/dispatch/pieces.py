@@ -7,7 +7,6 @@ write to variables, attributes, lists and arrays. If the kernel stops, none of t
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -43,6 +42,7 @@ from srcad.compiler.specialize.machine import MAX_STEPS_IN_PIECE
 from srcad.compiler.specialize.outlines import Outline
 from srcad.compiler.specialize.outside import Access, Outside
 from srcad.compiler.specialize.plain import SITE_CALL, PlainCalls
+from srcad.datatypes import dataclass
 from srcad.dispatch import units
 from srcad.dispatch.guards import write_piece_guard
 from srcad.dispatch.kernels import Kernel

@@ -8,7 +8,6 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
 from types import CodeType
 from typing import Any
 
@@ -16,6 +15,7 @@ import numpy as np
 
 from srcad.compiler.backends.generated import Module, compile_visibly, filename_of, note_origin
 from srcad.compiler.ir.nodes import Function
+from srcad.datatypes import dataclass
 from srcad.dispatch import outcomes, trees
 from srcad.dispatch.outcomes import GENERAL, MISS, RAISED, RESHAPED, RESIZED, UNSURE, Enter
 from srcad.runtime.control import Interrupted, Unspecialized

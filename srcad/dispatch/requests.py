@@ -1,10 +1,10 @@
 """What a pool of variants is compiled for."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
 
 from srcad.budgets import Budget
 from srcad.compiler.optimize.settings import Settings
+from srcad.datatypes import dataclass
 from srcad.dispatch.jobs import Derived, Job
 from srcad.rules.entry import Entry
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
+from srcad.datatypes import dataclass
 from srcad.errors import NotStatic
 from srcad.structures import instance_of
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
 from srcad import runtime as rt
@@ -33,6 +33,7 @@ from srcad.compiler.specialize import Inputs, Machine
 from srcad.compiler.specialize.inputs import Read
 from srcad.compiler.specialize.looping import MAX_UNROLLED_PASSES
 from srcad.compiler.specialize.plain import SITE_CALL
+from srcad.datatypes import dataclass
 from srcad.dispatch import jobs, nesting, trees
 from srcad.dispatch.columns import Column, by_columns, take_columns, used_columns
 from srcad.dispatch.flattening import tree_of

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from srcad import diskcache
 from srcad.compiler.optimize.settings import Settings
+from srcad.datatypes import dataclass
 from srcad.dispatch import memory
 from srcad.dispatch.examples import Example
 from srcad.dispatch.jobs import Derived

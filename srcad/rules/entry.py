@@ -5,9 +5,10 @@ from __future__ import annotations
 import enum
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
+
+from srcad.datatypes import dataclass
 
 Rule = Callable[..., Any]
 

@@ -10,11 +10,11 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from srcad.datatypes import dataclass
 from srcad.rules import table
 from srcad.rules.entry import Entry, Rule
 

@@ -4,8 +4,9 @@ A length is an int, a symbol that is only compared with others, or None if nothi
 """
 
 from collections.abc import Hashable
-from dataclasses import dataclass
 from typing import Any
+
+from srcad.datatypes import dataclass
 
 Lengths = tuple[Hashable, ...]
 

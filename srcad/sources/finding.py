@@ -8,12 +8,12 @@ import ast
 import warnings
 import weakref
 from collections.abc import Iterator
-from dataclasses import dataclass
 from types import CodeType, FunctionType
 from typing import Any
 
 import gast
 
+from srcad.datatypes import dataclass
 from srcad.recursion import deep_recursion
 from srcad.sources.files import (
     Definition,

@@ -9,12 +9,13 @@ from __future__ import annotations
 
 import collections
 import operator
-from dataclasses import dataclass, is_dataclass
+from dataclasses import is_dataclass
 from types import MethodType
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from srcad.datatypes import dataclass
 from srcad.errors import SrcadError
 from srcad.libraries import is_library
 from srcad.rules import user

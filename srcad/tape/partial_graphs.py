@@ -12,12 +12,13 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from types import CodeType, FunctionType
 from typing import Any
 
 import numpy as np
 
+from srcad.datatypes import dataclass
 from srcad.errors import SrcadError
 from srcad.libraries import is_library, module_of
 from srcad.rules import user

@@ -10,10 +10,10 @@ import itertools
 import linecache
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
 from types import CodeType, FrameType
 
 from srcad import context
+from srcad.datatypes import dataclass
 from srcad.errors import SrcadError, SrcadWarning
 from srcad.libraries import is_library
 from srcad.tape.rewriting import is_general

@@ -5,12 +5,12 @@ from __future__ import annotations
 import ast
 import functools
 import re
-from dataclasses import dataclass
 from types import CodeType, FunctionType
 from typing import Any
 
 import gast
 
+from srcad.datatypes import dataclass
 from srcad.rules import table
 from srcad.rules.entry import Form, View
 from srcad.sources.finding import find_source

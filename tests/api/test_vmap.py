@@ -93,6 +93,16 @@ def grows_a_list(w, x):
     return np.sum(np.array(seen) ** 2)
 
 
+def activations(w, x):
+    h = w @ x
+    return nn.softmax(h)[0] + nn.sigmoid(h[1]) + nn.softplus(h[2]) + nn.rsqrt(h @ h) + nn.relu(h[3])
+
+
+def spectra(w, x):
+    smooth = np.fft.irfft(np.fft.rfft(w @ x) ** 2)
+    return np.sum(np.abs(np.fft.ifft(np.fft.fft(smooth) * x)) ** 2)
+
+
 TOGETHER = [layers, branches, recurrence, until_converged, ragged, leaves_early, writes]
 TOGETHER += [linear_algebra, without_a_rule, grows_a_list]
 
@@ -120,6 +130,14 @@ def test_values(f):
     np.testing.assert_allclose(mapped(W, X), expected, rtol=1e-12)
     np.testing.assert_allclose(mapped.general(W, X), expected, rtol=1e-12)
     assert ran_together(mapped, W, X)
+
+
+@pytest.mark.parametrize("f", [activations, spectra])
+def test_activations_and_transforms_need_no_loop(f):
+    mapped = srcad.vmap(f, (None, 0))
+    np.testing.assert_allclose(mapped(W, X), [f(W, x) for x in X], rtol=1e-12)
+    unit = mapped.compiled.dispatcher().pool.unit(f, (W, X), {})
+    assert not any(isinstance(each, Loop) for each in walk(unit.function.body))
 
 
 @pytest.mark.parametrize("f", TOGETHER)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+
+from srcad.datatypes import dataclass
 
 DType = np.dtype[Any]
 INDEX: DType = np.dtype(np.int64)

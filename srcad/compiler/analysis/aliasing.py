@@ -12,7 +12,7 @@ import sys
 from bisect import bisect_right, insort
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TypeGuard
 
 from srcad import runtime as rt
@@ -30,6 +30,7 @@ from srcad.compiler.ir.nodes import (
     values_in,
 )
 from srcad.compiler.ir.subroutines import Subroutine, buffers_of
+from srcad.datatypes import dataclass
 from srcad.kinds import Array, Scalar, Stack
 from srcad.rules.entry import Effect, Form, View
 
@@ -47,7 +48,7 @@ class Span:
     end: int = 0
 
 
-@dataclass(slots=True, unsafe_hash=True)  # not frozen, which would make it slow to build
+@dataclass(frozen=True, slots=True)
 class Site:
     position: int
     loops: tuple[Span, ...] = ()

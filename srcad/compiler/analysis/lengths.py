@@ -10,10 +10,10 @@ from __future__ import annotations
 import contextlib
 import operator
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
 from srcad.compiler.ir.nodes import Value
+from srcad.datatypes import dataclass
 from srcad.runtime.scalars import largest, smallest
 
 _MAX_DEPTH = 24

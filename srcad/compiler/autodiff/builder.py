@@ -6,7 +6,7 @@ import contextlib
 import functools
 import operator
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, TypeVar, overload
 
 import numpy as np
@@ -29,6 +29,7 @@ from srcad.compiler.ir.nodes import (
 from srcad.compiler.optimize.settings import Settings
 from srcad.compiler.specialize import Machine, arrays, primitives
 from srcad.compiler.specialize.abstract import as_operand
+from srcad.datatypes import dataclass
 from srcad.kinds import Array, Kind, Scalar, Stack, is_complex
 
 _Labelled = TypeVar("_Labelled", bound=Operand)

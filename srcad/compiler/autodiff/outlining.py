@@ -10,7 +10,7 @@ from __future__ import annotations
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from srcad.compiler.analysis.aliasing import Memory, Site, holds_memory
@@ -36,6 +36,7 @@ from srcad.compiler.ir.nodes import (
 from srcad.compiler.ir.subroutines import Subroutine, bodies_in
 from srcad.compiler.optimize.share import operand_key
 from srcad.compiler.specialize.repeats import Inlined
+from srcad.datatypes import dataclass
 from srcad.kinds import Array, Kind, Scalar, Stack, is_integer, join
 from srcad.rules.entry import Effect
 from srcad.rules.table import key_of

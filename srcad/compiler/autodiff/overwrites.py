@@ -10,7 +10,7 @@ from __future__ import annotations
 import dataclasses
 import operator
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from srcad import runtime as rt
 from srcad.compiler.analysis.aliasing import Family, Memory, Site, is_on_numbers, is_write
@@ -31,6 +31,7 @@ from srcad.compiler.ir.nodes import (
     walk,
 )
 from srcad.compiler.specialize import arrays
+from srcad.datatypes import dataclass
 from srcad.kinds import Array, Scalar
 from srcad.rules.entry import Form
 

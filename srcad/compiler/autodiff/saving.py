@@ -10,7 +10,7 @@ import dataclasses
 import operator
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from srcad import runtime as rt
@@ -36,6 +36,7 @@ from srcad.compiler.ir.nodes import (
 from srcad.compiler.ir.verifier import verified
 from srcad.compiler.optimize.algebra import is_transpose
 from srcad.compiler.optimize.share import operand_key
+from srcad.datatypes import dataclass
 from srcad.kinds import Scalar, Stack, is_inexact
 from srcad.rules import table
 from srcad.rules.entry import Effect

@@ -4,11 +4,11 @@ import hashlib
 import linecache
 import traceback
 from collections.abc import Callable
-from dataclasses import dataclass
 from types import CodeType
 from typing import Any
 
 from srcad.compiler.ir.nodes import Origin
+from srcad.datatypes import dataclass
 
 _ORIGINS = "__origins__"
 

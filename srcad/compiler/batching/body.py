@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -31,6 +30,7 @@ from srcad.compiler.ir.nodes import (
     values_in,
 )
 from srcad.compiler.specialize import arrays
+from srcad.datatypes import dataclass
 from srcad.errors import NotStatic
 from srcad.kinds import INT, Scalar, is_inexact, is_integer
 from srcad.rules.entry import Effect, Form

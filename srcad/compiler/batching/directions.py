@@ -9,7 +9,6 @@ from __future__ import annotations
 import dataclasses
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -25,6 +24,7 @@ from srcad.compiler.batching.lanes import Lanes
 from srcad.compiler.ir.nodes import Block, Call, Operand, Value, calls_in, inputs_of
 from srcad.compiler.ir.verifier import verified
 from srcad.compiler.specialize import arrays
+from srcad.datatypes import dataclass
 from srcad.kinds import Array
 from srcad.rules import shapes
 from srcad.rules.entry import Entry, Form

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-from dataclasses import dataclass
 from typing import Any, overload
 
 import numpy as np
@@ -12,6 +11,7 @@ from srcad.compiler.analysis.lengths import Length
 from srcad.compiler.autodiff.builder import Builder
 from srcad.compiler.ir.nodes import Block, Call, Operand, Value, map_values, values_in
 from srcad.compiler.specialize import arrays
+from srcad.datatypes import dataclass
 from srcad.kinds import Array, Kind, Stack
 from srcad.rules import shapes
 from srcad.rules.entry import Entry, Form

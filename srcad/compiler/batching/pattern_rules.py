@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import operator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from srcad.compiler.batching.probing import probed
 from srcad.compiler.batching.rules import SOLVE_SYMMETRIC, is_elementwise
 from srcad.compiler.batching.unions import Unions, positions
 from srcad.compiler.ir.nodes import Call, Value, inputs_of, map_values, operand_kind
+from srcad.datatypes import dataclass
 from srcad.errors import NotStatic
 from srcad.kinds import Array, Scalar, is_inexact
 from srcad.markers import stop_gradient

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from srcad import nn
 from srcad import runtime as rt
 from srcad.compiler.autodiff.builder import Builder
 from srcad.compiler.ir.nodes import Call, Operand, Value, as_value, operand_kind, values_in
@@ -16,7 +15,7 @@ from srcad.compiler.specialize import arrays
 from srcad.kinds import Array, is_integer
 from srcad.markers import stop_gradient
 from srcad.rules import shapes
-from srcad.rules.entry import Form
+from srcad.rules.entry import Entry, Form
 
 _ALL = slice(None)
 # It goes by its name, since its family of rules is read only on demand.
@@ -85,7 +84,7 @@ def wide_results(operands: Operands, call: Call) -> list[Value] | None:
             if error.__traceback__ and error.__traceback__.tb_next:
                 raise
             found = None
-    elif entry.shape is shapes.reduced or entry.function in _ALONG_AN_AXIS:
+    elif entry.shape is shapes.reduced or _is_among(entry, _ALONG_AN_AXIS):
         found = _along_axis(operands, call)
     else:
         found = _elementwise(operands, call)
@@ -106,12 +105,20 @@ def is_elementwise(call: Call) -> bool:
     return entry.form is Form.ELEMENTWISE or is_step or is_ufunc or entry.function is np.where
 
 
-_TAKE_ARRAYS = (np.where, rt.chain, np.sinc, nn.relu, nn.sigmoid, nn.softplus, nn.rsqrt)
+# Here and below, names spare a first call the import of `srcad.nn` and `numpy.fft`.
+_TAKE_ARRAYS = {
+    *(np.where, rt.chain, np.sinc),
+    *(f"srcad.nn.{name}" for name in ("relu", "sigmoid", "softplus", "rsqrt")),
+}
+
+
+def _is_among(entry: Entry, functions: set[Any]) -> bool:
+    return entry.function in functions or entry.name in functions
 
 
 def _elementwise(operands: Operands, call: Call) -> Operand:
     function = call.entry.function
-    takes_arrays = isinstance(function, np.ufunc) or function in _TAKE_ARRAYS
+    takes_arrays = isinstance(function, np.ufunc) or _is_among(call.entry, _TAKE_ARRAYS)
     if call.kwargs or not is_elementwise(call) or not all(map(operand_kind, call.args)):
         return None
     if not (takes_arrays or any(map(ndim_of, call.args))):
@@ -129,7 +136,8 @@ def _shifted(axis: Any) -> Any:
 _OVER_ALL_AXES = (np.sum, np.mean, np.prod, np.max, np.min, np.var, np.std, np.any, np.all)
 _ALONG_AN_AXIS = {
     *(np.cumsum, np.cumprod, np.sort, np.roll, np.take, np.repeat, np.linalg.norm),
-    *(nn.softmax, nn.log_softmax, np.fft.fft, np.fft.ifft, np.fft.rfft, np.fft.irfft),
+    *("srcad.nn.softmax", "srcad.nn.log_softmax"),
+    *(f"numpy.fft.{name}" for name in ("fft", "ifft", "rfft", "irfft")),
 }
 
 

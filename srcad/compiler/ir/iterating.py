@@ -18,7 +18,7 @@ from __future__ import annotations
 
 import dataclasses
 import operator
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
@@ -42,6 +42,7 @@ from srcad.compiler.ir.nodes import (
     walk,
 )
 from srcad.compiler.ir.subroutines import Subroutine
+from srcad.datatypes import dataclass
 from srcad.errors import NotStatic
 from srcad.kinds import BOOL, INT, Array, Kind, Opaque, Scalar, Stack
 from srcad.recursion import MAX_CALL_DEPTH

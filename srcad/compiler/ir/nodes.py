@@ -12,12 +12,13 @@ import dataclasses
 import enum
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from types import EllipsisType
 from typing import Any, TypeAlias, final
 
 import numpy as np
 
+from srcad.datatypes import dataclass
 from srcad.kinds import Kind, is_integer, kind_of
 from srcad.rules.entry import Entry
 

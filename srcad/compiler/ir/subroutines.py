@@ -7,11 +7,12 @@ call of one is like a call of any library function.
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from srcad.compiler.ir.interpreter import Interpreter
 from srcad.compiler.ir.nodes import Block, Call, Function, Operand, Origin, Value, calls_in
+from srcad.datatypes import dataclass
 from srcad.rules.entry import Complex, Effect, Entry, Form, View
 
 

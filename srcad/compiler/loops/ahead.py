@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 
 import numpy as np
@@ -30,6 +30,7 @@ from srcad.compiler.ir.nodes import (
 from srcad.compiler.loops.dependence import EarlierWrites, Passes, is_counted
 from srcad.compiler.loops.facts import MOST_ENTRIES, Facts
 from srcad.compiler.specialize.arrays import numeric_kind
+from srcad.datatypes import dataclass
 from srcad.errors import NotStatic
 from srcad.kinds import INT, Array, Scalar
 from srcad.rules.entry import Effect

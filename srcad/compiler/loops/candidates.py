@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -23,6 +22,7 @@ from srcad.compiler.ir.nodes import (
 )
 from srcad.compiler.loops.ahead import Ahead
 from srcad.compiler.loops.dependence import is_counted
+from srcad.datatypes import dataclass
 from srcad.kinds import Array
 
 _ORDERINGS = (operator.lt, operator.le, operator.gt, operator.ge)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
 
 from srcad import runtime as rt
@@ -39,6 +38,7 @@ from srcad.compiler.ir.nodes import (
     walk,
 )
 from srcad.compiler.loops.sums import is_sum
+from srcad.datatypes import dataclass
 from srcad.kinds import Array, is_integer
 
 # Each pair of accesses is compared.

@@ -10,7 +10,6 @@ A table has a row for each value of the index. A line whose length changes is pa
 from __future__ import annotations
 
 import operator
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from srcad.compiler.analysis.lengths import Length
 from srcad.compiler.autodiff.builder import Builder
 from srcad.compiler.ir.nodes import Call, Operand, Value, as_value, index_items, selects_rows
 from srcad.compiler.loops.ahead import Ahead, Lines
+from srcad.datatypes import dataclass
 from srcad.errors import NotStatic
 
 _WHOLE = slice(None)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from srcad.budgets import Budget
+from srcad.datatypes import dataclass
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,13 @@ import itertools
 import types
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeGuard
 
 import numpy as np
 
 from srcad.compiler.ir.nodes import Operand, Value, operand_kind
+from srcad.datatypes import dataclass
 from srcad.errors import NotStatic
 from srcad.kinds import is_heap_type
 

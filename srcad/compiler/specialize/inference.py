@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Hashable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from srcad.compiler.ir.nodes import Operand, Value, map_values, values_in
+from srcad.datatypes import dataclass
 from srcad.errors import NotStatic
 from srcad.kinds import Array, Kind, Opaque, Scalar, join, kind_of, sample
 from srcad.rules.entry import Effect, Entry, Form, View

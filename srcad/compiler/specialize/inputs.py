@@ -7,7 +7,7 @@ import enum
 import inspect
 import types
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from srcad.compiler.specialize.abstract import (
     reads_as_tuple,
     rebuild_tuple,
 )
+from srcad.datatypes import dataclass
 from srcad.errors import NotStatic
 from srcad.kinds import Opaque, is_integer, kind_of
 from srcad.rules import table

@@ -6,7 +6,6 @@ import dataclasses
 import functools
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from srcad import runtime as rt
@@ -39,6 +38,7 @@ from srcad.compiler.specialize.abstract import (
 from srcad.compiler.specialize.inputs import MAX_UNROLLED_ITEMS
 from srcad.compiler.specialize.looping import MAX_UNROLLED_PASSES
 from srcad.compiler.specialize.machine import Machine
+from srcad.datatypes import dataclass
 from srcad.errors import NotStatic
 from srcad.kinds import INT
 from srcad.runtime.scalars import largest, smallest

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import ast
 import functools
-from dataclasses import dataclass
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -18,6 +17,7 @@ from srcad.compiler.ir.nodes import Block, If, Value, calls_in, free_values, ope
 from srcad.compiler.specialize import calls, primitives
 from srcad.compiler.specialize.abstract import Abstract, Closure, External, Partial, clock
 from srcad.compiler.specialize.machine import Machine, Terminated
+from srcad.datatypes import dataclass
 from srcad.errors import NotStatic
 from srcad.kinds import Array, Scalar, is_inexact
 from srcad.libraries import is_library, module_of

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from srcad.compiler.ir.nodes import UNDEFINED, Operand, Value, operand_kind
@@ -28,6 +28,7 @@ from srcad.compiler.specialize.abstract import (
     rebuild_tuple,
 )
 from srcad.compiler.specialize.machine import Machine
+from srcad.datatypes import dataclass
 from srcad.kinds import BOOL, INT, Kind, Scalar, join
 
 

@@ -7,7 +7,6 @@ therefore outside cells, which it reads under guards and writes when the piece i
 from __future__ import annotations
 
 import operator
-from dataclasses import dataclass
 from typing import Any
 
 import gast
@@ -31,6 +30,7 @@ from srcad.compiler.specialize.abstract import DEAD, Abstract, Extent, Frame, Ow
 from srcad.compiler.specialize.machine import Machine
 from srcad.compiler.specialize.outside import Access, Place
 from srcad.compiler.specialize.scopes import Scope
+from srcad.datatypes import dataclass
 from srcad.sources.finding import Source
 
 LOOP_ENDS = "the loop ends"

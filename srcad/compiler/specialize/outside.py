@@ -9,7 +9,7 @@ from __future__ import annotations
 import enum
 from collections import defaultdict, deque
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from types import CellType
 from typing import Any, TypeVar
 
@@ -29,6 +29,7 @@ from srcad.compiler.specialize.abstract import (
 )
 from srcad.compiler.specialize.inputs import Read
 from srcad.compiler.specialize.machine import Machine
+from srcad.datatypes import dataclass
 from srcad.errors import NotStatic
 
 _Given = TypeVar("_Given", bound=Abstract)

@@ -12,7 +12,7 @@ from __future__ import annotations
 import numbers
 import operator
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from types import FunctionType
 from typing import Any
 
@@ -32,6 +32,7 @@ from srcad.compiler.specialize.abstract import (
     is_constant,
 )
 from srcad.compiler.specialize.machine import Machine
+from srcad.datatypes import dataclass
 from srcad.errors import NotStatic
 from srcad.kinds import BOOL, INT, Opaque
 from srcad.rules import outputs, table

@@ -13,7 +13,7 @@ from __future__ import annotations
 import operator
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from srcad import runtime as rt
@@ -33,6 +33,7 @@ from srcad.compiler.ir.nodes import (
 from srcad.compiler.specialize import arrays, lists, primitives, records, regions, tables
 from srcad.compiler.specialize.abstract import Abstract, Conflict, Ref, Stored
 from srcad.compiler.specialize.machine import Machine, NeverStatic
+from srcad.datatypes import dataclass
 from srcad.errors import NotStatic
 from srcad.kinds import Array, is_inexact, is_integer
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,6 +41,7 @@ from srcad.compiler.specialize.abstract import (
     rebuild_tuple,
 )
 from srcad.compiler.specialize.machine import Machine
+from srcad.datatypes import dataclass
 from srcad.errors import NotStatic
 
 NUMBER, HANDLE, CHOICE = "number", "handle", "choice"

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from srcad import runtime as rt
@@ -35,6 +34,7 @@ from srcad.compiler.specialize.inputs import Check
 from srcad.compiler.specialize.machine import Machine, NeverStatic, Terminated
 from srcad.compiler.specialize.merging import Clash, Group, Path, Same, Template, instantiate
 from srcad.compiler.specialize.repeats import Inlined, note_copies
+from srcad.datatypes import dataclass
 from srcad.errors import NotStatic
 from srcad.kinds import Array, Stack
 from srcad.rules.entry import Effect, View

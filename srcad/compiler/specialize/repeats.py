@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Hashable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from srcad.compiler.analysis.shapes import Shapes
 from srcad.compiler.ir.nodes import Call, Operand, Origin, Statement, Value
+from srcad.datatypes import dataclass
 
 if TYPE_CHECKING:
     from srcad.compiler.specialize.machine import Machine

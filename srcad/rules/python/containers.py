@@ -8,9 +8,10 @@ import heapq
 import itertools
 import operator
 import types
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
+from srcad.datatypes import dataclass
 from srcad.rules.declare import structural, zero_gradient
 from srcad.rules.entry import Effect
 

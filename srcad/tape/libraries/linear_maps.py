@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from srcad.datatypes import dataclass
 from srcad.errors import SrcadError
 from srcad.tape.levels import Level
 from srcad.tape.refusals import Refusal, Trail, trail

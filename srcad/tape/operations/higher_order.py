@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from srcad import context
+from srcad.datatypes import dataclass
 from srcad.errors import SrcadWarning
 from srcad.rules import higher_order
 from srcad.rules.entry import Entry

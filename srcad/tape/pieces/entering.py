@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TYPE_CHECKING, Any
 
 import gast
@@ -11,6 +11,7 @@ import numpy as np
 
 from srcad.compiler.specialize.outlines import LOOP_ENDS, Outline
 from srcad.context import Lines
+from srcad.datatypes import dataclass
 from srcad.dispatch.outcomes import Declined
 from srcad.dispatch.pieces import Entered, Piece, Variants
 from srcad.dispatch.pools import rules_in_force

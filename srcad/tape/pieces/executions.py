@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,6 +16,7 @@ import numpy as np
 from srcad import context, runtime
 from srcad.compiler.ir.nodes import calls_in
 from srcad.compiler.sites import SiteCall
+from srcad.datatypes import dataclass
 from srcad.dispatch import jobs, outcomes
 from srcad.dispatch.crossings import Crossings, crossings
 from srcad.dispatch.jobs import Mode, Transform

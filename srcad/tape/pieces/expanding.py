@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
@@ -19,6 +18,7 @@ from srcad.compiler.ir.interpreter import Interpreter
 from srcad.compiler.ir.nodes import Block, Call
 from srcad.compiler.sites import SiteCall
 from srcad.compiler.specialize.mapping import Mapping
+from srcad.datatypes import dataclass
 from srcad.dispatch.jobs import Mode, Transform
 from srcad.dispatch.kernels import Kernel
 from srcad.errors import SrcadError

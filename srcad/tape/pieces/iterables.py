@@ -8,11 +8,11 @@ A description gives the item at any position. Other iterables are only asked for
 from __future__ import annotations
 
 import sys
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from srcad.datatypes import dataclass
 from srcad.tape.values.reach import may_reach
 
 if TYPE_CHECKING:

@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from types import FunctionType, SimpleNamespace
 from typing import Any
 
@@ -17,6 +16,7 @@ import numpy as np
 
 from srcad.compiler.recipes import Parts
 from srcad.compiler.sites import Conduct, Layout, Other, Site, SiteCall, layout_of, leaves
+from srcad.datatypes import dataclass
 from srcad.kinds import Array, Scalar
 from srcad.runtime.control import Interrupted
 from srcad.tape.rewriting.form import caller_at

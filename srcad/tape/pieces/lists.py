@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import itertools
 import operator
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from srcad.datatypes import dataclass
 from srcad.tape.steps.basic import Read, Step, Write
 from srcad.tape.steps.shadows import Shadows
 from srcad.tape.values.buffers import Buffer, Cell, Region

@@ -6,12 +6,12 @@ import ast
 import functools
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
 import gast
 
+from srcad.datatypes import dataclass
 from srcad.libraries import module_of
 from srcad.recursion import deep_recursion
 from srcad.sources.finding import TOO_DEEP, NoSource, Source, find_source

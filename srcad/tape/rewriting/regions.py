@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import gast
 
 from srcad.compiler.sites import Where
+from srcad.datatypes import dataclass
 from srcad.libraries import FRAME_READERS
 from srcad.sources.finding import Source
 

@@ -8,12 +8,12 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from srcad import runtime
+from srcad.datatypes import dataclass
 from srcad.tape.refusals import Refusal
 from srcad.tape.steps.shadows import Refused, Shadows
 from srcad.tape.values.buffers import Buffer, BufferView, Cell, Ref, Region, overlaps_itself

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import functools
 import inspect
-from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
+from srcad.datatypes import dataclass
 from srcad.rules import pruning
 from srcad.rules.entry import Entry, Form
 from srcad.sources.finding import NoSource

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from srcad import runtime
+from srcad.datatypes import dataclass
 from srcad.errors import RuleError, SrcadError
 from srcad.rules.entry import Complex, Entry, Form, UnhandledArgument
 from srcad.tape.refusals import REGISTER_OR_STOP, Refusal, Trail

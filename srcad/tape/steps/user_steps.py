@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from srcad.datatypes import dataclass
 from srcad.errors import RuleError, SrcadError
 from srcad.rules import user
 from srcad.structures import contains_floats

@@ -9,11 +9,12 @@ from __future__ import annotations
 import functools
 import weakref
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
 
+from srcad.datatypes import dataclass
 from srcad.tape.levels import Level
 from srcad.tape.refusals import REGISTER_OR_STOP, Refusal, trail
 from srcad.tape.values import buffers

@@ -9,11 +9,12 @@ from __future__ import annotations
 import functools
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
 
+from srcad.datatypes import dataclass
 from srcad.tape.values.buffers import Array, address, root_of
 from srcad.tape.values.meter import Meter
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from types import CodeType
 from typing import Any, cast
 
@@ -18,6 +18,7 @@ import numpy as np
 from srcad.compiler.backends.native.streams import Streams
 from srcad.compiler.ir import nodes as ir
 from srcad.compiler.ir.interpreter import interpret
+from srcad.datatypes import dataclass
 from srcad.kinds import Array, Kind, Scalar
 from srcad.rules.entry import Effect
 

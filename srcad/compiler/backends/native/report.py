@@ -1,11 +1,11 @@
 """What runs as machine code, line by line."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from srcad import runtime
 from srcad.compiler.ir import nodes as ir
 from srcad.compiler.ir.subroutines import bodies_in
+from srcad.datatypes import dataclass
 
 
 @dataclass(frozen=True)

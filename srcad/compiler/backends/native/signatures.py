@@ -7,12 +7,12 @@ The first version fixes every length, stride and integer. Those that differ in a
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from srcad.compiler.ir import nodes as ir
+from srcad.datatypes import dataclass
 from srcad.kinds import Array, Scalar
 
 # No array is longer, so sums of a few lengths cannot overflow.

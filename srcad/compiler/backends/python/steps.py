@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import ast
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from srcad.compiler.ir.nodes import Function, Operand, Origin, Value
+from srcad.datatypes import dataclass
 
 # The keywords of an `np.errstate` block. None means that it makes no difference.
 Errstate = tuple[tuple[str, str], ...] | None

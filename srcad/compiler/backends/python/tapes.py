@@ -16,7 +16,7 @@ from __future__ import annotations
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Hashable
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
 from srcad import runtime as rt
@@ -33,6 +33,7 @@ from srcad.compiler.ir.nodes import (
     inputs_of,
     values_in,
 )
+from srcad.datatypes import dataclass
 from srcad.kinds import Scalar
 
 # The blocks around a statement, outermost first, each with a position in it.

@@ -1,11 +1,11 @@
 """Leaves single assignment: values that flow into one another share a variable where they can."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
 
 from srcad.compiler.backends.python.liveness import Lifetime, lifetimes
 from srcad.compiler.backends.python.steps import Body
 from srcad.compiler.ir.nodes import Value
+from srcad.datatypes import dataclass
 
 
 @dataclass(eq=False, slots=True)

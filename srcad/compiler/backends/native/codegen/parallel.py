@@ -11,7 +11,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 from srcad.compiler.affine.bounds import highest, lowest
 from srcad.compiler.affine.forms import INDEX, Index, Var, variables_in
@@ -43,6 +42,7 @@ from srcad.compiler.backends.native.loops.nodes import (
     Store,
 )
 from srcad.compiler.backends.native.loops.reducers import neutral
+from srcad.datatypes import dataclass
 
 # Less work than this is over before a second thread has woken.
 _LEAST_WORK = 2**21

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from srcad.compiler.backends.native.codegen.storage import Storage
 from srcad.compiler.backends.native.codegen.text import Operand, literal, literals, type_name
 from srcad.compiler.backends.native.loops.indices import ADDRESS, FLAG, Atom, Const
 from srcad.compiler.backends.native.loops.nodes import Buffer, Program, Role
+from srcad.datatypes import dataclass
 
 BYTE: DType = np.dtype(np.uint8)
 

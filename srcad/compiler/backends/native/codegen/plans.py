@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from functools import cache
 
 from srcad.compiler.affine.bounds import at_most, highest
@@ -12,6 +11,7 @@ from srcad.compiler.backends.native.loops.costs import BEYOND_CACHE, cost_of, is
 from srcad.compiler.backends.native.loops.indices import TRUE, largest_size
 from srcad.compiler.backends.native.loops.nodes import Kernel, Let, Load, Store, defined_by, used_by
 from srcad.compiler.backends.native.support.engine import host
+from srcad.datatypes import dataclass
 
 Access = Load | Store
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from srcad.compiler.backends.native.loops.costs import cost_of, is_elementary_fu
 from srcad.compiler.backends.native.loops.indices import DOUBLE, FLAG, Atom, dtype_of, known
 from srcad.compiler.backends.native.loops.nodes import Buffer, Let, Statement
 from srcad.compiler.backends.native.support.engine import host
+from srcad.datatypes import dataclass
 
 # The bits of `llvm.is.fpclass`.
 _ZERO, _SUBNORMAL, _NORMAL = 0x60, 0x90, 0x108

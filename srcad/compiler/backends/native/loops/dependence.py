@@ -1,7 +1,6 @@
 """Which statements touch the same memory, and whether their order matters."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 
 from srcad.compiler.affine.bounds import lowest
 from srcad.compiler.affine.dependence import NEVER, distance_along
@@ -20,6 +19,7 @@ from srcad.compiler.backends.native.loops.nodes import (
     Subscripts,
     walk,
 )
+from srcad.datatypes import dataclass
 
 
 @dataclass(frozen=True, slots=True)

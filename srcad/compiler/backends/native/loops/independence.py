@@ -4,7 +4,6 @@ import enum
 import itertools
 import math
 from collections import defaultdict
-from dataclasses import dataclass
 
 from srcad.compiler.affine.bounds import highest, lowest
 from srcad.compiler.affine.forms import (
@@ -38,6 +37,7 @@ from srcad.compiler.backends.native.loops.nodes import (
     used_by,
     walk,
 )
+from srcad.datatypes import dataclass
 
 _WITH_OWN_MEMORY = (Role.TEMPORARY, Role.RESULT)
 

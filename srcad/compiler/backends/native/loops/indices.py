@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import struct
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ import numpy as np
 from srcad.compiler.affine.bounds import highest
 from srcad.compiler.affine.forms import INDEX, DType, Index, Var
 from srcad.compiler.backends.native.signatures import LONGEST
+from srcad.datatypes import dataclass
 
 FLAG: DType = np.dtype(bool)
 DOUBLE: DType = np.dtype(np.float64)

@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, TypeVar
 
 from srcad.compiler.affine.forms import DType, Index, Var, next_serial, variables_in
 from srcad.compiler.backends.native.loops.indices import TRUE, Atom
+from srcad.datatypes import dataclass
 
 
 class Role(enum.Enum):

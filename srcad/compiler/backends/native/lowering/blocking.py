@@ -13,7 +13,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from srcad.compiler.affine.bounds import at_most, highest
 from srcad.compiler.affine.forms import INDEX, Index, coefficient, substitute, variables_in
@@ -21,6 +21,7 @@ from srcad.compiler.backends.native.loops.indices import Atom, largest_size
 from srcad.compiler.backends.native.loops.nodes import Role
 from srcad.compiler.backends.native.lowering.context import Context
 from srcad.compiler.backends.native.lowering.views import Strided
+from srcad.datatypes import dataclass
 
 _PASSES, _FEWEST_PASSES = 64, 16
 # A smaller matrix stays in the nearest cache, and less work does not repay compiling the product.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, TypeVar
 
 import numpy as np
@@ -26,6 +26,7 @@ from srcad.compiler.backends.native.lowering.ownership import LoopUses, Ownershi
 from srcad.compiler.backends.native.lowering.scalars import as_index
 from srcad.compiler.backends.native.lowering.views import Shape, Strided, shape_of
 from srcad.compiler.ir import nodes as ir
+from srcad.datatypes import dataclass
 from srcad.kinds import Array, Scalar, kind_of
 
 _LARGEST_LITERAL = 256

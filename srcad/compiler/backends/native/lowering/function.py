@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from srcad.compiler.affine.forms import INDEX, Index, Var
@@ -33,6 +33,7 @@ from srcad.compiler.backends.native.signatures import (
     Unknown,
 )
 from srcad.compiler.ir import nodes as ir
+from srcad.datatypes import dataclass
 from srcad.kinds import Array, Scalar, Stack, is_complex
 
 _MOST_ATTEMPTS = 40

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -31,6 +31,7 @@ from srcad.compiler.backends.native.lowering.outcomes import Abandon, NotLowered
 from srcad.compiler.backends.native.lowering.products import Product
 from srcad.compiler.backends.native.lowering.stacks import Tape
 from srcad.compiler.backends.native.lowering.views import Shape, Strided, shape_of
+from srcad.datatypes import dataclass
 
 # More terms than this may meet in one entry, and are added up in double precision.
 _SHORT_SCATTER = 128

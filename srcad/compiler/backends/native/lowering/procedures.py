@@ -4,7 +4,7 @@ The caller allocates the arrays that the procedure returns, so they can be its o
 freed as any others are. Their lengths must therefore follow from those of the arguments.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from srcad.compiler.affine.bounds import highest, lowest
@@ -18,6 +18,7 @@ from srcad.compiler.backends.native.lowering.views import Strided
 from srcad.compiler.backends.native.signatures import LONGEST, Assumption, Layout, Unknown
 from srcad.compiler.ir import nodes as ir
 from srcad.compiler.ir.subroutines import Subroutine
+from srcad.datatypes import dataclass
 from srcad.kinds import Array, Scalar, is_complex
 
 # A complex number is its two parts.

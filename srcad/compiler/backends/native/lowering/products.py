@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any
 
@@ -24,6 +23,7 @@ from srcad.compiler.backends.native.lowering.thin import thin_product
 from srcad.compiler.backends.native.lowering.views import Shape, Strided
 from srcad.compiler.backends.native.support import tiles
 from srcad.compiler.ir import nodes as ir
+from srcad.datatypes import dataclass
 
 # Up to this many multiplications, a call to BLAS costs more than it saves.
 _LARGEST_KERNEL = 1024

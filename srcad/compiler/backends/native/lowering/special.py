@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -13,6 +12,7 @@ from srcad.compiler.backends.native.loops.indices import DOUBLE, Atom, constant,
 from srcad.compiler.backends.native.lowering.builder import Builder
 from srcad.compiler.backends.native.lowering.context import Site
 from srcad.compiler.backends.native.lowering.elementwise import arithmetic, direct
+from srcad.datatypes import dataclass
 
 _ROOT_HALF = math.sqrt(0.5)
 # From here on erfc is about to underflow, and so many terms of an asymptotic series give erfcx.

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from srcad.compiler.affine.forms import DType, Index
 from srcad.compiler.backends.native.loops.nodes import Buffer, Subscripts
+from srcad.datatypes import dataclass
 
 Shape = tuple[Index, ...]
 Step = tuple[int, ...]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 from srcad.compiler.affine.forms import INDEX, Var, substitute
 from srcad.compiler.backends.native.loops.dependence import Access, accesses_in
@@ -21,6 +20,7 @@ from srcad.compiler.backends.native.loops.nodes import (
     used_by,
     walk,
 )
+from srcad.datatypes import dataclass
 
 # How many statements back a pass looks for a kernel's partner, so that its time stays linear.
 WINDOW = 400

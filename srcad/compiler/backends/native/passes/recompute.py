@@ -7,7 +7,7 @@ to change, and tapes of whatever follows from the loop counters and from what is
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from srcad.compiler.affine.forms import Var, terms_of, variables_in
@@ -31,6 +31,7 @@ from srcad.compiler.backends.native.loops.nodes import (
     used_by,
 )
 from srcad.compiler.backends.native.passes.positions import Positions
+from srcad.datatypes import dataclass
 
 # What it may cost to compute again an entry of a loop's scalar, of a large array and a small one.
 _SCALAR_BUDGET, _ARRAY_BUDGET, _SMALL_ARRAY_BUDGET = 64, 14, 4

@@ -10,7 +10,6 @@ import ctypes
 import functools
 import importlib
 import sys
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +26,7 @@ from srcad.compiler.backends.native.support.emit import (
     stack_array,
 )
 from srcad.compiler.backends.native.support.symbols import symbol_family
+from srcad.datatypes import dataclass
 
 _BLAS = ("gemm", "gemv")
 _LAPACK = ("getrf", "getrs", "potrf")

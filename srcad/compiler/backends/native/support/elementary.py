@@ -4,7 +4,6 @@ Results are within 3 units in the last place, and right for infinities, NaN and 
 """
 
 import math
-from dataclasses import dataclass
 from decimal import Decimal
 
 from llvmlite import ir
@@ -22,6 +21,7 @@ from srcad.compiler.backends.native.support.emit import (
 )
 from srcad.compiler.backends.native.support.engine import host
 from srcad.compiler.backends.native.support.polynomials import evaluate, fit
+from srcad.datatypes import dataclass
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,11 +6,12 @@ import contextlib
 import functools
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
+
+from srcad.datatypes import dataclass
 
 Builder = Any  # an `ir.IRBuilder`
 Type = Any  # an `ir.Type`

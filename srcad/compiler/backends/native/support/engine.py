@@ -9,7 +9,6 @@ import json
 import re
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import llvmlite
@@ -17,6 +16,7 @@ from llvmlite import binding, ir
 
 from srcad import diskcache
 from srcad.compiler.backends.native.support import symbols
+from srcad.datatypes import dataclass
 from srcad.recursion import compiling
 
 _FIRST_METADATA = 1 << 24  # Lower numbers are left to a module's texts.

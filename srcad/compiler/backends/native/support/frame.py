@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from llvmlite import ir
 
@@ -36,6 +35,7 @@ from srcad.compiler.backends.native.support.emit import (
 )
 from srcad.compiler.backends.native.support.engine import Effort
 from srcad.compiler.backends.native.support.routines import Group
+from srcad.datatypes import dataclass
 
 # An error waits here until the call ends, so that failing needs no GIL.
 ERROR = {"error": PTR, "message": PTR}

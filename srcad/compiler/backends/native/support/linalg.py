@@ -10,7 +10,6 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -53,6 +52,7 @@ from srcad.compiler.backends.native.support.matrices import (
 )
 from srcad.compiler.backends.native.support.memory import EXHAUSTED
 from srcad.compiler.backends.native.support.routines import Body, Group, Routine
+from srcad.datatypes import dataclass
 
 # Up to this order, LAPACK's overhead outweighs its speed.
 _SMALL = 8

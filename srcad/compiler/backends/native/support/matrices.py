@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from srcad.compiler.backends.native.support.blas import LARGEST_LENGTH
 from srcad.compiler.backends.native.support.emit import (
@@ -17,6 +17,7 @@ from srcad.compiler.backends.native.support.emit import (
     count,
     known,
 )
+from srcad.datatypes import dataclass
 
 # How a routine takes a matrix: its data, then the steps between rows and between columns.
 MATRIX = (PTR, I64, I64)

@@ -7,7 +7,6 @@ pays neither to compile the allocator again, nor for a factorisation that it doe
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from llvmlite import ir
 
@@ -23,6 +22,7 @@ from srcad.compiler.backends.native.support.emit import (
 )
 from srcad.compiler.backends.native.support.engine import Effort
 from srcad.compiler.backends.native.support.symbols import symbol_family
+from srcad.datatypes import dataclass
 
 Body = Callable[..., Value]
 
