@@ -1,6 +1,7 @@
 """Checks that a program runs wholly as machine code, and gives what the plain function does."""
 
 import contextlib
+import dataclasses
 import types
 from unittest import mock
 
@@ -10,6 +11,7 @@ import pytest
 import srcad
 from srcad.compiler.backends.native import NativeFunction, callsites
 from srcad.compiler.backends.native import function as native
+from srcad.compiler.backends.native.codegen import kernels, plans
 
 
 @contextlib.contextmanager
@@ -32,6 +34,14 @@ def only_machine_code(callbacks=()):
         yield
     assert versions.called
     assert set(made) <= set(callbacks), set(made)
+
+
+def plan_for_vectors_of(size, monkeypatch):
+    """Lays loops out as for vectors of `size` bytes. LLVM fits them to the real processor."""
+    monkeypatch.setenv("SRCAD_CACHE", "0")
+    processor = dataclasses.replace(plans.host(), vector_bytes=size)
+    for module in (kernels, plans):
+        monkeypatch.setattr(module, "host", lambda: processor)
 
 
 def assert_slope(function, gradient, x, *rest, rtol=1e-5):

@@ -1,13 +1,16 @@
 """Sums into neighbouring entries, which are merged in registers and shared out by halves."""
 
-import dataclasses
-
 import numpy as np
 import pytest
 
 import srcad
-from srcad.compiler.backends.native.codegen import plans
-from tests.compiler.backends.native.checking import assert_slope, check, computed, unseen
+from tests.compiler.backends.native.checking import (
+    assert_slope,
+    check,
+    computed,
+    plan_for_vectors_of,
+    unseen,
+)
 
 RNG = np.random.default_rng(0)
 
@@ -67,9 +70,7 @@ def test_fixed_lengths(function, length):
 @pytest.mark.parametrize("function", [neighbours, uneven, backwards, periodic])
 @pytest.mark.parametrize("vector_bytes", [16, 64])
 def test_any_length(function, vector_bytes, monkeypatch):
-    monkeypatch.setenv("SRCAD_CACHE", "0")
-    processor = dataclasses.replace(plans.host(), vector_bytes=vector_bytes)
-    monkeypatch.setattr(plans, "host", lambda: processor)
+    plan_for_vectors_of(vector_bytes, monkeypatch)
     derivative = check(unseen(function), RNG.uniform(0.5, 1.5, 2000))
     for length in *range(10, 36), 700_001:
         x = RNG.uniform(0.5, 1.5, length)

@@ -20,6 +20,7 @@ from srcad.compiler.backends.native.loops.nodes import (
     used_by,
 )
 from srcad.compiler.backends.native.loops.reducers import neutral
+from srcad.compiler.backends.native.support.engine import host
 
 # A nest of at most this many instructions is spelled out, so that its arrays can be registers.
 _UNROLLED, _MOST_PASSES = 160, 16
@@ -194,7 +195,10 @@ class Nest:
         lanes = range(self.plan.lanes)
         if count.text.isdigit():
             return literals([k < int(count.text) for k in lanes], FLAG)
-        return self.out.apply("less", literals(lanes), count)
+        mask = self.out.apply("less", literals(lanes), count)
+        if not (self.brief or host().has_avx512):
+            self.out.prefixes[mask] = count
+        return mask
 
     @staticmethod
     def identity(store: Store, lanes: int = 1) -> Operand:

@@ -146,7 +146,8 @@ def plan_of(traffic: Traffic) -> Plan:
     has_sums = bool(summed) or any(traffic.step(store, axis) == 0 for store in updates)
     if has_sums and _is_light(traffic, axis):  # Several sums at once hide each other's latency.
         lanes *= 4 if summed or typical(extent) >= 16 * lanes else 1
-    if _has_long_chains(traffic) and typical(extent) >= 16 * lanes:
+    # Narrow vectors leave few lanes idle in the last, so they are worth doubling sooner.
+    if _has_long_chains(traffic) and typical(extent) >= (16 if host().has_avx512 else 4) * lanes:
         lanes *= 2
     if _is_mostly_scattered(traffic, axis):  # Wide vectors are slow to take apart.
         lanes = min(lanes, 4)
@@ -157,14 +158,10 @@ def plan_of(traffic: Traffic) -> Plan:
 
 
 def _masks_are_dear(traffic: Traffic, axis: Var) -> bool:
-    """Masked gathers take dozens of cycles, and so do masked stores before AVX-512."""
+    """Masked gathers take dozens of cycles."""
     if _has_long_chains(traffic) or len(traffic.kernel.body) > 2 * _LIGHT_BODY:
         return False
-    steps = [(access, traffic.step(access, axis)) for access in traffic.accesses]
-    return any(
-        step not in (0, 1, -1) or (step and isinstance(access, Store) and host().vector_bytes < 64)
-        for access, step in steps
-    )
+    return any(traffic.step(access, axis) not in (0, 1, -1) for access in traffic.accesses)
 
 
 def _is_mostly_scattered(traffic: Traffic, axis: Var) -> bool:

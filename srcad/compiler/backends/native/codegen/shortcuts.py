@@ -23,7 +23,8 @@ from srcad.datatypes import dataclass
 _ZERO, _SUBNORMAL, _NORMAL = 0x60, 0x90, 0x108
 # The remainder of a division of numbers between this and its reciprocal cannot underflow.
 _MODERATE = 2.0**400
-# So many simple instructions on vectors can run beside one division.
+# So many simple instructions can run beside one division of AVX-512. Narrower ones are too quick
+# to be worth avoiding.
 _DIVISION = 32
 
 
@@ -52,7 +53,8 @@ class Shortcuts(Places):
         divisions = [s for s in kernel if isinstance(s, Let) and s.operation == "divide"]
         uses = Counter(let.args[1] for let in divisions if let.result not in self.unit.exact)
         self.shared_divisors = {divisor for divisor, count in uses.items() if count > 1}
-        self.waits_for_divisions = _DIVISION * len(divisions) > sum(map(cost_of, kernel))
+        is_bound = _DIVISION * len(divisions) > sum(map(cost_of, kernel))
+        self.waits_for_divisions = is_bound and host().has_avx512
 
     def let(self, let: Let, wanted: Operand | None = None) -> None:
         """`wanted` tells the lanes that are in use, if some are not."""
@@ -145,7 +147,7 @@ class Shortcuts(Places):
             return self.apply("multiply", a, self._reciprocal(b), loose=True)
         if loose and b.lanes > 1 and divisor in self.shared_divisors:
             return self._by_shared_reciprocal(a, b)
-        if self.waits_for_divisions and b.lanes < a.lanes and a.dtype == DOUBLE and host().has_fma:
+        if self.waits_for_divisions and b.lanes < a.lanes and a.dtype == DOUBLE:
             return self._rounded_correctly(a, b)
         return self.apply("divide", a, b, loose=loose)
 

@@ -1,7 +1,7 @@
 """Loads and stores of many lanes at once."""
 
 from srcad.compiler.backends.native.codegen.arithmetic import LANE
-from srcad.compiler.backends.native.codegen.places import BYTE, stored_dtype
+from srcad.compiler.backends.native.codegen.places import BYTE, Unit, stored_dtype
 from srcad.compiler.backends.native.codegen.shortcuts import Shortcuts
 from srcad.compiler.backends.native.codegen.text import (
     Operand,
@@ -20,6 +20,11 @@ _AHEAD = 4096
 
 class Vectors(Shortcuts):
     """`step` is the distance between the entries of neighbouring lanes, or None if it varies."""
+
+    def __init__(self, unit: Unit) -> None:
+        super().__init__(unit)
+        # Masks that keep only their first lanes, with how many, if they are best stored in pieces.
+        self.prefixes: dict[Operand, Operand] = {}
 
     def both(self, first: Operand | None, second: Operand | None) -> Operand | None:
         if first is None or second is None:
@@ -76,6 +81,9 @@ class Vectors(Shortcuts):
         mask: Operand | None,
     ) -> None:
         value = self.spread(value, self.lanes)
+        if mask in self.prefixes and (step == 1 or step == -1):
+            self._store_some(buffer, index, step, value, combine, self.prefixes[mask])
+            return
         if self.lanes > 1 and (step == 1 or step == -1):
             address, mask = self._run(buffer, index, step, mask)
             self._prefetch(buffer, address, step, True)
@@ -160,6 +168,30 @@ class Vectors(Shortcuts):
             piece = self.shuffle(value, list(range(done, done + size)))
             self.store(buffer, self.moved(address, literal(done), buffer.dtype), piece, combine)
             done += size
+
+    def _store_some(
+        self,
+        buffer: Buffer,
+        index: Subscripts,
+        step: int,
+        value: Operand,
+        combine: str | None,
+        count: Operand,
+    ) -> None:
+        """The same for a count that is known only at run time: a piece for each of its bits."""
+        address, size = self.address(buffer, index, True), value.lanes
+        count = self.apply("maximum", self.apply("minimum", count, literal(size)), literal(0))
+        while size:
+            taken = self.apply("bitwise_and", count, literal(size))
+            is_taken = self.apply("not_equal", taken, literal(0))
+            with self.when(is_taken):
+                lowest = self.moved(address, literal(0 if step == 1 else 1 - size), buffer.dtype)
+                self.store(buffer, lowest, self.shuffle(value, [*range(size)][::step]), combine)
+            if 1 < size < value.lanes:
+                low, high = (self.shuffle(value, [*range(k, k + size)]) for k in (0, size))
+                value = self.select(is_taken, high, low)
+            address = self.moved(address, self.scaled(taken, step), buffer.dtype)
+            size //= 2
 
 
 def _known_prefix(mask: Operand) -> int:

@@ -129,10 +129,10 @@ def _halves(x: Term) -> tuple[Term, Term]:
 def _scale(x: Term, rounded: Term) -> Term:
     """`x * 2**n`, rounded once even where that overflows or is subnormal."""
     form, lanes = _format(x), getattr(x.type, "count", 1)
-    if host().vector_bytes == 64 and lanes * form.integer.width == 1024:
+    if host().has_avx512 and lanes * form.integer.width == 1024:
         low, high = map(_scale, _halves(x), _halves(rounded))
         return _picked(low, high, range(lanes))
-    if host().vector_bytes == 64 and lanes * form.integer.width == 512:
+    if host().has_avx512 and lanes * form.integer.width == 512:
         name = f"llvm.x86.avx512.mask.scalef.{'pd' if form is _DOUBLE else 'ps'}.512"
         every_lane, current_rounding = ir.IntType(lanes)(-1), I32(4)
         n = rounded - form.rounder

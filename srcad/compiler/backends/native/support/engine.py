@@ -50,6 +50,10 @@ class Host:
     has_fma: bool
     registers: int  # for vectors
 
+    @property
+    def has_avx512(self) -> bool:
+        return self.vector_bytes == 64
+
 
 @functools.cache
 def host() -> Host:
